@@ -1,0 +1,1 @@
+"""Video to features: recipes, feature files, backbones and the runtimes that run them."""

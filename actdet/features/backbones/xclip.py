@@ -1,0 +1,84 @@
+"""The X-CLIP backbone (Ni et al. 2022), which puts clips and phrases in one space.
+
+Its prompt generator, which adapts a phrase to each clip's patches, is left out, so that a step is
+512 numbers and not 25,600. docs/detection.md has what that costs.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from actdet import weights
+from actdet.arrays import Floats
+from actdet.errors import ActdetError
+from actdet.features.backbones import Backbone
+from actdet.features.runtimes import Hardware, Runtime
+from actdet.features.runtimes.pytorch import TorchRuntime
+
+# ImageNet's, as in the model's preprocessor_config.json.
+MEAN = [255 * value for value in (0.485, 0.456, 0.406)]
+DEVIATION = [255 * value for value in (0.229, 0.224, 0.225)]
+TEXTS_PER_BATCH = 64
+
+
+class XClip(Backbone):
+    weights_name = "xclip-base-patch32"
+    width = 512
+    centre_short_side = 224
+    frame_step = 2
+
+    def __init__(self) -> None:
+        if not find_spec("transformers"):
+            raise ActdetError("X-CLIP needs the xclip extra. Run `pip install transformers`.")
+        super().__init__()
+
+    @cached_property
+    def model(self) -> Any:
+        from transformers import XCLIPModel
+        from transformers.utils import logging
+
+        folder = weights.fetch(self.source)
+        logging.disable_progress_bar()
+        model = XCLIPModel.from_pretrained(folder, use_safetensors=True, local_files_only=True)
+        return model.eval().requires_grad_(False)
+
+    def runtime(self, hardware: Hardware) -> Runtime:
+        device = hardware.resolve_device()
+        return TorchRuntime(VideoEncoder(self.model), MEAN, DEVIATION, device, hardware.precision)
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        """A vector per text, scaled so that its product with a feature is the model's logit."""
+        embedded = [
+            self.model.text_projection(self.model.text_model(**tokens).pooler_output)
+            for tokens in self.tokenise(texts)
+        ]
+        return (F.normalize(torch.cat(embedded)) * self.model.logit_scale.exp()).numpy()
+
+    def tokenise(self, texts: Sequence[str]) -> list[dict[str, Tensor]]:
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(weights.fetch(self.source), local_files_only=True)
+        batches = [texts[i : i + TEXTS_PER_BATCH] for i in range(0, len(texts), TEXTS_PER_BATCH)]
+        longest = self.model.config.text_config.max_position_embeddings
+        options = {"padding": True, "truncation": True, "max_length": longest}
+        return [dict(tokenizer(list(batch), return_tensors="pt", **options)) for batch in batches]
+
+
+class VideoEncoder(nn.Module):
+    """Clips (N, 3, 8, H, W) to unit vectors (N, 512)."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.frames, self.projection = model.vision_model, model.visual_projection
+        self.across_frames = model.mit
+
+    def forward(self, clips: Tensor) -> Tensor:
+        frames = clips.transpose(1, 2).flatten(0, 1)
+        encoded = self.frames(pixel_values=frames, interpolate_pos_encoding=True).pooler_output
+        per_frame = self.projection(encoded).view(len(clips), clips.shape[2], -1)
+        return F.normalize(self.across_frames(per_frame).pooler_output.float())

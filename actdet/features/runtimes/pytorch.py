@@ -1,0 +1,95 @@
+"""Runs a network in PyTorch: on CUDA, on MPS, and on CPUs that have no faster runtime."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actdet.arrays import Floats, Pixels
+from actdet.errors import ActdetError, UsageError
+
+log = logging.getLogger(__name__)
+
+BATCH_SIZES = {"cuda": 16, "mps": 4, "cpu": 1}
+
+
+class TorchRuntime:
+    """`network` takes (N, channels, T, H, W), each channel as (pixel − mean) / deviation."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        mean: Sequence[float],
+        deviation: Sequence[float],
+        device: str,
+        precision: str = "auto",
+    ) -> None:
+        if precision == "int8":
+            raise UsageError("--precision int8 needs the i3d backbone, a CPU and OpenVINO.")
+        self._device = torch.device(device)
+        self.device = self._device.type
+        fastest = "fp32" if self.device == "cpu" else "fp16"
+        self.precision = fastest if precision == "auto" else precision
+        self.batch_size = BATCH_SIZES[self.device]
+        # MPS gets the layout that all of its 3-D kernels take.
+        self._layout = torch.contiguous_format if self.device == "mps" else torch.channels_last_3d
+        self._network = network.eval().to(self._device)
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv3d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
+        self._mean = torch.tensor(mean, device=self._device).view(-1, 1, 1, 1)
+        self._deviation = torch.tensor(deviation, device=self._device).view(-1, 1, 1, 1)
+
+    def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
+        source = iter(clips)
+        size = self.batch_size
+        running: list[Tensor] = []
+        while batch := list(itertools.islice(source, size)):
+            # A batch is gathered while the device still works on the one before.
+            pixels = self._stack(batch)
+            yield from _rows(running)
+            running, size = self._start(pixels, size)
+        yield from _rows(running)
+
+    def _stack(self, batch: list[Pixels]) -> Tensor:
+        shape = (len(batch), *batch[0].shape)
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device == "cuda")
+        np.stack(batch, out=pixels.numpy())
+        return pixels
+
+    def _start(self, pixels: Tensor, size: int) -> tuple[list[Tensor], int]:
+        """Starts the network on `pixels`. Also returns the batch size that fitted in memory."""
+        while True:
+            try:
+                return [self._forward(part) for part in pixels.split(size)], size
+            except RuntimeError as error:
+                # MPS has no class of its own for this error.
+                if "out of memory" not in str(error):
+                    raise
+                if size == 1:
+                    raise ActdetError(
+                        f"The {self.device} device has too little free memory for one clip. "
+                        "Close other programs that use it, or pass --device cpu."
+                    ) from error
+            size //= 2
+            log.info("The %s device ran out of memory. Trying batches of %d.", self.device, size)
+            torch.cuda.empty_cache()
+
+    def _forward(self, pixels: Tensor) -> Tensor:
+        with (
+            torch.inference_mode(),
+            torch.autocast(self.device, torch.float16, enabled=self.precision == "fp16"),
+            # Unless told otherwise, cuDNN computes "fp32" convolutions with a 10-bit mantissa.
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        ):
+            on_device = pixels.to(self._device, non_blocking=self.device == "cuda")
+            clips = (on_device.permute(0, 4, 1, 2, 3) - self._mean) / self._deviation
+            return self._network(clips.contiguous(memory_format=self._layout)).float()
+
+
+def _rows(batches: list[Tensor]) -> Iterator[Floats]:
+    for batch in batches:
+        yield from batch.cpu().numpy()

@@ -1,0 +1,94 @@
+"""Where files live, and how they are written: whole or not at all."""
+
+import hashlib
+import itertools
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from actdet.errors import ActdetError, InputError, UsageError
+
+PathLike = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 1 << 30
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ACTDET_CACHE") or platformdirs.user_cache_path("actdet"))
+
+
+def shipped(name: str) -> Path:
+    """A file of `weights/`, which a wheel holds inside the package and a checkout beside it."""
+    package = Path(__file__).parent
+    in_wheel = package / "shipped"
+    return (in_wheel if in_wheel.is_dir() else package.parent / "weights") / name
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which becomes `path` only if the block succeeds."""
+    path = path.resolve()
+    scratch = path.with_name(f".actdet-{uuid.uuid4().hex[:12]}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise ActdetError(f"{path}: cannot be written: {error.strerror or error}.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: is over the limit of 1 GiB. Split it into several files.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path}: is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')."
+        ) from error
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    cause = "no such file" if isinstance(error, FileNotFoundError) else error.strerror or error
+    return InputError(f"{path}: cannot be read: {cause}.")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps this user's other actdet processes from changing `path` during the block."""
+    from filelock import FileLock
+
+    locks = cache_folder() / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    # 256 locks serve all paths, so that lock files do not pile up.
+    with FileLock(locks / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:2]):
+        yield
+
+
+def keep_under_number(path: Path) -> Path:
+    """Renames `preds.json` to `preds.1.json`, or to the next number that is free."""
+    names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+def refuse_to_replace(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    existing = [output for output in outputs if output.exists()]
+    for source, output in itertools.product(inputs, existing):
+        if source.exists() and output.samefile(source):
+            raise UsageError(f"{output}: is an input of this run. Choose another output name.")

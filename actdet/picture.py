@@ -1,0 +1,79 @@
+"""A decoded frame as a player shows it, at the size that a network takes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from av import VideoFrame
+from av.sidedata.sidedata import Type
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+
+from actdet.arrays import Pixels
+
+SIDE = 224
+GRID = 32  # every backbone's total stride: other sizes would be padded
+
+# Without full chroma interpolation, swscale takes a short cut that darkens by over one level.
+_SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
+
+
+@dataclass(frozen=True)
+class Framing:
+    """Scale to `scaled`, then keep the middle `kept`. Both are (width, height)."""
+
+    scaled: tuple[int, int]
+    kept: tuple[int, int]
+
+
+View = Callable[[float], Framing]  # takes the displayed width over the displayed height
+
+
+def whole(aspect: float) -> Framing:
+    """All of the picture, at the size on the grid nearest to its shape and to 224×224's area."""
+
+    def misfit(size: tuple[int, int]) -> float:
+        width, height = size
+        return 2 * abs(math.log(width / height / aspect)) + abs(math.log(width * height / SIDE**2))
+
+    sides = range(2 * GRID, 25 * GRID, GRID)
+    size = min(((width, height) for width in sides for height in sides), key=misfit)
+    return Framing(size, size)
+
+
+def centre(aspect: float, short_side: int) -> Framing:
+    long_side = round(short_side * min(max(aspect, 1 / aspect), 16))
+    scaled = (long_side, short_side) if aspect >= 1 else (short_side, long_side)
+    return Framing(scaled, (SIDE, SIDE))
+
+
+class Renderer:
+    """Turns a video's frames into RGB arrays of one size, which its first frame decides."""
+
+    def __init__(self, first: VideoFrame, pixel_aspect: float, view: View) -> None:
+        # The display matrix maps a stored (x, y) to (a·x + c·y, b·x + d·y).
+        matrix = first.side_data.get(Type.DISPLAYMATRIX)
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
+        self._transposed = abs(b) > abs(a)
+        across, down = (c, b) if self._transposed else (a, d)
+        self._flipped = tuple(axis for axis, sign in ((0, down), (1, across)) if sign < 0)
+        aspect = first.width * pixel_aspect / first.height
+        self._framing = view(1 / aspect if self._transposed else aspect)
+        self._reformatter = VideoReformatter()
+
+    def __call__(self, frame: VideoFrame) -> Pixels:
+        width, height = self._framing.scaled
+        stored = (height, width) if self._transposed else (width, height)
+        rgb = self._reformatter.reformat(
+            frame,
+            *stored,
+            format="rgb24",
+            interpolation=_SCALING,
+            src_color_range=frame.color_range,
+            dst_color_range=ColorRange.JPEG,
+            threads=1,
+        ).to_ndarray()
+        shown = np.flip(rgb.swapaxes(0, 1) if self._transposed else rgb, self._flipped)
+        kept_width, kept_height = self._framing.kept
+        left, top = (width - kept_width) // 2, (height - kept_height) // 2
+        return np.asarray(shown[top : top + kept_height, left : left + kept_width], np.uint8)

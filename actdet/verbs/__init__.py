@@ -1,0 +1,1 @@
+"""The public verbs, one to a file. The command line is a thin wrapper around them."""

@@ -1,0 +1,155 @@
+"""Finds backbone weights: in $ACTDET_WEIGHTS, then in the cache, and only then by download."""
+
+import hashlib
+import http.client
+import logging
+import os
+import tomllib
+import urllib.request
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from actdet import progress
+from actdet.errors import ActdetError
+from actdet.files import cache_folder, replacing, shipped
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_S = 30
+MAX_DOWNLOAD_BYTES = 1 << 30
+HUB_TENSORS = "model.safetensors"
+HUB_FILES = [HUB_TENSORS, "config.json", "tokenizer.json", "tokenizer_config.json"]
+
+
+class MissingWeightsError(ActdetError):
+    """A backbone's weights are not on this machine, and cannot be downloaded."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    about: str
+    url: str
+    checksum: str
+    licence: str
+    revision: str | None = None  # set for a Hugging Face model, which is a folder of files
+
+    @property
+    def repository(self) -> str:
+        return urlsplit(self.url).path.strip("/")
+
+
+def sources() -> dict[str, Source]:
+    listing = tomllib.loads(shipped("sources.toml").read_text(encoding="utf-8"))
+    return {name: Source(name, **fields) for name, fields in listing.items()}
+
+
+def locate(source: Source) -> Path | None:
+    """Where the weights lie on this machine, if they do. Never touches the network."""
+    own = _in_own_folder(source)
+    if own is not None and own.exists():
+        return own
+    if source.revision:
+        return _in_hub_cache(source)
+    return _in_cache(source) if _in_cache(source).exists() else None
+
+
+def fetch(source: Source) -> Path:
+    if found := locate(source):
+        return found
+    return _download_from_hub(source) if source.revision else _download(source)
+
+
+def identity(source: Source) -> str:
+    """The checksum of the weights in use. Only a file of the user's own needs reading."""
+    own = _in_own_folder(source)
+    if own is None or not own.exists():
+        return source.checksum
+    return blob_id(own / HUB_TENSORS if source.revision else own)
+
+
+def blob_id(path: Path) -> str:
+    """The file's git blob id, which is the checksum that a git host publishes."""
+    header = f"blob {path.stat().st_size}\0".encode()
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False))
+    return digest.hexdigest()
+
+
+def _in_own_folder(source: Source) -> Path | None:
+    folder = os.environ.get("ACTDET_WEIGHTS")
+    return Path(folder).expanduser() / source.name if folder else None
+
+
+def _in_cache(source: Source) -> Path:
+    return cache_folder() / "weights" / source.name
+
+
+def _download(source: Source) -> Path:
+    with replacing(_in_cache(source)) as scratch:
+        with scratch.open("wb") as file:
+            file.writelines(_chunks(source))
+        if blob_id(scratch) != source.checksum:
+            raise _missing(source, "what arrived has the wrong checksum")
+    return _in_cache(source)
+
+
+def _chunks(source: Source) -> Iterator[bytes]:
+    try:
+        with urllib.request.urlopen(source.url, timeout=TIMEOUT_S) as response:
+            log.info("Downloading %s from %s", source.name, source.url)
+            received = 0
+            with progress.bar(source.name, response.length) as report:
+                while received <= MAX_DOWNLOAD_BYTES and (chunk := response.read(1 << 18)):
+                    received += len(chunk)
+                    report(received)
+                    yield chunk
+    except (OSError, http.client.HTTPException) as error:
+        raise _missing(source, str(getattr(error, "reason", error))) from error
+
+
+def _in_hub_cache(source: Source) -> Path | None:
+    try:
+        from huggingface_hub import try_to_load_from_cache
+    except ImportError:
+        return None
+    found = [
+        try_to_load_from_cache(source.repository, name, revision=source.revision)
+        for name in HUB_FILES
+    ]
+    return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
+
+
+def _download_from_hub(source: Source) -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+
+        log.info("Downloading %s from %s", source.name, source.url)
+        tensors, *_ = (
+            Path(hf_hub_download(source.repository, name, revision=source.revision))
+            for name in HUB_FILES
+        )
+    # The hub's errors have no common base, and differ with its HTTP library.
+    except Exception as error:
+        raise _missing(source, str(error).strip().partition("\n")[0]) from error
+    if blob_id(tensors) != source.checksum:
+        tensors.resolve().unlink()
+        tensors.unlink(missing_ok=True)
+        raise _missing(source, "what arrived has the wrong checksum")
+    return tensors.parent
+
+
+def _missing(source: Source, cause: str) -> MissingWeightsError:
+    own = _in_own_folder(source)
+    if own is not None:
+        place = f"{own.parent} ($ACTDET_WEIGHTS)"
+    elif source.revision:
+        place = "a folder, and set ACTDET_WEIGHTS to that folder"
+    else:
+        place = f"{_in_cache(source).parent}, or in a folder that ACTDET_WEIGHTS names"
+    return MissingWeightsError(
+        f"{source.name}: these weights are not here and cannot be downloaded ({cause}). "
+        f"Get them from {source.url} and put them in {place}."
+    )
