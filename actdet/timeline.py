@@ -60,6 +60,11 @@ class Timeline:
     def labels(self) -> set[str]:
         return {segment.label for _, segment in self.rows()}
 
+    @property
+    def is_scored(self) -> bool:
+        """Whether these are predictions, and not labels."""
+        return bool(self.made_by) or any(s.score is not None for _, s in self.rows())
+
     def rows(self) -> list[tuple[str, Segment]]:
         return [(name, s) for name, video in self.videos.items() for s in video.segments]
 
@@ -79,6 +84,16 @@ def merged(spans: Iterable[Span]) -> list[Span]:
             result[-1] = (result[-1][0], max(result[-1][1], end))
         else:
             result.append((start, end))
+    return result
+
+
+def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
+    """The parts of `spans` that lie outside all `holes`."""
+    result = merged(spans)
+    for hole_start, hole_end in holes:
+        before = [(start, min(end, hole_start)) for start, end in result]
+        after = [(max(start, hole_end), end) for start, end in result]
+        result = sorted(span for span in before + after if span[0] < span[1])
     return result
 
 

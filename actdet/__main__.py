@@ -1,0 +1,3 @@
+from actdet.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""Results go to standard output. Messages and progress go to standard error."""
+
+import io
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from actdet import progress
+from actdet.text import printable
+
+
+class _Messages(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = {logging.WARNING: ("note: ", "yellow"), logging.ERROR: ("error: ", "bold red")}
+        line = Text.assemble(prefix.get(record.levelno, ""), printable(record.getMessage()))
+        self._console.print(line, soft_wrap=True)
+
+
+def attach_to_terminal() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    console = Console(stderr=True, highlight=False)
+    progress.show_on(console)
+    log = logging.getLogger("actdet")
+    log.handlers, log.propagate = [_Messages(console)], False
+    log.setLevel(logging.INFO)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
+    """`align` has a `<` or `>` per column. Nothing is wrapped or cut, so lines can be searched."""
+    table = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        cells = zip(row, gaps, align, strict=True)
+        print("  ".join(c + gap if side == "<" else gap + c for c, gap, side in cells).rstrip())

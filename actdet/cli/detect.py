@@ -1,0 +1,108 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import actdet
+from actdet.cli.common import Device, Precision, call_and_show
+from actdet.cli.console import print_table
+from actdet.formats import STANDARD_OUTPUT
+from actdet.gathering import gather_into
+from actdet.text import counted, printable
+from actdet.timeline import Segment, Span, Timeline, VideoTimeline
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FILE = Path("preds.json")
+MOST_PRINTED = 50  # per video
+
+
+def run(
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[INPUT]...", help="Videos, feature files or folders. Default: features/"
+        ),
+    ] = None,
+    model: Annotated[
+        str,
+        typer.Option(metavar="NAME|FILE", help="pdan or tb-ssad (ready), or a file from train."),
+    ] = "pdan",
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .json or .csv file, or - for CSV on standard output. May be repeated. "
+            "Default: add to preds.json",
+        ),
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="T", help="Lowest score to keep; 0 keeps all. Default: the model's."),
+    ] = None,
+    find: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Look for this phrase, with X-CLIP. May be repeated."),
+    ] = None,
+    precision: Precision = "auto",
+    device: Device = "auto",
+) -> None:
+    """Find actions, print the timeline and write it to a file."""
+    outputs = output or []
+
+    def show(timeline: Timeline) -> None:
+        if not timeline.videos:
+            return
+        if not outputs:
+            gather_into(DEFAULT_FILE, timeline)
+        if STANDARD_OUTPUT not in outputs:
+            for name, video in timeline.videos.items():
+                _print_video(name, video)
+        if files := [str(path) for path in outputs or [DEFAULT_FILE] if path != STANDARD_OUTPUT]:
+            log.info("Wrote %s", ", ".join(files))
+
+    call_and_show(
+        lambda: actdet.detect(
+            inputs or [],
+            model=model,
+            output=outputs,
+            threshold=threshold,
+            find=find or [],
+            precision=precision,
+            device=device,
+        ),
+        show,
+    )
+
+
+def _print_video(name: str, video: VideoTimeline) -> None:
+    found = counted(len(video.segments), "segment") if video.segments else "nothing found"
+    cut = f", of which the best {MOST_PRINTED}" if len(video.segments) > MOST_PRINTED else ""
+    print(f"{printable(name)} ({_clock(video.duration or 0)}): {found}{cut}")
+    best = sorted(video.segments[:MOST_PRINTED], key=lambda segment: segment.start)
+    if best:
+        print_table(["    start", "end", "score", "label"], map(_row, best), ">>><")
+    for start, end in video.lost:
+        print(f"  not readable from {_clock(start)} to {_clock(end)}")
+    print(flush=True)
+
+
+def _row(segment: Segment) -> list[str]:
+    start = _boundary(segment.start, segment.start_interval)
+    end = _boundary(segment.end, segment.end_interval)
+    return [f"  {start}", end, f"{segment.score:.2f}", segment.label]
+
+
+def _boundary(time: float, interval: Span | None) -> str:
+    if interval is None:
+        return _clock(time)
+    return f"{_clock(time)} ±{max(time - interval[0], interval[1] - time):.1f}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+    return f"{hours}:{tenths / 10:04.1f}"

@@ -1,0 +1,7 @@
+"""Temporal detectors. A new architecture is a `Network` and a line in `ARCHITECTURES`."""
+
+from actdet.detectors.network import Network
+from actdet.detectors.pdan import Pdan
+from actdet.detectors.ssad import TbSsad
+
+ARCHITECTURES: dict[str, type[Network]] = {"pdan": Pdan, "tb-ssad": TbSsad}

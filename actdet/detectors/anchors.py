@@ -1,0 +1,88 @@
+"""Tb-SSAD's anchors, their matching and the loss. Positions are in window units, from 0 to 1."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from actdet.arrays import Floats, Integers
+from actdet.detectors.uncertainty import improved_kl_loss
+from actdet.timeline import tiou
+
+CELLS = (16, 8, 4)
+RATIOS = (0.5, 0.75, 1.0, 1.5, 2.0)
+ANCHORS = [((i + 0.5) / n, ratio / n) for n in CELLS for i in range(n) for ratio in RATIOS]
+POSITIVE_IOU = 0.5
+
+Targets = tuple[Floats, Integers]  # one window's actions: spans and classes
+
+
+class Outputs(NamedTuple):
+    """Each is windows × anchors × ..."""
+
+    logits: Tensor  # background first
+    overlap: Tensor
+    spans: Tensor
+    log_v: Tensor  # of start and end
+
+
+def decode(offsets: Tensor) -> Tensor:
+    """Eq. 4: (..., anchors, (Δc, Δw)) to (..., anchors, (start, end))."""
+    anchor_centre, anchor_width = offsets.new_tensor(ANCHORS).unbind(-1)
+    centre = anchor_centre + 0.1 * anchor_width * offsets[..., 0]
+    width = anchor_width * torch.exp((0.1 * offsets[..., 1]).clamp(-4, 4))
+    return torch.stack([centre - width / 2, centre + width / 2], dim=-1)
+
+
+def match(predicted: Floats, targets: Targets) -> tuple[Floats, Integers, Floats]:
+    """For each of a window's decoded predictions: its best IoU, its class + 1 or 0, and its span.
+
+    Unlike in the paper, every action also gets the prediction nearest to it, however poor, so
+    that no action goes unlearnt for being shorter than the anchors, or for lying under another.
+    """
+    spans, classes = targets
+    if not len(spans):
+        return np.zeros(len(predicted)), np.zeros(len(predicted), int), np.zeros_like(predicted)
+    overlaps = tiou(predicted, spans)
+    nearest = overlaps.argmax(axis=1)
+    positive = overlaps.max(axis=1) > POSITIVE_IOU
+    claimed = np.zeros(len(predicted), bool)
+    for action, column in enumerate(overlaps.T):
+        best = np.where(claimed, -1, column).argmax()
+        nearest[best], claimed[best] = action, True
+    iou = overlaps[np.arange(len(predicted)), nearest]
+    return iou, np.where(positive | claimed, classes[nearest] + 1, 0), spans[nearest]
+
+
+def loss(outputs: Outputs, targets: Sequence[Targets], rng: np.random.Generator) -> Tensor:
+    """Eq. 13."""
+    decoded = outputs.spans.detach().cpu().numpy()
+    matches = [match(*window) for window in zip(decoded, targets, strict=True)]
+    iou, classes, spans = (
+        outputs.overlap.new_tensor(np.stack(part)) for part in zip(*matches, strict=True)
+    )
+    positive = classes > 0
+    hard = ~positive & (outputs.overlap > POSITIVE_IOU)
+    easy = ~positive & ~hard
+    # Negatives match the positives in number, but a batch without actions still teaches some.
+    wanted = max(int(NEG * positive.sum() - hard.sum()), len(targets))
+    drawn = iou.new_tensor(rng.random(iou.shape)) * easy.sum() < wanted
+    selected = positive | hard | (easy & drawn)
+
+    def mean(values: Tensor, where: Tensor) -> Tensor:
+        return values[where].sum() / where.sum().clamp(min=1)
+
+    regression = improved_kl_loss(outputs.spans - spans, outputs.log_v).sum(dim=-1)  # eq. 10
+    classification = F.cross_entropy(outputs.logits.mT, classes.long(), reduction="none")  # eq. 11
+    overlap = (outputs.overlap - iou).square()  # eq. 12
+    return (
+        REG * mean(regression, positive)
+        + mean(classification, selected)
+        + 10 * mean(overlap, selected)
+    )
+
+
+NEG, REG = 1, 0.5

@@ -1,0 +1,91 @@
+"""Tb-SSAD's layers: the trunk, and a branch with its pyramid, fusion and heads."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+LEVELS = 3
+
+
+def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv1d:
+    return nn.Conv1d(inputs, outputs, kernel, padding=kernel // 2)
+
+
+class Trunk(nn.Module):
+    """(N, inputs, 128) to the base features M1, M2, M3, of 16, 8 and 4 positions."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        half = width // 2
+        self.base = nn.Sequential(
+            *(_conv(inputs, half, 9), nn.ReLU(), nn.MaxPool1d(4, 2, padding=1)),
+            *(_conv(half, half, 9), nn.ReLU(), nn.MaxPool1d(4, 2, padding=1)),
+        )
+        self.halvings = nn.ModuleList(nn.Conv1d(n, width, 3, 2) for n in (half, width, width))
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        levels = [self.base(x)]
+        for halving in self.halvings:
+            levels.append(F.relu(halving(F.pad(levels[-1], (0, 1)))))
+        return levels[1:]
+
+
+class Pyramid(nn.Module):
+    """Eq. 1, as Decouple-SSAD has it: the paper swaps the two kinds of unit, and ⅓ with ⅔."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.lateral = nn.ModuleList(
+            nn.Sequential(_conv(width, width), nn.ReLU(), _conv(width, width))
+            for _ in range(LEVELS)
+        )
+        self.output = nn.ModuleList(
+            nn.Sequential(nn.ReLU(), _conv(width, width), nn.ReLU()) for _ in range(LEVELS)
+        )
+        self.up = nn.ModuleList(
+            nn.ConvTranspose1d(width, width, 4, 2, padding=1) for _ in range(LEVELS - 1)
+        )
+
+    def forward(self, base: list[Tensor]) -> list[Tensor]:
+        levels = [self.output[-1](self.lateral[-1](base[-1]))]
+        for i in reversed(range(LEVELS - 1)):
+            mixed = 2 / 3 * self.lateral[i](base[i]) + 1 / 3 * self.up[i](levels[0])
+            levels.insert(0, self.output[i](mixed))
+        return levels
+
+
+class AdaptiveFusion(nn.Module):
+    """APFF for one level (eqs. 2 and 3): a mix of all levels, with weights for each position."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.kappa = nn.ModuleList(nn.Conv1d(width, 1, 1) for _ in range(LEVELS))
+
+    def forward(self, levels: list[Tensor], length: int) -> Tensor:
+        resized = [
+            F.max_pool1d(level, level.shape[-1] // length)
+            if level.shape[-1] > length
+            else level.repeat_interleave(length // level.shape[-1], dim=-1)
+            for level in levels
+        ]
+        logits = [kappa(level) for kappa, level in zip(self.kappa, resized, strict=True)]
+        return (torch.stack(logits).softmax(dim=0) * torch.stack(resized)).sum(dim=0)
+
+
+class Branch(nn.Module):
+    """Base features to (N, anchors, outputs), with anchors ordered by level, cell and width."""
+
+    def __init__(self, width: int, anchors_per_cell: int, outputs: int) -> None:
+        super().__init__()
+        self.outputs = outputs
+        self.pyramid = Pyramid(width)
+        self.fusions = nn.ModuleList(AdaptiveFusion(width) for _ in range(LEVELS))
+        self.heads = nn.ModuleList(_conv(width, anchors_per_cell * outputs) for _ in range(LEVELS))
+
+    def forward(self, base: list[Tensor]) -> Tensor:
+        levels = self.pyramid(base)
+        per_level = [
+            head(fusion(levels, level.shape[-1])).mT.reshape(len(level), -1, self.outputs)
+            for level, fusion, head in zip(levels, self.fusions, self.heads, strict=True)
+        ]
+        return torch.cat(per_level, dim=1)

@@ -1,0 +1,149 @@
+"""ActivityNet's two JSON layouts: `results` for predictions and `database` for labels."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actdet.errors import InputError
+from actdet.formats import fields
+from actdet.text import tidy
+from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
+
+FORMAT_VERSION = 1
+
+
+def parse(text: str, path: Path) -> Timeline:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(f"{path}: is not valid JSON: {cause}.") from error
+    layout = next((key for key in ("results", "database") if _has_object(document, key)), None)
+    if layout is None:
+        raise InputError(
+            f"{path}: has neither `results` (predictions) nor `database` (labels) at its top."
+        )
+    version = document.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"{path}: was written by a newer actdet. Upgrade actdet to read it.")
+
+    timeline = Timeline(made_by=document["made_by"] if _has_object(document, "made_by") else {})
+    about = document["videos"] if _has_object(document, "videos") else {}
+    for key, entry in document[layout].items():
+        try:
+            name = fields.name(key, "video's name")
+            if name in timeline.videos:
+                raise ValueError("it is listed twice")
+            if layout == "results":
+                timeline.videos[name] = _video(about.get(key, {}), entry)
+            else:
+                timeline.videos[name] = _video(entry, entry["annotations"])
+        except KeyError as error:
+            raise InputError(f"{path}: video {key}: the field {error} is missing.") from error
+        except ValueError as error:
+            raise InputError(f"{path}: video {key}: {error}.") from error
+        except (TypeError, AttributeError) as error:
+            raise InputError(f"{path}: video {key}: is not in ActivityNet's layout.") from error
+    return timeline
+
+
+def render(timeline: Timeline) -> str:
+    segments = {
+        name: [_segment_fields(segment) for segment in video.segments]
+        for name, video in timeline.videos.items()
+    }
+    about = {name: _video_fields(video) for name, video in timeline.videos.items()}
+    document: dict[str, Any] = {"version": "actdet", "format_version": FORMAT_VERSION}
+    if timeline.is_scored:
+        document["external_data"] = {"used": True, "details": "A backbone trained on Kinetics"}
+        document |= {"results": segments, "videos": about, "made_by": timeline.made_by}
+    else:
+        # The official scorer needs a subset on every video, and takes this one by default.
+        database = {
+            name: {"subset": "validation", **about[name], "annotations": segments[name]}
+            for name in segments
+        }
+        document |= {"taxonomy": [], "database": database}
+    return json.dumps(document, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _has_object(document: Any, key: str) -> bool:
+    return isinstance(document, dict) and isinstance(document.get(key), dict)
+
+
+def _optional(entry: dict[str, Any], key: str, convert: Callable[[Any], Any]) -> Any:
+    return None if entry.get(key) is None else convert(entry[key])
+
+
+def _spans(values: Any) -> list[tuple[float, float]]:
+    return [fields.span(value) for value in values]
+
+
+def _video(about: dict[str, Any], segments: list[Any]) -> VideoTimeline:
+    return VideoTimeline(
+        segments=[_segment(entry) for entry in segments],
+        duration=_optional(about, "duration", fields.number),
+        path=_optional(about, "path", str),
+        fingerprint=_optional(about, "fingerprint", str),
+        lost=_optional(about, "lost", _spans) or [],
+        trained_on=about.get("trained_on") is True,
+        steps=_optional(about, "steps", _steps),
+        subset=_optional(about, "subset", lambda subset: tidy(str(subset))),
+        coded=_optional(about, "coded", _spans),
+        ambiguous=_optional(about, "ambiguous", _spans) or [],
+    )
+
+
+def _segment(entry: dict[str, Any]) -> Segment:
+    return Segment(
+        fields.name(entry["label"], "label"),
+        *fields.span(entry["segment"]),
+        score=_optional(entry, "score", fields.number),
+        start_interval=_optional(entry, "start_interval", fields.span),
+        end_interval=_optional(entry, "end_interval", fields.span),
+    )
+
+
+def _steps(entry: dict[str, Any]) -> StepScores:
+    edges = np.array(entry["edges"], float)
+    scores = {tidy(label): np.array(values, float) for label, values in entry["scores"].items()}
+    if len(edges) < 2 or any(values.shape != (edges.size - 1,) for values in scores.values()):
+        raise ValueError("its per-step scores do not fit its step edges")
+    if not all(np.isfinite(values).all() for values in (edges, *scores.values())):
+        raise ValueError("its per-step scores are not all numbers")
+    return StepScores(edges, scores)
+
+
+def _segment_fields(segment: Segment) -> dict[str, Any]:
+    return _stated(
+        label=segment.label,
+        segment=[segment.start, segment.end],
+        score=segment.score,
+        start_interval=segment.start_interval,
+        end_interval=segment.end_interval,
+    )
+
+
+def _video_fields(video: VideoTimeline) -> dict[str, Any]:
+    steps = video.steps and {
+        "edges": video.steps.edges.tolist(),
+        "scores": {label: values.tolist() for label, values in video.steps.scores.items()},
+    }
+    return _stated(
+        path=video.path,
+        duration=video.duration,
+        fingerprint=video.fingerprint,
+        lost=video.lost or None,
+        trained_on=video.trained_on or None,
+        subset=video.subset,
+        coded=video.coded,
+        ambiguous=video.ambiguous or None,
+        steps=steps,
+    )
+
+
+def _stated(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Scores predictions against labels, as the benchmarks' official scorers do."""

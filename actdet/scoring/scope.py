@@ -1,0 +1,106 @@
+"""Pairs predictions with labels, decides what is scored, and says what is not."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+
+from actdet.errors import ActdetError
+from actdet.labels import match
+from actdet.text import counted, listed
+from actdet.timeline import Segment, Span, Timeline, VideoTimeline, without
+
+
+@dataclass
+class Scope:
+    """The two sides, with the same key for the same video."""
+
+    found: dict[str, VideoTimeline]
+    truth: dict[str, VideoTimeline]
+    unmatched: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def record(self, key: str, names: Collection[str], noun: str, fate: str) -> None:
+        self.unmatched[key] = sorted(names)
+        if names:
+            self.notes.append(f"{counted(len(names), noun)} {fate}: {listed(names)}.")
+
+    def drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.found.pop(name, None)
+            self.truth.pop(name, None)
+
+
+def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
+    names = list(predictions.videos)
+    matched, unpredicted = match(labels, [(name, predictions.videos[name].path) for name in names])
+    if not matched:
+        raise ActdetError(_nothing_shared("video", names, labels.videos))
+    truth = {names[index]: video for index, video in matched.items()} | unpredicted
+    scope = Scope(dict(predictions.videos), truth)
+    unlabelled = [name for name in names if name not in truth]
+    trained_on = [name for name in names if predictions.videos[name].trained_on and name in truth]
+
+    is_default = protocol == "default"
+    # Only actdet's JSON lists the videos in which nothing was found. In any other file, a missing
+    # video cannot be told from one without detections.
+    never_run = is_default and bool(predictions.made_by)
+    fate = "left out" if is_default or protocol == "frame" else "counted as false"
+    scope.record("videos_only_in_predictions", unlabelled, "video", f"without labels, {fate}")
+    fate = "left out" if never_run else "counted as missed"
+    scope.record("videos_only_in_labels", unpredicted, "video", f"without predictions, {fate}")
+    fate = "left out" if is_default else "scored all the same"
+    scope.record("videos_trained_on", trained_on, "video", f"used in training, {fate}")
+    if is_default:
+        if len(trained_on) == len(matched):
+            raise ActdetError(
+                "The detector was trained on every labelled video, so a score would flatter it. "
+                "Score other videos, or pass --protocol activitynet to score these all the same."
+            )
+        scope.drop([*unlabelled, *trained_on, *(unpredicted if never_run else [])])
+        _keep_coded_spans(scope)
+    _compare_labels(scope, predictions)
+    return scope
+
+
+def within(segments: Iterable[Segment], spans: list[Span]) -> list[Segment]:
+    """The parts of the segments that lie in `spans`, which must not overlap each other."""
+    return [
+        replace(segment, start=max(segment.start, start), end=min(segment.end, end))
+        for segment in segments
+        for start, end in spans
+        if start <= segment.start < end or segment.start < start < segment.end
+    ]
+
+
+def _keep_coded_spans(scope: Scope) -> None:
+    partial = []
+    for name, labelled in scope.truth.items():
+        found = scope.found.get(name, VideoTimeline())
+        if labelled.coded is None and not found.lost:
+            continue
+        coded = without([(0, math.inf)] if labelled.coded is None else labelled.coded, found.lost)
+        scope.truth[name] = replace(
+            labelled, segments=within(labelled.segments, coded), coded=coded
+        )
+        scope.found[name] = replace(found, segments=within(found.segments, coded))
+        partial.append(name)
+    scope.record("videos_in_part", partial, "video", "scored only where coded and readable")
+
+
+def _compare_labels(scope: Scope, predictions: Timeline) -> None:
+    true, found = Timeline(scope.truth).labels, Timeline(scope.found).labels
+    if not true:
+        raise ActdetError("The labels have no segment in the videos that can be scored.")
+    # A detector that knows a label and never found it has earned a zero, not an error.
+    known = predictions.labels | set(predictions.made_by.get("labels", []))
+    if not true & known:
+        raise ActdetError(_nothing_shared("label", predictions.labels or known, true))
+    scope.record("labels_only_in_predictions", found - true, "label", "never true, left out")
+    scope.record("labels_only_in_labels", true - found, "label", "never predicted")
+
+
+def _nothing_shared(noun: str, predicted: Iterable[str], labelled: Iterable[str]) -> str:
+    return (
+        f"The predictions and the labels share no {noun}. The predictions have "
+        f"{listed(predicted, 3) or 'none'}; the labels have {listed(labelled, 3) or 'none'}."
+    )

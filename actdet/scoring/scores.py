@@ -1,0 +1,73 @@
+"""The figures for one set of predictions."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from actdet.scoring.frames import frame_average_precisions
+from actdet.scoring.segments import ACTIVITYNET, THUMOS14, Videos, average_precisions, rank
+
+DEFAULT_TIOU = (0.3, 0.4, 0.5, 0.6, 0.7)
+PROTOCOLS = {
+    "default": ACTIVITYNET,
+    "activitynet": ACTIVITYNET,
+    "thumos14": THUMOS14,
+    "frame": None,
+}
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    segments: int
+    ap: list[float]  # per tIoU
+    average_ap: float | None
+    frame_ap: float | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """All figures are fractions of 1. The `frame` protocol has no figures for segments."""
+
+    protocol: str
+    tiou: list[float]
+    map: list[float]
+    average_map: float | None
+    frame_map: float | None
+    per_class: dict[str, ClassScores]
+    videos: int
+    threshold: float | None = None  # that cut the list of predictions
+    unmatched: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def score(
+    found: Videos, truth: Videos, protocol: str = "default", tiou: Sequence[float] = DEFAULT_TIOU
+) -> Scores:
+    """Scores videos that have the same key on both sides. Only `truth`'s labels are averaged."""
+    counts = Counter(segment.label for video in truth.values() for segment in video.segments)
+    by_tiou: dict[str, list[float]] = {label: [] for label in sorted(counts)}
+    if rules := PROTOCOLS[protocol]:
+        rankings = rank(found, truth, tiou, rules)
+        by_tiou = {label: average_precisions(rankings[label], rules) for label in by_tiou}
+    by_frame = {}
+    if any(video.steps for video in found.values()):
+        by_frame = frame_average_precisions(found, truth, as_published=protocol != "default")
+
+    means = [fmean(column) for column in zip(*by_tiou.values(), strict=True)]
+    return Scores(
+        protocol=protocol,
+        tiou=list(tiou) if rules else [],
+        map=means,
+        average_map=_mean(means),
+        frame_map=_mean(list(by_frame.values())),
+        per_class={
+            label: ClassScores(counts[label], aps, _mean(aps), by_frame.get(label))
+            for label, aps in by_tiou.items()
+        },
+        videos=len(truth),
+    )
+
+
+def _mean(values: list[float]) -> float | None:
+    return fmean(values) if values else None

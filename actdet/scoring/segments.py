@@ -1,0 +1,113 @@
+"""Average precision of segments, by ActivityNet's rules and by THUMOS14's."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from actdet.arrays import Flags, Floats
+from actdet.timeline import Segment, VideoTimeline, intersections, spans_of, tiou
+
+Videos = Mapping[str, VideoTimeline]
+
+
+def match_by_score(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Flags:
+    """Each detection, best first, takes the free true segment that it overlaps most."""
+    overlaps = tiou(found, truth)
+    hits = np.zeros((len(thresholds), len(found)), bool)
+    for row, threshold in enumerate(thresholds):
+        free = np.ones(len(truth), bool)
+        for index in np.flatnonzero((overlaps >= threshold).any(axis=1)):
+            choices = np.where(free, overlaps[index], -1)
+            # Of equal overlaps, the official scorer takes the last.
+            best = len(truth) - 1 - choices[::-1].argmax()
+            if choices[best] >= threshold:
+                hits[row, index], free[best] = True, False
+    return hits
+
+
+def match_by_truth(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Flags:
+    """Each true segment, in file order, takes the free detection that overlaps it most."""
+    # This form of the union rounds as the toolkit's does, which decides overlaps at a threshold.
+    hull = np.maximum(truth[:, None, 1], found[:, 1]) - np.minimum(truth[:, None, 0], found[:, 0])
+    overlaps = np.divide(intersections(truth, found), hull, out=np.zeros_like(hull), where=hull > 0)
+    hits = np.zeros((len(thresholds), len(found)), bool)
+    for taken, threshold in zip(hits, thresholds, strict=True):
+        for row in overlaps:
+            choices = np.where(taken, -1, row)
+            if choices.max() > threshold:
+                taken[choices.argmax()] = True
+    return hits
+
+
+@dataclass(frozen=True)
+class Rules:
+    match: Callable[[Floats, Floats, Sequence[float]], Flags]
+    interpolates: bool
+    forgives_ambiguous: bool
+
+
+ACTIVITYNET = Rules(match_by_score, interpolates=True, forgives_ambiguous=False)
+THUMOS14 = Rules(match_by_truth, interpolates=False, forgives_ambiguous=True)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One label's detections over all videos, best first."""
+
+    scores: Floats
+    hits: Flags  # thresholds × detections
+    ambiguous: Flags
+    truths: int
+
+
+def rank(
+    found: Videos, truth: Videos, thresholds: Sequence[float], rules: Rules = ACTIVITYNET
+) -> dict[str, Ranking]:
+    """Matches the detections of every label that either side has."""
+    found_by_label, truth_by_label = _by_label(found), _by_label(truth)
+    rankings = {}
+    for label in sorted({*found_by_label, *truth_by_label}):
+        scores: list[float] = []
+        hits, ambiguous = [np.zeros((len(thresholds), 0), bool)], [np.zeros(0, bool)]
+        # Equal scores keep the order of the video's name and then of the file.
+        for name, segments in sorted(found_by_label[label].items()):
+            segments.sort(key=lambda segment: -_score(segment))
+            spans = spans_of(segments)
+            scores += map(_score, segments)
+            hits.append(rules.match(spans, spans_of(truth_by_label[label][name]), thresholds))
+            unclear = np.reshape(truth[name].ambiguous if name in truth else [], (-1, 2))
+            ambiguous.append((intersections(spans, unclear) > 0).any(axis=1))
+        order = np.argsort(-np.array(scores), kind="stable")
+        rankings[label] = Ranking(
+            scores=np.array(scores)[order],
+            hits=np.concatenate(hits, axis=1)[:, order],
+            ambiguous=np.concatenate(ambiguous)[order],
+            truths=sum(map(len, truth_by_label[label].values())),
+        )
+    return rankings
+
+
+def average_precisions(ranking: Ranking, rules: Rules = ACTIVITYNET) -> list[float]:
+    """AP at each threshold, for a label that has true segments."""
+    results = []
+    for hits in ranking.hits:
+        counted = hits[hits | ~ranking.ambiguous] if rules.forgives_ambiguous else hits
+        precision = counted.cumsum() / np.arange(1, len(counted) + 1)
+        if rules.interpolates:
+            precision = np.maximum.accumulate(precision[::-1])[::-1]
+        results.append(float(precision[counted].sum() / ranking.truths))
+    return results
+
+
+def _score(segment: Segment) -> float:
+    return 1.0 if segment.score is None else segment.score
+
+
+def _by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
+    grouped: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
+    for name, video in videos.items():
+        for segment in video.segments:
+            grouped[segment.label][name].append(segment)
+    return grouped

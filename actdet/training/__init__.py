@@ -1,0 +1,1 @@
+"""Training: examples from labels, one loop for every architecture, and tuning."""

@@ -1,0 +1,75 @@
+"""The training loop, which every architecture shares."""
+
+import copy
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from actdet import progress
+from actdet.detectors.network import Example, Network, Schedule
+from actdet.errors import ActdetError
+
+log = logging.getLogger(__name__)
+
+CHECKS = 10  # how often the network is scored in a run
+WARM_UP = 0.1  # of the epochs
+AVERAGE_DECAY = 0.99
+
+
+@dataclass(frozen=True)
+class Fit:
+    network: Network
+    epoch: int
+
+
+def fit(
+    network: Network,
+    examples: Sequence[Example],
+    judge: Callable[[Network], float],
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> Fit:
+    """Trains, and returns the running average of the weights at the epoch that `judge` prefers."""
+    optimiser = torch.optim.AdamW(
+        network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
+    average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
+    best, best_score = Fit(network, 0), -math.inf
+    with progress.bar("Training", schedule.epochs) as report:
+        for epoch in range(1, schedule.epochs + 1):
+            optimiser.param_groups[0]["lr"] = schedule.learning_rate * _rate(epoch, schedule.epochs)
+            losses = []
+            for loss in network.train().losses(examples, rng):
+                losses.append(loss.item())
+                if not math.isfinite(losses[-1]):
+                    raise ActdetError(
+                        f"Training stopped in epoch {epoch}: the loss is not finite. "
+                        "Check the features for extreme values."
+                    )
+                optimiser.zero_grad()
+                loss.backward()
+                torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+                optimiser.step()
+                average.update_parameters(network)
+            report(epoch)
+            if (schedule.epochs - epoch) % math.ceil(schedule.epochs / CHECKS):
+                continue
+            assert isinstance(average.module, Network)
+            score = judge(average.module.eval())
+            log.info(
+                "Epoch %d of %d: loss %.3f, %.1f on the data kept aside",
+                *(epoch, schedule.epochs, np.mean(losses), 100 * score),
+            )
+            if score >= best_score:
+                best, best_score = Fit(copy.deepcopy(average.module), epoch), score
+    return best
+
+
+def _rate(epoch: int, epochs: int) -> float:
+    """A linear rise, then half a cosine."""
+    return min(epoch / (WARM_UP * epochs), 1) * (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2

@@ -1,0 +1,13 @@
+from pathlib import Path
+
+from actdet import formats
+from actdet.files import PathLike, refuse_to_replace
+from actdet.timeline import Timeline
+
+
+def convert(source: PathLike, output: PathLike) -> Timeline:
+    """Writes labels or predictions in the format that the extension of `output` names."""
+    refuse_to_replace([Path(output)], [Path(source)])
+    timeline = formats.read(source)
+    formats.write(timeline, output)
+    return timeline

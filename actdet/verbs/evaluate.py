@@ -1,0 +1,42 @@
+from collections.abc import Sequence
+from dataclasses import replace
+
+from actdet import formats
+from actdet.errors import ActdetError, UsageError
+from actdet.files import PathLike
+from actdet.labels import choose_subset
+from actdet.scoring.scope import scope_of
+from actdet.scoring.scores import DEFAULT_TIOU, PROTOCOLS, Scores, score
+from actdet.timeline import Timeline
+
+
+def evaluate(
+    predictions: Timeline | PathLike,
+    labels: Timeline | PathLike,
+    *,
+    protocol: str = "default",
+    tiou: Sequence[float] = DEFAULT_TIOU,
+    subset: str | None = None,
+) -> Scores:
+    """Scores predictions against labels. Either may be a file or a `Timeline`."""
+    if protocol not in PROTOCOLS:
+        raise UsageError(f"--protocol {protocol}: use {', '.join(PROTOCOLS)}.")
+    if not tiou or not all(0 < threshold <= 1 for threshold in tiou):
+        raise UsageError("--tiou: give overlaps above 0 and up to 1, such as 0.3,0.5.")
+    found, truth = formats.as_timeline(predictions), formats.as_timeline(labels)
+    if truth.is_scored and found.videos and not found.is_scored:
+        raise UsageError("The labels have scores and the predictions none. Name predictions first.")
+    scope = scope_of(found, choose_subset(truth, subset), protocol)
+    if protocol == "frame" and not any(video.steps for video in scope.found.values()):
+        raise ActdetError(
+            "The predictions have no per-step scores, which the frame protocol needs. "
+            "Use the JSON timeline of a dense detector such as pdan."
+        )
+    notes = scope.notes
+    if threshold := found.made_by.get("threshold"):
+        notes.append(
+            f"The predictions were cut at a score of {threshold}, which lowers mAP. "
+            "For a benchmark, detect with --threshold 0."
+        )
+    scores = score(scope.found, scope.truth, protocol, tiou)
+    return replace(scores, threshold=threshold, unmatched=scope.unmatched, notes=notes)
