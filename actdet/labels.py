@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from actdet import formats
 from actdet.errors import ActdetError, UsageError
+from actdet.files import PathLike
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from actdet.text import listed, tidy
 from actdet.timeline import Timeline, VideoTimeline
@@ -13,7 +15,21 @@ from actdet.timeline import Timeline, VideoTimeline
 Known = tuple[str, str | None]  # a video's id and, if it is known, its path
 
 
-def choose_subset(labels: Timeline, subset: str | None) -> Timeline:
+def read_labels(source: Timeline | PathLike, subset: str | None) -> Timeline:
+    """The labels to train on or to score against."""
+    labels = _choose_subset(formats.as_timeline(source), subset)
+    spellings: dict[str, str] = {}
+    for name, segment in labels.rows():
+        first = spellings.setdefault(segment.label.casefold(), segment.label)
+        if first != segment.label:
+            raise ActdetError(
+                f"The labels {first!r} and {segment.label!r} ({name}, at {segment.start:g} s) "
+                "differ only in letter case. Spell them alike, or give them distinct names."
+            )
+    return labels
+
+
+def _choose_subset(labels: Timeline, subset: str | None) -> Timeline:
     subsets = {video.subset or "(none)" for video in labels.videos.values()}
     if subset is None:
         if len(subsets) > 1:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import av
 from av.container import InputContainer
@@ -148,7 +148,7 @@ class Video:
                 damaged, self._damaged = self._damaged or frame.is_corrupt, False
                 yield (frame, damaged), frame.time, stated or usual_length
 
-    def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
+    def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, then None, which flushes the decoder."""
         try:
             for packet in self._container.demux():

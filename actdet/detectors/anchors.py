@@ -16,8 +16,14 @@ CELLS = (16, 8, 4)
 RATIOS = (0.5, 0.75, 1.0, 1.5, 2.0)
 ANCHORS = [((i + 0.5) / n, ratio / n) for n in CELLS for i in range(n) for ratio in RATIOS]
 POSITIVE_IOU = 0.5
+# The paper trains overlap on sampled anchors only, so near misses, seldom drawn, score too high.
+NEAR_MISS_IOU = 0.2
+MIN_FORCED_LENGTH = 1 / 100  # shorter actions are for shorter windows
+MIN_INSIDE = 0.9  # of an action, for it to be a window's target
+# Ten times the paper's: with short schedules, its weight leaves the boundaries barely trained.
+BOUNDARY_WEIGHT = 5.0
 
-Targets = tuple[Floats, Integers]  # one window's actions: spans and classes
+Targets = tuple[Floats, Integers]  # a video's actions: spans in one window's units, and classes
 
 
 class Outputs(NamedTuple):
@@ -44,14 +50,16 @@ def match(predicted: Floats, targets: Targets) -> tuple[Floats, Integers, Floats
     that no action goes unlearnt for being shorter than the anchors, or for lying under another.
     """
     spans, classes = targets
+    inside = np.diff(spans.clip(0, 1))[:, 0] > MIN_INSIDE * np.diff(spans)[:, 0]
+    spans, classes = spans[inside].clip(0, 1), classes[inside]
     if not len(spans):
         return np.zeros(len(predicted)), np.zeros(len(predicted), int), np.zeros_like(predicted)
     overlaps = tiou(predicted, spans)
     nearest = overlaps.argmax(axis=1)
     positive = overlaps.max(axis=1) > POSITIVE_IOU
     claimed = np.zeros(len(predicted), bool)
-    for action, column in enumerate(overlaps.T):
-        best = np.where(claimed, -1, column).argmax()
+    for action in np.flatnonzero(np.diff(spans)[:, 0] >= MIN_FORCED_LENGTH):
+        best = np.where(claimed, -1, overlaps[:, action]).argmax()
         nearest[best], claimed[best] = action, True
     iou = overlaps[np.arange(len(predicted)), nearest]
     return iou, np.where(positive | claimed, classes[nearest] + 1, 0), spans[nearest]
@@ -68,7 +76,7 @@ def loss(outputs: Outputs, targets: Sequence[Targets], rng: np.random.Generator)
     hard = ~positive & (outputs.overlap > POSITIVE_IOU)
     easy = ~positive & ~hard
     # Negatives match the positives in number, but a batch without actions still teaches some.
-    wanted = max(int(NEG * positive.sum() - hard.sum()), len(targets))
+    wanted = max(int(positive.sum() - hard.sum()), len(targets))
     drawn = iou.new_tensor(rng.random(iou.shape)) * easy.sum() < wanted
     selected = positive | hard | (easy & drawn)
 
@@ -79,10 +87,7 @@ def loss(outputs: Outputs, targets: Sequence[Targets], rng: np.random.Generator)
     classification = F.cross_entropy(outputs.logits.mT, classes.long(), reduction="none")  # eq. 11
     overlap = (outputs.overlap - iou).square()  # eq. 12
     return (
-        REG * mean(regression, positive)
+        BOUNDARY_WEIGHT * mean(regression, positive)
         + mean(classification, selected)
-        + 10 * mean(overlap, selected)
+        + 10 * mean(overlap, selected | (iou > NEAR_MISS_IOU))
     )
-
-
-NEG, REG = 1, 0.5

@@ -1,5 +1,6 @@
 """What every architecture offers. Time is counted in steps here: step i spans [i, i + 1)."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,11 +38,12 @@ class Prediction:
 class Schedule:
     epochs: int
     learning_rate: float
+    batch_size: int
+    input_dropout: float = 0.0
     weight_decay: float = 0.05
 
 
 class Network(nn.Module, ABC):
-    schedule: ClassVar[Schedule]
     dense: ClassVar[bool]  # whether its predictions have a score for every step
 
     def __init__(self, **settings: Any) -> None:
@@ -55,16 +57,34 @@ class Network(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def for_examples(cls, examples: Sequence[Example], classes: int) -> Self:
-        """An untrained network that suits the examples."""
+    def for_examples(cls, examples: Sequence[Example], classes: int) -> tuple[Self, Schedule]:
+        """An untrained network and a schedule that suit the examples."""
 
     @abstractmethod
-    def losses(self, examples: Sequence[Example], rng: np.random.Generator) -> Iterator[Tensor]:
+    def losses(
+        self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
+    ) -> Iterator[Tensor]:
         """The loss of each batch of one epoch."""
 
     @abstractmethod
     def predict(self, features: Tensor) -> list[Prediction]:
         """A prediction per sequence of (sequences, steps, width), for any number of steps."""
+
+
+def scale_to(examples: Sequence[Example], smallest_width: int, epochs: int) -> tuple[int, int]:
+    """A width and a number of epochs, given those that suit half an hour of video.
+
+    From about ten hours on, the width is four times as large, and the epochs are 30.
+    """
+    half_hours = max(sum(len(example.features) for example in examples) / 2800, 1)
+    doublings = min(int(math.log(half_hours, 4.5)), 2)
+    return smallest_width << doublings, max(round(epochs / math.sqrt(half_hours)), 30)
+
+
+def drop_inputs(features: Tensor, share: float) -> Tensor:
+    """Dropout, which is what keeps a few hundred segments from being learnt by heart."""
+    # F.dropout draws its mask several times as slowly on a CPU.
+    return features * (torch.rand_like(features) >= share) / (1 - share) if share else features
 
 
 def resample(features: Tensor, start: int, length: int, positions: int) -> Tensor:

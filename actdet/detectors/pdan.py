@@ -13,7 +13,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actdet.detectors.dense import cut_segments, step_targets
-from actdet.detectors.network import Example, Network, Prediction, Schedule, resample
+from actdet.detectors.network import (
+    Example,
+    Network,
+    Prediction,
+    Schedule,
+    drop_inputs,
+    resample,
+    scale_to,
+)
 
 STEPS_AT_ONCE = 8192  # bounds the memory of `predict`
 MAX_STRETCH = 1.4
@@ -57,9 +65,8 @@ class Block(nn.Module):
 
 
 class Pdan(Network):
-    schedule = Schedule(epochs=40, learning_rate=3e-4)
     dense = True
-    crop_steps, batch_size, input_dropout = 64, 4, 0.3
+    crop_steps = 64
 
     def __init__(
         self, inputs: int, classes: int, width: int = 512, blocks: int = 5, dropout: float = 0.5
@@ -70,10 +77,13 @@ class Pdan(Network):
         self.conv_1x1 = nn.Conv1d(inputs, width, 1)
         self.layers = nn.ModuleList(Block(width, 2**i, dropout) for i in range(blocks))
         self.conv_out = nn.Conv1d(width, classes, 1)
+        nn.init.constant_(self.conv_out.get_parameter("bias"), -2.0)  # most steps are negative
 
     @classmethod
-    def for_examples(cls, examples: Sequence[Example], classes: int) -> Self:
-        return cls(examples[0].features.shape[1], classes)
+    def for_examples(cls, examples: Sequence[Example], classes: int) -> tuple[Self, Schedule]:
+        width, epochs = scale_to(examples, smallest_width=128, epochs=100)
+        network = cls(examples[0].features.shape[1], classes, width)
+        return network, Schedule(epochs, 0.128 / width, batch_size=width // 32, input_dropout=0.6)
 
     def forward(self, features: Tensor, real: Tensor | None = None) -> Tensor:
         """Logits (N, classes, T) of features (N, inputs, T). `real` (N, 1, T) is 0 on padding."""
@@ -84,16 +94,17 @@ class Pdan(Network):
             x = block(x) * mask
         return self.conv_out(x)
 
-    def losses(self, examples: Sequence[Example], rng: np.random.Generator) -> Iterator[Tensor]:
+    def losses(
+        self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
+    ) -> Iterator[Tensor]:
         counts = [math.ceil(len(example.features) / self.crop_steps) for example in examples]
         order = rng.permutation(np.repeat(np.arange(len(examples)), counts))
-        for chosen in np.array_split(order, math.ceil(len(order) / self.batch_size)):
+        for chosen in np.array_split(order, math.ceil(len(order) / schedule.batch_size)):
             crops = [self._random_crop(examples[index], rng) for index in chosen]
             features, targets, real = (
                 torch.stack(part).to(self.device) for part in zip(*crops, strict=True)
             )
-            if features.shape[1] > 1:
-                features = F.dropout(features, self.input_dropout)
+            features = drop_inputs(features, schedule.input_dropout)
             errors = F.binary_cross_entropy_with_logits(
                 self(features, real), targets, reduction="none"
             )

@@ -12,11 +12,12 @@ from actdet.detectors.detector import Detector, to_timeline
 from actdet.detectors.network import MIN_SCORE, Network, Prediction
 from actdet.evidence import Evidence
 from actdet.features.file import Features
-from actdet.timeline import StepScores, VideoTimeline
+from actdet.timeline import Segment, StepScores, VideoTimeline
 
 STEP_S = 0.64
 FAINTEST = -7.0  # log-odds that a track must reach somewhere to be read at all
 STEPS_AT_ONCE = 16_384
+POWER = 1 / 8
 
 
 class ReadyDetector(Detector):
@@ -37,8 +38,11 @@ class ReadyDetector(Detector):
 
 
 def network_input(tracks: Floats) -> Tensor:
-    """Log-odds (steps × labels) as (labels, steps, 1). Zero, as in padding, is no evidence."""
-    return torch.from_numpy((tracks.T[..., None].clip(-20, 6) + 20) / 8).float()
+    """Log-odds (steps × labels) as (labels, steps, 1), finest where actions and background meet.
+
+    Zero, as in padding, is no evidence at all.
+    """
+    return torch.from_numpy(np.arcsinh((tracks.T[..., None].clip(-40, 15) + 6) / 6) + 2.4).float()
 
 
 def read_tracks(
@@ -47,7 +51,8 @@ def read_tracks(
     peaks = tracks.max(axis=0)
     candidates = np.flatnonzero((peaks > FAINTEST) & (_strength(_sigmoid(peaks)) >= threshold))
     at_once = max(STEPS_AT_ONCE // len(tracks), 1)
-    segments, curves = [], {}
+    segments: list[Segment] = []
+    curves: dict[str, Floats] = {}
     for first in range(0, len(candidates), at_once):
         group = candidates[first : first + at_once]
         with torch.inference_mode():
@@ -65,7 +70,7 @@ def read_tracks(
 
 
 def _weighed(prediction: Prediction, probability: Floats) -> Prediction:
-    """The network says how well a span fits the track. The evidence ranks it against other labels."""
+    """The network says how well a span fits its track. The evidence ranks it among labels."""
     scores = prediction.scores * _strength(mean_over(probability, prediction.spans))
     return replace(prediction, scores=scores)
 
@@ -76,6 +81,3 @@ def _strength(probability: Floats) -> Floats:
 
 def _sigmoid(log_odds: Floats) -> Floats:
     return 1 / (1 + np.exp(-log_odds.astype(float)))
-
-
-POWER = 0.25

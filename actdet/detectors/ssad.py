@@ -16,7 +16,17 @@ from torch.nn import functional as F
 
 from actdet.arrays import Floats
 from actdet.detectors import anchors
-from actdet.detectors.network import MIN_SCORE, Example, Network, Prediction, Schedule, resample
+from actdet.detectors.dense import step_targets
+from actdet.detectors.network import (
+    MIN_SCORE,
+    Example,
+    Network,
+    Prediction,
+    Schedule,
+    drop_inputs,
+    resample,
+    scale_to,
+)
 from actdet.detectors.ssad_layers import Branch, Trunk
 from actdet.detectors.suppression import suppress
 from actdet.detectors.uncertainty import detection_score, expected_squared_error, vote
@@ -24,8 +34,10 @@ from actdet.detectors.uncertainty import detection_score, expected_squared_error
 POSITIONS = 128
 SHORTEST_WINDOW = 32
 WINDOW_GROWTH = 4
-MAX_STRETCH = 1.4
-MIN_INSIDE = 0.9  # of an action, for it to be a window's target
+MAX_STRETCH = 1.8
+# Hops per window length. Every further view of an action adds voters for its boundaries.
+TRAINING_HOPS, DETECTION_HOPS = 2, 8
+INPUT_DEVIATION = 0.3
 # A near-zero variance would win every vote.
 LOG_V_RANGE = (math.log(1e-4), 10.0)
 MAX_BACKGROUND, MIN_OVERLAP, CLASSES_PER_ANCHOR, NMS_IOU = 0.98, 0.1, 3, 0.2
@@ -33,9 +45,9 @@ WINDOWS_AT_ONCE = 128
 
 
 class TbSsad(Network):
-    schedule = Schedule(epochs=40, learning_rate=1e-3)
     dense = False
-    batch_size, input_dropout, default_width = 16, 0.3, 128
+    centre: Tensor
+    spread: Tensor
 
     def __init__(
         self,
@@ -50,100 +62,109 @@ class TbSsad(Network):
             inputs=inputs, classes=classes, width=width, windows=windows, bottleneck=bottleneck
         )
         self.windows = sorted(windows)
-        self.narrow = nn.Linear(inputs, bottleneck) if bottleneck else nn.Identity()
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("spread", torch.ones(()))
+        self.narrow = nn.Linear(inputs, bottleneck) if bottleneck else nn.Identity()
         self.trunk = Trunk(bottleneck or inputs, width)
         self.classification = Branch(width, len(anchors.RATIOS), classes + 1)
         self.proposal = Branch(width, len(anchors.RATIOS), 5)
         for layer in self.modules():
             if isinstance(layer, nn.Conv1d | nn.ConvTranspose1d) and layer.bias is not None:
-                nn.init.xavier_uniform_(layer.weight)
+                nn.init.xavier_uniform_(layer.weight, nn.init.calculate_gain("relu"))
                 nn.init.zeros_(layer.bias)
+        # Not in the paper, and used in training only: a few hundred segments teach the trunk too
+        # little through the anchors alone, so it also learns to name each position.
+        self.step_head = nn.Conv1d(width // 2, classes, 1)
+        nn.init.constant_(self.step_head.get_parameter("bias"), -2.0)
 
     @classmethod
-    def for_examples(cls, examples: Sequence[Example], classes: int) -> Self:
+    def for_examples(cls, examples: Sequence[Example], classes: int) -> tuple[Self, Schedule]:
         lengths = np.concatenate([np.diff(example.spans)[:, 0] for example in examples])
-        # The shortest window holds the typical action several times, and the longest every action.
-        windows = [max(2 ** round(math.log2(4 * np.median(lengths))), SHORTEST_WINDOW)]
+        # The finest level's anchors fit the typical action, and the longest window every action.
+        windows = [max(2 ** round(math.log2(8 * np.median(lengths))), SHORTEST_WINDOW)]
         while windows[-1] < 2 * lengths.max():
             windows.append(windows[-1] * WINDOW_GROWTH)
+        while windows[0] > max(32 * lengths.min(), 2 * SHORTEST_WINDOW):
+            windows.insert(0, windows[0] // WINDOW_GROWTH)
+        width, epochs = scale_to(examples, smallest_width=64, epochs=120)
         features = torch.cat([example.features for example in examples])
-        network = cls(
-            features.shape[1], classes, cls.default_width, windows, cls.default_width // 2
-        )
+        network = cls(features.shape[1], classes, width, windows, bottleneck=width // 2)
         network.centre = features.mean(dim=0)
-        network.spread = (features - network.centre).std().clamp(min=1e-6)
-        return network
-
-    def embed(self, features: Tensor) -> Tensor:
-        x = (features.to(self.device) - self.centre) / self.spread
-        if x.shape[-1] > 1:
-            x = F.dropout(x, self.input_dropout, self.training)
-        return self.narrow(x)
-
-    def forward(self, windows: Tensor) -> anchors.Outputs:
-        """Reads (N, channels, 128), resampled from what `embed` gives."""
-        base = self.trunk(windows)
-        overlap, offsets, log_v = self.proposal(base).split([1, 2, 2], dim=-1)
-        return anchors.Outputs(
-            self.classification(base),
-            overlap[..., 0],
-            anchors.decode(offsets),
-            log_v.clamp(*LOG_V_RANGE),
+        deviation = (features - network.centre).std(correction=0)
+        network.spread = deviation.clamp(min=1e-3) / INPUT_DEVIATION
+        return network, Schedule(
+            epochs, 0.128 / width, batch_size=16, input_dropout=0.75, weight_decay=0.5
         )
 
-    def losses(self, examples: Sequence[Example], rng: np.random.Generator) -> Iterator[Tensor]:
+    def embed(self, features: Tensor, dropout: float = 0) -> Tensor:
+        x = drop_inputs(features.to(self.device), dropout)
+        return self.narrow((x - self.centre) / self.spread)
+
+    def forward(self, windows: Tensor) -> tuple[anchors.Outputs, Tensor]:
+        """Reads (N, channels, 128), resampled from `embed`. Also returns the step head's logits."""
+        early, *base = self.trunk(windows)
+        overlap, offsets, log_v = self.proposal(base).split([1, 2, 2], dim=-1)
+        spans, log_v = anchors.decode(offsets), log_v.clamp(*LOG_V_RANGE)
+        outputs = anchors.Outputs(self.classification(base), overlap[..., 0], spans, log_v)
+        return outputs, self.step_head(early).mT
+
+    def losses(
+        self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
+    ) -> Iterator[Tensor]:
         draws = [
-            (example, window)
+            (example, length)
             for example in examples
-            for window in self._windows_for(len(example.features))
-            for _ in _starts(len(example.features), window)
+            for _, length in self._places(len(example.features), TRAINING_HOPS)
         ]
-        batches = math.ceil(len(draws) / self.batch_size)
+        batches = math.ceil(len(draws) / schedule.batch_size)
         for chosen in np.array_split(rng.permutation(len(draws)), batches):
-            windows, targets = zip(
-                *(self._random_window(*draws[i], rng) for i in chosen), strict=True
-            )
-            yield anchors.loss(self(torch.cat(windows)), targets, rng)
+            windows, actions = [], []
+            for example, usual_length in (draws[index] for index in chosen):
+                start, length = _random_place(len(example.features), usual_length, rng)
+                inside = example.features[None, max(start, 0) : start + length]
+                embedded = self.embed(inside, schedule.input_dropout)
+                windows.append(resample(embedded, min(start, 0), length, POSITIONS))
+                actions.append(((example.spans - start) / length, example.classes))
+            outputs, step_logits = self(torch.cat(windows))
+            yield anchors.loss(outputs, actions, rng) + _step_loss(step_logits, actions)
 
     def predict(self, features: Tensor) -> list[Prediction]:
         sequences, steps, _ = features.shape
-        embedded = self.embed(features)
-        places = (
-            (s, length) for length in self._windows_for(steps) for s in _starts(steps, length)
-        )
+        embedded, places = self.embed(features), self._places(steps, DETECTION_HOPS)
         found = []
         while group := list(itertools.islice(places, max(WINDOWS_AT_ONCE // sequences, 1))):
             windows = torch.cat([resample(embedded, *place, POSITIONS) for place in group])
             origins = [(sequence, *place) for place in group for sequence in range(sequences)]
-            found.append(_candidates(self(windows), np.array(origins), steps))
+            found.append(_candidates(self(windows)[0], np.array(origins), steps))
         table = np.concatenate(found)
         return [_select(table[table[:, 0] == sequence, 1:]) for sequence in range(sequences)]
 
-    def _windows_for(self, steps: int) -> list[int]:
-        """Leaves out lengths beyond the first whose anchors can span the whole sequence."""
-        return self.windows[: 1 + sum(window < 2 * steps for window in self.windows)]
+    def _places(self, steps: int, hops: int) -> Iterator[tuple[int, int]]:
+        """(start, length) of windows that lie 1/`hops` of their length apart.
 
-    def _random_window(
-        self, example: Example, window: int, rng: np.random.Generator
-    ) -> tuple[Tensor, anchors.Targets]:
-        steps = len(example.features)
-        length = round(window * MAX_STRETCH ** rng.uniform(-1, 1))
-        if steps > length // 2:
-            start = int(rng.integers(-length // 4, steps - 3 * length // 4 + 2))
-        else:
-            start = -int(rng.integers(length - steps + 1))
-        spans = (example.spans - start) / length
-        inside = np.diff(spans.clip(0, 1))[:, 0] > MIN_INSIDE * np.diff(spans)[:, 0]
-        embedded = self.embed(example.features[None, max(start, 0) : start + length])
-        resampled = resample(embedded, min(start, 0), length, POSITIONS)
-        return resampled, (spans[inside].clip(0, 1), example.classes[inside])
+        They overhang both ends, so that the video's end can be told from a window's edge.
+        """
+        for length in self.windows:
+            for start in range(0, steps, length // hops):
+                yield start - length // 4, length
+            if length >= 2 * steps:  # its anchors already span the whole video
+                return
 
 
-def _starts(steps: int, length: int) -> range:
-    """Half-overlapping windows. They overhang both ends, to tell an end from a window's edge."""
-    return range(-length // 4, max(steps - length // 4, 1 - length // 4), length // 2)
+def _random_place(steps: int, usual_length: int, rng: np.random.Generator) -> tuple[int, int]:
+    length = round(usual_length * MAX_STRETCH ** rng.uniform(-1, 1))
+    if steps > length // 2:
+        return int(rng.integers(-length // 4, steps - 3 * length // 4 + 2)), length
+    return -int(rng.integers(length - steps + 1)), length
+
+
+def _step_loss(logits: Tensor, actions: Sequence[anchors.Targets]) -> Tensor:
+    _, positions, class_count = logits.shape
+    targets = [
+        step_targets(positions * s, classes, positions, class_count) for s, classes in actions
+    ]
+    errors = F.binary_cross_entropy_with_logits(logits, logits.new_tensor(np.stack(targets)))
+    return class_count * errors
 
 
 def _candidates(outputs: anchors.Outputs, origins: Floats, steps: int) -> Floats:
@@ -168,7 +189,7 @@ def _candidates(outputs: anchors.Outputs, origins: Floats, steps: int) -> Floats
 
 def _select(candidates: Floats) -> Prediction:
     """Per-class NMS on the score of eq. 14, then variance voting."""
-    kept = [np.empty((0, 6))]
+    kept: list[Floats] = [np.empty((0, 6))]
     for index in np.unique(candidates[:, 0]):
         rows = candidates[candidates[:, 0] == index]
         spans = rows[:, 2:4]

@@ -12,7 +12,7 @@ def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv1d:
 
 
 class Trunk(nn.Module):
-    """(N, inputs, 128) to the base features M1, M2, M3, of 16, 8 and 4 positions."""
+    """(N, inputs, 128) to features of 32 positions, and then M1, M2, M3, of 16, 8 and 4."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Trunk(nn.Module):
         levels = [self.base(x)]
         for halving in self.halvings:
             levels.append(F.relu(halving(F.pad(levels[-1], (0, 1)))))
-        return levels[1:]
+        return levels
 
 
 class Pyramid(nn.Module):

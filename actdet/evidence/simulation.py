@@ -17,8 +17,10 @@ NO_ACTION = 0.3  # share of events
 SAME_SCENE = 0.35  # share of events that follow the one before without a cut
 # An event's spread of logits, and in units of that: the true class's logit, and the noise.
 SPREAD, SPREAD_WITHOUT_ACTION = (2.2, 4.4), (1.7, 3.0)
-TRUE_MEAN, TRUE_DEVIATION = 3.1, 0.7
+TRUE_MEAN, TRUE_DEVIATION = 2.9, 0.7
 NOISE = (0.25, 0.65)
+# An action has telling and untelling phases, and the classifier's confidence wavers as a whole.
+TRUE_DRIFT, SPREAD_DRIFT = (0.0, 0.7), (0.05, 0.25)
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,14 @@ def simulate(steps: int, typical_length: float, rng: np.random.Generator) -> Sim
         label = -1 if rng.random() < NO_ACTION else int(rng.choice(cast[cast != label]))
 
         first = max(int(start) - 3, 0)
-        event = scene + rng.uniform(*NOISE) * _noise(min(int(end) + 4, steps) - first, rng)
+        event = scene + rng.uniform(*NOISE) * _noise(min(int(end) + 4, steps) - first, CLASSES, rng)
         if label >= 0:
             event[:, label] += rng.normal(TRUE_MEAN, TRUE_DEVIATION) - scene[label]
+            event[:, [label]] += rng.uniform(*TRUE_DRIFT) * _noise(len(event), 1, rng)
             spans.append((start, end))
             classes.append(label)
         event *= rng.uniform(*(SPREAD if label >= 0 else SPREAD_WITHOUT_ACTION))
+        event *= np.exp(rng.uniform(*SPREAD_DRIFT) * _noise(len(event), 1, rng))
 
         # The event fades in over the one before: within a step at a cut, else more slowly.
         onset = rng.uniform(1, min(max((end - start) / 3, 1), 6)) if same_scene else 1
@@ -62,10 +66,10 @@ def simulate(steps: int, typical_length: float, rng: np.random.Generator) -> Sim
     return SimulatedVideo(log_odds(logits), np.reshape(spans, (-1, 2)), np.array(classes, int))
 
 
-def _noise(steps: int, rng: np.random.Generator) -> Floats:
-    """Autoregressive noise of unit variance for each class."""
-    memory = rng.uniform(0.1, 0.7)
-    noise = rng.normal(size=(steps, CLASSES))
+def _noise(steps: int, columns: int, rng: np.random.Generator) -> Floats:
+    """Autoregressive noise of unit variance."""
+    memory = rng.uniform(0.2, 0.85)
+    noise = rng.normal(size=(steps, columns))
     for step in range(1, steps):
         noise[step] = memory * noise[step - 1] + np.sqrt(1 - memory**2) * noise[step]
     return noise

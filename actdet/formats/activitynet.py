@@ -1,6 +1,7 @@
 """ActivityNet's two JSON layouts: `results` for predictions and `database` for labels."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ FORMAT_VERSION = 1
 
 def parse(text: str, path: Path) -> Timeline:
     try:
-        document = json.loads(text)
+        document = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise InputError(f"{path}: is not valid JSON: {cause}.") from error
@@ -68,6 +69,15 @@ def render(timeline: Timeline) -> str:
         }
         document |= {"taxonomy": [], "database": database}
     return json.dumps(document, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A plain dict would keep the last of two entries for a video, and lose the first."""
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice")
+    return entries
 
 
 def _has_object(document: Any, key: str) -> bool:

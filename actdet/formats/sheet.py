@@ -27,7 +27,8 @@ _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 def parse(text: str, path: Path) -> Timeline:
     delimiter, header_row, columns = _find_header(text, path)
     timeline = Timeline()
-    rows = _rows(text, delimiter)
+    # Read leniently, one stray quote would swallow all the rows after it.
+    rows = _rows(text, delimiter, strict=True)
     row_number = header_row
     try:
         for row_number, cells in itertools.islice(rows, header_row, None):  # noqa: B007
@@ -39,7 +40,7 @@ def parse(text: str, path: Path) -> Timeline:
     except ValueError as error:
         raise InputError(f"{path}: row {row_number}: {error}.") from error
     except csv.Error as error:
-        raise InputError(f"{path}: row {row_number + 1}: has a stray quote ({error}).") from error
+        raise InputError(f"{path}: row {row_number + 1}: has a quote out of place.") from error
     return timeline
 
 
@@ -70,8 +71,10 @@ def _span_rows(video: VideoTimeline) -> list[Segment]:
     return [Segment(label, *span) for label in spans for span in spans[label]]
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
     for number, cells in enumerate(reader, 1):
         yield number, [cell.strip() for cell in cells]
 

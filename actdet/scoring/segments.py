@@ -70,7 +70,8 @@ def rank(
     rankings = {}
     for label in sorted({*found_by_label, *truth_by_label}):
         scores: list[float] = []
-        hits, ambiguous = [np.zeros((len(thresholds), 0), bool)], [np.zeros(0, bool)]
+        hits: list[Flags] = [np.zeros((len(thresholds), 0), bool)]
+        ambiguous: list[bool] = []
         # Equal scores keep the order of the video's name and then of the file.
         for name, segments in sorted(found_by_label[label].items()):
             segments.sort(key=lambda segment: -_score(segment))
@@ -78,12 +79,12 @@ def rank(
             scores += map(_score, segments)
             hits.append(rules.match(spans, spans_of(truth_by_label[label][name]), thresholds))
             unclear = np.reshape(truth[name].ambiguous if name in truth else [], (-1, 2))
-            ambiguous.append((intersections(spans, unclear) > 0).any(axis=1))
+            ambiguous += map(any, intersections(spans, unclear) > 0)
         order = np.argsort(-np.array(scores), kind="stable")
         rankings[label] = Ranking(
             scores=np.array(scores)[order],
             hits=np.concatenate(hits, axis=1)[:, order],
-            ambiguous=np.concatenate(ambiguous)[order],
+            ambiguous=np.array(ambiguous, bool)[order],
             truths=sum(map(len, truth_by_label[label].values())),
         )
     return rankings

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch import Tensor
+from torch.optim.swa_utils import AveragedModel
 
 from actdet import progress
 from actdet.detectors.network import Example, Network, Schedule
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 
 CHECKS = 10  # how often the network is scored in a run
 WARM_UP = 0.1  # of the epochs
-AVERAGE_DECAY = 0.99
+AVERAGE_MEMORY = 0.1  # share of the updates so far that the running average reaches back
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,13 @@ def fit(
     optimiser = torch.optim.AdamW(
         network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
-    average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
+    average = AveragedModel(network, multi_avg_fn=_average_in)
     best, best_score = Fit(network, 0), -math.inf
     with progress.bar("Training", schedule.epochs) as report:
         for epoch in range(1, schedule.epochs + 1):
             optimiser.param_groups[0]["lr"] = schedule.learning_rate * _rate(epoch, schedule.epochs)
             losses = []
-            for loss in network.train().losses(examples, rng):
+            for loss in network.train().losses(examples, schedule, rng):
                 losses.append(loss.item())
                 if not math.isfinite(losses[-1]):
                     raise ActdetError(
@@ -68,6 +69,12 @@ def fit(
             if score >= best_score:
                 best, best_score = Fit(copy.deepcopy(average.module), epoch), score
     return best
+
+
+def _average_in(averages: Sequence[Tensor], weights: Sequence[Tensor], count: Tensor | int) -> None:
+    share = 1 / (1 + AVERAGE_MEMORY * float(count))
+    for average, weight in zip(averages, weights, strict=True):
+        average.detach().lerp_(weight, share)
 
 
 def _rate(epoch: int, epochs: int) -> float:

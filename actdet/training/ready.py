@@ -19,7 +19,7 @@ TRACKS_WITH_ACTIONS, TRACKS_WITHOUT = 4, 2  # taken from each simulated video
 def train_ready(network: Network, videos: int, schedule: Schedule, seed: int = 0) -> DetectorFile:
     rng = np.random.default_rng(seed)
     examples = [example for _ in range(videos) for example in _examples(_video(rng), rng)]
-    aside = [_video(rng) for _ in range(max(videos // 20, 2))]
+    aside = [_video(rng) for _ in range(max(videos // 40, 2))]
     truth = {str(index): _truth(video) for index, video in enumerate(aside)}
 
     def detect(network: Network, only_true: bool) -> dict[str, VideoTimeline]:

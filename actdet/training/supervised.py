@@ -59,8 +59,8 @@ def train_on(
         torch.backends.cudnn.flags(enabled=True, deterministic=True),
     ):
         torch.manual_seed(seed)
-        network = architecture.for_examples(examples, len(labels)).to(device)
-        best = fit(network, examples, judge, architecture.schedule, rng)
+        network, schedule = architecture.for_examples(examples, len(labels))
+        best = fit(network.to(device), examples, judge, schedule, rng)
     found = detect(best.network)
     threshold = best_threshold(found, truth)
     return Outcome(best.network, labels, best.epoch, threshold, score(found, truth), kept_aside)

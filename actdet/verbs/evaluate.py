@@ -4,7 +4,7 @@ from dataclasses import replace
 from actdet import formats
 from actdet.errors import ActdetError, UsageError
 from actdet.files import PathLike
-from actdet.labels import choose_subset
+from actdet.labels import read_labels
 from actdet.scoring.scope import scope_of
 from actdet.scoring.scores import DEFAULT_TIOU, PROTOCOLS, Scores, score
 from actdet.timeline import Timeline
@@ -23,10 +23,10 @@ def evaluate(
         raise UsageError(f"--protocol {protocol}: use {', '.join(PROTOCOLS)}.")
     if not tiou or not all(0 < threshold <= 1 for threshold in tiou):
         raise UsageError("--tiou: give overlaps above 0 and up to 1, such as 0.3,0.5.")
-    found, truth = formats.as_timeline(predictions), formats.as_timeline(labels)
+    found, truth = formats.as_timeline(predictions), read_labels(labels, subset)
     if truth.is_scored and found.videos and not found.is_scored:
         raise UsageError("The labels have scores and the predictions none. Name predictions first.")
-    scope = scope_of(found, choose_subset(truth, subset), protocol)
+    scope = scope_of(found, truth, protocol)
     if protocol == "frame" and not any(video.steps for video in scope.found.values()):
         raise ActdetError(
             "The predictions have no per-step scores, which the frame protocol needs. "

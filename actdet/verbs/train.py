@@ -2,7 +2,6 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from actdet import formats
 from actdet.batch import Batch
 from actdet.detectors import ARCHITECTURES, file
 from actdet.errors import ActdetError, UsageError
@@ -12,7 +11,7 @@ from actdet.features.runtimes import Hardware
 from actdet.features.selection import Subject, Supply, commonest_recipe, subjects_of
 from actdet.files import PathLike, keep_under_number, locked, refuse_to_replace
 from actdet.inputs import Paths, as_paths
-from actdet.labels import choose_subset, match
+from actdet.labels import match, read_labels
 from actdet.scoring.scores import Scores
 from actdet.text import counted, listed
 from actdet.timeline import Timeline, VideoTimeline
@@ -59,7 +58,7 @@ def train(
     refuse_to_replace([path], as_paths(inputs))
     hardware = Hardware(device, precision)
     training_device = hardware.resolve_device()
-    truth = choose_subset(formats.as_timeline(labels), subset)
+    truth = read_labels(labels, subset)
 
     batch = Batch()
     labelled = _labelled(subjects_of(inputs, batch), truth)

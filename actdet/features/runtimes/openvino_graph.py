@@ -88,10 +88,8 @@ class _Builder:
         before = (size - stride) // 2
         after = size - stride - before
         x = ops.transpose(clip, np.array([0, 3, 1, 2]))
-        if self.int8:
-            grey = np.uint8(round(MID_GREY))
-        else:
-            x, grey = ops.convert(x, np.float32), np.float32(MID_GREY)
+        x = x if self.int8 else ops.convert(x, np.float32)
+        grey = np.uint8(round(MID_GREY)) if self.int8 else np.float32(MID_GREY)
         pads = np.array([[before, 0, before, before], [after + depth - size, 0, after, after]])
         x = ops.pad(x, pads[0], pads[1], "constant", grey)
         taps = np.arange(0, frames, stride)[:, None] + np.arange(depth)

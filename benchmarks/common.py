@@ -1,0 +1,37 @@
+"""What the benchmarks share: the data, a cache of features, and Markdown tables."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+import actdet
+from actdet.files import cache_folder
+
+DATA = Path(os.environ.get("ACTDET_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def features_of(name, **recipe):
+    """The feature files of a data set by video id. They are extracted once for each recipe."""
+    folder = cache_folder() / "benchmarks" / "-".join([name, *map(str, recipe.values())])
+    return actdet.extract(DATA / name, folder, **recipe)
+
+
+def processor():
+    info = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
+    name = re.search(r"model name\s*: (.*)", info)
+    flags = [flag for flag in ("avx2", "avx512f", "avx_vnni", "avx512_vnni") if flag in info]
+    return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, {' '.join(flags)}"
+
+
+def print_header(*titles):
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def percent(fraction):
+    return "" if fraction is None else f"{100 * fraction:.1f}"

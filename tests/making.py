@@ -1,0 +1,72 @@
+"""Makes the videos, features and labels that tests need."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+from actdet.features import file
+from actdet.features.recipe import Recipe
+
+ROOT = Path(__file__).parents[1]
+
+
+def grey(level, size=(64, 48)):
+    return np.full((size[1], size[0], 3), level, np.uint8)
+
+
+def write_video(path, pictures, times=None, codec="libx264", rate=25, configure=None, **options):
+    """Writes RGB pictures, shown at `times` in seconds, or else at `rate`."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as target, av.open(target, "w", **options) as container:
+        stream = container.add_stream(codec, rate=rate)
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.gop_size = 10
+        tick = Fraction(1, 1000) if times is not None else 1 / Fraction(rate)
+        stream.codec_context.time_base = tick
+        if configure:
+            configure(stream)
+        for index, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+            frame.pts = index if times is None else round(1000 * times[index])
+            frame.time_base = tick
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def noise_video(path, frames=8, seed=0, **options):
+    pictures = np.random.default_rng(seed).integers(0, 256, (frames, 48, 64, 3), np.uint8)
+    return write_video(path, list(pictures), **options)
+
+
+def write_features(path, rgb, recipe=None, lost=()):
+    path = Path(path)
+    times = 0.64 * (np.arange(len(rgb))[:, None] + np.array([0, 1]))
+    source = file.Origin(f"/videos/{path.stem}.mp4", path.stem, times[-1, 1], list(lost))
+    header = file.Header(recipe or Recipe("test"), source, "cpu", "fp32")
+    file.save(path, file.Features(header, np.asarray(rgb, np.float32), times))
+    return path
+
+
+def labelled_features(folder, videos=6, seed=0):
+    """Features in which `wave` and `jump` each raise some channels. Returns their label rows."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for index in range(videos):
+        name = f"{Path(folder).name}{index}"
+        rgb = rng.normal(0, 0.3, (60, 16))
+        for place in range(4):
+            start, length, kind = 15 * place + rng.integers(1, 5), rng.integers(4, 9), place % 2
+            rgb[start : start + length, 8 * kind : 8 * kind + 8] += 1
+            rows.append((name, ["wave", "jump"][kind], 0.64 * start, 0.64 * (start + length)))
+        write_features(Path(folder, f"{name}.npz"), rgb)
+    return rows
+
+
+def write_labels(path, rows):
+    lines = ["video,label,start_s,end_s", *(",".join(map(str, row)) for row in rows)]
+    Path(path).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return Path(path)

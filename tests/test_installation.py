@@ -1,0 +1,76 @@
+"""actdet as users get it: installed away from the checkout, and through the examples."""
+
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from making import ROOT, noise_video
+
+import actdet
+
+
+def run(*command, **variables):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path} | variables
+    return subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
+
+
+def succeed(*command, **variables):
+    result = run(*command, **variables)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_detects_with_both_ready_detectors(source, tmp_path):
+    if source == "wheel":
+        succeed(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", ROOT)
+        [package] = Path("dist").glob("*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("needs a git checkout")
+    options = "--no-deps", "--no-build-isolation", "--no-index", "--target", "site"
+    succeed(sys.executable, "-m", "pip", "install", *options, package)
+    installed = {"PYTHONPATH": str(tmp_path / "site")}
+    where = "from actdet.files import shipped; print(shipped('pdan.safetensors'))"
+    assert Path(succeed(sys.executable, "-c", where, **installed)).is_relative_to(tmp_path)
+    noise_video("v.mp4")
+    for model in ("pdan", "tb-ssad"):
+        succeed("site/bin/actdet", "detect", "v.mp4", "--model", model, **installed)
+        timeline = actdet.read("preds.json")
+        assert (timeline.made_by["architecture"], bool(timeline.rows())) == (model, True)
+
+
+def test_the_batch_example_finishes_the_good_videos():
+    noise_video("my videos/day 1/a.mp4")
+    Path("my videos/empty.mp4").touch()
+    assert run("sh", ROOT / "examples/batch.sh", "my videos", "out").returncode == 1
+    with Path("out/timeline.csv").open() as sheet:
+        assert {row["video"] for row in csv.DictReader(sheet)} == {"day 1/a"}
+
+
+def test_the_python_example():
+    output = succeed(sys.executable, ROOT / "examples/time_per_action.py", noise_video("v.mp4", 32))
+    assert actdet.detect().rows()[0][1].label in output
+
+
+def test_the_demo_with_i3d(real_weights):
+    output = succeed("sh", ROOT / "examples/demo.sh")
+    assert output.count("Average precision") == 2
+    assert [path.name for path in Path("features").iterdir()] == ["bunny.npz"]
+
+
+def test_the_demo_falls_back_to_xclip(xclip_weights, tmp_path):
+    # A stand-in for `actdet` that cannot get I3D's weights, and otherwise is the real one.
+    stand_in = tmp_path / "actdet"
+    real = f'exec "{sys.executable}" -P -m actdet "$@"'
+    stand_in.write_text(f'#!/bin/sh\n[ "$*" = "weights fetch i3d" ] && exit 1\n{real}\n')
+    stand_in.chmod(0o755)
+    output = succeed("sh", ROOT / "examples/demo.sh", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert "X-CLIP" in output.splitlines()[0]
+    assert output.count("Average precision") == 2
+    assert [path.name for path in Path("features").iterdir()] == ["bunny.xclip.npz"]

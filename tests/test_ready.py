@@ -1,0 +1,113 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from making import ROOT, noise_video
+
+import actdet
+from actdet.detectors import ARCHITECTURES, file
+from actdet.detectors.network import Schedule
+from actdet.detectors.pdan import Pdan
+from actdet.detectors.ready import STEP_S, read_tracks
+from actdet.evidence import log_odds
+from actdet.files import shipped
+from actdet.training.ready import train_ready
+
+each_model = pytest.mark.parametrize("model", ARCHITECTURES)
+
+
+@pytest.fixture(scope="session")
+def features_folder(tmp_path_factory):
+    """Shared, so that real video is extracted once."""
+    return tmp_path_factory.mktemp("features")
+
+
+def read(detector, tracks):
+    edges = STEP_S * np.arange(len(tracks) + 1)
+    labels = ["a", "b"][: tracks.shape[1]]
+    return read_tracks(detector.network, tracks, edges, labels, detector.threshold)
+
+
+@each_model
+@pytest.mark.parametrize("length", [4, 15, 60, 250])
+def test_a_ready_detector_finds_short_and_long_actions_and_nothing_else(model, length):
+    path = shipped(f"{model}.safetensors")
+    assert path.stat().st_size < 2_000_000
+    tracks = np.random.default_rng(0).normal(-13, 1.5, (600, 2))
+    tracks[200 : 200 + length, 0] += 14
+    timeline = read(file.load(path), tracks)
+    [found] = timeline.segments
+    assert found.label == "a"
+    expected = [200, 200 + length]
+    assert [found.start / STEP_S, found.end / STEP_S] == pytest.approx(
+        expected, abs=1 + length / 10
+    )
+    assert (found.start_interval is not None) == (model == "tb-ssad")
+    assert (timeline.steps and list(timeline.steps.scores)) == (["a"] if model == "pdan" else None)
+
+
+@each_model
+@pytest.mark.parametrize("steps", [1, 8, 100])
+def test_an_action_may_fill_the_video(model, steps):
+    tracks = np.random.default_rng(0).normal(2, 1, (steps, 1))
+    [found] = read(file.load(shipped(f"{model}.safetensors")), tracks).segments
+    assert found.end - found.start > 0.8 * steps * STEP_S
+
+
+def test_simulated_evidence_teaches_a_new_detector():
+    torch.manual_seed(0)
+    detector = train_ready(Pdan(1, 1, width=8, dropout=0), 40, Schedule(4, 1e-2, batch_size=16))
+    tracks = np.full((60, 1), -13.0)
+    tracks[20:35] = 2
+    [found] = read(detector, tracks).segments
+    assert [found.start / STEP_S, found.end / STEP_S] == pytest.approx([20, 35], abs=1.5)
+
+
+def test_log_odds_survive_extreme_logits():
+    odds = log_odds(np.array([[0, 0, np.log(6)], [900, 0, -900]], np.float32))
+    assert odds[0] == pytest.approx(np.log([1 / 7, 1 / 7, 3]), abs=1e-5)
+    assert np.isfinite(odds).all()
+
+
+def test_features_of_a_finer_stride_are_read_at_the_usual_pace():
+    video = noise_video("v.mp4", 40)
+    actdet.extract(video, stride=8, view="centre")
+    assert actdet.detect().videos["v"].steps.edges.tolist() == [0, 0.64, 1.28, 1.6]
+
+
+@each_model
+def test_clips_are_named(model, data, real_weights, features_folder):
+    with (data / "clips/classes.csv").open() as sheet:
+        classes = {Path(row["video"]).stem: row["label"] for row in csv.DictReader(sheet)}
+    paths = actdet.extract(data / "clips", features_folder)
+    found = actdet.detect(paths.values(), model=model).videos
+    assert (
+        sum([s.label for s in found[name].segments[:1]] == [classes[name]] for name in found) >= 5
+    )
+
+
+@each_model
+def test_reels(model, data, real_weights, features_folder):
+    paths, labels = (
+        actdet.extract(data / "reels", features_folder).values(),
+        data / "reels/labels.csv",
+    )
+    assert (
+        actdet.evaluate(actdet.detect(paths, model=model, threshold=0), labels).average_map >= 0.83
+    )
+    shown = actdet.detect(paths, model=model)
+    assert actdet.evaluate(shown, labels).map[0] >= 0.40
+    assert len(shown.rows()) <= 2 * 80
+
+
+def test_a_phrase_is_found_whatever_else_is_asked_for(xclip_weights):
+    clip, phrase = ROOT / "examples/bunny.mp4", "a cartoon rabbit stretches its arms"
+    alone = actdet.detect(clip, find=phrase)
+    assert alone.labels == {phrase}
+    among = actdet.detect(find=["a car drives through the snow", phrase])
+    assert among.labels == {phrase}
+    assert among.rows()[0][1].score == pytest.approx(alone.rows()[0][1].score, abs=1e-3)
+    with pytest.raises(actdet.IncompleteError, match="backbone xclip, not i3d"):
+        actdet.detect()

@@ -1,0 +1,35 @@
+"""Trains the ready detectors on simulated evidence, and writes them beside this script.
+
+python weights/rebuild.py [pdan] [tb-ssad]
+"""
+
+import logging
+import sys
+from pathlib import Path
+
+import torch
+
+from actdet.detectors import file
+from actdet.detectors.network import Schedule
+from actdet.detectors.pdan import Pdan
+from actdet.detectors.ssad import TbSsad
+from actdet.training.ready import train_ready
+
+VIDEOS = 1500
+NETWORKS = {
+    "pdan": lambda: Pdan(inputs=1, classes=1, width=32, dropout=0),
+    "tb-ssad": lambda: TbSsad(inputs=1, classes=1, width=48, windows=[64, 256, 1024]),
+}
+SCHEDULES = {
+    "pdan": Schedule(epochs=4, learning_rate=3e-3, batch_size=32),
+    "tb-ssad": Schedule(epochs=4, learning_rate=1.5e-3, batch_size=48),
+}
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    torch.set_num_threads(1)  # the networks are too small to gain from more
+    for name in sys.argv[1:] or NETWORKS:
+        torch.manual_seed(0)
+        detector = train_ready(NETWORKS[name](), VIDEOS, SCHEDULES[name])
+        file.save(Path(__file__).with_name(f"{name}.safetensors"), detector)
+        print(f"{name}: threshold {detector.threshold}")
