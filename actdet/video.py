@@ -24,6 +24,7 @@ MAX_GAP_S = 24 * 3600
 HEADER_SLACK_S, HEADER_SLACK_SHARE = 1.0, 0.01
 # FFmpeg can show text files and single pictures as video.
 _NOT_VIDEO_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "image2"}
+_JPEG_OR_MJPEG = "jpeg_pipe"
 
 
 def fingerprint(path: Path) -> str:
@@ -39,6 +40,13 @@ def fingerprint(path: Path) -> str:
     except OSError as error:
         raise unreadable(path, error) from error
     return digest.hexdigest()[:32]
+
+
+def fingerprint_if_readable(path: Path) -> str | None:
+    try:
+        return fingerprint(path) if path.is_file() else None
+    except InputError:
+        return None
 
 
 class Video:
@@ -89,6 +97,8 @@ class Video:
                 ticks = due
         if render is None:
             raise InputError(f"{self.path}: no frame of it can be decoded.")
+        if ticks <= 1 and self._container.format.name == _JPEG_OR_MJPEG:
+            raise self._not_a_video()
         if ticks == 0:
             yield render(frame)
         self._note_lost_end(previous_start)
@@ -119,7 +129,7 @@ class Video:
 
     def _main_stream(self) -> av.VideoStream:
         name = self._container.format.name
-        if name in _NOT_VIDEO_FORMATS or name in ("png_pipe", "bmp_pipe", "tiff_pipe"):
+        if name in _NOT_VIDEO_FORMATS or (name.endswith("_pipe") and name != _JPEG_OR_MJPEG):
             raise self._not_a_video()
         streams = self._container.streams.video
         moving = [s for s in streams if not s.disposition & Disposition.attached_pic]
@@ -137,6 +147,7 @@ class Video:
     def _decode(self) -> Iterator[tuple[tuple[av.VideoFrame, bool], float | None, float]]:
         """Yields ((frame, whether it is damaged or follows damage), timestamp, length)."""
         usual_length = 1 / float(self._stream.guessed_rate or self._stream.average_rate or 25)
+        tick = self._stream.time_base
         for packet in self._packets():
             try:
                 frames = self._stream.decode(packet)
@@ -144,9 +155,10 @@ class Video:
                 self._damaged = True
                 continue
             for frame in frames:
-                stated = float(frame.duration * (self._stream.time_base or 0))
+                time = None if frame.pts is None or not tick else float(frame.pts * tick)
+                stated = float(frame.duration * (tick or 0))
                 damaged, self._damaged = self._damaged or frame.is_corrupt, False
-                yield (frame, damaged), frame.time, stated or usual_length
+                yield (frame, damaged), time, stated or usual_length
 
     def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, then None, which flushes the decoder."""

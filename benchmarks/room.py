@@ -5,6 +5,7 @@ python benchmarks/room.py [--models pdan tb-ssad] [--seeds 0 1 2]
 
 import argparse
 import csv
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -45,6 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=["pdan", "tb-ssad"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    logging.getLogger("actdet").setLevel(logging.ERROR)  # each fold would list the other's videos
     arguments = parser.parse_args()
     print(processor())
     print_header("Detector", "Frame mAP", "Average mAP", "Seconds a training")

@@ -121,7 +121,8 @@ class Probe(torch.nn.Module):
         if len(clips) > self.fits:
             raise torch.OutOfMemoryError("CUDA out of memory.")
         x = self.conv(clips)
-        self.seen.append((len(x), x.dtype, x.is_contiguous(memory_format=torch.channels_last_3d)))
+        channels_last = clips.is_contiguous(memory_format=torch.channels_last_3d)
+        self.seen.append((len(x), x.dtype, channels_last))
         return x.mean(dim=(2, 3, 4))
 
 

@@ -60,6 +60,14 @@ def test_moved_and_renamed_videos_keep_their_features(extracted):
     assert (extracted, stored()) == (["a/v.mp4"], ["v.npz", "w.npz"])
 
 
+def test_a_new_video_in_a_moved_ones_place_does_not_take_its_file(extracted):
+    actdet.extract(noise_video("card/v.mp4"))
+    shutil.move("card", "archive")
+    for video in ("archive/v.mp4", noise_video("card/v.mp4", seed=1), "archive/v.mp4"):
+        actdet.extract(video)
+    assert (len(extracted), len(stored())) == (2, 2)
+
+
 def test_a_changed_video_is_redone_in_place():
     actdet.extract(noise_video("v.mp4", 8))
     [path] = actdet.extract(noise_video("v.mp4", 20)).values()

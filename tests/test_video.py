@@ -132,6 +132,10 @@ def test_damage_in_the_middle_is_named_and_the_rest_is_read():
     assert 3.5 < video.lost[-1][1] < 4.2
 
 
+def write_still(path, kind=None):
+    av.VideoFrame.from_ndarray(grey(99), format="rgb24").to_image().save(path, kind)
+
+
 def write_sound(path):
     with av.open(path, "w") as container:
         stream = container.add_stream("aac", rate=8000)
@@ -148,6 +152,9 @@ def write_sound(path):
         ("v.mp4", lambda path: path.write_text("no video\n" * 99), "not a video"),
         ("v.txt", lambda path: path.write_text("no video\n" * 999), "not a video"),
         ("v.mp4", lambda path: path.write_bytes(noise_video(path).read_bytes()[:900]), "index"),
+        ("v.jpg", write_still, "not a video"),
+        ("v.png", write_still, "not a video"),
+        ("still.mp4", lambda path: write_still(path, "JPEG"), "not a video"),
         ("v.m4a", write_sound, "no video stream"),
         ("v.mkv", lambda path: write_video(path, [grey(0)] * 2, [0, 90_000]), "24 hours"),
     ],

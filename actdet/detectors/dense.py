@@ -4,11 +4,13 @@ import numpy as np
 
 from actdet.arrays import Floats, Integers
 from actdet.detectors.network import MIN_SCORE, Prediction
-from actdet.detectors.suppression import suppress
+from actdet.detectors.suppression import survivors
 from actdet.timeline import intersections
 
 LEVELS = (0.003, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-NMS_IOU = 0.2
+# Runs that overlap by more are one and the same. Of the rest, one that touches a better one is
+# another reading of the same action: it stays in the ranked list, but far enough down to be hidden.
+SAME_IOU, RIVAL_IOU, RUNNER_UP_WEIGHT = 0.6, 0.05, 0.3
 
 
 def step_targets(spans: Floats, classes: Integers, steps: int, class_count: int) -> Floats:
@@ -24,9 +26,11 @@ def cut_segments(step_scores: Floats) -> Prediction:
         candidates = _runs(_smooth(curve))
         contrast = _contrast(curve, candidates)
         candidates, contrast = candidates[contrast > MIN_SCORE], contrast[contrast > MIN_SCORE]
-        kept = [best for best, _ in suppress(candidates, contrast, NMS_IOU)]
+        kept = survivors(candidates, contrast, SAME_IOU)
+        weights = np.full(len(kept), RUNNER_UP_WEIGHT)
+        weights[survivors(candidates[kept], contrast[kept], RIVAL_IOU)] = 1
         spans.append(candidates[kept])
-        scores.append(contrast[kept])
+        scores.append(contrast[kept] * weights)
         classes.append(np.full(len(kept), index))
     return Prediction(
         np.concatenate(spans), np.concatenate(classes), np.concatenate(scores), None, step_scores

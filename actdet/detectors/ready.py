@@ -17,7 +17,8 @@ from actdet.timeline import Segment, StepScores, VideoTimeline
 STEP_S = 0.64
 FAINTEST = -7.0  # log-odds that a track must reach somewhere to be read at all
 STEPS_AT_ONCE = 16_384
-POWER = 1 / 8
+BLIP_STEPS = 2.0  # evidence this brief is more often a slip of the classifier than an action
+EVIDENCE_POWER = 1 / 8  # more would rank a label's own segments worse
 
 
 class ReadyDetector(Detector):
@@ -71,12 +72,14 @@ def read_tracks(
 
 def _weighed(prediction: Prediction, probability: Floats) -> Prediction:
     """The network says how well a span fits its track. The evidence ranks it among labels."""
-    scores = prediction.scores * _strength(mean_over(probability, prediction.spans))
-    return replace(prediction, scores=scores)
+    strength = _strength(mean_over(probability, prediction.spans))
+    lasting = np.expm1(-np.diff(prediction.spans)[:, 0] / BLIP_STEPS)
+    lasting /= np.expm1(-len(probability) / BLIP_STEPS)  # a short video is no blip
+    return replace(prediction, scores=prediction.scores * strength * lasting)
 
 
 def _strength(probability: Floats) -> Floats:
-    return probability.clip(0) ** POWER
+    return probability.clip(0) ** EVIDENCE_POWER
 
 
 def _sigmoid(log_odds: Floats) -> Floats:

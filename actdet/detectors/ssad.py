@@ -28,15 +28,14 @@ from actdet.detectors.network import (
     scale_to,
 )
 from actdet.detectors.ssad_layers import Branch, Trunk
-from actdet.detectors.suppression import suppress
+from actdet.detectors.suppression import suppress, survivors
 from actdet.detectors.uncertainty import detection_score, expected_squared_error, vote
 
 POSITIONS = 128
 SHORTEST_WINDOW = 32
 WINDOW_GROWTH = 4
 MAX_STRETCH = 1.8
-# Hops per window length. Every further view of an action adds voters for its boundaries.
-TRAINING_HOPS, DETECTION_HOPS = 2, 8
+TRAINING_HOPS = 2
 INPUT_DEVIATION = 0.3
 # A near-zero variance would win every vote.
 LOG_V_RANGE = (math.log(1e-4), 10.0)
@@ -55,13 +54,23 @@ class TbSsad(Network):
         classes: int,
         width: int = 1024,
         windows: Sequence[int] = (POSITIONS,),
+        hops: int = 2,
         bottleneck: int | None = None,
     ) -> None:
-        """The defaults are the paper's. `bottleneck` narrows the features before the trunk."""
+        """The defaults are the paper's.
+
+        Detection reads `hops` windows per window length, and each adds voters for the boundaries.
+        `bottleneck` narrows the features before the trunk.
+        """
         super().__init__(
-            inputs=inputs, classes=classes, width=width, windows=windows, bottleneck=bottleneck
+            inputs=inputs,
+            classes=classes,
+            width=width,
+            windows=windows,
+            hops=hops,
+            bottleneck=bottleneck,
         )
-        self.windows = sorted(windows)
+        self.windows, self.hops = sorted(windows), hops
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("spread", torch.ones(()))
         self.narrow = nn.Linear(inputs, bottleneck) if bottleneck else nn.Identity()
@@ -88,7 +97,7 @@ class TbSsad(Network):
             windows.insert(0, windows[0] // WINDOW_GROWTH)
         width, epochs = scale_to(examples, smallest_width=64, epochs=120)
         features = torch.cat([example.features for example in examples])
-        network = cls(features.shape[1], classes, width, windows, bottleneck=width // 2)
+        network = cls(features.shape[1], classes, width, windows, hops=8, bottleneck=width // 2)
         network.centre = features.mean(dim=0)
         deviation = (features - network.centre).std(correction=0)
         network.spread = deviation.clamp(min=1e-3) / INPUT_DEVIATION
@@ -130,7 +139,7 @@ class TbSsad(Network):
 
     def predict(self, features: Tensor) -> list[Prediction]:
         sequences, steps, _ = features.shape
-        embedded, places = self.embed(features), self._places(steps, DETECTION_HOPS)
+        embedded, places = self.embed(features), self._places(steps, self.hops)
         found = []
         while group := list(itertools.islice(places, max(WINDOWS_AT_ONCE // sequences, 1))):
             windows = torch.cat([resample(embedded, *place, POSITIONS) for place in group])
@@ -195,8 +204,13 @@ def _select(candidates: Floats) -> Prediction:
         spans = rows[:, 2:4]
         # The paper's v is close to a standard deviation, and this puts it in one unit.
         v = np.sqrt(rows[:, 4:6])
-        for best, voters in suppress(spans, rows[:, 1], NMS_IOU):
-            voted = vote(spans[best], spans[voters], v[voters])
-            kept.append(np.concatenate([rows[best, :2], voted, v[best]])[None])
+        voted = np.array(
+            [
+                [*rows[best, :2], *vote(spans[best], spans[voters], v[voters]), *v[best]]
+                for best, voters in suppress(spans, rows[:, 1], NMS_IOU)
+            ]
+        )
+        # Voting can move two survivors onto one action.
+        kept.append(voted[survivors(voted[:, 2:4], voted[:, 1], NMS_IOU)])
     table = np.concatenate(kept)
     return Prediction(table[:, 2:4], table[:, 0].astype(int), table[:, 1], table[:, 4:6])

@@ -23,3 +23,7 @@ def suppress(spans: Floats, scores: Floats, iou: float) -> Iterator[tuple[int, I
         rivals = nearby[tiou(spans[[best]], spans[nearby])[0] > iou]
         suppressed[rivals] = True
         yield int(best), rivals
+
+
+def survivors(spans: Floats, scores: Floats, iou: float) -> list[int]:
+    return [best for best, _ in suppress(spans, scores, iou)]

@@ -18,6 +18,10 @@ from actdet.features.recipe import Recipe
 from actdet.files import cache_folder, replacing
 from actdet.text import tidy
 
+# The model was trained on the bank's exact words, and gives the same action in other words this
+# much less (3 to 6 in log-odds, on clips of known actions).
+HEAD_START = 3.5
+
 
 class PhraseEvidence:
     name = "X-CLIP phrases"
@@ -45,4 +49,4 @@ class PhraseEvidence:
 
     def tracks(self, features: Floats) -> Floats:
         rivals = np.logaddexp.reduce(features @ self._bank.T, axis=1, keepdims=True)
-        return features @ self._phrases.T - rivals
+        return features @ self._phrases.T - rivals + HEAD_START

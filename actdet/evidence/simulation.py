@@ -17,10 +17,11 @@ NO_ACTION = 0.3  # share of events
 SAME_SCENE = 0.35  # share of events that follow the one before without a cut
 # An event's spread of logits, and in units of that: the true class's logit, and the noise.
 SPREAD, SPREAD_WITHOUT_ACTION = (2.2, 4.4), (1.7, 3.0)
-TRUE_MEAN, TRUE_DEVIATION = 2.9, 0.7
+TRUE_MEAN, TRUE_DEVIATION = 3.0, 0.75
 NOISE = (0.25, 0.65)
 # An action has telling and untelling phases, and the classifier's confidence wavers as a whole.
-TRUE_DRIFT, SPREAD_DRIFT = (0.0, 0.7), (0.05, 0.25)
+TRUE_DRIFT, SPREAD_DRIFT = (0.0, 0.8), (0.1, 0.35)
+BURSTS_PER_STEP, BURST_SIZE = (0.0, 0.3), 1.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ def simulate(steps: int, typical_length: float, rng: np.random.Generator) -> Sim
             event[:, [label]] += rng.uniform(*TRUE_DRIFT) * _noise(len(event), 1, rng)
             spans.append((start, end))
             classes.append(label)
+        # For a moment, the classifier is sure of something else.
+        for step in np.flatnonzero(rng.random(len(event)) < rng.uniform(*BURSTS_PER_STEP)):
+            rival = np.argsort(-event[step])[rng.integers(10)]
+            event[step : step + rng.integers(1, 4), rival] += rng.exponential(BURST_SIZE)
         event *= rng.uniform(*(SPREAD if label >= 0 else SPREAD_WITHOUT_ACTION))
         event *= np.exp(rng.uniform(*SPREAD_DRIFT) * _noise(len(event), 1, rng))
 

@@ -14,7 +14,7 @@ from actdet.features.recipe import Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.store import FeatureStore, without_tag
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, Input, Paths, expand
-from actdet.video import fingerprint
+from actdet.video import fingerprint_if_readable
 
 DEFAULT_FOLDER = Path("features")
 
@@ -41,7 +41,7 @@ def subjects_of(paths: Paths, batch: Batch) -> list[Subject]:
         grouped[without_tag(item.id, header.recipe), header.source.fingerprint][item.path] = header
     # `detect .` finds both a video and its features, and means the video once.
     paths_given = {subject.video_path for subject in subjects}
-    content_given = {_fingerprint_if_readable(video.path) for video in videos} if grouped else set()
+    content_given = {fingerprint_if_readable(video.path) for video in videos} if grouped else set()
     for (name, content), stored in grouped.items():
         video_path = next(iter(stored.values())).source.path
         if content not in content_given and video_path not in paths_given:
@@ -80,15 +80,10 @@ class Supply:
 
         nearest = min(stored, key=lambda p: (len(differences(p)), stored[p].recipe != self._recipe))
         if different := differences(nearest):
+            other_weights = different[0].startswith("weights")
             raise InputError(
                 f"{nearest}: has another recipe than the detector's: {'; '.join(different)}. "
-                "Name the video instead, and the right features are extracted."
+                f"{'Check ACTDET_WEIGHTS, or name' if other_weights else 'Name'} the video "
+                "instead, and the right features are extracted."
             )
         return nearest
-
-
-def _fingerprint_if_readable(path: Path) -> str | None:
-    try:
-        return fingerprint(path)
-    except InputError:
-        return None

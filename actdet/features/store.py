@@ -14,7 +14,7 @@ from actdet.features.file import Features, Header
 from actdet.features.recipe import Recipe
 from actdet.files import locked
 from actdet.inputs import Input, distinct_id
-from actdet.video import fingerprint
+from actdet.video import fingerprint, fingerprint_if_readable
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,8 @@ class FeatureStore:
         place, header = self._place(video, content)
         if header and self._serves(header, content):
             log.info("%s: reusing %s", video.path, place.path)
-            if Path(header.source.path).exists():
+            # A stale path would let the next video that lands there pass for this one, changed.
+            if fingerprint_if_readable(Path(header.source.path)) == content:
                 return place
             features = _moved(file.load(place.path), video.path)
         else:

@@ -17,7 +17,7 @@ from actdet.errors import ActdetError
 
 log = logging.getLogger(__name__)
 
-CHECKS = 10  # how often the network is scored in a run
+CHECKS = 5  # how often the network is scored in a run
 WARM_UP = 0.1  # of the epochs
 AVERAGE_MEMORY = 0.1  # share of the updates so far that the running average reaches back
 
@@ -31,16 +31,18 @@ class Fit:
 def fit(
     network: Network,
     examples: Sequence[Example],
-    judge: Callable[[Network], float],
+    judge: Callable[[Network], float] | None,
     schedule: Schedule,
     rng: np.random.Generator,
 ) -> Fit:
-    """Trains, and returns the running average of the weights at the epoch that `judge` prefers."""
+    """Returns the weights' running average at the epoch that `judge` prefers, or else the last."""
     optimiser = torch.optim.AdamW(
         network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
     average = AveragedModel(network, multi_avg_fn=_average_in)
-    best, best_score = Fit(network, 0), -math.inf
+    averaged = average.module.eval()
+    assert isinstance(averaged, Network)
+    best, best_score = Fit(averaged, schedule.epochs), -math.inf
     with progress.bar("Training", schedule.epochs) as report:
         for epoch in range(1, schedule.epochs + 1):
             optimiser.param_groups[0]["lr"] = schedule.learning_rate * _rate(epoch, schedule.epochs)
@@ -58,16 +60,15 @@ def fit(
                 optimiser.step()
                 average.update_parameters(network)
             report(epoch)
-            if (schedule.epochs - epoch) % math.ceil(schedule.epochs / CHECKS):
+            if judge is None or (schedule.epochs - epoch) % math.ceil(schedule.epochs / CHECKS):
                 continue
-            assert isinstance(average.module, Network)
-            score = judge(average.module.eval())
+            score = judge(averaged)
             log.info(
-                "Epoch %d of %d: loss %.3f, %.1f on the data kept aside",
+                "Epoch %d of %d: loss %.3f, validation mAP %.1f",
                 *(epoch, schedule.epochs, np.mean(losses), 100 * score),
             )
             if score >= best_score:
-                best, best_score = Fit(copy.deepcopy(average.module), epoch), score
+                best, best_score = Fit(copy.deepcopy(averaged), epoch), score
     return best
 
 

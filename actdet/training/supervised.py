@@ -1,8 +1,9 @@
 """Trains a class-specific detector on labelled footage."""
 
 import logging
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,6 +19,9 @@ from actdet.training.tuning import best_threshold
 
 log = logging.getLogger(__name__)
 
+# Labels are scarce, so training ends with this share of the chosen epochs over all of them.
+FINAL_SHARE = 0.4
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -25,7 +29,7 @@ class Outcome:
     labels: list[str]
     epoch: int
     threshold: float
-    scores: Scores
+    scores: Scores  # from before the network saw the footage kept aside
     kept_aside: list[str]  # videos; if there are none, the scores are of the training footage
 
 
@@ -61,9 +65,14 @@ def train_on(
         torch.manual_seed(seed)
         network, schedule = architecture.for_examples(examples, len(labels))
         best = fit(network.to(device), examples, judge, schedule, rng)
-    found = detect(best.network)
+        network, found = best.network, detect(best.network)
+        if aside:
+            log.info("Taking epoch %d, and learning from the footage kept aside too.", best.epoch)
+            examples += [stretch.example(labels) for stretch in aside]
+            briefly = replace(schedule, epochs=math.ceil(FINAL_SHARE * best.epoch))
+            network = fit(network, examples, None, briefly, rng).network
     threshold = best_threshold(found, truth)
-    return Outcome(best.network, labels, best.epoch, threshold, score(found, truth), kept_aside)
+    return Outcome(network, labels, best.epoch, threshold, score(found, truth), kept_aside)
 
 
 def _describe(training: list[Stretch], aside: list[Stretch], labels: list[str]) -> None:

@@ -1,6 +1,5 @@
 """The I3D backbone: its weights file, and the choice of its runtime."""
 
-import pickle
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -53,7 +52,8 @@ class I3D(Backbone):
             state = torch.load(path, map_location="cpu", weights_only=True)
             # A network that was fine-tuned under DataParallel is saved with this prefix.
             return {key.removeprefix("module."): value.detach() for key, value in state.items()}
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, AttributeError) as error:
+        # A damaged file fails in torch.load with errors of many unrelated classes.
+        except Exception as error:
             raise self._not_i3d() from error
 
     def _not_i3d(self) -> ActdetError:
