@@ -8,22 +8,25 @@ import numpy as np
 from common import DATA, features_of, percent, print_header, print_row
 
 import actdet
-from actdet.evidence.kinetics import KineticsEvidence
+from actdet.evidence import kinetics_labels, log_odds
 from actdet.features import file
+from actdet.features.backbones.i3d import I3D
 
 TUNING_CLASSES = 5  # the first in alphabetical order; no choice was made on the others
 
 
 def smoothed_and_cut(paths, threshold=0.001):
-    evidence = KineticsEvidence()
+    """Smooths the logits (σ of one step), and scores each run above `threshold` by its mean."""
+    matrix, bias = I3D().classifier()
     kernel = np.exp(-(np.arange(-4, 5) ** 2) / 2)
     timeline = actdet.Timeline()
     for name, path in paths.items():
         features = file.load(path)
-        probabilities = 1 / (1 + np.exp(-evidence.tracks(features.rgb)))
+        logits = np.pad(features.rgb @ matrix.T + bias, [(4, 4), (0, 0)], "symmetric")
+        smoothed = np.apply_along_axis(np.convolve, 0, logits, kernel / kernel.sum(), "valid")
+        probabilities = 1 / (1 + np.exp(-log_odds(smoothed)))
         video = timeline.videos[name] = actdet.VideoTimeline()
-        for label, track in zip(evidence.labels, probabilities.T, strict=True):
-            curve = np.convolve(np.pad(track, 4, "symmetric"), kernel / kernel.sum(), "valid")
+        for label, curve in zip(kinetics_labels(), probabilities.T, strict=True):
             for run in np.flatnonzero(np.diff(np.pad(curve > threshold, 1))).reshape(-1, 2):
                 score = curve[slice(*run)].mean()
                 video.segments.append(actdet.Segment(label, *features.edges[run], score))
