@@ -20,8 +20,6 @@ POSITIVE_IOU = 0.5
 NEAR_MISS_IOU = 0.2
 MIN_FORCED_LENGTH = 1 / 100  # shorter actions are for shorter windows
 MIN_INSIDE = 0.9  # of an action, for it to be a window's target
-# Ten times the paper's: with short schedules, its weight leaves the boundaries barely trained.
-BOUNDARY_WEIGHT = 5.0
 
 Targets = tuple[Floats, Integers]  # a video's actions: spans in one window's units, and classes
 
@@ -65,8 +63,10 @@ def match(predicted: Floats, targets: Targets) -> tuple[Floats, Integers, Floats
     return iou, np.where(positive | claimed, classes[nearest] + 1, 0), spans[nearest]
 
 
-def loss(outputs: Outputs, targets: Sequence[Targets], rng: np.random.Generator) -> Tensor:
-    """Eq. 13."""
+def loss(
+    outputs: Outputs, targets: Sequence[Targets], boundary_weight: float, rng: np.random.Generator
+) -> Tensor:
+    """Eq. 13. The paper's `boundary_weight`, 0.5, needs a long schedule to train the boundaries."""
     decoded = outputs.spans.detach().cpu().numpy()
     matches = [match(*window) for window in zip(decoded, targets, strict=True)]
     iou, classes, spans = (
@@ -87,7 +87,7 @@ def loss(outputs: Outputs, targets: Sequence[Targets], rng: np.random.Generator)
     classification = F.cross_entropy(outputs.logits.mT, classes.long(), reduction="none")  # eq. 11
     overlap = (outputs.overlap - iou).square()  # eq. 12
     return (
-        BOUNDARY_WEIGHT * mean(regression, positive)
+        boundary_weight * mean(regression, positive)
         + mean(classification, selected)
         + 10 * mean(overlap, selected | (iou > NEAR_MISS_IOU))
     )

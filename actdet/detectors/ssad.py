@@ -56,6 +56,7 @@ class TbSsad(Network):
         windows: Sequence[int] = (POSITIONS,),
         hops: int = 2,
         bottleneck: int | None = None,
+        boundary_weight: float = 0.5,
     ) -> None:
         """The defaults are the paper's.
 
@@ -69,6 +70,7 @@ class TbSsad(Network):
             windows=windows,
             hops=hops,
             bottleneck=bottleneck,
+            boundary_weight=boundary_weight,
         )
         self.windows, self.hops = sorted(windows), hops
         self.register_buffer("centre", torch.zeros(inputs))
@@ -97,7 +99,15 @@ class TbSsad(Network):
             windows.insert(0, windows[0] // WINDOW_GROWTH)
         width, epochs = scale_to(examples, smallest_width=64, epochs=120)
         features = torch.cat([example.features for example in examples])
-        network = cls(features.shape[1], classes, width, windows, hops=8, bottleneck=width // 2)
+        network = cls(
+            features.shape[1],
+            classes,
+            width,
+            windows,
+            hops=8,
+            bottleneck=width // 2,
+            boundary_weight=5,
+        )
         network.centre = features.mean(dim=0)
         deviation = (features - network.centre).std(correction=0)
         network.spread = deviation.clamp(min=1e-3) / INPUT_DEVIATION
@@ -135,7 +145,8 @@ class TbSsad(Network):
                 windows.append(resample(embedded, min(start, 0), length, POSITIONS))
                 actions.append(((example.spans - start) / length, example.classes))
             outputs, step_logits = self(torch.cat(windows))
-            yield anchors.loss(outputs, actions, rng) + _step_loss(step_logits, actions)
+            anchor_loss = anchors.loss(outputs, actions, self.settings["boundary_weight"], rng)
+            yield anchor_loss + _step_loss(step_logits, actions)
 
     def predict(self, features: Tensor) -> list[Prediction]:
         sequences, steps, _ = features.shape
