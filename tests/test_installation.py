@@ -38,7 +38,7 @@ def test_an_installed_copy_detects_with_both_ready_detectors(source, tmp_path):
     installed = {"PYTHONPATH": str(tmp_path / "site")}
     where = "from actdet.files import shipped; print(shipped('pdan.safetensors'))"
     assert Path(succeed(sys.executable, "-c", where, **installed)).is_relative_to(tmp_path)
-    noise_video("v.mp4")
+    noise_video("v.mp4", 64)
     for model in ("pdan", "tb-ssad"):
         succeed("site/bin/actdet", "detect", "v.mp4", "--model", model, **installed)
         timeline = actdet.read("preds.json")
