@@ -88,14 +88,15 @@ def test_clips_are_named(model, data, real_weights, features_folder):
     )
 
 
-@each_model
-def test_reels(model, data, real_weights, features_folder):
+@pytest.mark.parametrize(("model", "least"), [("pdan", 0.81), ("tb-ssad", 0.78)])
+def test_reels(model, least, data, real_weights, features_folder):
+    """The bounds lie about 2 points under the documented figures, which vary with the CPU."""
     paths, labels = (
         actdet.extract(data / "reels", features_folder).values(),
         data / "reels/labels.csv",
     )
     assert (
-        actdet.evaluate(actdet.detect(paths, model=model, threshold=0), labels).average_map >= 0.83
+        actdet.evaluate(actdet.detect(paths, model=model, threshold=0), labels).average_map >= least
     )
     shown = actdet.detect(paths, model=model)
     assert actdet.evaluate(shown, labels).map[0] >= 0.40
