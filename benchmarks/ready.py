@@ -12,7 +12,7 @@ from actdet.evidence import kinetics_labels, log_odds
 from actdet.features import file
 from actdet.features.backbones.i3d import I3D
 
-TUNING_CLASSES = 5  # the first in alphabetical order; no choice was made on the others
+TUNING_CLASSES = 5  # the first in alphabetical order; the simulator was shaped on these
 
 
 def smoothed_and_cut(paths, threshold=0.001):

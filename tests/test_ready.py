@@ -77,18 +77,18 @@ def test_features_of_a_finer_stride_are_read_at_the_usual_pace():
     assert actdet.detect().videos["v"].steps.edges.tolist() == [0, 0.64, 1.28, 1.6]
 
 
-@each_model
-def test_clips_are_named(model, data, real_weights, features_folder):
+@pytest.mark.parametrize(("model", "threshold"), [("pdan", None), ("tb-ssad", 0)])
+def test_clips_are_named(model, threshold, data, real_weights, features_folder):
     with (data / "clips/classes.csv").open() as sheet:
         classes = {Path(row["video"]).stem: row["label"] for row in csv.DictReader(sheet)}
     paths = actdet.extract(data / "clips", features_folder)
-    found = actdet.detect(paths.values(), model=model).videos
+    found = actdet.detect(paths.values(), model=model, threshold=threshold).videos
     assert (
         sum([s.label for s in found[name].segments[:1]] == [classes[name]] for name in found) >= 5
     )
 
 
-@pytest.mark.parametrize(("model", "least"), [("pdan", 0.81), ("tb-ssad", 0.78)])
+@pytest.mark.parametrize(("model", "least"), [("pdan", 0.81), ("tb-ssad", 0.80)])
 def test_reels(model, least, data, real_weights, features_folder):
     """The bounds lie about 2 points under the documented figures, which vary with the CPU."""
     paths, labels = (

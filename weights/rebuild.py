@@ -19,12 +19,12 @@ VIDEOS = 1500
 NETWORKS = {
     "pdan": lambda: Pdan(inputs=1, classes=1, width=32, dropout=0),
     "tb-ssad": lambda: TbSsad(
-        inputs=1, classes=1, width=48, windows=[64, 256, 1024], boundary_weight=50
+        inputs=1, classes=1, width=64, windows=[64, 96, 256, 1024], boundary_weight=50
     ),
 }
 SCHEDULES = {
     "pdan": Schedule(epochs=4, learning_rate=3e-3, batch_size=32),
-    "tb-ssad": Schedule(epochs=5, learning_rate=2e-3, batch_size=48),
+    "tb-ssad": Schedule(epochs=4, learning_rate=2e-3, batch_size=48),
 }
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def cut_segments(step_scores: Floats) -> Prediction:
     spans, scores, classes = [], [], []
     for index, curve in enumerate(step_scores.T.astype(np.float64)):
         candidates = _runs(_smooth(curve))
-        contrast = _contrast(curve, candidates)
+        contrast = contrast_of(curve, candidates)
         candidates, contrast = candidates[contrast > MIN_SCORE], contrast[contrast > MIN_SCORE]
         kept = survivors(candidates, contrast, SAME_IOU)
         weights = np.full(len(kept), RUNNER_UP_WEIGHT)
@@ -60,7 +60,7 @@ def _runs(curve: Floats) -> Floats:
     return spans[spans[:, 1] - spans[:, 0] >= 0.5]
 
 
-def _contrast(curve: Floats, spans: Floats) -> Floats:
+def contrast_of(curve: Floats, spans: Floats) -> Floats:
     """The mean inside, less the mean just outside: low for a part of an action, and for two."""
     start, end = spans.T
     margin = np.maximum((end - start) / 4, 1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from actdet.arrays import Floats
-from actdet.detectors.dense import mean_over
+from actdet.detectors.dense import contrast_of, mean_over
 from actdet.detectors.detector import Detector, to_timeline
 from actdet.detectors.network import MIN_SCORE, Network, Prediction
 from actdet.evidence import Evidence
@@ -59,7 +59,7 @@ def read_tracks(
         with torch.inference_mode():
             predictions = network.predict(network_input(tracks[:, group]))
         for index, prediction in zip(group, predictions, strict=True):
-            weighed = _weighed(prediction, _sigmoid(tracks[:, index]))
+            weighed = _weighed(prediction, tracks[:, index])
             found = to_timeline(weighed, edges, [labels[index]], max(threshold, MIN_SCORE))
             segments += found.segments
             if found.steps and found.segments:
@@ -70,11 +70,15 @@ def read_tracks(
     )
 
 
-def _weighed(prediction: Prediction, probability: Floats) -> Prediction:
+def _weighed(prediction: Prediction, track: Floats) -> Prediction:
     """The network says how well a span fits its track. The evidence ranks it among labels."""
-    strength = _strength(mean_over(probability, prediction.spans))
+    strength = _strength(mean_over(_sigmoid(track), prediction.spans))
+    if prediction.step_scores is None:
+        # A dense network's score already says how far a span stands out from its surroundings.
+        presence = _sigmoid((track - FAINTEST) / 2)
+        strength *= np.sqrt(contrast_of(presence, prediction.spans).clip(0.01))
     lasting = np.expm1(-np.diff(prediction.spans)[:, 0] / BLIP_STEPS)
-    lasting /= np.expm1(-len(probability) / BLIP_STEPS)  # a short video is no blip
+    lasting /= np.expm1(-len(track) / BLIP_STEPS)  # a short video is no blip
     return replace(prediction, scores=prediction.scores * strength * lasting)
 
 
