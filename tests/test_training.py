@@ -127,6 +127,12 @@ def test_a_labels_only_video_is_never_kept_aside(seed):
     assert ([s.video for s in training], [s.video for s in aside]) == (list("abcd"), ["e"])
 
 
+def test_a_nearly_empty_video_is_not_all_that_is_kept_aside():
+    footage = [stretch(name, name, *"xxxx") for name in "abcd"] + [stretch("e", "x")]
+    _, aside = split(footage, np.random.default_rng(0))
+    assert sum(len(part.segments) for part in aside) == 4
+
+
 def test_of_one_video_the_end_is_kept_aside():
     [training], [aside] = split([stretch("v", *"ababa")], np.random.default_rng(0))
     assert (training.edges[-1], aside.edges[0], aside.segments) == (40, 40, [Segment("a", 40, 45)])

@@ -18,7 +18,7 @@ from actdet.timeline import Segment, VideoTimeline, spans_of, without
 
 log = logging.getLogger(__name__)
 
-ASIDE_SHARE = 0.2
+ASIDE_SHARE, MIN_ASIDE_SHARE = 0.2, 0.08
 MIN_VIDEOS_TO_SPLIT = 4  # of fewer, a part of each is kept aside
 SPLITS_TRIED = 200
 
@@ -84,7 +84,10 @@ def split(
         for video in dict.fromkeys(stretch.video for stretch in stretches)
     ]
     by_video = _best_split(groups, totals, rng) if len(groups) >= MIN_VIDEOS_TO_SPLIT else None
-    return by_video or _split_in_time(stretches) or (list(stretches), [])
+    # A video or two with hardly a segment would pick the epoch and the threshold by chance.
+    if by_video and _label_counts(by_video[1]).total() >= MIN_ASIDE_SHARE * totals.total():
+        return by_video
+    return _split_in_time(stretches) or by_video or (list(stretches), [])
 
 
 def _best_split(
