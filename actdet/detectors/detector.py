@@ -34,9 +34,15 @@ class TrainedDetector(Detector):
     kind = "trained"
 
     def detect(self, features: Features, threshold: float) -> VideoTimeline:
-        with torch.inference_mode():
-            [prediction] = self.network.predict(torch.from_numpy(features.rgb)[None])
-        return to_timeline(prediction, features.edges, self.labels, threshold)
+        return read_features(self.network, features.rgb, features.edges, self.labels, threshold)
+
+
+def read_features(
+    network: Network, rgb: Floats, edges: Floats, labels: Sequence[str], threshold: float
+) -> VideoTimeline:
+    with torch.inference_mode():
+        [prediction] = network.predict(torch.from_numpy(rgb)[None])
+    return to_timeline(prediction, edges, labels, threshold)
 
 
 def to_timeline(

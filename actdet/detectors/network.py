@@ -83,7 +83,7 @@ def scale_to(examples: Sequence[Example], smallest_width: int, epochs: int) -> t
 
 def drop_inputs(features: Tensor, share: float) -> Tensor:
     """Dropout, which is what keeps a few hundred segments from being learnt by heart."""
-    # F.dropout draws its mask several times as slowly on a CPU.
+    # F.dropout takes about half as long again on a CPU.
     return features * (torch.rand_like(features) >= share) / (1 - share) if share else features
 
 

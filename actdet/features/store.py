@@ -43,7 +43,8 @@ class FeatureStore:
         if header and self._serves(header, content):
             log.info("%s: reusing %s", video.path, place.path)
             # A stale path would let the next video that lands there pass for this one, changed.
-            if fingerprint_if_readable(Path(header.source.path)) == content:
+            recorded = Path(header.source.path)
+            if recorded == video.path.resolve() or fingerprint_if_readable(recorded) == content:
                 return place
             features = _moved(file.load(place.path), video.path)
         else:

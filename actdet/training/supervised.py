@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from actdet.detectors.detector import to_timeline
+from actdet.detectors.detector import read_features
 from actdet.detectors.network import Network
 from actdet.scoring.scores import Scores, score
 from actdet.text import counted, listed
@@ -45,12 +45,10 @@ def train_on(
     truth = {key: VideoTimeline(stretch.segments) for key, stretch in judged.items()}
 
     def detect(network: Network) -> dict[str, VideoTimeline]:
-        found = {}
-        for key, stretch in judged.items():
-            with torch.inference_mode():
-                [prediction] = network.predict(torch.from_numpy(stretch.rgb)[None])
-            found[key] = to_timeline(prediction, stretch.edges, labels, threshold=0)
-        return found
+        return {
+            key: read_features(network, stretch.rgb, stretch.edges, labels, threshold=0)
+            for key, stretch in judged.items()
+        }
 
     def judge(network: Network) -> float:
         scores = score(detect(network), truth)
