@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from actdet.verbs.evaluate import evaluate
     from actdet.verbs.evaluate import evaluate as eval
     from actdet.verbs.extract import extract
+    from actdet.verbs.import_weights import import_weights
     from actdet.verbs.train import Training, train
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "eval",
     "evaluate",
     "extract",
+    "import_weights",
     "read",
     "train",
     "write",
@@ -49,6 +51,7 @@ _MODULES = {
     "verbs.detect": ("detect",),
     "verbs.evaluate": ("eval", "evaluate"),
     "verbs.extract": ("extract",),
+    "verbs.import_weights": ("import_weights",),
     "verbs.train": ("Training", "train"),
 }
 

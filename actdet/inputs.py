@@ -8,7 +8,8 @@ from pathlib import Path
 
 from actdet.files import PathLike
 
-FEATURE_SUFFIXES = frozenset({".npz"})
+BARE_SUFFIX = ".npy"
+FEATURE_SUFFIXES = frozenset({".npz", BARE_SUFFIX})
 # These count inside a folder. A file that is named directly may have any extension.
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
@@ -43,6 +44,9 @@ def expand(paths: Paths, suffixes: frozenset[str]) -> tuple[list[Input], list[st
     for path in as_paths(paths):
         if path.is_dir():
             files = [file for file in _walk(path, problems) if file.suffix.lower() in suffixes]
+            if any(file.suffix.lower() != BARE_SUFFIX for file in files):
+                # Beside videos or feature files, arrays are the user's other data.
+                files = [file for file in files if file.suffix.lower() != BARE_SUFFIX]
             inputs = [Input(f.relative_to(path).with_suffix("").as_posix(), f) for f in files]
             if not inputs:
                 kinds = "videos or feature files" if suffixes & FEATURE_SUFFIXES else "videos"

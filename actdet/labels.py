@@ -15,9 +15,11 @@ from actdet.timeline import Timeline, VideoTimeline
 Known = tuple[str, str | None]  # a video's id and, if it is known, its path
 
 
-def read_labels(source: Timeline | PathLike, subset: str | None) -> Timeline:
+def read_labels(
+    source: Timeline | PathLike, subset: str | None, rate: float | None = None
+) -> Timeline:
     """The labels to train on or to score against."""
-    labels = _choose_subset(formats.as_timeline(source), subset)
+    labels = _choose_subset(formats.as_timeline(source, rate), subset)
     spellings: dict[str, str] = {}
     for name, segment in labels.rows():
         first = spellings.setdefault(segment.label.casefold(), segment.label)

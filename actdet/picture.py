@@ -29,22 +29,22 @@ class Framing:
 View = Callable[[float], Framing]  # takes the displayed width over the displayed height
 
 
-def whole(aspect: float) -> Framing:
-    """All of the picture, at the size on the grid nearest to its shape and to 224×224's area."""
+def whole(aspect: float, side: int = SIDE) -> Framing:
+    """All of the picture, at the size on the grid nearest to its shape and to `side` squared."""
 
     def misfit(size: tuple[int, int]) -> float:
         width, height = size
-        return 2 * abs(math.log(width / height / aspect)) + abs(math.log(width * height / SIDE**2))
+        return 2 * abs(math.log(width / height / aspect)) + abs(math.log(width * height / side**2))
 
     sides = range(2 * GRID, 25 * GRID, GRID)
     size = min(((width, height) for width in sides for height in sides), key=misfit)
     return Framing(size, size)
 
 
-def centre(aspect: float, short_side: int) -> Framing:
+def centre(aspect: float, short_side: int, side: int = SIDE) -> Framing:
     long_side = round(short_side * min(max(aspect, 1 / aspect), 16))
     scaled = (long_side, short_side) if aspect >= 1 else (short_side, long_side)
-    return Framing(scaled, (SIDE, SIDE))
+    return Framing(scaled, (side, side))
 
 
 class Renderer:

@@ -7,8 +7,10 @@ import os
 import tomllib
 import urllib.request
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from actdet import progress
@@ -32,8 +34,9 @@ class Source:
     name: str
     about: str
     url: str
-    checksum: str
     licence: str
+    checksum: str | None = None  # a git blob id, where one is published
+    sha256: str = ""  # or else as many digits of the SHA-256 as are
     revision: str | None = None  # set for a Hugging Face model, which is a folder of files
 
     @property
@@ -66,8 +69,32 @@ def identity(source: Source) -> str:
     """The checksum of the weights in use. Only a file of the user's own needs reading."""
     own = _in_own_folder(source)
     if own is None or not own.exists():
-        return source.checksum
+        return source.checksum or source.sha256 or blob_id(fetch(source))
     return blob_id(own / HUB_TENSORS if source.revision else own)
+
+
+@contextmanager
+def state_of(source: Source, network: str) -> Iterator[dict[str, Any]]:
+    """A PyTorch file's state dict. If the block fails to load it, the error names the file."""
+    path = fetch(source)
+    try:
+        yield load_state(path)
+    except (ValueError, KeyError, RuntimeError) as error:
+        raise ActdetError(
+            f"{path}: is damaged, or is not a state dict of {network}. Replace it with {source.url}"
+        ) from error
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    import torch
+
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        # A network that was trained under DataParallel is saved with this prefix.
+        return {key.removeprefix("module."): value for key, value in state.items()}
+    # A damaged file fails in torch.load with errors of many unrelated classes.
+    except Exception as error:
+        raise ValueError(f"{path} is no state dict") from error
 
 
 def blob_id(path: Path) -> str:
@@ -91,9 +118,16 @@ def _download(source: Source) -> Path:
     with replacing(_in_cache(source)) as scratch:
         with scratch.open("wb") as file:
             file.writelines(_chunks(source))
-        if blob_id(scratch) != source.checksum:
+        if not _is_intact(scratch, source):
             raise _missing(source, "what arrived has the wrong checksum")
     return _in_cache(source)
+
+
+def _is_intact(path: Path, source: Source) -> bool:
+    if source.checksum:
+        return blob_id(path) == source.checksum
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().startswith(source.sha256)
 
 
 def _chunks(source: Source) -> Iterator[bytes]:
@@ -106,6 +140,9 @@ def _chunks(source: Source) -> Iterator[bytes]:
                     received += len(chunk)
                     report(received)
                     yield chunk
+            # Some files have no checksum to show that they were cut short.
+            if not source.checksum and (response.length or received > MAX_DOWNLOAD_BYTES):
+                raise _missing(source, "the file did not arrive whole")
     except (OSError, http.client.HTTPException) as error:
         raise _missing(source, str(getattr(error, "reason", error))) from error
 

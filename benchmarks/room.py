@@ -1,64 +1,174 @@
 """`actdet train`, cross-validated: train on three folds, predict the fourth, score all at once.
 
-python benchmarks/room.py [--models pdan tb-ssad] [--seeds 0 1 2]
+python benchmarks/room.py [accuracy] [ablations] [time] [--jobs 2] [--keep FOLDER]
 """
 
 import argparse
 import csv
 import logging
+import multiprocessing
 import tempfile
 import time
+import tomllib
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
+import torch
 from common import DATA, features_of, percent, print_header, print_row, processor
 
 import actdet
 
 LABELS = DATA / "room/labels.csv"
+PAPERS = Path(__file__).parents[1] / "examples/papers"
+BARE_TIMING = {"rate": 25, "stride": 16}
+# The ablations are many, so each is one short training on all three folds.
+BRIEFLY = {
+    "pdan": {"keep_aside": False, "checks": 1, "epochs": 50, "change": False},
+    "tb-ssad": {"keep_aside": False, "checks": 1, "epochs": 60},
+}
+AUTHORS_PDAN = {"adapt": False, "epochs": 100, "batch_size": 1, "learning_rate": 1e-4}
 
 
-def cross_validate(model, seed):
-    """The pooled predictions, and the mean seconds of one training."""
+class Run(NamedTuple):
+    name: str
+    model: str
+    source: str  # "features" for room-features, or "videos"
+    seed: int
+    settings: dict
+
+
+def files_by_fold(source):
+    """For each fold, its files to detect in and its files to train on."""
     with LABELS.open() as sheet:
         fold_of = {Path(row["video"]).stem: row["fold"] for row in csv.DictReader(sheet)}
-    paths = features_of("room")
-    pooled, seconds = actdet.Timeline(), []
-    for fold in sorted(set(fold_of.values())):
-        scored = [paths[video] for video in paths if fold_of[video] == fold]
-        with tempfile.TemporaryDirectory() as folder:
-            detector = Path(folder, "detector.safetensors")
-            started = time.perf_counter()
-            others = [path for path in paths.values() if path not in scored]
-            actdet.train(others, LABELS, model=model, output=detector, seed=seed)
-            seconds.append(time.perf_counter() - started)
-            pooled.videos |= actdet.detect(scored, model=detector, threshold=0).videos
-    return pooled, fmean(seconds)
+    views = [{video: DATA / "room-features" / f"{video}.npy" for video in fold_of}]
+    if source == "videos":  # what `train` would extract from them
+        views = [features_of("room"), features_of("room", view="whole-mirrored")]
+    return [
+        (
+            [views[0][video] for video in fold_of if fold_of[video] == fold],
+            [view[video] for view in views for video in fold_of if fold_of[video] != fold],
+        )
+        for fold in sorted(set(fold_of.values()))
+    ]
+
+
+def train(run, files, folder):
+    timing = BARE_TIMING if run.source == "features" else {}
+    output = Path(folder, "detector.safetensors")
+    options = {"model": run.model, "seed": run.seed, "settings": run.settings, **timing}
+    return actdet.train(files, LABELS, output=output, **options).path
+
+
+def cross_validate(run, folder):
+    kept = folder / f"{run.name} {run.source} {run.seed}.json"
+    if not kept.exists():
+        pooled = actdet.Timeline()
+        for scored, others in files_by_fold(run.source):
+            with tempfile.TemporaryDirectory() as scratch:
+                detector = train(run, others, scratch)
+                pooled.videos |= actdet.detect(scored, model=detector, threshold=0).videos
+        actdet.write(pooled, kept)
+    return actdet.read(kept)
 
 
 def mean_and_each(values):
     if None in values:
         return ""
-    return f"{percent(fmean(values))} ({', '.join(map(percent, values))})"
+    each = f" ({', '.join(map(percent, values))})" if len(values) > 1 else ""
+    return percent(fmean(values)) + each
+
+
+def accuracy(results_of, arguments):
+    rows = [(model, source) for model in arguments.models for source in arguments.sources]
+    runs = [[Run(m, m, source, seed, {}) for seed in arguments.seeds] for m, source in rows]
+    results = [results_of(row) for row in runs]
+    frames = "Frame mAP, at middles", "At starts"
+    print_header("Detector", "From", *frames, "Average mAP", "Coverage", "Width", "Fixed width")
+    for row, pooled in zip(rows, results, strict=True):
+        timelines = list(pooled)
+        default, official = (
+            [actdet.evaluate(found, LABELS, protocol=protocol) for found in timelines]
+            for protocol in ("default", "activitynet")
+        )
+        intervals = [scores.intervals for scores in official if scores.intervals]
+        print_row(
+            *row,
+            mean_and_each([scores.frame_map for scores in default]),
+            mean_and_each([scores.frame_map for scores in official]),
+            mean_and_each([scores.average_map for scores in official]),
+            percent(fmean(i.coverage for i in intervals)) if intervals else "",
+            f"{fmean(i.mean_width for i in intervals):.2f} s" if intervals else "",
+            f"{fmean(i.fixed_width for i in intervals):.2f} s" if intervals else "",
+        )
+
+
+def ablations(results_of, _):
+    runs = {}
+    for table in ("pdan-1", "pdan-2", "pdan-3", "pdan-4", "pdan-5", "tb-ssad-3"):
+        model = table[:-2]
+        for row in tomllib.loads((PAPERS / f"tables/{table}.toml").read_text())["rows"]:
+            settings = BRIEFLY[model] | row.get("set", {})
+            runs[row["name"]] = Run(f"ablation {row['name']}", model, "features", 0, settings)
+    for name, uncertainty in (("P-GCN", False), ("P-GCN+Uty", True)):
+        runs[name] = Run(f"ablation {name}", "p-gcn", "features", 0, {"uncertainty": uncertainty})
+    print_header("Variant", "Frame mAP, at middles", "Average mAP")
+    for name, found in zip(runs, results_of(runs.values()), strict=True):
+        scores = actdet.evaluate(found, LABELS)
+        print_row(name, percent(scores.frame_map), percent(scores.average_map))
+
+
+def timing(*_):
+    """One training after the other, on all cores."""
+    print_header("Training on 12 videos' features", "Seconds")
+    for name, model, settings in (
+        ("PDAN, with its authors' settings", "pdan", AUTHORS_PDAN),
+        ("The default", None, {}),
+    ):
+        with tempfile.TemporaryDirectory() as scratch:
+            started = time.perf_counter()
+            train(
+                Run(name, model, "features", 0, settings), files_by_fold("features")[0][1], scratch
+            )
+            print_row(name, f"{time.perf_counter() - started:.0f}")
+
+
+PARTS = {"accuracy": accuracy, "ablations": ablations, "time": timing}
+
+
+def prepare(threads):
+    logging.getLogger("actdet").setLevel(logging.ERROR)  # each fold would list the other's videos
+    torch.set_num_threads(threads)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=["pdan", "tb-ssad"])
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    parser.add_argument("--models", nargs="+", default=["pdan", "tb-ssad", "pyramid"])
+    parser.add_argument("--sources", nargs="+", default=["features", "videos"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    logging.getLogger("actdet").setLevel(logging.ERROR)  # each fold would list the other's videos
+    parser.add_argument("--jobs", type=int, default=torch.get_num_threads())
+    parser.add_argument("--keep", type=Path, help="stores each run's timeline, and reuses it")
     arguments = parser.parse_args()
+    prepare(torch.get_num_threads())
     print(processor())
-    print_header("Detector", "Frame mAP", "Average mAP", "Seconds a training")
-    for model in arguments.models:
-        runs = [cross_validate(model, seed) for seed in arguments.seeds]
-        scores = [actdet.evaluate(pooled, LABELS, protocol="activitynet") for pooled, _ in runs]
-        print_row(
-            model,
-            mean_and_each([s.frame_map for s in scores]),
-            mean_and_each([s.average_map for s in scores]),
-            f"{fmean(seconds for _, seconds in runs):.0f}",
-        )
+    if "accuracy" in arguments.parts and "videos" in arguments.sources:
+        files_by_fold("videos")  # once, and not in every job
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(arguments.jobs, spawn, prepare, (1,)) as pool,
+    ):
+        folder = arguments.keep or Path(scratch)
+
+        def results_of(runs):
+            return pool.map(cross_validate, runs, [folder] * len(runs))
+
+        for part in arguments.parts:
+            print()
+            PARTS[part](results_of, arguments)
 
 
 if __name__ == "__main__":

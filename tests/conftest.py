@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from making import flow_stand_in
 
 from actdet.features.backbones.i3d_network import inception_i3d
 
@@ -45,6 +46,7 @@ def random_weights(tmp_path_factory):
     state["logits.conv3d.bias"] = torch.zeros(400)
     folder = tmp_path_factory.mktemp("weights")
     torch.save(state, folder / "rgb_imagenet.pt")
+    torch.save(flow_stand_in(state), folder / "flow_imagenet.pt")
     return folder
 
 
@@ -74,6 +76,19 @@ def xclip_weights():
 
     present = weights.locate(weights.sources()["xclip-base-patch32"])
     need(present, "X-CLIP's weights: run `actdet weights fetch xclip`")
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """Two epochs, for tests that are not about how well a detector learns."""
+    from actdet.training import supervised
+
+    fit = supervised.fit
+
+    def fit_briefly(network, examples, judge, schedule, *rest):
+        return fit(network, examples, judge, schedule.model_copy(update={"epochs": 2}), *rest)
+
+    monkeypatch.setattr(supervised, "fit", fit_briefly)
 
 
 @pytest.fixture

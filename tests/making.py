@@ -47,7 +47,8 @@ def write_features(path, rgb, recipe=None, lost=()):
     times = 0.64 * (np.arange(len(rgb))[:, None] + np.array([0, 1]))
     source = file.Origin(f"/videos/{path.stem}.mp4", path.stem, times[-1, 1], list(lost))
     header = file.Header(recipe or Recipe("test"), source, "cpu", "fp32")
-    file.save(path, file.Features(header, np.asarray(rgb, np.float32), times))
+    streams = dict.fromkeys(header.recipe.stream_names, np.asarray(rgb, np.float32))
+    file.save(path, file.Features(header, streams, times))
     return path
 
 
@@ -70,3 +71,9 @@ def write_labels(path, rows):
     lines = ["video,label,start_s,end_s", *(",".join(map(str, row)) for row in rows)]
     Path(path).write_text("\n".join(lines) + "\n", encoding="utf-8")
     return Path(path)
+
+
+def flow_stand_in(state):
+    """An RGB I3D with its first layer averaged over colour, and repeated for two channels."""
+    key = "Conv3d_1a_7x7.conv3d.weight"
+    return state | {key: state[key].mean(dim=1, keepdim=True).repeat(1, 2, 1, 1, 1)}

@@ -19,6 +19,8 @@ from actdet.features.runtimes import Hardware
 from actdet.features.runtimes.pytorch import TorchRuntime
 from actdet.video import Video
 
+ZOO = {"i3d-r50": 8, "x3d-s": 13, "slowfast-r50": 32}  # frames that each reads
+
 
 def cosines(a, b):
     return (a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
@@ -151,7 +153,7 @@ def test_the_gpu_agrees_with_the_cpu(small_clips, precision, least):
 
 
 @pytest.mark.parametrize("view", ["whole", "centre"])
-@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("name", [name for name in BACKBONES if name not in ZOO])
 def test_every_backbone_gives_a_row_per_step(name, view, request):
     if name == "xclip":
         request.getfixturevalue("xclip_weights")
@@ -159,6 +161,33 @@ def test_every_backbone_gives_a_row_per_step(name, view, request):
     features = file.load(path)
     assert features.rgb.shape == (2, load_backbone(name).width)
     assert features.times.tolist() == [[0, 0.64], [0.64, 0.8]]
+
+
+@pytest.mark.parametrize("name", ZOO)
+@torch.no_grad()
+def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch):
+    from pytorchvideo.models import hub
+
+    backbone = load_backbone(name)
+    torch.manual_seed(0)
+    model = getattr(hub, backbone.builder)().eval()
+    torch.save({"model_state": model.state_dict(), "epoch": 1}, backbone.weights_name)
+    monkeypatch.setenv("ACTDET_WEIGHTS", ".")
+    video = noise_video("v.mp4", backbone.window, rate=30)
+    features = file.load(*actdet.extract(video, backbone=name, view="centre").values())
+    assert features.rgb.shape == (1, backbone.width)
+    assert features.times[0] == pytest.approx([0, backbone.window / 30])
+
+    with Video(video) as opened:
+        frames = list(opened.frames(30, Extractor(features.header.recipe, Hardware()).view))
+    clip = torch.from_numpy(np.stack(frames[:: backbone.frame_step])).permute(3, 0, 1, 2)[None]
+    assert clip.shape[2] == ZOO[name]
+    clip, read = (clip / 255 - 0.45) / 0.225, []
+    model.blocks[-1].proj.register_forward_pre_hook(lambda _, inputs: read.extend(inputs))
+    model([clip[:, :, ::4], clip] if "slowfast" in name else clip)
+    np.testing.assert_allclose(features.rgb[0], read[0].flatten(), rtol=1e-3, atol=1e-4)
+    whole = file.load(*actdet.extract(video, backbone=name).values())
+    assert whole.rgb.shape == features.rgb.shape
 
 
 def test_xclip_features_are_the_librarys(xclip_weights):

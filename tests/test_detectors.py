@@ -1,4 +1,4 @@
-"""What every architecture must do, and what is particular to Tb-SSAD."""
+"""What every architecture must do."""
 
 import json
 from pathlib import Path
@@ -7,24 +7,38 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from making import ROOT
 
-from actdet.detectors import ARCHITECTURES, anchors, file
+import actdet
+from actdet.detectors import ARCHITECTURES, file
+from actdet.detectors.calibration import Calibration
 from actdet.detectors.detector import to_timeline
+from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Example, Prediction
-from actdet.detectors.ssad import TbSsad
+from actdet.detectors.settings import Schedule
 from actdet.errors import InputError
 from actdet.features.recipe import Recipe
 
 
+def proposals(steps):
+    spans = steps * np.array([[0, 1], [0, 0.9], [0.1, 0.3], [0.5, 0.6]])
+    return Prediction(spans, np.zeros(4, int), np.ones(4))
+
+
 def example(steps, *spans):
-    classes = np.zeros(len(spans), int)
-    return Example(torch.rand(steps, 8), np.reshape(spans, (-1, 2)).astype(float), classes)
+    spans, classes = np.reshape(spans, (-1, 2)).astype(float), np.zeros(len(spans), int)
+    return Example(torch.rand(steps, 8), spans, classes, proposals(steps), torch.rand(steps, 8))
 
 
 @pytest.fixture(params=ARCHITECTURES)
 def untrained(request):
     torch.manual_seed(0)
-    return ARCHITECTURES[request.param].for_examples([example(90, (3, 9), (20, 80))], classes=3)
+    architecture, examples = ARCHITECTURES[request.param], [example(90, (3, 9), (20, 80))]
+    values = architecture.suited_to(examples)
+    schedule = Schedule(**{k: values.pop(k) for k in Schedule.model_fields if k in values})
+    network = architecture(inputs=8, classes=3, **values)
+    network.prepare(examples)
+    return network, schedule
 
 
 @pytest.mark.parametrize("steps", [1, 2, 33, 700])
@@ -32,13 +46,14 @@ def untrained(request):
 def test_videos_of_any_length(untrained, steps):
     network = untrained[0].eval()
     features = torch.rand(2, steps, 8)
-    first, second = network.predict(features)
+    first, second = network.predict(features, proposals(steps))
     assert len(first.spans) == len(first.classes) == len(first.scores)
     assert ((first.spans >= 0) & (first.spans <= steps + 1e-6)).all()
     assert (first.spans[:, 0] < first.spans[:, 1]).all()
     assert ((first.scores > 0) & (first.scores <= 1)).all()
     assert (first.step_scores is not None) == network.dense
-    assert second.scores.max() == pytest.approx(network.predict(features[1:])[0].scores.max(), 1e-3)
+    [alone] = network.predict(features[1:], proposals(steps))
+    assert second.scores.max() == pytest.approx(alone.scores.max(), 1e-3)
 
 
 @pytest.mark.parametrize("steps", [1, 40])
@@ -52,21 +67,41 @@ def test_a_batch_without_actions_still_teaches(untrained, steps):
     assert gradients.any()
 
 
-@torch.no_grad()
+def test_a_network_fused_with_itself_finds_what_it_finds_alone(untrained):
+    network, rows = untrained[0].eval(), torch.rand(50, 8).numpy()
+    alone = Ensemble({"rgb": [network]}).predict({"rgb": rows}, proposals(50))
+    twice = Ensemble({"rgb": [network], "flow": [network, network]})
+    fused = twice.predict({"rgb": rows, "flow": rows}, proposals(50))
+    assert fused.scores.max() == pytest.approx(alone.scores.max(), 1e-3)
+
+
 def test_a_detector_file_holds_all_of_the_detector(untrained):
-    path, features = Path("d.safetensors"), torch.rand(1, 50, 8)
-    saved = file.DetectorFile(untrained[0].eval(), 0.25, ["a", "b", "歩"], Recipe("w"), ["f"])
+    path, streams = Path("d.safetensors"), {"rgb": torch.rand(50, 8).numpy()}
+    ensemble, labels = Ensemble({"rgb": [untrained[0].eval()]}), ["a", "b", "歩"]
+    saved = file.DetectorFile(ensemble, 0.25, labels, Recipe("w"), ["f"], Calibration(2, 0.5))
     file.save(path, saved)
     loaded = file.load(path)
     assert loaded.to_bytes() == saved.to_bytes()
-    assert (loaded.labels, loaded.recipe, loaded.threshold) == (saved.labels, Recipe("w"), 0.25)
-    before, after = (detector.network.predict(features)[0] for detector in (saved, loaded))
+    assert (loaded.labels, loaded.recipe, loaded.threshold) == (labels, Recipe("w"), 0.25)
+    before, after = (d.ensemble.predict(streams, proposals(50)) for d in (saved, loaded))
     np.testing.assert_allclose(after.spans, before.spans, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
+def test_files_of_format_1_give_the_timeline_that_they_gave(model):
+    stored = ROOT / "tests/stored"
+    detector = stored / f"{model}-1.safetensors"
+    found = actdet.detect(stored / "features-1.npz", model=detector, threshold=0.1)
+    expected = actdet.read(stored / f"{model}-1.json")
+    for (_, ours), (_, theirs) in zip(found.rows(), expected.rows(), strict=True):
+        assert ours.label == theirs.label
+        numbers = [(s.start, s.end, s.score, *(s.end_interval or ())) for s in (ours, theirs)]
+        assert numbers[0] == pytest.approx(numbers[1], abs=2e-3)
 
 
 @pytest.mark.parametrize(
     ("metadata", "cause"),
-    [(None, "not an actdet detector"), ({"actdet": json.dumps({"format_version": 2})}, "newer")],
+    [(None, "not an actdet detector"), ({"actdet": json.dumps({"format_version": 3})}, "newer")],
 )
 def test_other_files_are_refused(metadata, cause):
     safetensors.torch.save_file({"x": torch.zeros(1)}, "d.safetensors", metadata)
@@ -81,29 +116,3 @@ def test_steps_become_seconds_with_intervals():
     assert (found.label, found.start, found.end, found.score) == ("b", 2, 6, 0.7)
     assert found.start_interval == (0, 5.29)
     assert found.end_interval == pytest.approx((4.355, 6.8225), abs=1e-3)
-
-
-def test_tb_ssad_has_the_papers_size():
-    with torch.device("meta"):
-        network = TbSsad(1024, 20)
-    parts = network.trunk, network.classification.pyramid, network.proposal.pyramid
-    millions = [round(sum(p.numel() for p in part.parameters()) / 1e6, 1) for part in parts]
-    assert millions == [14.9, 36.7, 36.7]
-
-
-def test_equation_4():
-    offsets = torch.zeros(140, 2)
-    offsets[0] = torch.tensor([10, 10 * np.log(2)])
-    spans = anchors.decode(offsets)
-    # The first anchor has its centre at 1/32 and is 1/32 wide. It moves by its width, and doubles.
-    assert spans[0].tolist() == pytest.approx([1 / 32, 3 / 32])
-    assert spans[-1].tolist() == pytest.approx([7 / 8 - 1 / 4, 7 / 8 + 1 / 4])
-
-
-def test_every_action_inside_a_window_gets_an_anchor():
-    predicted = anchors.decode(torch.zeros(140, 2)).numpy()
-    spans = np.array([[0.25, 0.5], [0.25, 0.5], [0.7, 0.712], [0.9, 1.2]])
-    iou, classes, targets = anchors.match(predicted, (spans, np.arange(4)))
-    assert set(classes) == {0, 1, 2, 3}
-    assert (classes[iou > 0.5] > 0).all()
-    assert targets[classes == 3].tolist() == [[0.7, 0.712]]

@@ -25,14 +25,16 @@ predictions = st.builds(
 )
 
 
-@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize(
+    "suffix", [name for name, form in FORMATS.items() if form.render and "charades" not in name]
+)
 @pytest.mark.parametrize("segments", [labels, predictions], ids=["labels", "predictions"])
 @given(data=st.data())
 def test_every_format_returns_what_it_was_given(suffix, segments, data):
     videos = st.builds(VideoTimeline, st.lists(segments, min_size=1, max_size=4))
     timeline = Timeline(data.draw(st.dictionaries(names, videos, min_size=1, max_size=3)))
     text = FORMATS[suffix].render(timeline)
-    assert FORMATS[suffix].parse(text, Path()).rows() == timeline.rows()
+    assert FORMATS[suffix].parse(text, Path(), None).rows() == timeline.rows()
 
 
 def test_predictions_have_activitynets_layout_and_the_stated_columns():

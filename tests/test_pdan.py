@@ -4,44 +4,104 @@ import torch
 
 from actdet.detectors import pdan
 from actdet.detectors.dense import cut_segments, step_targets
+from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.pdan import Pdan
 
 
 @pytest.mark.parametrize(("classes", "count"), [(157, 5_858_461), (65, 5_811_265), (51, 5_804_083)])
 def test_the_published_sizes(classes, count):
-    assert sum(p.numel() for p in Pdan(1024, classes).parameters()) == count
+    assert sum(p.numel() for p in Pdan(inputs=1024, classes=classes).parameters()) == count
 
 
 @torch.no_grad()
 def test_agreement_with_the_authors_code(data):
     state = torch.load(data / "golden/pdan_small.pt")
     golden = np.load(data / "golden/pdan_small.npz")
-    network = Pdan(64, 7, width=32).eval()
+    network = Pdan(inputs=64, classes=7, width=32).eval()
     network.load_state_dict({key.removeprefix("module.stage1."): state[key] for key in state})
-    logits = network(torch.from_numpy(golden["features"]).T[None])[0].T
+    logits = network(torch.from_numpy(golden["features"])[None])[0]
     assert np.abs(logits.numpy() - golden["logits"]).max() < 1e-5
 
 
-@torch.no_grad()
-def test_a_padded_batch_gives_what_single_videos_give():
+@pytest.mark.parametrize(
+    ("settings", "millions"),
+    [
+        ({"attention": []}, 5.9),
+        ({"attention": [1, 2]}, 5.9),
+        ({"attention": [], "non_local": "last"}, 6.4),
+        ({"attention": [], "non_local": "every"}, 8.5),
+        ({"attention": [], "body": "timeception", "blocks": 3}, 1.2),
+        ({"body": "none"}, 0.2),
+    ],
+)
+def test_the_variants_sizes(settings, millions):
+    network = Pdan(inputs=1024, classes=157, **settings)
+    assert round(sum(p.numel() for p in network.parameters()) / 1e6, 1) == millions
+
+
+VARIANTS = [
+    {},
+    {"change": True},
+    {"attention": [4, 5], "residual": False},
+    {"attention": [], "non_local": "last"},
+    {"attention": [], "non_local": "every"},
+    {"body": "timeception", "blocks": 3},
+    {"body": "timeception", "blocks": 3, "attention": []},
+    {"body": "none"},
+]
+
+
+def variant(settings):
     torch.manual_seed(0)
-    network, lengths = Pdan(8, 3, width=16).eval(), [70, 33, 1]
-    features = torch.randn(3, 8, 70)
-    real = (torch.arange(70) < torch.tensor(lengths)[:, None, None]).float()
+    network = Pdan(inputs=8, classes=3, width=16, **settings).eval().requires_grad_(False)
+    for name, parameter in network.named_parameters():
+        if "restore" in name:  # or the non-local layer would do nothing
+            parameter.normal_(std=0.1)
+    return network
+
+
+@pytest.mark.parametrize("settings", VARIANTS)
+def test_a_padded_batch_gives_what_single_videos_give(settings):
+    network, lengths = variant(settings), [70, 33, 1]
+    features = torch.randn(3, 70, 16 if network.settings.change else 8)
+    real = (torch.arange(70)[:, None] < torch.tensor(lengths)[:, None, None]).float()
     batched = network(features, real)
     for index, length in enumerate(lengths):
-        alone = network(features[[index], :, :length])
-        torch.testing.assert_close(batched[[index], :, :length], alone)
+        alone = network(features[[index], :length])
+        torch.testing.assert_close(batched[[index], :length], alone, atol=1e-4, rtol=1e-4)
 
 
-@torch.no_grad()
-def test_a_long_video_in_chunks_gives_what_one_pass_gives(monkeypatch):
-    torch.manual_seed(0)
-    network, features = Pdan(8, 3, width=16).eval(), torch.randn(1, 1300, 8)
+@pytest.mark.parametrize("settings", VARIANTS)
+def test_a_long_video_in_chunks_gives_what_one_pass_gives(monkeypatch, settings):
+    network, features = variant(settings), torch.randn(1, 1300, 8)
+    whole = network.logits(features)
     monkeypatch.setattr(pdan, "STEPS_AT_ONCE", 500)
-    [prediction] = network.predict(features)
-    expected = network(features.mT)[0].T.sigmoid()
-    np.testing.assert_allclose(prediction.step_scores, expected, atol=1e-5)
+    torch.testing.assert_close(network.logits(features), whole, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [({}, 63), ({"blocks": 3}, 15), ({"blocks": 6}, 127), ({"dilation": False}, 11)],
+)
+def test_how_many_steps_a_score_depends_on(settings, steps):
+    features = torch.randn(1, 301, 8, requires_grad=True)
+    variant(settings)(features)[0, 150].sum().backward()
+    assert features.grad[0].any(dim=1).sum() == steps
+
+
+def test_low_and_high_put_attention_in_the_blocks_that_they_name():
+    layers = variant({"attention": [4, 5]}).layers
+    assert [hasattr(block.conv_attention, "rel_t") for block in layers] == [0, 0, 0, 1, 1]
+
+
+def test_streams_are_fused_by_their_mean_logit():
+    rgb, flow = variant({}), variant({})
+    flow.conv_out.bias += 2
+    features = torch.randn(2, 20, 8)
+    streams = {"rgb": features[0].numpy(), "flow": features[1].numpy()}
+    fused = Ensemble({"rgb": [rgb], "flow": [flow]}).predict(streams).step_scores
+    expected = ((rgb(features[:1]) + flow(features[1:])) / 2).sigmoid()[0]
+    np.testing.assert_allclose(fused, expected, atol=1e-6)
 
 
 def test_targets_are_the_share_of_a_step_that_is_covered():

@@ -8,9 +8,9 @@ from making import ROOT, noise_video
 
 import actdet
 from actdet.detectors import ARCHITECTURES, file
-from actdet.detectors.network import Schedule
 from actdet.detectors.pdan import Pdan
 from actdet.detectors.ready import STEP_S, read_tracks
+from actdet.detectors.settings import Schedule
 from actdet.evidence import log_odds
 from actdet.files import shipped
 from actdet.training.ready import train_ready
@@ -27,7 +27,7 @@ def features_folder(tmp_path_factory):
 def read(detector, tracks):
     edges = STEP_S * np.arange(len(tracks) + 1)
     labels = ["a", "b"][: tracks.shape[1]]
-    return read_tracks(detector.network, tracks, edges, labels, detector.threshold)
+    return read_tracks(detector.ensemble.first, tracks, edges, labels, detector.threshold)
 
 
 @each_model
@@ -58,7 +58,8 @@ def test_an_action_may_fill_the_video(model, steps):
 
 def test_simulated_evidence_teaches_a_new_detector():
     torch.manual_seed(0)
-    detector = train_ready(Pdan(1, 1, width=8, dropout=0), 40, Schedule(4, 1e-2, batch_size=16))
+    schedule = Schedule(epochs=4, learning_rate=1e-2, batch_size=16, crop=64, decay="cosine")
+    detector = train_ready(Pdan(inputs=1, classes=1, width=8, dropout=0), 40, schedule)
     tracks = np.full((60, 1), -13.0)
     tracks[20:35] = 2
     [found] = read(detector, tracks).segments

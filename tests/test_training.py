@@ -10,22 +10,14 @@ import actdet
 from actdet import Segment, VideoTimeline
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors import file as detector_file
+from actdet.detectors.settings import Schedule
 from actdet.features import file
 from actdet.features.recipe import Recipe
-from actdet.training import supervised
-from actdet.training.footage import Stretch, coded_stretches, split
+from actdet.files import cache_folder
+from actdet.training import checkpoints, loop
+from actdet.training.folds import folds, split
+from actdet.training.footage import Stretch, coded_steps
 from actdet.training.tuning import best_threshold
-
-
-@pytest.fixture
-def brief(monkeypatch):
-    """Two epochs, for tests that are not about how well a detector learns."""
-    fit = supervised.fit
-
-    def fit_briefly(network, examples, judge, schedule, rng):
-        return fit(network, examples, judge, replace(schedule, epochs=2), rng)
-
-    monkeypatch.setattr(supervised, "fit", fit_briefly)
 
 
 @pytest.fixture
@@ -67,7 +59,7 @@ def test_awkward_labels_train_and_are_reported(model, brief, cli):
     stored = detector_file.load(Path("my own.safetensors"))
     assert stored.labels == ["blink", "jump", "wave"]
     assert "quiet" in stored.trained_on
-    assert all(parameter.isfinite().all() for parameter in stored.network.parameters())
+    assert all(parameter.isfinite().all() for parameter in stored.ensemble.parameters())
     for report in ("without labels: uncoded", "not learnt: sleep", "old0: left out 1 labelled"):
         assert report in messages
     assert "mAP" in output
@@ -79,7 +71,10 @@ def test_training_from_video_extracts_only_what_is_labelled(brief):
     noise_video("videos/a.mp4", 40)
     noise_video("videos/b.mp4", seed=1)
     training = actdet.train("videos", write_labels("l.csv", [("a.mp4", "wave", 0, 0.7)]))
-    assert [path.name for path in Path("features").iterdir()] == ["a.npz"]
+    assert sorted(path.name for path in Path("features").iterdir()) == [
+        "a.npz",
+        "a.whole-mirrored.npz",
+    ]
     assert list(actdet.detect("videos", model=training.path).videos) == ["a", "b"]
 
 
@@ -92,7 +87,7 @@ def test_features_of_another_recipe_are_refused(labels, brief, cli):
     assert not Path("preds.json").exists()
     status, _, messages = cli("detect", noise_video("v.mp4"), "--model", "detector.safetensors")
     assert status == 1
-    assert "needs i3d weights test" in messages
+    assert "not test. Set ACTDET_WEIGHTS" in messages
 
 
 @pytest.mark.parametrize(
@@ -109,7 +104,9 @@ def test_labels_that_do_not_fit_are_an_error(labels, cli, row, cause):
 def test_only_coded_and_readable_steps_are_trained_on():
     features = file.load(write_features("v.npz", np.ones((100, 2)), lost=[(6.4, 12.8)]))
     labels = VideoTimeline([Segment("a", 3.2, 16), Segment("b", 13, 13.1)], coded=[(0, 32)])
-    first, second = (s.example(["a", "b"]) for s in coded_stretches("v", features, labels))
+    whole = Stretch("v", features.streams, features.edges, labels.segments)
+    runs = coded_steps(whole, features.header.source, labels.coded)
+    first, second = (whole.part(*run).example(["a", "b"], "rgb") for run in runs)
     assert (len(first.features), len(second.features)) == (10, 30)
     np.testing.assert_allclose(first.spans, [[5, 10]])
     np.testing.assert_allclose(second.spans, [[0, 5], [0, 1]])
@@ -117,7 +114,7 @@ def test_only_coded_and_readable_steps_are_trained_on():
 
 def stretch(video, *labels):
     segments = [Segment(label, 10 * i, 10 * i + 5) for i, label in enumerate(labels)]
-    return Stretch(video, np.zeros((50, 2)), np.arange(51.0), segments)
+    return Stretch(video, {"rgb": np.zeros((50, 2))}, np.arange(51.0), segments)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -137,6 +134,110 @@ def test_of_one_video_the_end_is_kept_aside():
     [training], [aside] = split([stretch("v", *"ababa")], np.random.default_rng(0))
     assert (training.edges[-1], aside.edges[0], aside.segments) == (40, 40, [Segment("a", 40, 45)])
     assert split([stretch("v", *"aaaab")], np.random.default_rng(0))[1] == []
+
+
+@pytest.mark.parametrize(("videos", "count"), [(1, 3), (3, 4), (4, 4), (9, 2)])
+def test_folds_keep_every_step_aside_once(videos, count):
+    footage = [stretch(str(index), *"abab") for index in range(videos)]
+
+    def steps(stretches):
+        return sorted((s.video, edge) for s in stretches for edge in s.edges[:-1])
+
+    splits = folds(footage, count, np.random.default_rng(0))
+    assert steps([part for _, aside in splits for part in aside]) == steps(footage)
+    for training, aside in splits:
+        assert steps(training + aside) == steps(footage)
+        assert videos < count or not {s.video for s in training} & {s.video for s in aside}
+
+
+def test_cross_validation_scores_every_segment_and_still_writes_a_detector(labels, cli):
+    options = "--folds", "2", "--set", "members=1", "--set", "epochs=40"
+    status, output, _ = cli("train", "old", "--labels", labels, *options)
+    assert status == 0
+    assert "cross-validated on 6 videos" in output
+    _, segments, at_lowest_overlap, *_ = next(x for x in output.splitlines() if "mAP" in x).split()
+    assert int(segments) == 24
+    assert float(at_lowest_overlap) > 80
+    assert len(detector_file.load(Path("detector.safetensors")).trained_on) == 6
+
+
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_an_interrupted_training_resumes_and_gives_the_same_file(model, labels, brief, monkeypatch):
+    monkeypatch.setattr(checkpoints.Checkpoint, "is_due", True)
+    epochs, train_epoch = [], loop._Run.train_epoch
+
+    def train(output, interrupted_at=None):
+        def counting(run, examples):
+            if len(epochs) == interrupted_at:
+                raise KeyboardInterrupt
+            epochs.append(run)
+            train_epoch(run, examples)
+
+        monkeypatch.setattr(loop._Run, "train_epoch", counting)
+        actdet.train("old", labels, model=model, output=output)
+        return Path(output).read_bytes()
+
+    expected, in_one_run = train("whole.safetensors"), len(epochs)
+    with pytest.raises(KeyboardInterrupt):
+        train("resumed.safetensors", interrupted_at=2 * in_one_run - 1)
+    assert not Path("resumed.safetensors").exists()
+    assert train("resumed.safetensors") == expected
+    assert len(epochs) == 2 * in_one_run
+    assert not list((cache_folder() / "training").iterdir())
+
+
+def test_mirrored_video_does_not_confuse_left_with_right():
+    """Here `wave`, mirrored, looks exactly like `jump`, and the reverse."""
+    labels = write_labels("labels.csv", labelled_features("old"))
+    for path in list(Path("old").iterdir()):
+        features = file.load(path)
+        header = replace(features.header, recipe=features.header.recipe.mirrored)
+        swapped = {"rgb": np.roll(features.rgb, 8, axis=1)}
+        file.save(
+            path.with_suffix(".whole-mirrored.npz"),
+            replace(features, header=header, streams=swapped),
+        )
+    training = actdet.train("old", labels)
+    new_labels = write_labels("new.csv", labelled_features("new", videos=3, seed=1))
+    assert actdet.evaluate(actdet.detect("new", model=training.path), new_labels).map[0] > 0.8
+
+
+def test_settings_come_from_the_options_then_the_file_then_the_footage(labels, brief, cli):
+    Path("c.toml").write_text('model = "pdan"\nblocks = 2\nresidual = false\n')
+    options = "--config", "c.toml", "--set", "blocks=3", "--set", "non-local=last"
+    assert cli("train", "old", "--labels", labels, *options)[0] == 0
+    settings = detector_file.load(Path("detector.safetensors")).ensemble.first.settings
+    assert (settings.blocks, settings.residual, settings.non_local) == (3, False, "last")
+    assert settings.width == 128
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--set epoch=3", "no setting epoch. Did you mean epochs?"),
+        ("--set epochs=0", "epochs: input should be greater than or equal to 1"),
+        ("--set epochs", "write NAME=VALUE"),
+        ("--set adapt=false", "epochs: field required"),
+        ("--model pdan --set attention=[6]", "past the last"),
+        ("--model pdan --proposals labels.csv", "pdan takes none"),
+        ("--folds 1", "from 2"),
+        ("--stride 8", "bare .npy"),
+    ],
+)
+def test_wrong_options_are_named(labels, cli, options, cause):
+    status, _, messages = cli("train", "old", "--labels", labels, *options.split())
+    assert status == 2
+    assert cause in messages
+
+
+def test_the_papers_ways_to_lower_the_learning_rate():
+    common = {"epochs": 70, "learning_rate": 1, "batch_size": 1, "decay_factor": 0.5}
+    steps = Schedule(decay="steps", decay_epochs=15, **common)
+    rates = [loop.learning_rate(steps, [0] * done) for done in (14, 15, 30, 45, 69)]
+    assert rates == [1, 0.5, 0.25, 0.125, 0.125]
+    plateau = Schedule(decay="plateau", decay_epochs=2, **common)
+    assert loop.learning_rate(plateau, [3, 2, 2, 2, 1, 1, 1]) == 1
+    assert loop.learning_rate(plateau, [3, 2, 2, 2, 2]) == 0.5
 
 
 def test_the_threshold_parts_true_from_false():

@@ -10,21 +10,23 @@ from pathlib import Path
 import torch
 
 from actdet.detectors import file
-from actdet.detectors.network import Schedule
 from actdet.detectors.pdan import Pdan
-from actdet.detectors.ssad import TbSsad
+from actdet.detectors.settings import Schedule
+from actdet.detectors.ssad import DEPARTURES, TbSsad
 from actdet.training.ready import train_ready
 
 VIDEOS = 1500
 NETWORKS = {
     "pdan": lambda: Pdan(inputs=1, classes=1, width=32, dropout=0),
     "tb-ssad": lambda: TbSsad(
-        inputs=1, classes=1, width=64, windows=[64, 96, 256, 1024], boundary_weight=50
+        inputs=1, classes=1, width=64, windows=[64, 96, 256, 1024], boundary_weight=50, **DEPARTURES
     ),
 }
+COMMON = {"weight_decay": 0.05, "decay": "cosine", "max_gradient": 1, "average_weights": True}
+COMMON |= {"epochs": 4, "checks": 4}
 SCHEDULES = {
-    "pdan": Schedule(epochs=4, learning_rate=3e-3, batch_size=32),
-    "tb-ssad": Schedule(epochs=4, learning_rate=2e-3, batch_size=48),
+    "pdan": Schedule(learning_rate=3e-3, batch_size=32, crop=64, stretch=1.4, **COMMON),
+    "tb-ssad": Schedule(learning_rate=2e-3, batch_size=48, stretch=1.8, **COMMON),
 }
 
 if __name__ == "__main__":

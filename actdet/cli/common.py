@@ -1,6 +1,7 @@
 """What several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
@@ -16,6 +17,19 @@ Precision = Annotated[
 ]
 Subset = Annotated[
     str | None, typer.Option(metavar="NAME", help="The subset to use, if the labels have several.")
+]
+LabelRate = Annotated[
+    float | None, typer.Option(metavar="FPS", help="For labels that count frames, such as TSU's.")
+]
+Rate = Annotated[float | None, typer.Option(metavar="FPS", help="Of bare .npy features.")]
+Stride = Annotated[
+    int | None, typer.Option(metavar="N", help="Of bare .npy features: frames from row to row.")
+]
+Window = Annotated[
+    int | None, typer.Option(metavar="N", help="Of bare .npy features: frames a row. Default: 16")
+]
+Proposals = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A timeline for p-gcn to refine.")
 ]
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 import actdet
+from actdet.cli.common import LabelRate
 
 
 def run(
@@ -11,6 +12,7 @@ def run(
     output: Annotated[
         Path, typer.Argument(metavar="OUT", help="A .json or .csv file, or - for standard output.")
     ],
+    label_rate: LabelRate = None,
 ) -> None:
     """Write labels or predictions in another format."""
-    actdet.convert(source, output)
+    actdet.convert(source, output, label_rate=label_rate)

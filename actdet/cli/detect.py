@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import Device, Precision, call_and_show
+from actdet.cli.common import Device, Precision, Proposals, Rate, Stride, Window, call_and_show
 from actdet.cli.console import print_table
 from actdet.formats import STANDARD_OUTPUT
 from actdet.gathering import gather_into
@@ -47,6 +47,14 @@ def run(
         list[str] | None,
         typer.Option(metavar="TEXT", help="Look for this phrase, with X-CLIP. May be repeated."),
     ] = None,
+    proposals: Proposals = None,
+    video_labels: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Name the segments by these classes of whole videos."),
+    ] = None,
+    rate: Rate = None,
+    stride: Stride = None,
+    window: Window = None,
     precision: Precision = "auto",
     device: Device = "auto",
 ) -> None:
@@ -71,6 +79,11 @@ def run(
             output=outputs,
             threshold=threshold,
             find=find or [],
+            proposals=proposals,
+            video_labels=video_labels,
+            rate=rate,
+            stride=stride,
+            window=window,
             precision=precision,
             device=device,
         ),

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import Subset
+from actdet.cli.common import LabelRate, Subset
 from actdet.cli.console import print_table
 from actdet.errors import UsageError
 from actdet.scoring.scores import DEFAULT_TIOU, Scores
@@ -18,12 +18,12 @@ log = logging.getLogger(__name__)
 
 def run(
     predictions: Annotated[Path, typer.Argument(metavar="PREDS", help="A timeline from detect.")],
-    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="CSV or ActivityNet JSON.")],
+    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A label file or folder.")],
     protocol: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="activitynet, thumos14 or frame, to score as that benchmark does. "
+            help="activitynet, thumos14, frame or charades, to score as that benchmark does. "
             "Default: ActivityNet's matching, on what was labelled and not trained on.",
         ),
     ] = None,
@@ -31,6 +31,7 @@ def run(
         str, typer.Option(metavar="LIST", help="The overlaps at which a segment counts as found.")
     ] = ",".join(map(str, DEFAULT_TIOU)),
     subset: Subset = None,
+    label_rate: LabelRate = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Score a timeline against labels."""
@@ -39,7 +40,12 @@ def run(
     except ValueError:
         raise UsageError(f"--tiou {tiou}: give numbers and commas, such as 0.3,0.5.") from None
     scores = actdet.evaluate(
-        predictions, labels, protocol=protocol or "default", tiou=thresholds, subset=subset
+        predictions,
+        labels,
+        protocol=protocol or "default",
+        tiou=thresholds,
+        subset=subset,
+        label_rate=label_rate,
     )
     if as_json:
         print(json.dumps(asdict(scores), ensure_ascii=False, indent=2), flush=True)
@@ -63,6 +69,12 @@ def print_scores(scores: Scores, scope: str) -> None:
             rows = [[*row, _percent(value)] for row, value in zip(rows, values, strict=True)]
     print(f"Average precision (%) {scope}")
     print_table(header, rows, "<".ljust(len(header), ">"))
+    if intervals := scores.intervals:
+        print(
+            f"The 90% intervals hold {100 * intervals.coverage:.0f}% of {intervals.boundaries:,} "
+            f"matched boundaries. They are {intervals.mean_width:.2f} s wide on average, where "
+            f"one fixed width would need {intervals.fixed_width:.2f} s."
+        )
     print(flush=True)
 
 

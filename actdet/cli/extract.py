@@ -14,9 +14,15 @@ def run(
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="For the feature files.")
     ] = Path("features"),
     backbone: Annotated[
-        str, typer.Option(metavar="NAME", help="i3d, or xclip for search by phrase.")
+        str,
+        typer.Option(
+            metavar="NAME", help="i3d, xclip (for --find), i3d-r50, x3d-s or slowfast-r50."
+        ),
     ] = "i3d",
-    streams: Annotated[str, typer.Option(metavar="NAME", help="rgb.")] = "rgb",
+    streams: Annotated[str, typer.Option(metavar="NAME", help="rgb, flow or rgb+flow.")] = "rgb",
+    flow: Annotated[
+        str | None, typer.Option(metavar="NAME", help="dis (default), tvl1 (the papers') or raft.")
+    ] = None,
     view: Annotated[
         str, typer.Option(metavar="NAME", help="whole frame, or the papers' centre crop.")
     ] = "whole",
@@ -33,6 +39,7 @@ def run(
             output,
             backbone=backbone,
             streams=streams,
+            flow=flow,
             view=view,
             stride=stride,
             precision=precision,

@@ -1,12 +1,24 @@
 import shlex
+import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import actdet
-from actdet.cli.common import Device, Precision, Subset, call_and_show
+from actdet.cli.common import (
+    Device,
+    LabelRate,
+    Precision,
+    Proposals,
+    Rate,
+    Stride,
+    Subset,
+    Window,
+    call_and_show,
+)
 from actdet.cli.evaluate import print_scores
+from actdet.errors import UsageError
 from actdet.text import counted, printable
 
 
@@ -16,15 +28,34 @@ def run(
     ],
     labels: Annotated[
         Path,
-        typer.Option(metavar="FILE", help="CSV (video,label,start_s,end_s) or ActivityNet JSON."),
+        typer.Option(metavar="FILE", help="CSV (video,label,start_s,end_s), or a benchmark's own."),
     ],
     subset: Subset = None,
-    model: Annotated[str, typer.Option(metavar="NAME", help="pdan or tb-ssad.")] = "pdan",
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="pyramid (default), pdan, tb-ssad or p-gcn.")
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Default: detector.safetensors"),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="One seed gives one detector.")] = 0,
+    folds: Annotated[
+        int | None, typer.Option(metavar="K", help="Cross-validate first, in K more trainings.")
+    ] = None,
+    streams: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="rgb, flow or rgb+flow. Default: the features', or rgb."),
+    ] = None,
+    config: Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, in TOML.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Change one setting. May be repeated."),
+    ] = None,
+    proposals: Proposals = None,
+    rate: Rate = None,
+    stride: Stride = None,
+    window: Window = None,
+    label_rate: LabelRate = None,
     precision: Precision = "auto",
     device: Device = "auto",
 ) -> None:
@@ -37,17 +68,41 @@ def run(
             model=model,
             output=output,
             seed=seed,
+            folds=folds,
+            config=config,
+            settings=dict(map(_setting, settings or [])),
+            proposals=proposals,
+            streams=streams,
+            rate=rate,
+            stride=stride,
+            window=window,
+            label_rate=label_rate,
             precision=precision,
             device=device,
         ),
-        _print_training,
+        lambda training: _print_training(training, needs_proposals=proposals is not None),
     )
 
 
-def _print_training(training: "actdet.Training") -> None:
-    videos = counted(len(training.kept_aside), "video")
-    scope = f"kept aside from {videos}" if training.kept_aside else "that was trained on"
-    print_scores(training.scores, f"on the footage {scope}")
+def _setting(text: str) -> tuple[str, Any]:
+    """The value is TOML, or else a word."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise UsageError(f"--set {text}: write NAME=VALUE, such as epochs=50.")
+    try:
+        return name.replace("-", "_"), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name.replace("-", "_"), value
+
+
+def _print_training(training: "actdet.Training", needs_proposals: bool) -> None:
+    if validation := training.cross_validation:
+        print_scores(validation, f"cross-validated on {counted(validation.videos, 'video')}")
+    else:
+        videos = counted(len(training.kept_aside), "video")
+        scope = f"kept aside from {videos}" if training.kept_aside else "that was trained on"
+        print_scores(training.scores, f"on the footage {scope}")
     path = printable(str(training.path))
     print(f"Wrote {path} (epoch {training.epoch}, threshold {training.threshold}). To use it:")
-    print(f"actdet detect --model {shlex.quote(path)} VIDEO", flush=True)
+    proposals = " --proposals FILE" if needs_proposals else ""
+    print(f"actdet detect --model {shlex.quote(path)}{proposals} VIDEO", flush=True)

@@ -1,11 +1,14 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import actdet
+from actdet.cli.common import Rate, Stride, Window
 from actdet.errors import UsageError
 from actdet.text import printable
 
-app = typer.Typer(help="List or download the backbones' weights.", no_args_is_help=True)
+app = typer.Typer(help="List, download or import weights.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -23,7 +26,7 @@ def list_weights() -> None:
 def fetch(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="From weights list, or i3d (default) or xclip."),
+        typer.Argument(metavar="[NAME]...", help="From weights list, or a backbone. Default: i3d"),
     ] = None,
 ) -> None:
     """Download weights now, for later use without a network, and print their paths."""
@@ -36,3 +39,32 @@ def fetch(
             raise UsageError(f"{name}: use one of {', '.join([*BACKBONES, *sources])}.")
         source = sources.get(name) or load_backbone(name).source
         print(printable(str(weights.fetch(source))))
+
+
+@app.command("import")
+def import_weights(
+    state_dict: Annotated[
+        Path, typer.Argument(metavar="STATE_DICT", help="Saved by the code of PDAN's authors.")
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Default: detector.safetensors"),
+    ] = None,
+    flow: Annotated[
+        Path | None, typer.Option(metavar="STATE_DICT", help="That of a second, flow stream.")
+    ] = None,
+    classes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A name per line. Default: c000, c001, ...")
+    ] = None,
+    rate: Rate = None,
+    stride: Stride = None,
+    window: Window = None,
+) -> None:
+    """Turn a trained PDAN into a detector file for bare .npy features, and print its path.
+
+    Without --rate and --stride, the features are those of the authors for Charades: 24 and 8.
+    """
+    path = actdet.import_weights(
+        state_dict, output, flow=flow, classes=classes, rate=rate, stride=stride, window=window
+    )
+    print(printable(str(path)))

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from actdet.arrays import Floats, Integers
+from actdet.arrays import Flags, Floats, Integers
+from actdet.detectors.crops import Actions
+from actdet.detectors.ssad_settings import SsadSettings
 from actdet.detectors.uncertainty import improved_kl_loss
 from actdet.timeline import tiou
 
@@ -16,12 +18,10 @@ CELLS = (16, 8, 4)
 RATIOS = (0.5, 0.75, 1.0, 1.5, 2.0)
 ANCHORS = [((i + 0.5) / n, ratio / n) for n in CELLS for i in range(n) for ratio in RATIOS]
 POSITIVE_IOU = 0.5
-# The paper trains overlap on sampled anchors only, so near misses, seldom drawn, score too high.
 NEAR_MISS_IOU = 0.2
 MIN_FORCED_LENGTH = 1 / 100  # shorter actions are for shorter windows
 MIN_INSIDE = 0.9  # of an action, for it to be a window's target
-
-Targets = tuple[Floats, Integers]  # a video's actions: spans in one window's units, and classes
+SMOOTH_L1_GAIN = 20  # Decouple-SSAD weighs its boundary loss 10, where the paper has 0.5
 
 
 class Outputs(NamedTuple):
@@ -41,22 +41,26 @@ def decode(offsets: Tensor) -> Tensor:
     return torch.stack([centre - width / 2, centre + width / 2], dim=-1)
 
 
-def match(predicted: Floats, targets: Targets) -> tuple[Floats, Integers, Floats]:
+def inside(spans: Floats) -> Flags:
+    """Which actions lie far enough inside a window to be its targets."""
+    return np.diff(spans.clip(0, 1))[:, 0] > MIN_INSIDE * np.diff(spans)[:, 0]
+
+
+def match(predicted: Floats, actions: Actions, forced: bool) -> tuple[Floats, Integers, Floats]:
     """For each of a window's decoded predictions: its best IoU, its class + 1 or 0, and its span.
 
-    Unlike in the paper, every action also gets the prediction nearest to it, however poor, so
-    that no action goes unlearnt for being shorter than the anchors, or for lying under another.
+    If `forced`, every action also gets the prediction nearest to it, however poor, so that no
+    action goes unlearnt for being shorter than the anchors, or for lying under another.
     """
-    spans, classes = targets
-    inside = np.diff(spans.clip(0, 1))[:, 0] > MIN_INSIDE * np.diff(spans)[:, 0]
-    spans, classes = spans[inside].clip(0, 1), classes[inside]
+    targets = inside(actions[0])
+    spans, classes = actions[0][targets].clip(0, 1), actions[1][targets]
     if not len(spans):
         return np.zeros(len(predicted)), np.zeros(len(predicted), int), np.zeros_like(predicted)
     overlaps = tiou(predicted, spans)
     nearest = overlaps.argmax(axis=1)
     positive = overlaps.max(axis=1) > POSITIVE_IOU
     claimed = np.zeros(len(predicted), bool)
-    for action in np.flatnonzero(np.diff(spans)[:, 0] >= MIN_FORCED_LENGTH):
+    for action in np.flatnonzero(forced & (np.diff(spans)[:, 0] >= MIN_FORCED_LENGTH)):
         best = np.where(claimed, -1, overlaps[:, action]).argmax()
         nearest[best], claimed[best] = action, True
     iou = overlaps[np.arange(len(predicted)), nearest]
@@ -64,11 +68,11 @@ def match(predicted: Floats, targets: Targets) -> tuple[Floats, Integers, Floats
 
 
 def loss(
-    outputs: Outputs, targets: Sequence[Targets], boundary_weight: float, rng: np.random.Generator
+    outputs: Outputs, actions: Sequence[Actions], settings: SsadSettings, rng: np.random.Generator
 ) -> Tensor:
-    """Eq. 13. The paper's `boundary_weight`, 0.5, needs a long schedule to train the boundaries."""
+    """Eq. 13. `actions` are in each window's units."""
     decoded = outputs.spans.detach().cpu().numpy()
-    matches = [match(*window) for window in zip(decoded, targets, strict=True)]
+    matches = [match(*pair, settings.forced_match) for pair in zip(decoded, actions, strict=True)]
     iou, classes, spans = (
         outputs.overlap.new_tensor(np.stack(part)) for part in zip(*matches, strict=True)
     )
@@ -76,18 +80,22 @@ def loss(
     hard = ~positive & (outputs.overlap > POSITIVE_IOU)
     easy = ~positive & ~hard
     # Negatives match the positives in number, but a batch without actions still teaches some.
-    wanted = max(int(positive.sum() - hard.sum()), len(targets))
+    wanted = max(int(positive.sum() - hard.sum()), len(actions))
     drawn = iou.new_tensor(rng.random(iou.shape)) * easy.sum() < wanted
     selected = positive | hard | (easy & drawn)
 
     def mean(values: Tensor, where: Tensor) -> Tensor:
         return values[where].sum() / where.sum().clamp(min=1)
 
-    regression = improved_kl_loss(outputs.spans - spans, outputs.log_v).sum(dim=-1)  # eq. 10
+    if settings.kl_loss:
+        regression = improved_kl_loss(outputs.spans - spans, outputs.log_v)  # eq. 10
+    else:
+        regression = SMOOTH_L1_GAIN * F.smooth_l1_loss(outputs.spans, spans, reduction="none")
     classification = F.cross_entropy(outputs.logits.mT, classes.long(), reduction="none")  # eq. 11
-    overlap = (outputs.overlap - iou).square()  # eq. 12
+    overlap_loss = F.mse_loss if settings.overlap == "tb-ssad" else F.smooth_l1_loss  # eq. 12
+    overlap = overlap_loss(outputs.overlap, iou, reduction="none")
     return (
-        boundary_weight * mean(regression, positive)
+        settings.boundary_weight * mean(regression.sum(dim=-1), positive)
         + mean(classification, selected)
-        + 10 * mean(overlap, selected | (iou > NEAR_MISS_IOU))
+        + 10 * mean(overlap, selected | (settings.near_misses & (iou > NEAR_MISS_IOU)))
     )

@@ -1,16 +1,15 @@
 """Between segments and per-step scores, for dense detectors."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from actdet.arrays import Floats, Integers
-from actdet.detectors.network import MIN_SCORE, Prediction
-from actdet.detectors.suppression import survivors
+from actdet.detectors.network import MIN_SCORE, Prediction, joined
+from actdet.detectors.selection import SAME_IOU, with_runners_up_lowered, without_duplicates
 from actdet.timeline import intersections
 
 LEVELS = (0.003, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-# Runs that overlap by more are one and the same. Of the rest, one that touches a better one is
-# another reading of the same action: it stays in the ranked list, but far enough down to be hidden.
-SAME_IOU, RIVAL_IOU, RUNNER_UP_WEIGHT = 0.6, 0.05, 0.3
 
 
 def step_targets(spans: Floats, classes: Integers, steps: int, class_count: int) -> Floats:
@@ -21,20 +20,13 @@ def step_targets(spans: Floats, classes: Integers, steps: int, class_count: int)
 
 def cut_segments(step_scores: Floats) -> Prediction:
     """Cuts each class's curve at many levels, and keeps the runs that stand out most."""
-    spans, scores, classes = [], [], []
+    parts = []
     for index, curve in enumerate(step_scores.T.astype(np.float64)):
-        candidates = _runs(_smooth(curve))
-        contrast = contrast_of(curve, candidates)
-        candidates, contrast = candidates[contrast > MIN_SCORE], contrast[contrast > MIN_SCORE]
-        kept = survivors(candidates, contrast, SAME_IOU)
-        weights = np.full(len(kept), RUNNER_UP_WEIGHT)
-        weights[survivors(candidates[kept], contrast[kept], RIVAL_IOU)] = 1
-        spans.append(candidates[kept])
-        scores.append(contrast[kept] * weights)
-        classes.append(np.full(len(kept), index))
-    return Prediction(
-        np.concatenate(spans), np.concatenate(classes), np.concatenate(scores), None, step_scores
-    )
+        spans = runs(curve)
+        found = Prediction(spans, np.full(len(spans), index), contrast_of(curve, spans))
+        parts.append(found.only(np.flatnonzero(found.scores > MIN_SCORE)))
+    found = with_runners_up_lowered(without_duplicates(joined(parts), SAME_IOU))
+    return replace(found, step_scores=step_scores)
 
 
 def mean_over(curve: Floats, spans: Floats) -> Floats:
@@ -43,20 +35,20 @@ def mean_over(curve: Floats, spans: Floats) -> Floats:
     return (area[:, 1] - area[:, 0]) / (spans[:, 1] - spans[:, 0])
 
 
-def _smooth(curve: Floats) -> Floats:
+def smooth(curve: Floats) -> Floats:
     return np.convolve(np.pad(curve, 1, mode="edge"), [0.25, 0.5, 0.25], mode="valid")
 
 
-def _runs(curve: Floats) -> Floats:
-    """The spans in which the curve, drawn through the steps' middles, is above some level."""
-    padded = np.pad(curve, 1)
-    runs = []
+def runs(curve: Floats) -> Floats:
+    """The spans in which the smoothed curve, drawn through the steps' middles, is above a level."""
+    padded = np.pad(smooth(curve), 1)
+    found = []
     for level in LEVELS:
         before = np.flatnonzero(np.diff(padded > level))
         crossing = before - 0.5 + (level - padded[before]) / (padded[before + 1] - padded[before])
         crossing[before == 0], crossing[before == len(curve)] = 0, len(curve)
-        runs.append(crossing.reshape(-1, 2))
-    spans = np.concatenate(runs)
+        found.append(crossing.reshape(-1, 2))
+    spans = np.concatenate(found)
     return spans[spans[:, 1] - spans[:, 0] >= 0.5]
 
 

@@ -5,27 +5,36 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-import torch
 
 from actdet.arrays import Floats
-from actdet.detectors.network import Network, Prediction
+from actdet.detectors.calibration import Calibration
+from actdet.detectors.file import DetectorFile
+from actdet.detectors.network import Prediction
+from actdet.errors import InputError
 from actdet.features.file import Features
 from actdet.features.recipe import Recipe
-from actdet.timeline import Segment, StepScores, VideoTimeline
-
-Z_90 = 1.645  # standard deviations to either side that hold 90% of a normal distribution
+from actdet.timeline import Segment, StepScores, VideoTimeline, spans_of
 
 
 class Detector(ABC):
     kind: ClassVar[str]
     indifferent_to: ClassVar[frozenset[str]] = frozenset()  # settings of the recipe
 
-    def __init__(self, network: Network, labels: Sequence[str], recipe: Recipe) -> None:
-        self.network, self.labels, self.recipe = network, labels, recipe
+    def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
+        self.labels, self.recipe = labels, recipe
         self.reads = f"{recipe.backbone} features"
 
     @abstractmethod
-    def detect(self, features: Features, threshold: float) -> VideoTimeline: ...
+    def detect(
+        self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
+    ) -> VideoTimeline: ...
+
+    def _check_width(self, features: Features, width: int) -> None:
+        if others := {rows.shape[1] for rows in features.streams.values()} - {width}:
+            raise InputError(
+                f"{features.header.source.path}: its features are {others.pop()} wide, but the "
+                f"detector reads {width}."
+            )
 
 
 class TrainedDetector(Detector):
@@ -33,20 +42,41 @@ class TrainedDetector(Detector):
 
     kind = "trained"
 
-    def detect(self, features: Features, threshold: float) -> VideoTimeline:
-        return read_features(self.network, features.rgb, features.edges, self.labels, threshold)
+    def __init__(self, stored: DetectorFile, recipe: Recipe) -> None:
+        super().__init__(stored.labels, recipe)
+        self._ensemble, self._calibration = stored.ensemble, stored.calibration
+
+    def detect(
+        self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
+    ) -> VideoTimeline:
+        self._check_width(features, self._ensemble.first.settings.inputs)
+        edges = features.edges
+        prediction = self._ensemble.predict(features.streams, as_proposals(proposals, edges))
+        return to_timeline(prediction, edges, self.labels, threshold, self._calibration)
 
 
-def read_features(
-    network: Network, rgb: Floats, edges: Floats, labels: Sequence[str], threshold: float
-) -> VideoTimeline:
-    with torch.inference_mode():
-        [prediction] = network.predict(torch.from_numpy(rgb)[None])
-    return to_timeline(prediction, edges, labels, threshold)
+def in_steps(segments: Sequence[Segment], edges: Floats) -> Floats:
+    return np.interp(spans_of(segments), edges, np.arange(len(edges)))
+
+
+def as_proposals(segments: Sequence[Segment] | None, edges: Floats) -> Prediction | None:
+    """Labels are dropped, and with them all but the best of equal spans."""
+    if segments is None:
+        return None
+    ranked = sorted(segments, key=lambda segment: -(segment.score or 0))
+    spans = in_steps(ranked, edges)
+    scores = np.array([1 if s.score is None else s.score for s in ranked], float).clip(0)
+    _, firsts = np.unique(spans, axis=0, return_index=True)
+    kept = [index for index in sorted(firsts) if spans[index, 0] < spans[index, 1]]
+    return Prediction(spans, np.zeros(len(spans), int), scores).only(kept)
 
 
 def to_timeline(
-    prediction: Prediction, edges: Floats, labels: Sequence[str], threshold: float
+    prediction: Prediction,
+    edges: Floats,
+    labels: Sequence[str],
+    threshold: float,
+    calibration: Calibration | None = None,
 ) -> VideoTimeline:
     """Steps become seconds and classes labels. The best segment comes first."""
 
@@ -59,7 +89,7 @@ def to_timeline(
     spans = prediction.spans[chosen]
     intervals: list[list[tuple[float, float]]] = [[] for _ in chosen]
     if prediction.deviations is not None:
-        reach = Z_90 * prediction.deviations[chosen]
+        reach = (calibration or Calibration()).reach(prediction.deviations[chosen])
         bounds = zip(seconds(spans - reach), seconds(spans + reach), strict=True)
         intervals = [list(zip(lows, highs, strict=True)) for lows, highs in bounds]
     segments = [

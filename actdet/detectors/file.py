@@ -1,55 +1,72 @@
-"""The detector file: a network's weights, and in its metadata all else that `detect` needs."""
+"""The detector file: the networks' weights, and in its metadata all else that `detect` needs."""
 
 import json
+import logging
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 
 from actdet.detectors import ARCHITECTURES
-from actdet.detectors.network import Network
-from actdet.errors import InputError
+from actdet.detectors.calibration import Calibration
+from actdet.detectors.ensemble import Ensemble
+from actdet.errors import InputError, UsageError
 from actdet.features.recipe import Recipe
-from actdet.files import replacing, unreadable
+from actdet.files import PathLike, keep_under_number, locked, replacing, unreadable
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
+DEFAULT_FILE = Path("detector.safetensors")
+# What every Tb-SSAD of format 1 had, and what has since become a setting.
+_TB_SSAD_1 = {"classes_per_anchor": 3} | dict.fromkeys(
+    ("centred", "step_head", "forced_match", "near_misses", "overhang", "second_nms"), True
+)
 
 
 @dataclass(frozen=True)
 class DetectorFile:
     """A ready detector has neither labels nor a recipe: its evidence brings both."""
 
-    network: Network
+    ensemble: Ensemble
     threshold: float
     labels: list[str] = field(default_factory=list)
     recipe: Recipe | None = None
     trained_on: list[str] = field(default_factory=list)  # fingerprints of videos
-
-    @property
-    def architecture(self) -> str:
-        return next(name for name, kind in ARCHITECTURES.items() if type(self.network) is kind)
+    calibration: Calibration | None = None
 
     def to_bytes(self) -> bytes:
         description = {
             "format_version": FORMAT_VERSION,
-            "architecture": self.architecture,
-            "settings": self.network.settings,
+            **self.ensemble.describe(),
             "labels": self.labels,
             "threshold": self.threshold,
             "recipe": self.recipe and asdict(self.recipe),
             "trained_on": self.trained_on,
+            "calibration": self.calibration and asdict(self.calibration),
         }
-        tensors = {name: t.cpu().contiguous() for name, t in self.network.state_dict().items()}
+        tensors = {name: t.cpu().contiguous() for name, t in self.ensemble.state_dict().items()}
         # One key, because safetensors writes several in random order, and equal runs should give
         # equal files.
         return safetensors.torch.save(tensors, {"actdet": json.dumps(description)})
 
 
-def save(path: Path, detector: DetectorFile) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(detector.to_bytes())
+def checked_path(output: PathLike | None) -> Path:
+    path = Path(output or DEFAULT_FILE)
+    if path.suffix != ".safetensors" or path.is_dir():
+        raise UsageError(f"{path}: a detector is a file whose name ends in .safetensors.")
+    return path
+
+
+def save(path: Path, detector: DetectorFile, keep_earlier: bool = False) -> None:
+    with locked(path):
+        if keep_earlier and path.exists():
+            log.info("Kept the earlier %s as %s", path, keep_under_number(path))
+        with replacing(path) as scratch:
+            scratch.write_bytes(detector.to_bytes())
 
 
 def load(path: Path) -> DetectorFile:
@@ -58,17 +75,38 @@ def load(path: Path) -> DetectorFile:
             about = json.loads(stored.metadata()["actdet"])
         if about["format_version"] > FORMAT_VERSION or about["architecture"] not in ARCHITECTURES:
             raise InputError(f"{path}: was written by a newer actdet. Upgrade actdet to use it.")
+        tensors = safetensors.torch.load(path.read_bytes())
+        if about["format_version"] == 1:
+            about, tensors = _from_format_1(about), {f"rgb.0.{k}": t for k, t in tensors.items()}
         # On the meta device, settings that do not fit the tensors cost no memory.
         with torch.device("meta"):
-            network = ARCHITECTURES[about["architecture"]](**about["settings"])
-        network.load_state_dict(safetensors.torch.load(path.read_bytes()), assign=True)
-        recipe = about["recipe"] and Recipe(**about["recipe"])
+            ensemble = Ensemble.described(about)
+        ensemble.load_state_dict(tensors, assign=True)
         return DetectorFile(
-            network.eval(), float(about["threshold"]), about["labels"], recipe, about["trained_on"]
+            ensemble.eval(),
+            float(about["threshold"]),
+            about["labels"],
+            about["recipe"] and Recipe(**about["recipe"]),
+            about["trained_on"],
+            about["calibration"] and Calibration(**about["calibration"]),
         )
     except OSError as error:
         raise unreadable(path, error) from error
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (
+        safetensors.SafetensorError,
+        AttributeError,
+        KeyError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ) as error:
         raise InputError(
             f"{path}: is damaged, or is not an actdet detector. Make one with `actdet train`."
         ) from error
+
+
+def _from_format_1(about: dict[str, Any]) -> dict[str, Any]:
+    """It held one RGB network, without calibration."""
+    settings = about["settings"] | (_TB_SSAD_1 if about["architecture"] == "tb-ssad" else {})
+    added = {"members": {"rgb": 1}, "proposer": None, "calibration": None}
+    return about | added | {"settings": settings}

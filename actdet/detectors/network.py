@@ -2,27 +2,20 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from actdet.arrays import Floats, Integers
+from actdet.detectors.settings import Schedule, Settings
 
 MIN_SCORE = 1e-4  # even the whole ranked list ends here
-
-
-@dataclass(frozen=True)
-class Example:
-    """A fully labelled stretch of video."""
-
-    features: Tensor  # steps × width
-    spans: Floats  # actions × (start, end)
-    classes: Integers
+HALF_HOUR = 2800  # steps
 
 
 @dataclass(frozen=True)
@@ -33,23 +26,59 @@ class Prediction:
     deviations: Floats | None = None  # standard deviation of each start and end
     step_scores: Floats | None = None  # steps × classes
 
+    def only(self, segments: Sequence[int] | Integers) -> "Prediction":
+        rows = np.array(segments, int)
+        deviations = None if self.deviations is None else self.deviations[rows]
+        return Prediction(
+            self.spans[rows], self.classes[rows], self.scores[rows], deviations, self.step_scores
+        )
+
+
+def joined(parts: Sequence[Prediction]) -> Prediction:
+    """The segments of all parts, which must all have deviations or all have none."""
+    columns = zip(*((p.spans, p.classes, p.scores) for p in parts), strict=True)
+    spans, classes, scores = map(np.concatenate, columns)
+    deviations = [part.deviations for part in parts if part.deviations is not None]
+    return Prediction(spans, classes, scores, np.concatenate(deviations) if deviations else None)
+
 
 @dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    learning_rate: float
-    batch_size: int
-    input_dropout: float = 0.0
-    weight_decay: float = 0.05
+class Example:
+    """A fully labelled stretch of video, in one stream."""
+
+    features: Tensor  # steps × width
+    spans: Floats  # actions × (start, end)
+    classes: Integers
+    proposals: Prediction | None = None
+    mirrored: Tensor | None = None  # the features of the mirrored video
+
+    @cached_property
+    def scene(self) -> Tensor:
+        """The mean feature, which is mostly the room, the light and the people's looks."""
+        return self.features.mean(dim=0)
+
+
+N = TypeVar("N", bound="Network", covariant=True)
+
+
+class Voice(NamedTuple, Generic[N]):
+    """One network's say in a fused prediction."""
+
+    network: N
+    features: Tensor  # of its stream: sequences × steps × width
+    weight: float  # those of all voices sum to 1
 
 
 class Network(nn.Module, ABC):
+    Settings: ClassVar[type[Settings]]
     dense: ClassVar[bool]  # whether its predictions have a score for every step
+    refines: ClassVar[bool] = False  # whether it needs proposals
+    flow_weight: ClassVar[float] = 1  # in fusion, against RGB's 1
+    settings: Any  # from which a detector file rebuilds it
 
     def __init__(self, **settings: Any) -> None:
-        """`settings` are the subclass's own arguments, from which a detector file rebuilds it."""
         super().__init__()
-        self.settings = settings
+        self.settings = self.Settings(**settings)
 
     @property
     def device(self) -> torch.device:
@@ -57,8 +86,11 @@ class Network(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def for_examples(cls, examples: Sequence[Example], classes: int) -> tuple[Self, Schedule]:
-        """An untrained network and a schedule that suit the examples."""
+    def suited_to(cls, examples: Sequence[Example]) -> dict[str, Any]:
+        """Settings and a schedule for this amount of footage and these lengths of action."""
+
+    def prepare(self, examples: Sequence[Example]) -> None:
+        """Takes what it needs to know of the examples as a whole, before training."""
 
     @abstractmethod
     def losses(
@@ -66,9 +98,41 @@ class Network(nn.Module, ABC):
     ) -> Iterator[Tensor]:
         """The loss of each batch of one epoch."""
 
+    @classmethod
     @abstractmethod
-    def predict(self, features: Tensor) -> list[Prediction]:
-        """A prediction per sequence of (sequences, steps, width), for any number of steps."""
+    def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:
+        """What the voices find together in each sequence, for any number of steps."""
+
+    def predict(self, features: Tensor, proposals: Prediction | None = None) -> list[Prediction]:
+        return self.fuse([Voice(self, features, 1)], proposals)
+
+
+def blend(voices: Sequence[Voice[Network]], outputs: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+    """The weighted mean of each of the tensors that every voice puts out, on the CPU."""
+    weighted = [
+        [voice.weight * part for part in parts]
+        for voice, parts in zip(voices, outputs, strict=True)
+    ]
+    return [torch.stack(parts).sum(dim=0).cpu() for parts in zip(*weighted, strict=True)]
+
+
+def steps_in(examples: Sequence[Example]) -> int:
+    return sum(len(example.features) for example in examples)
+
+
+def usual_settings(examples: Sequence[Example]) -> dict[str, Any]:
+    """What every architecture's own choice starts from."""
+    return {
+        "weight_decay": 0.05,
+        "decay": "cosine",
+        "max_gradient": 1,
+        "average_weights": True,
+        "scene_swap": 1,
+        "keep_aside": True,
+        "change": True,
+        # It doubles the time of extraction, which is worth it while footage is scarce.
+        "mirror": steps_in(examples) < 4 * HALF_HOUR,
+    }
 
 
 def scale_to(examples: Sequence[Example], smallest_width: int, epochs: int) -> tuple[int, int]:
@@ -76,25 +140,10 @@ def scale_to(examples: Sequence[Example], smallest_width: int, epochs: int) -> t
 
     From about ten hours on, the width is four times as large, and the epochs are 30.
     """
-    half_hours = max(sum(len(example.features) for example in examples) / 2800, 1)
+    half_hours = max(steps_in(examples) / HALF_HOUR, 1)
     doublings = min(int(math.log(half_hours, 4.5)), 2)
     return smallest_width << doublings, max(round(epochs / math.sqrt(half_hours)), 30)
 
 
-def drop_inputs(features: Tensor, share: float) -> Tensor:
-    """Dropout, which is what keeps a few hundred segments from being learnt by heart."""
-    # F.dropout takes about half as long again on a CPU.
-    return features * (torch.rand_like(features) >= share) / (1 - share) if share else features
-
-
-def resample(features: Tensor, start: int, length: int, positions: int) -> Tensor:
-    """Steps [start, start + length) of (N, steps, width) as (N, width, positions).
-
-    Steps outside the sequence are zero.
-    """
-    steps = features.shape[1]
-    inside = features[:, max(start, 0) : start + length].transpose(1, 2)
-    window = F.pad(inside, (max(-start, 0), max(start + length - steps, 0)))
-    if length > positions:
-        return F.adaptive_avg_pool1d(window, positions)
-    return F.interpolate(window, positions, mode="linear")
+def action_lengths(examples: Sequence[Example]) -> Floats:
+    return np.concatenate([np.diff(example.spans)[:, 0] for example in examples])

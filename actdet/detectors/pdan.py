@@ -3,140 +3,124 @@
 Where the paper and its released code differ, this follows the code, whose parameter names it has.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actdet.detectors.dense import cut_segments, step_targets
+from actdet.detectors.crops import crops_for
+from actdet.detectors.dense import cut_segments
+from actdet.detectors.layers import Pointwise, steps_of
 from actdet.detectors.network import (
     Example,
     Network,
     Prediction,
-    Schedule,
-    drop_inputs,
-    resample,
+    Voice,
+    blend,
     scale_to,
+    usual_settings,
 )
+from actdet.detectors.pdan_layers import TIMECEPTION_GROUPS, Block, NonLocal, Timeception
+from actdet.detectors.settings import Count, Schedule, Settings, Share, Width
 
-STEPS_AT_ONCE = 8192  # bounds the memory of `predict`
-MAX_STRETCH = 1.4
-
-
-class DilatedAttention(nn.Module):
-    """The DAL (eq. 1): each channel attends to three steps, `dilation` apart."""
-
-    def __init__(self, width: int, dilation: int) -> None:
-        super().__init__()
-        self.dilation = dilation
-        self.rel_t = nn.Parameter(torch.randn(width, 1, 3))
-        self.query_conv, self.key_conv, self.value_conv = (
-            nn.Conv1d(width, width, 1, bias=False) for _ in range(3)
-        )
-        for projection in (self.query_conv, self.key_conv, self.value_conv):
-            nn.init.kaiming_normal_(projection.weight, mode="fan_out", nonlinearity="relu")
-
-    def forward(self, x: Tensor) -> Tensor:
-        attention = (self.query_conv(x) * self._taps(self.key_conv(x))).softmax(dim=0)
-        values = self._taps(self.value_conv(x)) + self.rel_t.permute(2, 0, 1)[:, None]
-        return (attention * values).sum(dim=0)
-
-    def _taps(self, x: Tensor) -> Tensor:
-        """(past, present, future) × N × C × T, with zeros beyond the ends."""
-        padded = F.pad(x, (self.dilation, self.dilation))
-        return torch.stack([padded[..., : x.shape[-1]], x, padded[..., 2 * self.dilation :]])
+STEPS_AT_ONCE = 8192  # bounds the memory of `fuse`
 
 
-class Block(nn.Module):
-    """Eq. 3."""
+class PdanSettings(Settings):
+    body: Literal["pdan", "timeception", "none"] = "pdan"  # none: a classifier of single steps
+    width: Width = 512
+    blocks: Annotated[int, Field(ge=1, le=12)] = 5
+    dropout: Share = 0.5
+    attention: tuple[Count, ...] | None = None  # the blocks that have a DAL, from 1; None: all
+    dilation: bool = True
+    residual: bool = True
+    non_local: Literal["none", "last", "every"] = "none"  # NL-T1 and NL-T2
 
-    def __init__(self, width: int, dilation: int, dropout: float) -> None:
-        super().__init__()
-        self.conv_attention = DilatedAttention(width, dilation)
-        self.conv_1x1 = nn.Conv1d(width, width, 1)
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.dropout(self.conv_1x1(F.relu(self.conv_attention(x))))
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if max(self.attention or [0]) > self.blocks:
+            raise ValueError(f"attention names a block past the last, which is {self.blocks}")
+        if self.body == "timeception" and self.inputs % TIMECEPTION_GROUPS:
+            raise ValueError("timeception needs features whose width is a multiple of 8")
+        return self
 
 
 class Pdan(Network):
+    Settings = PdanSettings
+    settings: PdanSettings
     dense = True
-    crop_steps = 64
 
-    def __init__(
-        self, inputs: int, classes: int, width: int = 512, blocks: int = 5, dropout: float = 0.5
-    ) -> None:
-        super().__init__(
-            inputs=inputs, classes=classes, width=width, blocks=blocks, dropout=dropout
-        )
-        self.conv_1x1 = nn.Conv1d(inputs, width, 1)
-        self.layers = nn.ModuleList(Block(width, 2**i, dropout) for i in range(blocks))
-        self.conv_out = nn.Conv1d(width, classes, 1)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        s = self.settings
+        width = s.inputs * (1 + s.change)
+        self.conv_1x1: nn.Module = nn.Identity()
+        self.layers = nn.ModuleList()
+        if s.body == "pdan":
+            self.conv_1x1, width = Pointwise(width, s.width), s.width
+        for index in range(0 if s.body == "none" else s.blocks):
+            attends = s.attention is None or index + 1 in s.attention
+            if s.body == "timeception":
+                self.layers.append(layer := Timeception(width, attends))
+                width = layer.outputs
+            else:
+                dilation, non_local = 2**index if s.dilation else 1, s.non_local == "every"
+                self.layers.append(
+                    Block(width, dilation, s.dropout, attends, s.residual, non_local)
+                )
+        if s.non_local == "last":
+            self.layers.append(NonLocal(width))
+        self.conv_out = Pointwise(width, s.classes)
         nn.init.constant_(self.conv_out.get_parameter("bias"), -2.0)  # most steps are negative
 
     @classmethod
-    def for_examples(cls, examples: Sequence[Example], classes: int) -> tuple[Self, Schedule]:
+    def suited_to(cls, examples: Sequence[Example]) -> dict[str, Any]:
         width, epochs = scale_to(examples, smallest_width=128, epochs=100)
-        network = cls(examples[0].features.shape[1], classes, width)
-        return network, Schedule(epochs, 0.128 / width, batch_size=width // 32, input_dropout=0.6)
+        return usual_settings(examples) | {
+            "width": width,
+            "epochs": epochs,
+            "learning_rate": 0.128 / width,
+            "batch_size": width // 32,
+            "crop": 64,
+            "stretch": 1.4,
+            "input_dropout": 0.6,
+            "checks": 5,
+        }
 
     def forward(self, features: Tensor, real: Tensor | None = None) -> Tensor:
-        """Logits (N, classes, T) of features (N, inputs, T). `real` (N, 1, T) is 0 on padding."""
-        mask = 1 if real is None else real
+        """Logits (N, T, classes) of features (N, T, channels). `real` (N, T, 1) is 0 on padding."""
+        real = torch.ones_like(features[..., :1]) if real is None else real
         # The authors' code does not mask here, and so lets padding leak into the last 31 steps.
-        x = self.conv_1x1(features) * mask
-        for block in self.layers:
-            x = block(x) * mask
+        x = self.conv_1x1(features) * real
+        for layer in self.layers:
+            x = layer(x, real) * real
         return self.conv_out(x)
 
     def losses(
         self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        counts = [math.ceil(len(example.features) / self.crop_steps) for example in examples]
-        order = rng.permutation(np.repeat(np.arange(len(examples)), counts))
-        for chosen in np.array_split(order, math.ceil(len(order) / schedule.batch_size)):
-            crops = [self._random_crop(examples[index], rng) for index in chosen]
-            features, targets, real = (
-                torch.stack(part).to(self.device) for part in zip(*crops, strict=True)
-            )
-            features = drop_inputs(features, schedule.input_dropout)
-            errors = F.binary_cross_entropy_with_logits(
-                self(features, real), targets, reduction="none"
-            )
+        for features, real, targets, _ in crops_for(self, examples, schedule, rng):
+            logits = self(features, real)
+            errors = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
             yield (errors * real).sum() / real.sum()
 
-    def predict(self, features: Tensor) -> list[Prediction]:
+    @classmethod
+    def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:
+        [logits] = blend(voices, ([network.logits(features)] for network, features, _ in voices))
+        return [cut_segments(scores) for scores in logits.sigmoid().numpy()]
+
+    def logits(self, features: Tensor) -> Tensor:
+        """What one pass would give, in chunks that overlap by as far as a step can see."""
         sequences, steps, _ = features.shape
-        reach = 2 ** len(self.layers) - 1
+        blocks = self.settings.blocks
+        reach = steps if self.settings.non_local != "none" else max(2**blocks - 1, 3 * blocks)
         chunk = max(STEPS_AT_ONCE // sequences, 16 * reach)
         parts = []
         for start in range(0, steps, chunk):
-            first = max(start - reach, 0)
-            logits = self(features[:, first : start + chunk + reach].mT.to(self.device))
-            parts.append(logits[..., start - first :][..., :chunk].sigmoid().cpu())
-        return [cut_segments(scores.T.numpy()) for scores in torch.cat(parts, dim=-1)]
-
-    def _random_crop(
-        self, example: Example, rng: np.random.Generator
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Features, targets and mask of a stretch played a little faster or slower."""
-        steps = len(example.features)
-        wanted = round(self.crop_steps * MAX_STRETCH ** rng.uniform(-1, 1))
-        length = min(wanted, steps)
-        # Drawn beyond the ends and then moved inside, so that the ends are seen as often.
-        start = int(np.clip(rng.integers(-length // 2, steps - length // 2 + 1), 0, steps - length))
-        positions = max(round(length * self.crop_steps / wanted), 1)
-        features = resample(example.features[None], start, length, positions)[0]
-        spans = (example.spans - start) * positions / length
-        targets = step_targets(spans, example.classes, positions, self.settings["classes"])
-        padding = (0, self.crop_steps - positions)
-        return (
-            F.pad(features, padding),
-            F.pad(torch.from_numpy(targets).T, padding),
-            F.pad(torch.ones(1, positions), padding),
-        )
+            read = steps_of(features, start - reach, start + chunk + reach, self.settings.change)
+            parts.append(self(read.to(self.device))[:, min(start, reach) :][:, :chunk])
+        return torch.cat(parts, dim=1)

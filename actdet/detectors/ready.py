@@ -1,5 +1,6 @@
 """The ready detectors know time and not classes: one small network reads every label's evidence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,13 +24,16 @@ EVIDENCE_POWER = 1 / 8  # more would rank a label's own segments worse
 
 class ReadyDetector(Detector):
     kind = "ready"
-    indifferent_to = frozenset({"view", "stride"})
+    indifferent_to = frozenset({"view", "stride", "rate"})
 
     def __init__(self, network: Network, evidence: Evidence) -> None:
-        super().__init__(network, evidence.labels, evidence.recipe)
-        self.evidence, self.reads = evidence, evidence.name
+        super().__init__(evidence.labels, evidence.recipe)
+        self.network, self.evidence, self.reads = network, evidence, evidence.name
 
-    def detect(self, features: Features, threshold: float) -> VideoTimeline:
+    def detect(
+        self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
+    ) -> VideoTimeline:
+        self._check_width(features, self.evidence.width)
         # Features of another stride are read at the pace that the network was trained at.
         duration = features.header.source.duration
         edges = np.append(np.arange(0, max(duration - 0.02, 1e-6), STEP_S), duration)

@@ -73,19 +73,27 @@ class AdaptiveFusion(nn.Module):
 
 
 class Branch(nn.Module):
-    """Base features to (N, anchors, outputs), with anchors ordered by level, cell and width."""
+    """Base features to (N, anchors, outputs), with anchors ordered by level, cell and width.
 
-    def __init__(self, width: int, anchors_per_cell: int, outputs: int) -> None:
+    Without a pyramid, it is the main stream.
+    """
+
+    def __init__(
+        self, width: int, anchors_per_cell: int, outputs: int, pyramid: bool, apff: bool
+    ) -> None:
         super().__init__()
         self.outputs = outputs
-        self.pyramid = Pyramid(width)
-        self.fusions = nn.ModuleList(AdaptiveFusion(width) for _ in range(LEVELS))
+        self.pyramid = Pyramid(width) if pyramid else nn.Identity()
+        self.fusions = nn.ModuleList(AdaptiveFusion(width) for _ in range(LEVELS if apff else 0))
         self.heads = nn.ModuleList(_conv(width, anchors_per_cell * outputs) for _ in range(LEVELS))
 
     def forward(self, base: list[Tensor]) -> Tensor:
         levels = self.pyramid(base)
+        if self.fusions:
+            pairs = zip(self.fusions, levels, strict=True)
+            levels = [fusion(levels, level.shape[-1]) for fusion, level in pairs]
         per_level = [
-            head(fusion(levels, level.shape[-1])).mT.reshape(len(level), -1, self.outputs)
-            for level, fusion, head in zip(levels, self.fusions, self.heads, strict=True)
+            head(level).mT.reshape(len(level), -1, self.outputs)
+            for level, head in zip(levels, self.heads, strict=True)
         ]
         return torch.cat(per_level, dim=1)

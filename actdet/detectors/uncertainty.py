@@ -1,5 +1,7 @@
 """Boundary uncertainty (Chen et al. 2020). Equation numbers are the paper's, and v is its σ²."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ from actdet.arrays import Floats
 from actdet.timeline import tiou
 
 VOTING_SIGMA = 0.025
+LOG_V_RANGE = (math.log(1e-4), 10.0)  # a near-zero variance would win every vote
 
 
 def improved_kl_loss(error: Tensor, log_v: Tensor) -> Tensor:
@@ -28,9 +31,9 @@ def reliability(v: Tensor) -> Tensor:
     return (1 - v.softmax(dim=-2)).prod(dim=-1)
 
 
-def detection_score(overlap: Tensor, probability: Tensor, v: Tensor) -> Tensor:
-    """Eq. 14, for every class: probability is (..., proposals, classes)."""
-    return (overlap.clamp(0, 1) * reliability(v))[..., None] * probability
+def detection_score(overlap: Tensor, probability: Tensor, v: Tensor | None) -> Tensor:
+    """Eq. 14, for every class: probability is (..., proposals, classes). Without v, eq. 15 is 1."""
+    return (overlap.clamp(0, 1) * (1 if v is None else reliability(v)))[..., None] * probability
 
 
 def vote(kept: Floats, voters: Floats, v: Floats) -> Floats:

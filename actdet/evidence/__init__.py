@@ -11,6 +11,7 @@ from actdet.files import shipped
 
 class Evidence(Protocol):
     name: str
+    width: int  # of the features that it reads
     labels: list[str]
     recipe: Recipe
 

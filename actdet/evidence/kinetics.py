@@ -11,6 +11,7 @@ from actdet.features.recipe import Recipe
 
 class KineticsEvidence:
     name = "Kinetics-400 scores"
+    width = I3D.width
 
     def __init__(self) -> None:
         self._backbone = I3D()

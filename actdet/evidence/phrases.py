@@ -25,6 +25,7 @@ HEAD_START = 3.5
 
 class PhraseEvidence:
     name = "X-CLIP phrases"
+    width = XClip.width
 
     def __init__(self, phrases: Sequence[str]) -> None:
         self.labels = list(dict.fromkeys(map(tidy, phrases)))

@@ -3,82 +3,158 @@
 import queue
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from actdet import picture, progress
+from actdet import picture, progress, weights
 from actdet.arrays import Floats, Pixels
-from actdet.errors import ActdetError
-from actdet.features.backbones import load_backbone
+from actdet.errors import ActdetError, UsageError
+from actdet.features import flow
+from actdet.features.backbones import Backbone, load_backbone
 from actdet.features.file import Features, Header, Origin
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import MIRRORED, Recipe, check_streams
 from actdet.features.runtimes import Hardware, Runtime
 from actdet.video import Video
 
 BUFFERED_CLIPS = 16
 
+Item = TypeVar("Item")
+
+
+def recipe_for(
+    backbone: str = "i3d",
+    streams: str = "rgb",
+    flow_method: str | None = None,
+    view: str = "whole",
+    stride: int = 16,
+) -> Recipe:
+    """The recipe that these options give, with the weights that are in use."""
+    check_streams(streams)
+    if flow_method not in (None, *flow.METHODS):
+        raise UsageError(f"--flow {flow_method}: use {', '.join(flow.METHODS)}.")
+    if flow_method and streams == "rgb":
+        raise UsageError(f"--flow {flow_method}: needs --streams rgb+flow or --streams flow.")
+    if view.removesuffix(MIRRORED) not in ("whole", "centre"):
+        raise UsageError(f"--view {view}: use whole or centre.")
+    if stride < 1:
+        raise UsageError(f"--stride {stride}: give a number of frames, 1 or more.")
+    method = None if streams == "rgb" else flow_method or flow.METHODS[0]
+    networks = _backbones(backbone, streams)
+    rate, window = networks[0].rate, networks[0].window
+    return Recipe(
+        _checksum(networks, method), backbone, streams, method, view, rate, window, stride
+    )
+
+
+def _backbones(name: str, streams: str) -> list[Backbone]:
+    rgb = load_backbone(name)
+    return [rgb if stream == "rgb" else rgb.for_flow() for stream in streams.split("+")]
+
+
+def _checksum(backbones: list[Backbone], method: str | None) -> str:
+    checksums = [backbone.checksum for backbone in backbones]
+    if method == "raft":
+        checksums.append(weights.identity(weights.sources()[flow.RAFT_WEIGHTS]))
+    return "+".join(checksums)
+
 
 class Extractor:
-    """Makes features of one recipe. The network is loaded when the first video needs it."""
+    """Makes features of one recipe. The networks are loaded when the first video needs them."""
 
     def __init__(self, recipe: Recipe, hardware: Hardware) -> None:
         self.recipe, self.hardware = recipe, hardware
-        self._backbone = load_backbone(recipe.backbone)
+        self._backbones = _backbones(recipe.backbone, recipe.streams)
 
     @cached_property
-    def _runtime(self) -> Runtime:
-        if self._backbone.checksum != self.recipe.weights:
+    def _runtimes(self) -> list[Runtime]:
+        in_use = replace(self.recipe, weights=_checksum(self._backbones, self.recipe.flow))
+        if different := in_use.differences(self.recipe):
             raise ActdetError(
-                f"The detector needs {self.recipe.backbone} weights {self.recipe.weights[:12]}, "
-                f"but those in use are {self._backbone.checksum[:12]}. Set ACTDET_WEIGHTS to the "
-                "folder of the weights that it was trained with."
+                f"The detector needs other {self.recipe.backbone} weights: in use are "
+                f"{different[0]}. Set ACTDET_WEIGHTS to the folder of those it was trained with."
             )
-        return self._backbone.runtime(self.hardware)
+        return [backbone.runtime(self.hardware) for backbone in self._backbones]
+
+    @cached_property
+    def _estimator(self) -> flow.Estimator:
+        assert self.recipe.flow
+        return flow.estimator(self.recipe.flow, self.hardware.resolve_device())
 
     @property
     def view(self) -> picture.View:
-        if self.recipe.view == "whole":
-            return picture.whole
-        return partial(picture.centre, short_side=self._backbone.centre_short_side)
+        backbone = self._backbones[0]
+        if self.recipe.view.startswith("whole"):
+            return partial(picture.whole, side=backbone.side)
+        return partial(picture.centre, short_side=backbone.centre_short_side, side=backbone.side)
 
     def __call__(self, path: Path, fingerprint: str) -> Features:
         recipe = self.recipe
         with Video(path) as video:
-            runtime = self._runtime
-            frames = video.frames(recipe.rate, self.view)
-            clips = (
-                np.stack(window[:: self._backbone.frame_step])
-                for window in windows(frames, recipe.window, recipe.stride)
-            )
-            rows: list[Floats] = []
+            runtimes = self._runtimes
+            steps: list[tuple[Floats, ...]] = []
             with (
-                closing(in_background(clips, BUFFERED_CLIPS)) as decoded,
+                closing(in_background(self._clips(video), BUFFERED_CLIPS)) as decoded,
                 progress.bar(path.name, video.claimed_duration) as report,
             ):
-                for row in runtime.run(decoded):
-                    rows.append(row)
-                    report(len(rows) * recipe.stride / recipe.rate)
-        rgb = np.stack(rows)
-        if not np.isfinite(rgb).all():
+                fed = zip(runtimes, _unzip(decoded, len(runtimes)), strict=True)
+                for step in zip(*(runtime.run(clips) for runtime, clips in fed), strict=True):
+                    steps.append(step)
+                    report(len(steps) * recipe.stride / recipe.rate)
+        by_stream = zip(recipe.stream_names, zip(*steps, strict=True), strict=True)
+        streams = {name: np.stack(rows) for name, rows in by_stream}
+        device, precision = runtimes[0].device, runtimes[0].precision
+        if not all(np.isfinite(rows).all() for rows in streams.values()):
             raise ActdetError(
-                f"{path}: the network's output is not finite in {runtime.precision}. "
+                f"{path}: the network's output is not finite in {precision}. "
                 "Check the weights, or try --precision fp32."
             )
         duration = round(video.duration, 6)
-        first_frames = np.arange(len(rgb))[:, None] * recipe.stride
+        first_frames = np.arange(len(steps))[:, None] * recipe.stride
         times = np.minimum((first_frames + np.array([0, recipe.window])) / recipe.rate, duration)
         lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
         source = Origin(str(path.resolve()), fingerprint, duration, lost)
-        return Features(Header(recipe, source, runtime.device, runtime.precision), rgb, times)
+        return Features(Header(recipe, source, device, precision), streams, times)
+
+    def _clips(self, video: Video) -> Iterator[list[Pixels]]:
+        """For each step, a clip per stream. The video is decoded once."""
+        recipe = self.recipe
+        frames = video.frames(recipe.rate, self.view)
+        if recipe.view.endswith(MIRRORED):
+            frames = (np.flip(frame, axis=1) for frame in frames)
+        instants: Iterable[Sequence[Pixels]] = zip(frames)
+        if recipe.flow:
+            pairs = flow.with_fields(frames, self._estimator)
+            instants = (pair[-len(self._backbones) :] for pair in pairs)
+        for window in windows(instants, recipe.window, recipe.stride):
+            seen = window[:: self._backbones[0].frame_step]
+            yield [np.stack(stream) for stream in zip(*seen, strict=True)]
 
 
-def windows(frames: Iterable[Pixels], length: int, stride: int) -> Iterator[list[Pixels]]:
+def _unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
+    """Unlike `itertools.tee`, which frees items in blocks of 57, this holds none that is used."""
+    waiting: list[deque[Item]] = [deque() for _ in range(count)]
+
+    def column(own: deque[Item]) -> Iterator[Item]:
+        while True:
+            if not own:
+                if (item := next(items, None)) is None:
+                    return
+                for line, part in zip(waiting, item, strict=True):
+                    line.append(part)
+            yield own.popleft()
+
+    return [column(own) for own in waiting]
+
+
+def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
     """Runs of `length` frames, `stride` apart. A short last one repeats its last frame."""
-    recent: deque[Pixels] = deque(maxlen=length)
+    recent: deque[Item] = deque(maxlen=length)
     start = seen = covered = 0
     for seen, frame in enumerate(frames, 1):
         recent.append(frame)
@@ -90,9 +166,9 @@ def windows(frames: Iterable[Pixels], length: int, stride: int) -> Iterator[list
         yield rest + rest[-1:] * (length - len(rest))
 
 
-def in_background(clips: Iterable[Pixels], ahead: int) -> Generator[Pixels, None, None]:
+def in_background(clips: Iterable[Item], ahead: int) -> Generator[Item, None, None]:
     """The same clips, made by another thread that keeps at most `ahead` of them ready."""
-    ready: queue.Queue[Pixels | Exception | None] = queue.Queue(ahead)
+    ready: queue.Queue[Item | Exception | None] = queue.Queue(ahead)
     unwanted = threading.Event()
 
     def produce() -> None:

@@ -3,9 +3,9 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,15 @@ class Header:
 @dataclass(frozen=True)
 class Features:
     header: Header
-    rgb: Floats  # steps × width
+    streams: dict[str, Floats]  # steps × width
     times: Floats  # steps × (start, end)
+
+    @property
+    def rgb(self) -> Floats:
+        return self.streams["rgb"]
+
+    def of_streams(self, names: Sequence[str]) -> "Features":
+        return replace(self, streams={name: self.streams[name] for name in names})
 
     @property
     def edges(self) -> Floats:
@@ -54,8 +61,9 @@ class Features:
 
 def save(path: Path, features: Features) -> None:
     meta = json.dumps({"format_version": FORMAT_VERSION, **asdict(features.header)})
+    arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": meta}
     with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, rgb=features.rgb, times=features.times, meta=np.array(meta))
+        np.savez(file, **arrays)
 
 
 def load_header(path: Path) -> Header:
@@ -66,12 +74,13 @@ def load_header(path: Path) -> Header:
 def load(path: Path) -> Features:
     with _opened(path) as archive:
         header = _header(path, archive)
-        rgb, times = archive["rgb"].astype(np.float32), archive["times"].astype(np.float64)
-    if rgb.ndim != 2 or not len(rgb) or times.shape != (len(rgb), 2):
+        streams = {name: archive[name].astype(np.float32) for name in header.recipe.stream_names}
+        times = archive["times"].astype(np.float64)
+    if any(x.ndim != 2 or not len(x) or times.shape != (len(x), 2) for x in streams.values()):
         raise InputError(f"{path}: its arrays do not fit each other. Extract the video again.")
-    if not (np.isfinite(rgb).all() and np.isfinite(times).all()):
+    if not all(np.isfinite(values).all() for values in (times, *streams.values())):
         raise InputError(f"{path}: holds values that are not finite. Extract the video again.")
-    return Features(header, rgb, times)
+    return Features(header, streams, times)
 
 
 @contextmanager

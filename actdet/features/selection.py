@@ -1,22 +1,31 @@
 """From a run's inputs, which may be videos or feature files, to the features of one recipe."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 from actdet.batch import Batch
 from actdet.errors import InputError
-from actdet.features import file
+from actdet.features import file, outside
 from actdet.features.extraction import Extractor
 from actdet.features.file import Features, Header
-from actdet.features.recipe import Recipe
+from actdet.features.outside import Timing
+from actdet.features.recipe import OUTSIDE, Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.store import FeatureStore, without_tag
-from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, Input, Paths, expand
+from actdet.inputs import BARE_SUFFIX, FEATURE_SUFFIXES, VIDEO_SUFFIXES, Input, Paths, expand
 from actdet.video import fingerprint_if_readable
 
 DEFAULT_FOLDER = Path("features")
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+    header: Header
+    load: Callable[[], Features]
 
 
 @dataclass(frozen=True)
@@ -26,32 +35,60 @@ class Subject:
     id: str
     video_path: str
     video: Input | None
-    stored: dict[Path, Header]
+    stored: list[Stored]
+
+    @property
+    def is_bare(self) -> bool:
+        return any(stored.header.recipe.backbone == OUTSIDE for stored in self.stored)
 
 
-def subjects_of(paths: Paths, batch: Batch) -> list[Subject]:
+def subjects_of(paths: Paths, batch: Batch, timing: Timing) -> list[Subject]:
+    """`timing` is that of any bare arrays."""
     inputs, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES)
     batch.report(*problems)
     videos = [item for item in inputs if not item.is_features]
-    subjects = [Subject(video.id, str(video.path.resolve()), video, {}) for video in videos]
+    subjects = [Subject(video.id, str(video.path.resolve()), video, []) for video in videos]
+    bare = [item for item in inputs if item.path.suffix.lower() == BARE_SUFFIX]
 
-    grouped: dict[tuple[str, str], dict[Path, Header]] = defaultdict(dict)
-    files = [item for item in inputs if item.is_features]
+    grouped: dict[tuple[str, str], list[Stored]] = defaultdict(list)
+    files = [
+        item for item in inputs if item.is_features and item.path.suffix.lower() != BARE_SUFFIX
+    ]
     for item, header in batch.each(lambda item: (item, file.load_header(item.path)), files):
-        grouped[without_tag(item.id, header.recipe), header.source.fingerprint][item.path] = header
+        key = without_tag(item.id, header.recipe), header.source.fingerprint
+        grouped[key].append(Stored(item.path, header, partial(file.load, item.path)))
     # `detect .` finds both a video and its features, and means the video once.
     paths_given = {subject.video_path for subject in subjects}
     content_given = {fingerprint_if_readable(video.path) for video in videos} if grouped else set()
     for (name, content), stored in grouped.items():
-        video_path = next(iter(stored.values())).source.path
+        video_path = stored[0].header.source.path
         if content not in content_given and video_path not in paths_given:
             subjects.append(Subject(name, video_path, None, stored))
-    return subjects
+    return subjects + _bare_subjects(bare, batch, timing)
 
 
-def commonest_recipe(subjects: Sequence[Subject]) -> Recipe | None:
+def _bare_subjects(items: list[Input], batch: Batch, timing: Timing) -> list[Subject]:
+    grouped: dict[tuple[str, Path], dict[str, Path]] = defaultdict(dict)
+    for item in items:
+        name, stream = outside.place(item.id, item.path)
+        path = item.path.absolute()
+        grouped[name, path if stream == outside.JOINED else path.parents[1]][stream] = item.path
+
+    def subject(key: tuple[str, Path]) -> Subject:
+        header = outside.load_header(grouped[key], timing)
+        load = partial(outside.load, grouped[key], timing)
+        stored = Stored(next(iter(grouped[key].values())), header, load)
+        return Subject(key[0], header.source.path, None, [stored])
+
+    return list(batch.each(subject, grouped))
+
+
+def commonest_recipe(subjects: Sequence[Subject], streams: str | None) -> Recipe | None:
     """The recipe that most videos have features of. Of equals, the one nearest to the default."""
-    recipes = [header.recipe for subject in subjects for header in subject.stored.values()]
+    recipes = [stored.header.recipe for subject in subjects for stored in subject.stored]
+    if streams:
+        narrowed = [recipe.narrowed(streams) for recipe in recipes]
+        recipes = [recipe for recipe in narrowed if recipe.streams == streams]
     return max(dict.fromkeys(recipes), key=lambda r: (recipes.count(r), -len(r.tag)), default=None)
 
 
@@ -61,29 +98,48 @@ class Supply:
     def __init__(
         self, recipe: Recipe, hardware: Hardware, indifferent_to: frozenset[str] = frozenset()
     ) -> None:
-        self._recipe, self._indifferent_to = recipe, indifferent_to
-        self._store = FeatureStore(DEFAULT_FOLDER, Extractor(recipe, hardware))
+        self._recipe, self._hardware, self._indifferent_to = recipe, hardware, indifferent_to
 
-    def get(self, subject: Subject, batch: Batch) -> tuple[str, Features]:
+    @cached_property
+    def _store(self) -> FeatureStore:
+        return FeatureStore(DEFAULT_FOLDER, Extractor(self._recipe, self._hardware))
+
+    def has(self, subject: Subject) -> bool:
+        return bool(subject.video) or not all(map(self._differences, subject.stored))
+
+    def get(self, subject: Subject, batch: Batch | None) -> tuple[str, Features]:
         """The subject's final id and its features. Damage to its video is reported to `batch`."""
+        if self._recipe.backbone == OUTSIDE and not subject.is_bare:
+            raise InputError(
+                f"{subject.video.path if subject.video else subject.stored[0].path}: the detector "
+                "reads another tool's .npy features, which actdet cannot make. Name those instead."
+            )
         if subject.video:
             stored = self._store.ensure(subject.video)
+            name, features = stored.id, file.load(stored.path)
         else:
-            stored = Input(subject.id, self._fitting(subject.stored))
-        features = file.load(stored.path)
-        batch.report_damage(features.header.source)
-        return stored.id, features
+            name, features = subject.id, self._fitting(subject.stored).load()
+        if batch:
+            batch.report_damage(features.header.source)
+        return name, features.of_streams(self._recipe.stream_names)
 
-    def _fitting(self, stored: dict[Path, Header]) -> Path:
-        def differences(path: Path) -> list[str]:
-            return stored[path].recipe.differences(self._recipe, self._indifferent_to)
+    def _differences(self, stored: Stored) -> list[str]:
+        return stored.header.recipe.differences(self._recipe, self._indifferent_to)
 
-        nearest = min(stored, key=lambda p: (len(differences(p)), stored[p].recipe != self._recipe))
-        if different := differences(nearest):
-            other_weights = different[0].startswith("weights")
+    def _fitting(self, choices: list[Stored]) -> Stored:
+        def distance(stored: Stored) -> tuple[int, bool, int]:
+            recipe = stored.header.recipe
+            return len(self._differences(stored)), recipe != self._recipe, len(recipe.tag)
+
+        nearest = min(choices, key=distance)
+        if different := self._differences(nearest):
+            advice = "Name the video instead, and the right features are extracted"
+            if self._recipe.backbone == OUTSIDE:
+                advice = "Use features like those that it was trained on"
+            elif different[0].startswith("weights"):
+                advice = "Check ACTDET_WEIGHTS, or name the video instead"
             raise InputError(
-                f"{nearest}: has another recipe than the detector's: {'; '.join(different)}. "
-                f"{'Check ACTDET_WEIGHTS, or name' if other_weights else 'Name'} the video "
-                "instead, and the right features are extracted."
+                f"{nearest.path}: has another recipe than the detector's: "
+                f"{'; '.join(different)}. {advice}."
             )
         return nearest

@@ -1,7 +1,6 @@
 """ActivityNet's two JSON layouts: `results` for predictions and `database` for labels."""
 
 import json
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,10 @@ from actdet.text import tidy
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
 FORMAT_VERSION = 1
+PROPOSAL = "(proposal)"
 
 
-def parse(text: str, path: Path) -> Timeline:
-    try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise InputError(f"{path}: is not valid JSON: {cause}.") from error
+def parse(document: Any, path: Path) -> Timeline:
     layout = next((key for key in ("results", "database") if _has_object(document, key)), None)
     if layout is None:
         raise InputError(
@@ -39,6 +34,9 @@ def parse(text: str, path: Path) -> Timeline:
             if name in timeline.videos:
                 raise ValueError("it is listed twice")
             if layout == "results":
+                # The proposal task's results have no labels.
+                if all("label" not in found and "score" in found for found in entry):
+                    entry = [found | {"label": PROPOSAL} for found in entry]
                 timeline.videos[name] = _video(about.get(key, {}), entry)
             else:
                 timeline.videos[name] = _video(entry, entry["annotations"])
@@ -69,15 +67,6 @@ def render(timeline: Timeline) -> str:
         }
         document |= {"taxonomy": [], "database": database}
     return json.dumps(document, ensure_ascii=False, allow_nan=False) + "\n"
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A plain dict would keep the last of two entries for a video, and lose the first."""
-    entries = dict(pairs)
-    if len(entries) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {key!r} twice")
-    return entries
 
 
 def _has_object(document: Any, key: str) -> bool:

@@ -1,10 +1,19 @@
-"""Checks on single values, shared by all readers. They raise ValueError with the cause."""
+"""What all readers share. The checks on single values raise ValueError with the cause."""
 
+import json
+import logging
 import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from actdet.text import tidy
-from actdet.timeline import Span
+from actdet.errors import InputError
+from actdet.files import read_text
+from actdet.text import counted, listed, tidy
+from actdet.timeline import Span, Timeline
+
+log = logging.getLogger(__name__)
 
 
 def number(value: Any) -> float:
@@ -30,3 +39,53 @@ def name(value: Any, of: str) -> str:
     if not isinstance(value, str | int) or not (text := tidy(str(value))):
         raise ValueError(f"the {of} is missing")
     return text
+
+
+def numbered_class(index: int) -> str:
+    """The name of a class that has only a number, written as Charades writes it."""
+    return f"c{index:03}"
+
+
+def class_names(path: Path) -> dict[int, str]:
+    """A name per line, by the number that starts every line, or else counted from 0."""
+    rows = [words for _, words in rows_of_words(read_text(path))]
+    if not all(len(words) > 1 and words[0].isdecimal() for words in rows):
+        rows = [[str(number), *words] for number, words in enumerate(rows)]
+    names = {int(number): tidy(" ".join(words)) for number, *words in rows}
+    if not names or len(set(names.values())) < len(rows):
+        raise InputError(f"{path}: must name each class once, on a line of its own.")
+    return dict(sorted(names.items()))
+
+
+def rows_of_words(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The lines that are not empty, with their numbers."""
+    return ((n, line.split()) for n, line in enumerate(text.splitlines(), 1) if line.strip())
+
+
+def without_empty_segments(timeline: Timeline, path: Path) -> Timeline:
+    """Published label files hold a few segments that end where they start, or earlier."""
+    if empty := [name for name, segment in timeline.rows() if segment.end <= segment.start]:
+        log.warning(
+            "%s: left out %s of no length, in %s.",
+            *(path, counted(len(empty), "segment"), listed(set(empty), 3)),
+        )
+    for video in timeline.videos.values():
+        video.segments = [segment for segment in video.segments if segment.start < segment.end]
+    return timeline
+
+
+def json_document(text: str, path: Path) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(f"{path}: is not valid JSON: {cause}.") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A plain dict would keep the last of two entries for a video, and lose the first."""
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice")
+    return entries

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from actdet.errors import ActdetError
+from actdet.formats.charades import SUBMISSION
 from actdet.labels import match
 from actdet.text import counted, listed
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, without
@@ -44,7 +45,7 @@ def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
     # Only actdet's JSON lists the videos in which nothing was found. In any other file, a missing
     # video cannot be told from one without detections.
     never_run = is_default and bool(predictions.made_by)
-    fate = "left out" if is_default or protocol == "frame" else "counted as false"
+    fate = "left out" if is_default or protocol in ("frame", "charades") else "counted as false"
     scope.record("videos_only_in_predictions", unlabelled, "video", f"without labels, {fate}")
     fate = "left out" if never_run else "counted as missed"
     scope.record("videos_only_in_labels", unpredicted, "video", f"without predictions, {fate}")
@@ -96,7 +97,8 @@ def _compare_labels(scope: Scope, predictions: Timeline) -> None:
     if not true & known:
         raise ActdetError(_nothing_shared("label", predictions.labels or known, true))
     scope.record("labels_only_in_predictions", found - true, "label", "never true, left out")
-    scope.record("labels_only_in_labels", true - found, "label", "never predicted")
+    if predictions.made_by.get("kind") != SUBMISSION:
+        scope.record("labels_only_in_labels", true - found, "label", "never predicted")
 
 
 def _nothing_shared(noun: str, predicted: Iterable[str], labelled: Iterable[str]) -> str:

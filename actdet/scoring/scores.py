@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from actdet.scoring.charades import charades_average_precisions
 from actdet.scoring.frames import frame_average_precisions
+from actdet.scoring.intervals import IntervalScores, score_intervals
 from actdet.scoring.segments import ACTIVITYNET, THUMOS14, Videos, average_precisions, rank
 
 DEFAULT_TIOU = (0.3, 0.4, 0.5, 0.6, 0.7)
@@ -14,6 +16,7 @@ PROTOCOLS = {
     "activitynet": ACTIVITYNET,
     "thumos14": THUMOS14,
     "frame": None,
+    "charades": None,
 }
 
 
@@ -27,7 +30,7 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """All figures are fractions of 1. The `frame` protocol has no figures for segments."""
+    """All figures are fractions of 1. `frame` and `charades` have no figures for segments."""
 
     protocol: str
     tiou: list[float]
@@ -36,6 +39,7 @@ class Scores:
     frame_map: float | None
     per_class: dict[str, ClassScores]
     videos: int
+    intervals: IntervalScores | None = None
     threshold: float | None = None  # that cut the list of predictions
     unmatched: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -51,7 +55,9 @@ def score(
         rankings = rank(found, truth, tiou, rules)
         by_tiou = {label: average_precisions(rankings[label], rules) for label in by_tiou}
     by_frame = {}
-    if any(video.steps for video in found.values()):
+    if protocol == "charades":
+        by_frame = charades_average_precisions(found, truth)
+    elif any(video.steps for video in found.values()):
         by_frame = frame_average_precisions(found, truth, as_published=protocol != "default")
 
     means = [fmean(column) for column in zip(*by_tiou.values(), strict=True)]
@@ -66,6 +72,7 @@ def score(
             for label, aps in by_tiou.items()
         },
         videos=len(truth),
+        intervals=score_intervals(found, truth) if rules else None,
     )
 
 

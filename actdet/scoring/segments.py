@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.arrays import Flags, Floats
+from actdet.arrays import Flags, Floats, Integers
 from actdet.timeline import Segment, VideoTimeline, intersections, spans_of, tiou
 
 Videos = Mapping[str, VideoTimeline]
 
 
-def match_by_score(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Flags:
-    """Each detection, best first, takes the free true segment that it overlaps most."""
+def partners(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Integers:
+    """Each detection, best first, takes the free true segment that it overlaps most, or -1."""
     overlaps = tiou(found, truth)
-    hits = np.zeros((len(thresholds), len(found)), bool)
+    taken = np.full((len(thresholds), len(found)), -1)
     for row, threshold in enumerate(thresholds):
         free = np.ones(len(truth), bool)
         for index in np.flatnonzero((overlaps >= threshold).any(axis=1)):
@@ -23,8 +23,12 @@ def match_by_score(found: Floats, truth: Floats, thresholds: Sequence[float]) ->
             # Of equal overlaps, the official scorer takes the last.
             best = len(truth) - 1 - choices[::-1].argmax()
             if choices[best] >= threshold:
-                hits[row, index], free[best] = True, False
-    return hits
+                taken[row, index], free[best] = best, False
+    return taken
+
+
+def match_by_score(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Flags:
+    return partners(found, truth, thresholds) >= 0
 
 
 def match_by_truth(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Flags:
@@ -66,7 +70,7 @@ def rank(
     found: Videos, truth: Videos, thresholds: Sequence[float], rules: Rules = ACTIVITYNET
 ) -> dict[str, Ranking]:
     """Matches the detections of every label that either side has."""
-    found_by_label, truth_by_label = _by_label(found), _by_label(truth)
+    found_by_label, truth_by_label = by_label(found), by_label(truth)
     rankings = {}
     for label in sorted({*found_by_label, *truth_by_label}):
         scores: list[float] = []
@@ -106,7 +110,7 @@ def _score(segment: Segment) -> float:
     return 1.0 if segment.score is None else segment.score
 
 
-def _by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
+def by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
     grouped: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
     for name, video in videos.items():
         for segment in video.segments:

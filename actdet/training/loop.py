@@ -4,26 +4,29 @@ import copy
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.swa_utils import AveragedModel
 
 from actdet import progress
-from actdet.detectors.network import Example, Network, Schedule
+from actdet.detectors.network import Example, Network
+from actdet.detectors.settings import Schedule
 from actdet.errors import ActdetError
+from actdet.training.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
 
-CHECKS = 5  # how often the network is scored in a run
-WARM_UP = 0.1  # of the epochs
+WARM_UP = 0.1  # of the epochs, under cosine decay
 AVERAGE_MEMORY = 0.1  # share of the updates so far that the running average reaches back
+DECAY_STEPS = 3
+SGD_MOMENTUM = 0.9
+
+Judge = Callable[[Network], float]
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     network: Network
     epoch: int
 
@@ -31,53 +34,122 @@ class Fit:
 def fit(
     network: Network,
     examples: Sequence[Example],
-    judge: Callable[[Network], float] | None,
+    judge: Judge | None,
     schedule: Schedule,
     rng: np.random.Generator,
+    checkpoint: Checkpoint | None = None,
+    title: str = "Training",
 ) -> Fit:
-    """Returns the weights' running average at the epoch that `judge` prefers, or else the last."""
-    optimiser = torch.optim.AdamW(
-        network.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
-    )
-    average = AveragedModel(network, multi_avg_fn=_average_in)
-    averaged = average.module.eval()
-    assert isinstance(averaged, Network)
-    best, best_score = Fit(averaged, schedule.epochs), -math.inf
-    with progress.bar("Training", schedule.epochs) as report:
-        for epoch in range(1, schedule.epochs + 1):
-            optimiser.param_groups[0]["lr"] = schedule.learning_rate * _rate(epoch, schedule.epochs)
-            losses = []
-            for loss in network.train().losses(examples, schedule, rng):
-                losses.append(loss.item())
-                if not math.isfinite(losses[-1]):
-                    raise ActdetError(
-                        f"Training stopped in epoch {epoch}: the loss is not finite. "
-                        "Check the features for extreme values."
-                    )
-                optimiser.zero_grad()
-                loss.backward()
-                torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-                optimiser.step()
-                average.update_parameters(network)
+    """Returns the network at the epoch that `judge` prefers, or else at the last."""
+    run = _Run(network, schedule, rng)
+    if checkpoint and (state := checkpoint.load()):
+        run.restore(state)
+    every = math.ceil(schedule.epochs / schedule.checks)
+    with progress.bar(title, schedule.epochs) as report:
+        while len(run.losses) < schedule.epochs:
+            run.train_epoch(examples)
+            epoch = len(run.losses)
             report(epoch)
-            if judge is None or (schedule.epochs - epoch) % math.ceil(schedule.epochs / CHECKS):
-                continue
-            score = judge(averaged)
-            log.info(
-                "Epoch %d of %d: loss %.3f, validation mAP %.1f",
-                *(epoch, schedule.epochs, np.mean(losses), 100 * score),
-            )
-            if score >= best_score:
-                best, best_score = Fit(copy.deepcopy(averaged), epoch), score
-    return best
+            if (schedule.epochs - epoch) % every == 0 and (judge or epoch == schedule.epochs):
+                score = judge(run.averaged) if judge else None
+                run.keep_if_best(score or 0)
+                scored = "" if score is None else f", mAP {100 * score:.1f} on what is kept aside"
+                log.info(
+                    "%s: epoch %d of %d, loss %.3f%s",
+                    *(title, epoch, schedule.epochs, run.losses[-1], scored),
+                )
+            if checkpoint and (checkpoint.is_due or epoch == schedule.epochs):
+                checkpoint.save(run.state())
+    run.averaged.load_state_dict(run.best["weights"])
+    return Fit(run.averaged, run.best["epoch"])
 
 
-def _average_in(averages: Sequence[Tensor], weights: Sequence[Tensor], count: Tensor | int) -> None:
-    share = 1 / (1 + AVERAGE_MEMORY * float(count))
-    for average, weight in zip(averages, weights, strict=True):
-        average.detach().lerp_(weight, share)
+class _Run:
+    """All that changes during training, so that it can be stored and taken up again."""
+
+    def __init__(self, network: Network, schedule: Schedule, rng: np.random.Generator) -> None:
+        self.network, self.schedule, self.rng = network, schedule, rng
+        self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
+        self.parameters = list(network.parameters())
+        options: dict[str, Any] = {"weight_decay": schedule.weight_decay, "fused": True}
+        self.optimiser = (
+            torch.optim.SGD(self.parameters, momentum=SGD_MOMENTUM, **options)
+            if schedule.optimiser == "sgd"
+            else torch.optim.AdamW(self.parameters, **options)
+        )
+        self.losses: list[float] = []  # each epoch's mean
+        self.updates = 0
+        self.best: dict[str, Any] = {"score": -math.inf}
+
+    def train_epoch(self, examples: Sequence[Example]) -> None:
+        schedule = self.schedule
+        self.optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.losses)
+        pairs = [
+            (mean, weight.detach())
+            for mean, weight in zip(self.averaged.parameters(), self.parameters, strict=True)
+        ]
+        losses = []
+        for loss in self.network.train().losses(examples, schedule, self.rng):
+            losses.append(loss.item())
+            if not math.isfinite(losses[-1]):
+                raise ActdetError(
+                    f"Training stopped in epoch {len(self.losses) + 1}: the loss is not finite. "
+                    "Check the features for extreme values, or lower the learning rate."
+                )
+            self.optimiser.zero_grad()
+            loss.backward()
+            if schedule.max_gradient:
+                torch.nn.utils.clip_grad_norm_(self.parameters, schedule.max_gradient)
+            self.optimiser.step()
+            share = 1 / (1 + AVERAGE_MEMORY * self.updates) if schedule.average_weights else 1
+            for mean, weight in pairs:
+                mean.lerp_(weight, share)
+            self.updates += 1
+        for kept, buffer in zip(self.averaged.buffers(), self.network.buffers(), strict=True):
+            kept.copy_(buffer)
+        self.losses.append(float(np.mean(losses)))
+
+    def keep_if_best(self, score: float) -> None:
+        if score >= self.best["score"]:
+            weights = copy.deepcopy(self.averaged.state_dict())
+            self.best = {"score": score, "epoch": len(self.losses), "weights": weights}
+
+    def state(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name).state_dict() for name in _STATEFUL}
+        counts = {"losses": self.losses, "updates": self.updates, "best": self.best}
+        random = {"numpy": self.rng.bit_generator.state, "torch": self._generator.get_rng_state()}
+        return parts | counts | random
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in _STATEFUL:
+            getattr(self, name).load_state_dict(state[name])
+        self.losses, self.updates, self.best = state["losses"], state["updates"], state["best"]
+        self.rng.bit_generator.state = state["numpy"]
+        random: Tensor = state["torch"]
+        self._generator.set_rng_state(random)
+
+    @property
+    def _generator(self) -> Any:
+        device = self.network.device
+        return torch if device.type == "cpu" else torch.get_device_module(device)
 
 
-def _rate(epoch: int, epochs: int) -> float:
-    """A linear rise, then half a cosine."""
-    return min(epoch / (WARM_UP * epochs), 1) * (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2
+_STATEFUL = ("network", "averaged", "optimiser")
+
+
+def learning_rate(schedule: Schedule, losses: Sequence[float]) -> float:
+    """For the epoch that follows those of `losses`."""
+    done, epochs = len(losses), schedule.epochs
+    decays = 0
+    if schedule.decay == "cosine":
+        rise = min((done + 1) / (WARM_UP * epochs), 1)
+        return schedule.learning_rate * rise * (1 + math.cos(math.pi * done / epochs)) / 2
+    if schedule.decay == "steps":
+        decays = min(done // schedule.decay_epochs, DECAY_STEPS)
+    if schedule.decay == "plateau":
+        least, waited = math.inf, 0
+        for loss in losses:
+            least, waited = (loss, 0) if loss < least else (least, waited + 1)
+            if waited > schedule.decay_epochs:
+                decays, waited = decays + 1, 0
+    return schedule.learning_rate * schedule.decay_factor**decays

@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
+from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.file import DetectorFile
-from actdet.detectors.network import Example, Network, Schedule
+from actdet.detectors.network import Example, Network
 from actdet.detectors.ready import STEP_S, network_input, read_tracks
+from actdet.detectors.settings import Schedule
 from actdet.evidence.simulation import CLASSES, SimulatedVideo, simulate
 from actdet.scoring.scores import score
 from actdet.timeline import Segment, VideoTimeline
@@ -35,7 +37,8 @@ def train_ready(network: Network, videos: int, schedule: Schedule, seed: int = 0
         return score(detect(network, only_true=True), truth).average_map or 0
 
     best = fit(network, examples, judge, schedule, rng).network
-    return DetectorFile(best, best_threshold(detect(best, only_true=False), truth))
+    threshold = best_threshold(detect(best, only_true=False), truth)
+    return DetectorFile(Ensemble({"rgb": [best]}), threshold)
 
 
 def _video(rng: np.random.Generator) -> SimulatedVideo:

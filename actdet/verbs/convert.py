@@ -5,9 +5,9 @@ from actdet.files import PathLike, refuse_to_replace
 from actdet.timeline import Timeline
 
 
-def convert(source: PathLike, output: PathLike) -> Timeline:
+def convert(source: PathLike, output: PathLike, *, label_rate: float | None = None) -> Timeline:
     """Writes labels or predictions in the format that the extension of `output` names."""
     refuse_to_replace([Path(output)], [Path(source)])
-    timeline = formats.read(source)
+    timeline = formats.read(source, label_rate=label_rate)
     formats.write(timeline, output)
     return timeline

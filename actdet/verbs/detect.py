@@ -8,21 +8,27 @@ from actdet import formats
 from actdet.batch import Batch
 from actdet.detectors import ARCHITECTURES, file
 from actdet.detectors.detector import Detector, TrainedDetector
+from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.ready import ReadyDetector
 from actdet.errors import ActdetError, UsageError
 from actdet.evidence import Evidence
 from actdet.evidence.kinetics import KineticsEvidence
 from actdet.evidence.phrases import PhraseEvidence
+from actdet.features.outside import Timing
+from actdet.features.recipe import OUTSIDE
 from actdet.features.runtimes import Hardware
-from actdet.features.selection import DEFAULT_FOLDER, Supply, subjects_of
+from actdet.features.selection import DEFAULT_FOLDER, Subject, Supply, subjects_of
 from actdet.files import PathLike, refuse_to_replace, shipped
 from actdet.gathering import add_video
 from actdet.inputs import Paths, as_paths
+from actdet.outside_results import Proposals, VideoLabels
 from actdet.text import counted
-from actdet.timeline import Timeline
+from actdet.timeline import Timeline, VideoTimeline
 from actdet.version import __version__
 
 log = logging.getLogger(__name__)
+
+READY = ("pdan", "tb-ssad")
 
 
 def detect(
@@ -32,6 +38,11 @@ def detect(
     output: Paths = (),
     threshold: float | None = None,
     find: str | Sequence[str] = (),
+    proposals: Timeline | PathLike | None = None,
+    video_labels: PathLike | None = None,
+    rate: float | None = None,
+    stride: int | None = None,
+    window: int | None = None,
     precision: str = "auto",
     device: str = "auto",
 ) -> Timeline:
@@ -43,47 +54,60 @@ def detect(
     """
     if threshold is not None and not 0 <= threshold <= 1:
         raise UsageError(f"--threshold {threshold}: give a score from 0 to 1.")
-    hardware = Hardware(device, precision)
+    hardware, timing = Hardware(device, precision), Timing(rate, stride, window)
     paths, outputs = as_paths(inputs), as_paths(output)
     for path in outputs:
-        formats.format_of(path)
-    refuse_to_replace(outputs, paths)
+        formats.renderer_of(path)
+    extras = {"proposals": proposals, "video_labels": video_labels}
+    files = {key: Path(x) for key, x in extras.items() if x and not isinstance(x, Timeline)}
+    refuse_to_replace(outputs, [*paths, *files.values()])
     if not paths and not DEFAULT_FOLDER.is_dir():
         raise UsageError("There is no features/ folder here. Name a video: actdet detect VIDEO")
 
     model_path = _model_path(model)
     stored = file.load(model_path)
-    stored.network.to(hardware.resolve_device())
+    stored.ensemble.to(hardware.resolve_device())
+    _check_proposals(stored.ensemble, given=proposals is not None)
     detector = _detector(stored, [find] if isinstance(find, str) else find)
     threshold = stored.threshold if threshold is None else threshold
+
+    batch = Batch()
+    stated = timing.or_that_of(detector.recipe) if detector.recipe.backbone == OUTSIDE else timing
+    subjects = subjects_of(paths or DEFAULT_FOLDER, batch, stated)
+    timing.check_used(subject.is_bare for subject in subjects)
+    given = None if proposals is None else Proposals(proposals, subjects)
+    verdicts = None if video_labels is None else VideoLabels(Path(video_labels), subjects)
     timeline = Timeline(
         made_by={
             "actdet": __version__,
             "kind": detector.kind,
-            "architecture": stored.architecture,
-            "checksum": hashlib.sha256(model_path.read_bytes()).hexdigest()[:16],
+            "architecture": stored.ensemble.architecture,
+            "checksum": _checksum(model_path),
             "threshold": threshold,
             "recipe": asdict(detector.recipe),
-            "labels": list(detector.labels),
+            "labels": verdicts.labels if verdicts else list(detector.labels),
+            **{key: _checksum(path) for key, path in files.items()},
         }
     )
-
-    batch = Batch()
-    subjects = subjects_of(paths or DEFAULT_FOLDER, batch)
     if subjects:
         log.info(
             "Detector: %s %s, on %s (%s), threshold %s",
-            *(detector.kind, stored.architecture, detector.reads),
+            *(detector.kind, stored.ensemble.architecture, detector.reads),
             *(counted(len(detector.labels), "label"), threshold),
         )
+    if detector.recipe.backbone != OUTSIDE and any(subject.is_bare for subject in subjects):
+        log.warning(".npy files do not say what made them: they are taken for %s.", detector.reads)
     supply = Supply(detector.recipe, hardware, detector.indifferent_to)
-    for name, features in batch.each(lambda subject: supply.get(subject, batch), subjects):
+
+    def read(subject: Subject) -> tuple[str, VideoTimeline]:
+        name, features = supply.get(subject, batch)
+        found = detector.detect(features, threshold, given.of(subject) if given else None)
+        found = verdicts.relabel(subject, found, threshold) if verdicts else found
         source = features.header.source
-        found = replace(
-            detector.detect(features, threshold),
-            **asdict(source),
-            trained_on=source.fingerprint in stored.trained_on,
-        )
+        trained_on = source.fingerprint in stored.trained_on
+        return name, replace(found, **asdict(source), trained_on=trained_on)
+
+    for name, found in batch.each(read, subjects):
         add_video(timeline, name, found)
     if timeline.videos:
         for path in outputs:
@@ -91,21 +115,34 @@ def detect(
     return batch.finish(timeline)
 
 
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
 def _model_path(model: PathLike) -> Path:
-    if model in ARCHITECTURES:
+    if model in READY:
         return shipped(f"{model}.safetensors")
     path = Path(model)
     if path.is_file():
         return path
     if path.suffix:
         raise ActdetError(f"{path}: no such detector file. Make one with `actdet train`.")
-    raise UsageError(f"--model {model}: use {', '.join(ARCHITECTURES)} or a detector's file.")
+    if model in ARCHITECTURES:
+        raise UsageError(f"--model {model}: has no ready detector. Make one with `actdet train`.")
+    raise UsageError(f"--model {model}: use {', '.join(READY)} or a detector's file.")
+
+
+def _check_proposals(ensemble: Ensemble, given: bool) -> None:
+    if given and not ensemble.first.refines:
+        raise UsageError(f"--proposals: {ensemble.architecture} takes none. Only p-gcn does.")
+    if ensemble.first.refines and not given and not ensemble.proposer:
+        raise UsageError("This detector was trained on a file of proposals. Give --proposals too.")
 
 
 def _detector(stored: file.DetectorFile, phrases: Sequence[str]) -> Detector:
     if stored.recipe is None:
         evidence: Evidence = PhraseEvidence(phrases) if phrases else KineticsEvidence()
-        return ReadyDetector(stored.network, evidence)
+        return ReadyDetector(stored.ensemble.first, evidence)
     if phrases:
         raise UsageError("--find needs a ready detector. A trained one knows its own labels only.")
-    return TrainedDetector(stored.network, stored.labels, stored.recipe)
+    return TrainedDetector(stored, stored.recipe)

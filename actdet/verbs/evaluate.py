@@ -4,6 +4,7 @@ from dataclasses import replace
 from actdet import formats
 from actdet.errors import ActdetError, UsageError
 from actdet.files import PathLike
+from actdet.formats.charades import SUBMISSION
 from actdet.labels import read_labels
 from actdet.scoring.scope import scope_of
 from actdet.scoring.scores import DEFAULT_TIOU, PROTOCOLS, Scores, score
@@ -17,23 +18,27 @@ def evaluate(
     protocol: str = "default",
     tiou: Sequence[float] = DEFAULT_TIOU,
     subset: str | None = None,
+    label_rate: float | None = None,
 ) -> Scores:
     """Scores predictions against labels. Either may be a file or a `Timeline`."""
     if protocol not in PROTOCOLS:
         raise UsageError(f"--protocol {protocol}: use {', '.join(PROTOCOLS)}.")
     if not tiou or not all(0 < threshold <= 1 for threshold in tiou):
         raise UsageError("--tiou: give overlaps above 0 and up to 1, such as 0.3,0.5.")
-    found, truth = formats.as_timeline(predictions), read_labels(labels, subset)
+    found, truth = formats.as_timeline(predictions), read_labels(labels, subset, label_rate)
     if truth.is_scored and found.videos and not found.is_scored:
         raise UsageError("The labels have scores and the predictions none. Name predictions first.")
+    if found.made_by.get("kind") == SUBMISSION and protocol != "charades":
+        raise UsageError("A Charades submission holds no times. Score it with --protocol charades.")
     scope = scope_of(found, truth, protocol)
-    if protocol == "frame" and not any(video.steps for video in scope.found.values()):
+    if not PROTOCOLS[protocol] and not any(video.steps for video in scope.found.values()):
         raise ActdetError(
-            "The predictions have no per-step scores, which the frame protocol needs. "
+            f"The predictions have no per-step scores, which the {protocol} protocol needs. "
             "Use the JSON timeline of a dense detector such as pdan."
         )
     notes = scope.notes
-    if threshold := found.made_by.get("threshold"):
+    threshold = found.made_by.get("threshold")
+    if threshold and (PROTOCOLS[protocol] or found.made_by.get("kind") == "ready"):
         notes.append(
             f"The predictions were cut at a score of {threshold}, which lowers mAP. "
             "For a benchmark, detect with --threshold 0."

@@ -3,9 +3,7 @@ from pathlib import Path
 from actdet.batch import Batch
 from actdet.errors import UsageError
 from actdet.features import file
-from actdet.features.backbones import load_backbone
-from actdet.features.extraction import Extractor
-from actdet.features.recipe import Recipe
+from actdet.features.extraction import Extractor, recipe_for
 from actdet.features.runtimes import Hardware
 from actdet.features.store import FeatureStore
 from actdet.files import PathLike
@@ -18,6 +16,7 @@ def extract(
     *,
     backbone: str = "i3d",
     streams: str = "rgb",
+    flow: str | None = None,
     view: str = "whole",
     stride: int = 16,
     precision: str = "auto",
@@ -28,15 +27,9 @@ def extract(
     Features that the folder already holds are reused. If some videos fail or are damaged, the
     others are finished, and `IncompleteError` is raised with their paths as its `result`.
     """
-    if streams != "rgb":
-        raise UsageError(f"--streams {streams}: this version extracts rgb only.")
-    if view not in ("whole", "centre"):
-        raise UsageError(f"--view {view}: use whole or centre.")
-    if stride < 1:
-        raise UsageError(f"--stride {stride}: give a number of frames, 1 or more.")
+    recipe = recipe_for(backbone, streams, flow, view, stride)
     if Path(output).exists() and not Path(output).is_dir():
         raise UsageError(f"{output}: is a file. -o takes the folder for the feature files.")
-    recipe = Recipe(load_backbone(backbone).checksum, backbone, streams, view=view, stride=stride)
     store = FeatureStore(Path(output), Extractor(recipe, Hardware(device, precision)))
 
     batch = Batch()

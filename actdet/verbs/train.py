@@ -1,26 +1,30 @@
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from actdet.batch import Batch
-from actdet.detectors import ARCHITECTURES, file
+from actdet.detectors import file
 from actdet.errors import ActdetError, UsageError
-from actdet.features.backbones import load_backbone
-from actdet.features.recipe import Recipe
+from actdet.features.outside import Timing
+from actdet.features.recipe import check_streams
 from actdet.features.runtimes import Hardware
-from actdet.features.selection import Subject, Supply, commonest_recipe, subjects_of
-from actdet.files import PathLike, keep_under_number, locked, refuse_to_replace
+from actdet.features.selection import subjects_of
+from actdet.files import PathLike, refuse_to_replace
 from actdet.inputs import Paths, as_paths
-from actdet.labels import match, read_labels
+from actdet.labels import read_labels
+from actdet.outside_results import Proposals
 from actdet.scoring.scores import Scores
-from actdet.text import counted, listed
-from actdet.timeline import Timeline, VideoTimeline
-from actdet.training.footage import Stretch, coded_stretches
-from actdet.training.supervised import train_on
+from actdet.text import listed
+from actdet.timeline import Timeline
+from actdet.training.checkpoints import Checkpoints
+from actdet.training.footage import labels_in
+from actdet.training.material import Material
+from actdet.training.plan import plan_for
+from actdet.training.supervised import Trainer
 
 log = logging.getLogger(__name__)
-
-DEFAULT_FILE = Path("detector.safetensors")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Training:
     threshold: float
     scores: Scores  # on the footage kept aside, or on the training footage if none could be
     kept_aside: list[str]
+    cross_validation: Scores | None = None
 
 
 def train(
@@ -37,70 +42,66 @@ def train(
     labels: Timeline | PathLike,
     *,
     subset: str | None = None,
-    model: str = "pdan",
+    model: str | None = None,
     output: PathLike | None = None,
     seed: int = 0,
+    folds: int | None = None,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    proposals: Timeline | PathLike | None = None,
+    streams: str | None = None,
+    rate: float | None = None,
+    stride: int | None = None,
+    window: int | None = None,
+    label_rate: float | None = None,
     precision: str = "auto",
     device: str = "auto",
 ) -> Training:
     """Trains a detector on labelled videos or feature files, and writes its file.
 
     Without `output`, the file is `detector.safetensors`, and an earlier one is kept under a number.
+    `settings` replace those of the TOML file `config`, which replace the defaults. `rate`, `stride`
+    and `window` are those of bare `.npy` features. An interrupted call resumes when it is repeated.
     If some inputs fail or are damaged, it trains on the rest and then raises `IncompleteError`.
     """
-    if model not in ARCHITECTURES:
-        raise UsageError(f"--model {model}: use {' or '.join(ARCHITECTURES)}.")
+    plan = plan_for(model, config, settings or {})
     if not 0 <= seed < 2**63:
         raise UsageError(f"--seed {seed}: give a whole number, 0 or more.")
-    path = Path(output or DEFAULT_FILE)
-    if path.suffix != ".safetensors" or path.is_dir():
-        raise UsageError(f"{path}: a detector is a file whose name ends in .safetensors.")
+    if folds is not None and not 2 <= folds <= 1000:
+        raise UsageError(f"--folds {folds}: give a number from 2 to 1,000.")
+    if proposals is not None and not plan.architecture.refines:
+        raise UsageError(f"--proposals: {plan.model} takes none. Use --model p-gcn.")
+    if streams is not None:
+        check_streams(streams)
+    path = file.checked_path(output)
     refuse_to_replace([path], as_paths(inputs))
-    hardware = Hardware(device, precision)
+    hardware, timing = Hardware(device, precision), Timing(rate, stride, window)
     training_device = hardware.resolve_device()
-    truth = read_labels(labels, subset)
+    truth = read_labels(labels, subset, label_rate)
 
     batch = Batch()
-    labelled = _labelled(subjects_of(inputs, batch), truth)
-    subjects = [subject for subject, _ in labelled]
-    recipe = commonest_recipe(subjects) or Recipe(load_backbone("i3d").checksum)
-    supply = Supply(recipe, hardware)
-
-    def load(pair: tuple[Subject, VideoTimeline]) -> tuple[str, list[Stretch]]:
-        name, features = supply.get(pair[0], batch)
-        return features.header.source.fingerprint, coded_stretches(name, features, pair[1])
-
-    loaded = list(batch.each(load, labelled))
-    footage = [stretch for _, stretches in loaded for stretch in stretches]
-    if not footage:
-        raise ActdetError("No labelled video could be used, so there is nothing to train on.")
-    if absent := truth.labels - {s.label for stretch in footage for s in stretch.segments}:
+    subjects = subjects_of(inputs, batch, timing)
+    timing.check_used(subject.is_bare for subject in subjects)
+    material = Material(subjects, truth, streams, plan.features, hardware, batch)
+    if proposals is not None:
+        material.add_proposals(Proposals(proposals, material.subjects))
+    if not (learnt := labels_in(material.footage)):
+        raise ActdetError("The labels have no segment in the videos that were given.")
+    if absent := truth.labels - set(learnt):
         log.warning("No example in these videos, so not learnt: %s.", listed(absent))
+    if plan.resolve(material.footage, learnt)[1].mirror:
+        material.add_mirrored()
 
-    outcome = train_on(footage, ARCHITECTURES[model], seed, training_device)
-    videos = sorted({fingerprint for fingerprint, _ in loaded})
-    detector = file.DetectorFile(outcome.network, outcome.threshold, outcome.labels, recipe, videos)
-    with locked(path):
-        if output is None and path.exists():
-            log.info("Kept the earlier %s as %s", path, keep_under_number(path))
-        file.save(path, detector)
+    footage = material.footage
+    checkpoints = Checkpoints.of([asdict(plan), seed, training_device], footage)
+    trainer = Trainer(plan, learnt, seed, training_device, checkpoints)
+    validation = trainer.cross_validate(footage, folds) if folds else None
+    outcome = trainer.train(footage)
+    detector = file.DetectorFile(outcome.ensemble, outcome.threshold, learnt, material.recipe)
+    detector = replace(detector, trained_on=material.fingerprints, calibration=outcome.calibration)
+    file.save(path, detector, keep_earlier=output is None)
+    checkpoints.remove()
+    scores = outcome.trial.scores()
     return batch.finish(
-        Training(path, outcome.epoch, outcome.threshold, outcome.scores, outcome.kept_aside)
+        Training(path, outcome.epoch, outcome.threshold, scores, outcome.kept_aside, validation)
     )
-
-
-def _labelled(subjects: list[Subject], labels: Timeline) -> list[tuple[Subject, VideoTimeline]]:
-    """Pairs videos with their labels. A video without labels is unknown, and not empty."""
-    if not subjects:
-        raise ActdetError("There is no video to train on.")
-    matched, unmatched = match(labels, [(subject.id, subject.video_path) for subject in subjects])
-    unlabelled = [subject.id for index, subject in enumerate(subjects) if index not in matched]
-    if not matched:
-        raise ActdetError(
-            f"The labels name none of these videos. They name {listed(unmatched, 3) or 'none'}; "
-            f"the videos are {listed(unlabelled, 3)}."
-        )
-    for names, state in ((unlabelled, "without labels"), (unmatched, "labelled but not given")):
-        if names:
-            log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
-    return [(subjects[index], video) for index, video in matched.items()]

@@ -12,6 +12,9 @@ from actdet.features.runtimes import Hardware, Runtime
 BACKBONES = {
     "i3d": "actdet.features.backbones.i3d:I3D",
     "xclip": "actdet.features.backbones.xclip:XClip",
+    "i3d-r50": "actdet.features.backbones.zoo:I3DResNet",
+    "x3d-s": "actdet.features.backbones.zoo:X3DSmall",
+    "slowfast-r50": "actdet.features.backbones.zoo:SlowFast",
 }
 
 
@@ -19,6 +22,9 @@ class Backbone(ABC):
     weights_name: ClassVar[str]  # its entry in weights/sources.toml
     width: ClassVar[int]
     centre_short_side: ClassVar[int]  # the picture's short side before a centre crop
+    side: ClassVar[int] = 224  # of the square that the network was trained on
+    rate: ClassVar[int] = 25
+    window: ClassVar[int] = 16
     frame_step: ClassVar[int] = 1  # the network sees every n-th frame of a window
 
     def __init__(self) -> None:
@@ -28,6 +34,10 @@ class Backbone(ABC):
     def checksum(self) -> str:
         return weights.identity(self.source)
 
+    def for_flow(self) -> "Backbone":
+        """The network for optical flow that goes with this one."""
+        raise UsageError("Of the backbones, only i3d has a flow stream. Use --streams rgb.")
+
     @abstractmethod
     def runtime(self, hardware: Hardware) -> Runtime:
         """The network, in the fastest form that `hardware` allows."""
@@ -35,5 +45,5 @@ class Backbone(ABC):
 
 def load_backbone(name: str) -> Backbone:
     if name not in BACKBONES:
-        raise UsageError(f"--backbone {name}: use {' or '.join(BACKBONES)}.")
+        raise UsageError(f"--backbone {name}: use {', '.join(BACKBONES)}.")
     return resolve_name(BACKBONES[name])()

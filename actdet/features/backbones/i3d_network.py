@@ -91,8 +91,8 @@ def inception_i3d(channels: int = 3) -> nn.Sequential:
     )
 
 
-def from_state(state: Mapping[str, Tensor]) -> nn.Sequential:
+def from_state(state: Mapping[str, Tensor], channels: int) -> nn.Sequential:
     """The feature network of an RGB or flow weights file, ready for inference."""
-    network = inception_i3d(state["Conv3d_1a_7x7.conv3d.weight"].shape[1])
+    network = inception_i3d(channels)
     network.load_state_dict({k: v for k, v in state.items() if not k.startswith("logits.")})
     return network.eval().requires_grad_(False)

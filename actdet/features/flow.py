@@ -1,0 +1,79 @@
+"""Optical flow, as the pictures that I3D's flow network reads.
+
+A field has two channels, x and y. It is clipped to ±20 pixels and stored in 0 to 255, like the
+flow pictures that the network was trained on.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from actdet import weights
+from actdet.arrays import Floats, Pixels
+from actdet.errors import ActdetError
+
+METHODS = ("dis", "tvl1", "raft")
+LIMIT = 20
+RAFT_WEIGHTS = "raft_large_C_T_SKHT_V2-ff5fadd5.pth"
+RAFT_MIN_SIDE = 128
+
+# Two RGB pictures to (H, W, (x, y)): how far each pixel of the first moves.
+Estimator = Callable[[Pixels, Pixels], Floats]
+
+
+def estimator(method: str, device: str) -> Estimator:
+    return _raft(device) if method == "raft" else _opencv(method)
+
+
+def with_fields(frames: Iterable[Pixels], estimate: Estimator) -> Iterator[tuple[Pixels, Pixels]]:
+    """Each frame, with the flow from it to the next. The last has no next, and so stands still."""
+    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
+        assert frame is not None
+        field: Floats = np.zeros((*frame.shape[:2], 2))
+        # Video of under 25 fps repeats frames.
+        if following is not None and not np.array_equal(frame, following):
+            field = estimate(frame, following)
+        yield frame, np.rint((field.clip(-LIMIT, LIMIT) / LIMIT + 1) * 127.5).astype(np.uint8)
+
+
+def _opencv(method: str) -> Estimator:
+    import cv2
+
+    algorithm: Any
+    if method == "dis":
+        algorithm = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    elif hasattr(cv2, "optflow"):
+        algorithm = cv2.optflow.DualTVL1OpticalFlow.create()
+    else:
+        raise ActdetError(
+            "--flow tvl1 needs OpenCV's contrib modules, but another OpenCV package has replaced "
+            "them. Run `pip install --force-reinstall --no-deps opencv-contrib-python-headless`."
+        )
+
+    def estimate(*pair: Pixels) -> Floats:
+        return algorithm.calc(*(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in pair), None)
+
+    return estimate
+
+
+def _raft(device: str) -> Estimator:
+    import torch
+    from torchvision.models.optical_flow import raft_large
+
+    network = raft_large().eval()
+    with weights.state_of(weights.sources()[RAFT_WEIGHTS], "RAFT") as state:
+        network.load_state_dict(state)
+    network.to(device)
+
+    @torch.inference_mode()
+    def estimate(*pair: Pixels) -> Floats:
+        height, width = pair[0].shape[:2]
+        pads = 0, max(RAFT_MIN_SIDE - width, 0), 0, max(RAFT_MIN_SIDE - height, 0)
+        pictures = torch.from_numpy(np.stack(pair)).to(device).permute(0, 3, 1, 2) / 127.5 - 1
+        pictures = torch.nn.functional.pad(pictures.contiguous(), pads, mode="replicate")
+        field = network(*pictures.split(1))[-1]
+        return field[0, :, :height, :width].permute(1, 2, 0).cpu().numpy()
+
+    return estimate

@@ -1,0 +1,117 @@
+"""Bare `.npy` features that another tool made. They hold no timing, so the user states it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from actdet.arrays import Floats
+from actdet.errors import InputError, UsageError
+from actdet.features.file import MAX_BYTES, Features, Header, Origin
+from actdet.features.recipe import OUTSIDE, Recipe
+from actdet.files import unreadable
+from actdet.video import fingerprint
+
+JOINED_WIDTH = 2048  # RGB and then flow
+JOINED = "joined"  # stands for the stream of a file that lies in no `rgb/` or `flow/`
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Row i was made from `window` frames that start at frame i × `stride`."""
+
+    rate: float | None = None
+    stride: int | None = None
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (0 < value < 1e6 and math.isfinite(value)):
+                raise UsageError(f"--{name} {value}: give a number above 0.")
+
+    def recipe(self, streams: str) -> Recipe:
+        if self.rate is None or self.stride is None:
+            raise UsageError(
+                "Bare .npy features do not say when their rows are. State the frames a second and "
+                "the frames from row to row, such as --rate 25 --stride 16."
+            )
+        rate, window = float(self.rate), self.window or Recipe.window
+        return Recipe("", OUTSIDE, streams, None, "unknown", rate, window, self.stride)
+
+    def check_used(self, are_bare: Iterable[bool]) -> None:
+        kinds = set(are_bare)
+        if self != Timing() and kinds == {False}:
+            raise UsageError(
+                "--rate, --stride and --window describe bare .npy features, and none were given. "
+                "For another stride, run `actdet extract --stride` first."
+            )
+
+    def or_that_of(self, other: "Recipe | Timing") -> "Timing":
+        return Timing(
+            self.rate or other.rate, self.stride or other.stride, self.window or other.window
+        )
+
+
+def place(name: str, path: Path) -> tuple[str, str]:
+    """A file's video id and stream. `rgb/x.npy` and `flow/x.npy` are two streams of `x`."""
+    stream = path.absolute().parent.name.lower()
+    if stream not in ("rgb", "flow"):
+        return name, JOINED
+    named = PurePosixPath(name)
+    return str(named.parent.parent / named.name), stream
+
+
+def load_header(files: Mapping[str, Path], timing: Timing) -> Header:
+    return _header(files, _streams(files), timing)
+
+
+def load(files: Mapping[str, Path], timing: Timing) -> Features:
+    mapped = _streams(files)
+    header = _header(files, mapped, timing)
+    streams = {name: np.array(rows, np.float32, order="C") for name, rows in mapped.items()}
+    if not all(np.isfinite(rows).all() for rows in streams.values()):
+        raise InputError(f"{header.source.path}: holds values that are not finite.")
+    recipe, steps = header.recipe, len(next(iter(streams.values())))
+    frames = np.arange(steps)[:, None] * recipe.stride + np.array([0, recipe.window])
+    return Features(header, streams, frames / recipe.rate)
+
+
+def _header(files: Mapping[str, Path], streams: dict[str, Floats], timing: Timing) -> Header:
+    recipe, path = timing.recipe("+".join(streams)), files.get("rgb") or next(iter(files.values()))
+    steps = len(next(iter(streams.values())))
+    duration = round(((steps - 1) * recipe.stride + recipe.window) / recipe.rate, 6)
+    origin = Origin(str(path.resolve()), fingerprint(path), duration, [])
+    return Header(recipe, origin, "unknown", "unknown")
+
+
+def _streams(files: Mapping[str, Path]) -> dict[str, Floats]:
+    if JOINED in files:
+        rows = _rows(files[JOINED])
+        if rows.shape[1] != JOINED_WIDTH:
+            return {"rgb": rows}
+        return dict(zip(("rgb", "flow"), np.hsplit(rows, 2), strict=True))
+    streams = {name: _rows(files[name]) for name in ("rgb", "flow") if name in files}
+    lengths = [len(rows) for rows in streams.values()]
+    # Flow has one frame fewer, and so at times one row fewer.
+    if max(lengths) - min(lengths) > 1:
+        raise InputError(f"{files['flow']}: has {lengths[1]} rows, but its RGB has {lengths[0]}.")
+    return {name: rows[: min(lengths)] for name, rows in streams.items()}
+
+
+def _rows(path: Path) -> Floats:
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, EOFError, OverflowError) as error:
+        raise InputError(f"{path}: is damaged, or is not a NumPy array of numbers.") from error
+    if array.ndim < 2 or not array.size or array.size != array.shape[0] * array.shape[-1]:
+        shape = " × ".join(map(str, array.shape))
+        raise InputError(f"{path}: has the shape {shape}, and not steps × width.")
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{path}: holds {array.dtype}, and not numbers.")
+    if array.nbytes > MAX_BYTES:
+        raise InputError(f"{path}: is over the limit of 16 GiB.")
+    return array.reshape(len(array), -1)

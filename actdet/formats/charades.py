@@ -1,0 +1,83 @@
+"""Charades' label sheet, and the submission file of its localisation task."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from actdet.arrays import Floats
+from actdet.errors import ActdetError, InputError
+from actdet.formats import fields
+from actdet.text import listed
+from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
+
+SAMPLES = 25
+CLASSES = [fields.numbered_class(index) for index in range(157)]
+COLUMNS = {"id", "length", "actions"}
+SUBMISSION = "charades submission"  # its steps are 25ths of a video, and not seconds
+
+
+def parse_labels(text: str, path: Path) -> Timeline:
+    timeline = Timeline()
+    rows = csv.DictReader(io.StringIO(text), strict=True)
+    try:
+        rows.fieldnames = [name.strip().lower() for name in rows.fieldnames or []]
+        for row in filter(lambda row: any(row.values()), rows):
+            name = fields.name(row["id"], "id")
+            if name in timeline.videos:
+                raise ValueError(f"{name} is listed twice")
+            actions = [action.split() for action in (row["actions"] or "").split(";")]
+            if any(len(action) not in (0, 3) for action in actions):
+                raise ValueError("an action is not a class, a start and an end")
+            segments = [
+                Segment(label, fields.number(start), fields.number(end))
+                for label, start, end in filter(None, actions)
+            ]
+            timeline.videos[name] = VideoTimeline(segments, fields.number(row["length"]))
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path}: line {rows.line_num}: {error}.") from error
+    return fields.without_empty_segments(timeline, path)
+
+
+def sampled(steps: StepScores, labels: Sequence[str]) -> Floats:
+    """The scores at j/25 of the video, for j from 0 to 24: samples × labels."""
+    instants = np.arange(SAMPLES) * steps.edges[-1] / SAMPLES
+    at = np.searchsorted(steps.edges[1:-1], instants, side="right")
+    unknown = np.zeros(len(steps.edges))
+    return np.array([steps.scores.get(label, unknown)[at] for label in labels]).T
+
+
+def render_submission(timeline: Timeline) -> str:
+    lines = []
+    for name, video in timeline.videos.items():
+        if video.steps is None:
+            raise ActdetError("A Charades submission needs per-step scores: use a dense detector.")
+        if foreign := set(video.steps.scores) - set(CLASSES):
+            raise ActdetError(f"Charades' classes are c000 to c156, and not {listed(foreign, 3)}.")
+        if len(name.split()) != 1:
+            raise ActdetError(f"{name}: a Charades submission cannot hold an id with spaces.")
+        for number, scores in enumerate(sampled(video.steps, CLASSES), 1):
+            lines.append(f"{name} {number} {' '.join(f'{score:g}' for score in scores)}\n")
+    return "".join(lines)
+
+
+def parse_submission(text: str, path: Path) -> Timeline:
+    by_video: dict[str, list[list[float]]] = defaultdict(list)
+    for number, cells in fields.rows_of_words(text):
+        try:
+            if len(cells) != 2 + len(CLASSES):
+                raise ValueError("it is not an id, a frame number and 157 scores")
+            by_video[cells[0]].append([fields.number(cell) for cell in cells[1:]])
+        except ValueError as error:
+            raise InputError(f"{path}: line {number}: {error}.") from error
+    timeline = Timeline(made_by={"kind": SUBMISSION, "labels": CLASSES})
+    for name, rows in by_video.items():
+        numbers, *scores = np.array(sorted(rows)).T
+        if numbers[0] not in (0, 1) or list(numbers - numbers[0]) != list(range(SAMPLES)):
+            raise InputError(f"{path}: {name}: its frame numbers are not 1 to 25, each once.")
+        steps = StepScores(np.arange(SAMPLES + 1.0), dict(zip(CLASSES, scores, strict=True)))
+        timeline.videos[name] = VideoTimeline(steps=steps)
+    return timeline

@@ -1,0 +1,84 @@
+"""A training's state in the cache, from which the same command takes it up again."""
+
+import hashlib
+import json
+import logging
+import shutil
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from actdet.files import cache_folder, replacing
+from actdet.training.footage import Stretch
+from actdet.version import __version__
+
+log = logging.getLogger(__name__)
+
+INTERVAL_S = 15.0
+MAX_SHARE_OF_TIME = 0.02  # that saving may take
+ABANDONED_AFTER_S = 30 * 24 * 3600
+
+
+class Checkpoint:
+    """One network's state."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._due = time.monotonic() + INTERVAL_S
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def load(self) -> dict[str, Any] | None:
+        try:
+            return torch.load(self._path, map_location="cpu", weights_only=True)
+        # What is missing or damaged is trained again. Damage raises errors of many classes.
+        except Exception:
+            return None
+
+    def save(self, state: dict[str, Any]) -> None:
+        started = time.monotonic()
+        with replacing(self._path) as scratch, scratch.open("wb") as file:
+            torch.save(state, file)
+        now = time.monotonic()
+        self._due = now + max(INTERVAL_S, (now - started) / MAX_SHARE_OF_TIME)
+
+
+class Checkpoints:
+    """A folder that is named after all that decides a training, so that no other can use it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @classmethod
+    def of(cls, request: Any, footage: Iterable[Stretch]) -> "Checkpoints":
+        digest = hashlib.sha256(json.dumps([__version__, torch.__version__, request]).encode())
+        for stretch in footage:
+            digest.update(ascii([stretch.video, stretch.segments, stretch.proposals]).encode())
+            for rows in (
+                stretch.edges,
+                *stretch.streams.values(),
+                *(stretch.mirrored or {}).values(),
+            ):
+                digest.update(np.ascontiguousarray(rows).data)
+        folder = cache_folder() / "training" / digest.hexdigest()[:32]
+        if folder.exists():
+            log.info("Resuming the training that was interrupted.")
+        for other in folder.parent.glob("*"):
+            if other != folder and time.time() - other.stat().st_mtime > ABANDONED_AFTER_S:
+                shutil.rmtree(other, ignore_errors=True)
+        return cls(folder)
+
+    def within(self, name: str) -> "Checkpoints":
+        return Checkpoints(self._folder / name)
+
+    def named(self, name: str) -> Checkpoint:
+        return Checkpoint(self._folder / f"{name}.pt")
+
+    def remove(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)

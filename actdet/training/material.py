@@ -1,0 +1,128 @@
+"""Brings together what a training reads: videos, their labels, and features of one recipe."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from actdet.batch import Batch
+from actdet.errors import ActdetError, InputError
+from actdet.features.extraction import recipe_for
+from actdet.features.recipe import Recipe
+from actdet.features.runtimes import Hardware
+from actdet.features.selection import Subject, Supply, commonest_recipe
+from actdet.labels import match
+from actdet.outside_results import Proposals
+from actdet.text import counted, listed
+from actdet.timeline import Timeline, VideoTimeline
+from actdet.training.footage import Stretch, coded_steps
+
+log = logging.getLogger(__name__)
+
+# How far bare features may be from the length that their labels state.
+SLACK_S, SLACK_SHARE = 2.0, 0.1
+
+
+@dataclass
+class _Video:
+    subject: Subject
+    fingerprint: str
+    whole: Stretch
+    coded: list[tuple[int, int]]  # steps
+
+
+class Material:
+    def __init__(
+        self,
+        subjects: list[Subject],
+        labels: Timeline,
+        streams: str | None,
+        extraction: Mapping[str, Any],
+        hardware: Hardware,
+        batch: Batch,
+    ) -> None:
+        labelled = _labelled(subjects, labels)
+        self.subjects = [subject for subject, _ in labelled]
+        self.recipe, self._hardware = _recipe(self.subjects, streams, extraction), hardware
+        supply = Supply(self.recipe, hardware)
+
+        def load(pair: tuple[Subject, VideoTimeline]) -> _Video:
+            subject, truth = pair
+            name, features = supply.get(subject, batch)
+            source = features.header.source
+            if subject.is_bare:
+                _check_length(source.path, source.duration, truth.duration)
+            whole = Stretch(name, features.streams, features.edges, truth.segments)
+            coded = coded_steps(whole, source, truth.coded)
+            return _Video(subject, source.fingerprint, whole, coded)
+
+        self._videos = list(batch.each(load, labelled))
+        if not self.footage:
+            raise ActdetError("No labelled video could be used, so there is nothing to train on.")
+        widths = {x.shape[1]: v.subject.id for v in self._videos for x in v.whole.streams.values()}
+        if len(widths) > 1:
+            examples = " and ".join(f"{width} ({name})" for width, name in widths.items())
+            raise ActdetError(
+                f"The features differ in width: {examples}. Use those of one network."
+            )
+
+    @property
+    def footage(self) -> list[Stretch]:
+        return [video.whole.part(*steps) for video in self._videos for steps in video.coded]
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return sorted({video.fingerprint for video in self._videos})
+
+    def add_proposals(self, proposals: Proposals) -> None:
+        for video in self._videos:
+            video.whole = replace(video.whole, proposals=proposals.of(video.subject))
+
+    def add_mirrored(self) -> None:
+        """Takes the features of the mirrored videos, where they are stored or can be extracted."""
+        if any(video.subject.video for video in self._videos):
+            log.info("Reading the videos mirrored too. --set mirror=false saves that time.")
+        supply = Supply(self.recipe.mirrored, self._hardware)
+        for video in self._videos:
+            if video.subject.is_bare or not supply.has(video.subject):
+                continue
+            # Any damage has been reported with the video itself.
+            _, features = supply.get(video.subject, batch=None)
+            if len(features.times) == video.whole.steps:
+                video.whole = replace(video.whole, mirrored=features.streams)
+
+
+def _recipe(subjects: list[Subject], streams: str | None, extraction: Mapping[str, Any]) -> Recipe:
+    """That of the stored features. Only for videos alone does `extraction` decide."""
+    if stored := commonest_recipe(subjects, streams):
+        return stored
+    if streams and not any(subject.video for subject in subjects):
+        raise ActdetError(f"--streams {streams}: the features do not hold that. Extract it first.")
+    streams = streams or extraction["streams"]
+    flow = None if streams == "rgb" else extraction["flow"]
+    return recipe_for("i3d", streams, flow, extraction["view"], extraction["stride"])
+
+
+def _check_length(path: str, duration: float, stated: float | None) -> None:
+    if stated and abs(duration - stated) > SLACK_S + SLACK_SHARE * stated:
+        raise InputError(
+            f"{path}: lasts {duration:.1f} s at this --rate and --stride, but its labels say "
+            f"{stated:.1f} s. Check both."
+        )
+
+
+def _labelled(subjects: list[Subject], labels: Timeline) -> list[tuple[Subject, VideoTimeline]]:
+    """Pairs videos with their labels. A video without labels is unknown, and not empty."""
+    if not subjects:
+        raise ActdetError("There is no video to train on.")
+    matched, unmatched = match(labels, [(subject.id, subject.video_path) for subject in subjects])
+    unlabelled = [subject.id for index, subject in enumerate(subjects) if index not in matched]
+    if not matched:
+        raise ActdetError(
+            f"The labels name none of these videos. They name {listed(unmatched, 3) or 'none'}; "
+            f"the videos are {listed(unlabelled, 3)}."
+        )
+    for names, state in ((unlabelled, "without labels"), (unmatched, "labelled but not given")):
+        if names:
+            log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
+    return [(subjects[index], video) for index, video in matched.items()]

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+from actdet.detectors import file
+from actdet.detectors.ensemble import Ensemble
+from actdet.detectors.importing import read_pdan
+from actdet.errors import InputError
+from actdet.features.outside import Timing
+from actdet.files import PathLike, refuse_to_replace
+from actdet.formats import fields
+from actdet.training.tuning import WITHOUT_EVIDENCE
+
+CHARADES = Timing(rate=24, stride=8, window=16)
+
+
+def import_weights(
+    state_dict: PathLike,
+    output: PathLike | None = None,
+    *,
+    rate: float | None = None,
+    stride: int | None = None,
+    window: int | None = None,
+    flow: PathLike | None = None,
+    classes: PathLike | None = None,
+) -> Path:
+    """Writes a state dict of the authors' PDAN as a detector for bare `.npy` features.
+
+    `rate`, `stride` and `window` are those of its features. The default is the
+    authors' recipe for Charades.
+    `flow` is the state dict of a second stream, and `classes` a text file with a name per line.
+    """
+    sources = {name: Path(path) for name, path in (("rgb", state_dict), ("flow", flow)) if path}
+    path = file.checked_path(output)
+    refuse_to_replace([path], sources.values())
+    recipe = Timing(rate, stride, window).or_that_of(CHARADES).recipe("+".join(sources))
+    networks = {stream: [read_pdan(source)] for stream, source in sources.items()}
+    settings = networks["rgb"][0].settings
+    if any(network.settings != settings for [network] in networks.values()):
+        raise InputError(f"{flow}: has other sizes than {state_dict}.")
+    labels = [fields.numbered_class(index) for index in range(settings.classes)]
+    if classes:
+        labels = list(fields.class_names(Path(classes)).values())
+        if len(labels) != settings.classes:
+            raise InputError(
+                f"{classes}: names {len(labels)} classes, but the network has {settings.classes}."
+            )
+    detector = file.DetectorFile(Ensemble(networks), WITHOUT_EVIDENCE, labels, recipe)
+    file.save(path, detector, keep_earlier=output is None)
+    return path
