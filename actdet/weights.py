@@ -66,10 +66,10 @@ def fetch(source: Source) -> Path:
 
 
 def identity(source: Source) -> str:
-    """The checksum of the weights in use. Only a file of the user's own needs reading."""
+    """The checksum of the weights in use. A download with a known one needs no reading."""
     own = _in_own_folder(source)
     if own is None or not own.exists():
-        return source.checksum or source.sha256 or blob_id(fetch(source))
+        return source.checksum or blob_id(fetch(source))
     return blob_id(own / HUB_TENSORS if source.revision else own)
 
 

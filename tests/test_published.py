@@ -105,7 +105,9 @@ def test_an_imported_pdan_gives_its_authors_scores(data, cli):
     Path("names.txt").write_text("".join(f"{i + 1} class {i}\n" for i in range(7)))
     arguments = data / "golden/pdan_small.pt", "--classes", "names.txt"
     assert cli("weights", "import", *arguments)[:2] == (0, "detector.safetensors\n")
-    found = actdet.detect(save("v.npy", golden["features"]), model="detector.safetensors")
+    features, model = save("v.npy", golden["features"]), "detector.safetensors"
+    assert cli("detect", features, "--model", model)[0] == 2
+    found = actdet.detect(features, model=model, rate=24, stride=8)
     scores = found.videos["v"].steps.scores
     assert list(scores) == [f"class {i}" for i in range(7)]
     expected = torch.tensor(golden["logits"]).sigmoid().T
@@ -156,7 +158,7 @@ def test_class_numbers_may_count_from_0_or_from_1():
 
 def test_tsus_frames_need_a_rate(cli):
     Path("tsu/P02").mkdir(parents=True)
-    Path("tsu/P02/v.csv").write_text("event,start_frame,end_frame\r\nCook.Cut,25,100\r\n")
+    Path("tsu/P02/v.csv").write_text("Event;Start frame;End frame\r\nCook.Cut;25;100\r\n \r\n")
     Path("tsu.json").write_text(
         '{"v": {"subset": "a", "duration": 250, "actions": [[3, 25, 100]]}}'
     )

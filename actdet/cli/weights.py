@@ -62,7 +62,7 @@ def import_weights(
 ) -> None:
     """Turn a trained PDAN into a detector file for bare .npy features, and print its path.
 
-    Without --rate and --stride, the features are those of the authors for Charades: 24 and 8.
+    The authors' Charades features have --rate 24 --stride 8. Without these, detect asks for them.
     """
     path = actdet.import_weights(
         state_dict, output, flow=flow, classes=classes, rate=rate, stride=stride, window=window

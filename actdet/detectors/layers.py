@@ -37,10 +37,12 @@ class Temporal(nn.Linear):
 
 
 def drop(x: Tensor, share: float, training: bool = True) -> Tensor:
-    """Dropout. It draws eight bytes at a time, or else drawing would take longer than learning."""
+    """Dropout. On a CPU it draws eight bytes at a time, or drawing would outlast learning."""
     if not (share and training):
         return x
-    words = torch.empty(math.ceil(x.numel() / 8), dtype=torch.int64, device=x.device)
+    if x.device.type != "cpu":
+        return F.dropout(x, share)
+    words = torch.empty(math.ceil(x.numel() / 8), dtype=torch.int64)
     draws = words.random_(-(2**63), 2**63 - 1).view(torch.uint8)[: x.numel()].view(x.shape)
     level = min(round(256 * share), 255)
     return x * draws.to(x.dtype).ge_(level).mul_(256 / (256 - level))

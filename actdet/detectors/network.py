@@ -42,7 +42,7 @@ def joined(parts: Sequence[Prediction]) -> Prediction:
     return Prediction(spans, classes, scores, np.concatenate(deviations) if deviations else None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Example:
     """A fully labelled stretch of video, in one stream."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -27,6 +27,13 @@ from actdet.detectors.network import (
     usual_settings,
 )
 from actdet.detectors.proposal_graph import NONE, neighbours, pooled
+from actdet.detectors.proposal_samples import (
+    BACKGROUND,
+    FOREGROUND,
+    INCOMPLETE,
+    Samples,
+    samples_of,
+)
 from actdet.detectors.selection import select, survivors_by_class
 from actdet.detectors.settings import Count, Schedule, Settings, Share, Width
 from actdet.detectors.uncertainty import (
@@ -35,12 +42,9 @@ from actdet.detectors.uncertainty import (
     improved_kl_loss,
     reliability,
 )
-from actdet.timeline import intersections, tiou
 
 SAMPLED = 4  # neighbours a hop
-FOREGROUND, INCOMPLETE, BACKGROUND = range(3)
 PER_DRAW = {FOREGROUND: 1, INCOMPLETE: 6, BACKGROUND: 1}
-MIN_COVERED = 0.01  # of an incomplete proposal, by an action
 PROPOSALS_AT_ONCE = 512
 
 
@@ -56,16 +60,6 @@ class PgcnSettings(Settings):
     most_segments: Count = 2000  # a video, before suppression
     draws: Count = 1  # of 8 proposals each, whenever a video comes up in training
     proposal_scores: bool = False  # multiply by the proposals' own
-
-
-class Samples(NamedTuple):
-    """Proposals of one example, each with the action that it overlaps most."""
-
-    spans: Floats
-    neighbours: Integers
-    kinds: Integers  # FOREGROUND, INCOMPLETE, BACKGROUND or NONE
-    classes: Integers
-    actions: Floats
 
 
 class GraphConvolutions(nn.Module):
@@ -119,7 +113,6 @@ class Pgcn(Network):
             nn.init.zeros_(head.bias)
         self.register_buffer("offset_mean", torch.zeros(2))
         self.register_buffer("offset_spread", torch.ones(2))
-        self._samples: dict[int, tuple[Example, Samples]] = {}
 
     @classmethod
     def suited_to(cls, examples: Sequence[Example]) -> dict[str, Any]:
@@ -187,10 +180,8 @@ class Pgcn(Network):
         return [voices[0].network._segments(proposals, steps, *reading) for reading in readings]
 
     def _samples_of(self, example: Example) -> Samples:
-        if id(example) not in self._samples:
-            # Holding the example keeps its id from being given to another.
-            self._samples[id(example)] = example, _samples(example, self.settings)
-        return self._samples[id(example)][1]
+        s = self.settings
+        return samples_of(example, s.foreground_iou, s.incomplete_iou, s.background_iou)
 
     def _loss(self, example: Example, rng: np.random.Generator) -> Tensor:
         samples = self._samples_of(example)
@@ -286,28 +277,3 @@ def _encode(spans: Floats, actions: Floats) -> Floats:
     """The centre's shift over the length, and the log of the lengths' ratio."""
     shift = (actions.mean(axis=1) - spans.mean(axis=1))[:, None] / np.diff(spans)
     return np.hstack([shift, np.log(np.diff(actions) / np.diff(spans))])
-
-
-def _samples(example: Example, settings: PgcnSettings) -> Samples:
-    """The actions themselves count as proposals, and so does all of a stretch without any."""
-    assert example.proposals is not None
-    own = example.spans if len(example.spans) else np.array([[0.0, len(example.features)]])
-    spans = np.concatenate([example.proposals.spans, own])
-    kinds = np.full(len(spans), BACKGROUND)
-    if not len(example.spans):
-        return Samples(spans, neighbours(spans), kinds, np.zeros(len(spans), int), spans)
-    overlaps = tiou(spans, example.spans)
-    nearest, iou = overlaps.argmax(axis=1), overlaps.max(axis=1)
-    covered = intersections(spans, example.spans).max(axis=1) / np.diff(spans)[:, 0]
-    kinds = np.select(
-        [
-            iou > settings.foreground_iou,
-            (iou < settings.incomplete_iou) & (covered > MIN_COVERED),
-            iou < settings.background_iou,
-        ],
-        [FOREGROUND, INCOMPLETE, BACKGROUND],
-        NONE,
-    )
-    return Samples(
-        spans, neighbours(spans), kinds, example.classes[nearest], example.spans[nearest]
-    )

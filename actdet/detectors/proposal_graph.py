@@ -50,4 +50,4 @@ def pooled(features: Tensor, spans: Floats) -> Tensor:
     stops = np.maximum(np.ceil(edges[:, 1:]).astype(int).ravel(), firsts + 1)
     rows = features.numpy()
     maxima = [rows[first:stop].max(axis=0) for first, stop in zip(firsts, stops, strict=True)]
-    return torch.tensor(np.stack(maxima)).unflatten(0, (-1, 3))
+    return torch.from_numpy(np.stack(maxima)).unflatten(0, (-1, 3))

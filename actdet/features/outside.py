@@ -1,8 +1,7 @@
 """Bare `.npy` features that another tool made. They hold no timing, so the user states it."""
 
-import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -28,7 +27,7 @@ class Timing:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not (0 < value < 1e6 and math.isfinite(value)):
+            if value is not None and not 0 < value < 1e6:
                 raise UsageError(f"--{name} {value}: give a number above 0.")
 
     def recipe(self, streams: str) -> Recipe:
@@ -37,8 +36,8 @@ class Timing:
                 "Bare .npy features do not say when their rows are. State the frames a second and "
                 "the frames from row to row, such as --rate 25 --stride 16."
             )
-        rate, window = float(self.rate), self.window or Recipe.window
-        return Recipe("", OUTSIDE, streams, None, "unknown", rate, window, self.stride)
+        window = self.window or Recipe.window
+        return replace(untimed_recipe(streams), rate=self.rate, window=window, stride=self.stride)
 
     def check_used(self, are_bare: Iterable[bool]) -> None:
         kinds = set(are_bare)
@@ -48,10 +47,18 @@ class Timing:
                 "For another stride, run `actdet extract --stride` first."
             )
 
-    def or_that_of(self, other: "Recipe | Timing") -> "Timing":
+    def or_that_of(self, recipe: Recipe) -> "Timing":
+        """A detector of bare features knows their timing, unless it was imported without."""
+        if recipe.backbone != OUTSIDE or not recipe.rate:
+            return self
         return Timing(
-            self.rate or other.rate, self.stride or other.stride, self.window or other.window
+            self.rate or recipe.rate, self.stride or recipe.stride, self.window or recipe.window
         )
+
+
+def untimed_recipe(streams: str) -> Recipe:
+    """Its zeros stand for any timing."""
+    return Recipe("", OUTSIDE, streams, None, "unknown", rate=0, window=0, stride=0)
 
 
 def place(name: str, path: Path) -> tuple[str, str]:

@@ -52,6 +52,8 @@ class Recipe:
         own = self.narrowed(wanted.streams)
         if own.backbone == OUTSIDE:  # all that is known of them is their timing
             ignoring |= {"weights", "backbone", "flow", "view"}
+        if not wanted.rate:
+            ignoring |= {"rate", "window", "stride"}
         different = {
             name: f"{name} {_brief(value)}, not {_brief(getattr(wanted, name))}"
             for name, value in asdict(own).items()

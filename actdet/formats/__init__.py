@@ -9,6 +9,7 @@ from pathlib import Path
 from actdet.errors import InputError, UsageError
 from actdet.files import PathLike, read_text, write_text
 from actdet.formats import activitynet, charades, dense_json, fields, sheet, thumos, tsu
+from actdet.formats.table import find_table
 from actdet.timeline import Timeline, VideoTimeline
 
 STANDARD_OUTPUT = Path("-")
@@ -30,10 +31,17 @@ def _parse_json(text: str, path: Path, rate: float | None) -> Timeline:
 
 
 def _parse_csv(text: str, path: Path, rate: float | None) -> Timeline:
-    header = {name.strip('" \r').lower() for name in text.partition("\n")[0].split(",")}
-    if header >= tsu.COLUMNS and not header >= set(sheet.REQUIRED):
-        return tsu.parse(text, path, rate)
-    parse = charades.parse_labels if header >= charades.COLUMNS else sheet.parse
+    table = find_table(text, path, [sheet.REQUIRED, charades.COLUMNS, tsu.COLUMNS])
+    if table.has(sheet.REQUIRED):
+        return _in_seconds(sheet.parse(table), path, rate)
+    if table.has(charades.COLUMNS):
+        return _in_seconds(charades.parse_labels(table), path, rate)
+    return tsu.parse(table, rate)
+
+
+def _parse_text(text: str, path: Path, rate: float | None) -> Timeline:
+    is_submission = len(text.partition("\n")[0].split()) > len(charades.CLASSES)
+    parse = charades.parse_submission if is_submission else thumos.parse
     return _in_seconds(parse(text, path), path, rate)
 
 
@@ -46,10 +54,8 @@ def _in_seconds(timeline: Timeline, path: Path, rate: float | None) -> Timeline:
 FORMATS = {
     ".json": Format(_parse_json, activitynet.render),
     ".csv": Format(_parse_csv, sheet.render),
-    ".charades.txt": Format(
-        lambda text, path, _: charades.parse_submission(text, path), charades.render_submission
-    ),
-    ".txt": Format(lambda text, path, rate: _in_seconds(thumos.parse(text, path), path, rate)),
+    ".charades.txt": Format(_parse_text, charades.render_submission),
+    ".txt": Format(_parse_text),
 }
 
 

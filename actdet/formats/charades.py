@@ -1,7 +1,5 @@
 """Charades' label sheet, and the submission file of its localisation task."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,35 +9,33 @@ import numpy as np
 from actdet.arrays import Floats
 from actdet.errors import ActdetError, InputError
 from actdet.formats import fields
+from actdet.formats.table import Row, Table
 from actdet.text import listed
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
 SAMPLES = 25
 CLASSES = [fields.numbered_class(index) for index in range(157)]
-COLUMNS = {"id", "length", "actions"}
+COLUMNS = ("id", "length", "actions")
 SUBMISSION = "charades submission"  # its steps are 25ths of a video, and not seconds
 
 
-def parse_labels(text: str, path: Path) -> Timeline:
+def parse_labels(table: Table) -> Timeline:
     timeline = Timeline()
-    rows = csv.DictReader(io.StringIO(text), strict=True)
-    try:
-        rows.fieldnames = [name.strip().lower() for name in rows.fieldnames or []]
-        for row in filter(lambda row: any(row.values()), rows):
-            name = fields.name(row["id"], "id")
-            if name in timeline.videos:
-                raise ValueError(f"{name} is listed twice")
-            actions = [action.split() for action in (row["actions"] or "").split(";")]
-            if any(len(action) not in (0, 3) for action in actions):
-                raise ValueError("an action is not a class, a start and an end")
-            segments = [
-                Segment(label, fields.number(start), fields.number(end))
-                for label, start, end in filter(None, actions)
-            ]
-            timeline.videos[name] = VideoTimeline(segments, fields.number(row["length"]))
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}: line {rows.line_num}: {error}.") from error
-    return fields.without_empty_segments(timeline, path)
+
+    def add(row: Row) -> None:
+        name = fields.name(row["id"], "id")
+        if name in timeline.videos:
+            raise ValueError(f"{name} is listed twice")
+        actions = [action.split() for action in row["actions"].split(";") if action.strip()]
+        if any(len(action) != 3 for action in actions):
+            raise ValueError("an action is not a class, a start and an end")
+        segments = [Segment(label, fields.number(a), fields.number(b)) for label, a, b in actions]
+        timeline.videos[name] = VideoTimeline(
+            segments, fields.number(row["length"].replace(",", "."))
+        )
+
+    table.read(COLUMNS, add)
+    return fields.without_empty_segments(timeline, table.path)
 
 
 def sampled(steps: StepScores, labels: Sequence[str]) -> Floats:

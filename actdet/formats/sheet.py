@@ -2,13 +2,10 @@
 
 import csv
 import io
-import itertools
 import re
-from collections.abc import Iterator
-from pathlib import Path
 
-from actdet.errors import InputError
 from actdet.formats import fields
+from actdet.formats.table import Row, Table
 from actdet.text import tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
@@ -16,7 +13,6 @@ REQUIRED = ("video", "label", "start_s", "end_s")
 INTERVALS = ("start_low_s", "start_high_s", "end_low_s", "end_high_s")
 # Rows with these labels describe a stretch of the video, and are no actions.
 CODED, AMBIGUOUS = "(coded)", "(ambiguous)"
-HEADER_WITHIN_ROWS = 50
 
 _COLUMNS = (*REQUIRED, "score", *INTERVALS, "subset")
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
@@ -24,23 +20,9 @@ _FORMULA = re.compile(r"'*[=+\-@]")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 
 
-def parse(text: str, path: Path) -> Timeline:
-    delimiter, header_row, columns = _find_header(text, path)
+def parse(table: Table) -> Timeline:
     timeline = Timeline()
-    # Read leniently, one stray quote would swallow all the rows after it.
-    rows = _rows(text, delimiter, strict=True)
-    row_number = header_row
-    try:
-        for row_number, cells in itertools.islice(rows, header_row, None):  # noqa: B007
-            if not any(cells) or _column_names(cells) == columns:
-                continue
-            if any(cells[len(columns) :]):
-                raise ValueError("it has more cells than the header; put quotes around any commas")
-            _add_row(timeline, dict(zip(columns, cells, strict=False)))
-    except ValueError as error:
-        raise InputError(f"{path}: row {row_number}: {error}.") from error
-    except csv.Error as error:
-        raise InputError(f"{path}: row {row_number + 1}: has a quote out of place.") from error
+    table.read(_COLUMNS, lambda row: _add_row(timeline, row))
     return timeline
 
 
@@ -71,40 +53,11 @@ def _span_rows(video: VideoTimeline) -> list[Segment]:
     return [Segment(label, *span) for label in spans for span in spans[label]]
 
 
-def _rows(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
-    )
-    for number, cells in enumerate(reader, 1):
-        yield number, [cell.strip() for cell in cells]
-
-
-def _column_names(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\W_]+", "_", tidy(cell).lower()).strip("_") for cell in cells]
-
-
-def _find_header(text: str, path: Path) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's row number and its column names."""
-    missing = list(REQUIRED)
-    for delimiter in ",;\t":
-        for number, cells in itertools.islice(_rows(text[:100_000], delimiter), HEADER_WITHIN_ROWS):
-            columns = _column_names(cells)
-            missing = min(missing, [name for name in REQUIRED if name not in columns], key=len)
-            if missing:
-                continue
-            if twice := [name for name in _COLUMNS if columns.count(name) > 1]:
-                raise InputError(f"{path}: has the column {twice[0]} twice. Remove one.")
-            return delimiter, number, columns
-    raise InputError(
-        f"{path}: has no column {', '.join(missing)}. The header must name {', '.join(REQUIRED)}."
-    )
-
-
-def _add_row(timeline: Timeline, row: dict[str, str]) -> None:
-    name = fields.name(_from_text(row.get("video", "")), "video")
-    label = fields.name(_from_text(row.get("label", "")), "label")
+def _add_row(timeline: Timeline, row: Row) -> None:
+    name = fields.name(_from_text(row["video"]), "video")
+    label = fields.name(_from_text(row["label"]), "label")
     span = _span(row, "start_s", "end_s")
-    subset = tidy(_from_text(row.get("subset", ""))) or None
+    subset = tidy(_from_text(row["subset"])) or None
     video = timeline.videos.setdefault(name, VideoTimeline(subset=subset))
     if subset != video.subset:
         raise ValueError(f"{name} is in the subset {video.subset or '(none)'} in an earlier row")
@@ -113,16 +66,16 @@ def _add_row(timeline: Timeline, row: dict[str, str]) -> None:
     elif label.lower() == AMBIGUOUS:
         video.ambiguous.append(span)
     else:
-        score = fields.number(row["score"].replace(",", ".")) if row.get("score") else None
+        score = fields.number(row["score"].replace(",", ".")) if row["score"] else None
         intervals = [
-            _span(row, low, high) if row.get(low) else None
+            _span(row, low, high) if row[low] else None
             for low, high in (INTERVALS[:2], INTERVALS[2:])
         ]
         video.segments.append(Segment(label, *span, score, *intervals))
 
 
-def _span(row: dict[str, str], start: str, end: str) -> Span:
-    return fields.span([_seconds(row.get(column, ""), column) for column in (start, end)])
+def _span(row: Row, start: str, end: str) -> Span:
+    return fields.span([_seconds(row[column], column) for column in (start, end)])
 
 
 def _seconds(cell: str, column: str) -> float:

@@ -1,11 +1,11 @@
 """A training's state in the cache, from which the same command takes it up again."""
 
 import hashlib
-import json
 import logging
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,7 @@ class Checkpoints:
 
     @classmethod
     def of(cls, request: Any, footage: Iterable[Stretch]) -> "Checkpoints":
-        digest = hashlib.sha256(json.dumps([__version__, torch.__version__, request]).encode())
+        digest = hashlib.sha256(ascii([__version__, torch.__version__, request]).encode())
         for stretch in footage:
             digest.update(ascii([stretch.video, stretch.segments, stretch.proposals]).encode())
             for rows in (
@@ -70,8 +70,9 @@ class Checkpoints:
         if folder.exists():
             log.info("Resuming the training that was interrupted.")
         for other in folder.parent.glob("*"):
-            if other != folder and time.time() - other.stat().st_mtime > ABANDONED_AFTER_S:
-                shutil.rmtree(other, ignore_errors=True)
+            with suppress(OSError):  # another training may just have finished
+                if other != folder and time.time() - other.stat().st_mtime > ABANDONED_AFTER_S:
+                    shutil.rmtree(other)
         return cls(folder)
 
     def within(self, name: str) -> "Checkpoints":

@@ -22,6 +22,7 @@ WARM_UP = 0.1  # of the epochs, under cosine decay
 AVERAGE_MEMORY = 0.1  # share of the updates so far that the running average reaches back
 DECAY_STEPS = 3
 SGD_MOMENTUM = 0.9
+_STATEFUL = ("network", "averaged", "optimiser")
 
 Judge = Callable[[Network], float]
 
@@ -117,7 +118,7 @@ class _Run:
     def state(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in _STATEFUL}
         counts = {"losses": self.losses, "updates": self.updates, "best": self.best}
-        random = {"numpy": self.rng.bit_generator.state, "torch": self._generator.get_rng_state()}
+        random = {"numpy": self.rng.bit_generator.state, "torch": self._random_state()}
         return parts | counts | random
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -125,16 +126,17 @@ class _Run:
             getattr(self, name).load_state_dict(state[name])
         self.losses, self.updates, self.best = state["losses"], state["updates"], state["best"]
         self.rng.bit_generator.state = state["numpy"]
-        random: Tensor = state["torch"]
-        self._generator.set_rng_state(random)
-
-    @property
-    def _generator(self) -> Any:
         device = self.network.device
-        return torch if device.type == "cpu" else torch.get_device_module(device)
+        if device.type == "cpu":
+            torch.set_rng_state(state["torch"])
+        else:
+            torch.get_device_module(device).set_rng_state(state["torch"], device)
 
-
-_STATEFUL = ("network", "averaged", "optimiser")
+    def _random_state(self) -> Tensor:
+        device = self.network.device
+        if device.type == "cpu":
+            return torch.get_rng_state()
+        return torch.get_device_module(device).get_rng_state(device)
 
 
 def learning_rate(schedule: Schedule, losses: Sequence[float]) -> float:

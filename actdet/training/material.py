@@ -81,7 +81,7 @@ class Material:
     def add_mirrored(self) -> None:
         """Takes the features of the mirrored videos, where they are stored or can be extracted."""
         if any(video.subject.video for video in self._videos):
-            log.info("Reading the videos mirrored too. --set mirror=false saves that time.")
+            log.info("Extracting the videos mirrored. --set mirror=false saves that time.")
         supply = Supply(self.recipe.mirrored, self._hardware)
         for video in self._videos:
             if video.subject.is_bare or not supply.has(video.subject):
@@ -90,6 +90,8 @@ class Material:
             _, features = supply.get(video.subject, batch=None)
             if len(features.times) == video.whole.steps:
                 video.whole = replace(video.whole, mirrored=features.streams)
+        if count := sum(video.whole.mirrored is not None for video in self._videos):
+            log.info("Learning from %s mirrored too.", counted(count, "video"))
 
 
 def _recipe(subjects: list[Subject], streams: str | None, extraction: Mapping[str, Any]) -> Recipe:

@@ -42,6 +42,10 @@ class Trial:
             self._found[key] = to_timeline(shown, stretch.edges, self._labels, 0, calibration)
             self._truth[key] = VideoTimeline(stretch.segments)
 
+    @property
+    def has_deviations(self) -> bool:
+        return any(prediction.deviations is not None for _, prediction in self._tried)
+
     def scores(self) -> Scores:
         videos = len({stretch.video for stretch, _ in self._tried})
         return replace(score(self._found, self._truth), videos=videos)

@@ -72,8 +72,7 @@ def detect(
     threshold = stored.threshold if threshold is None else threshold
 
     batch = Batch()
-    stated = timing.or_that_of(detector.recipe) if detector.recipe.backbone == OUTSIDE else timing
-    subjects = subjects_of(paths or DEFAULT_FOLDER, batch, stated)
+    subjects = subjects_of(paths or DEFAULT_FOLDER, batch, timing.or_that_of(detector.recipe))
     timing.check_used(subject.is_bare for subject in subjects)
     given = None if proposals is None else Proposals(proposals, subjects)
     verdicts = None if video_labels is None else VideoLabels(Path(video_labels), subjects)

@@ -4,12 +4,10 @@ from actdet.detectors import file
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.importing import read_pdan
 from actdet.errors import InputError
-from actdet.features.outside import Timing
+from actdet.features.outside import Timing, untimed_recipe
 from actdet.files import PathLike, refuse_to_replace
 from actdet.formats import fields
 from actdet.training.tuning import WITHOUT_EVIDENCE
-
-CHARADES = Timing(rate=24, stride=8, window=16)
 
 
 def import_weights(
@@ -24,14 +22,14 @@ def import_weights(
 ) -> Path:
     """Writes a state dict of the authors' PDAN as a detector for bare `.npy` features.
 
-    `rate`, `stride` and `window` are those of its features. The default is the
-    authors' recipe for Charades.
+    `rate`, `stride` and `window` are those of its features. Without them, `detect` asks for them.
     `flow` is the state dict of a second stream, and `classes` a text file with a name per line.
     """
     sources = {name: Path(path) for name, path in (("rgb", state_dict), ("flow", flow)) if path}
     path = file.checked_path(output)
     refuse_to_replace([path], sources.values())
-    recipe = Timing(rate, stride, window).or_that_of(CHARADES).recipe("+".join(sources))
+    timing, streams = Timing(rate, stride, window), "+".join(sources)
+    recipe = untimed_recipe(streams) if timing == Timing() else timing.recipe(streams)
     networks = {stream: [read_pdan(source)] for stream, source in sources.items()}
     settings = networks["rgb"][0].settings
     if any(network.settings != settings for [network] in networks.values()):

@@ -97,6 +97,8 @@ def train(
     trainer = Trainer(plan, learnt, seed, training_device, checkpoints)
     validation = trainer.cross_validate(footage, folds) if folds else None
     outcome = trainer.train(footage)
+    if outcome.trial.has_deviations and not outcome.calibration:
+        log.warning("The intervals are not calibrated: too few segments were kept aside and found.")
     detector = file.DetectorFile(outcome.ensemble, outcome.threshold, learnt, material.recipe)
     detector = replace(detector, trained_on=material.fingerprints, calibration=outcome.calibration)
     file.save(path, detector, keep_earlier=output is None)
