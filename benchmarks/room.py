@@ -1,6 +1,6 @@
 """`actdet train`, cross-validated: train on three folds, predict the fourth, score all at once.
 
-python benchmarks/room.py [accuracy] [ablations] [time] [--jobs 2] [--keep FOLDER]
+python benchmarks/room.py [accuracy] [ablations] [aids] [time] [--jobs 2] [--keep FOLDER]
 """
 
 import argparse
@@ -26,7 +26,8 @@ BARE_TIMING = {"rate": 25, "stride": 16}
 # The ablations are many, so each is one short training on all three folds.
 BRIEFLY = {
     "pdan": {"keep_aside": False, "checks": 1, "epochs": 50, "change": False},
-    "tb-ssad": {"keep_aside": False, "checks": 1, "epochs": 60},
+    "tb-ssad": {"keep_aside": False, "checks": 1, "epochs": 50},
+    "pyramid": {"keep_aside": False, "members": 1, "epochs": 50},
 }
 AUTHORS_PDAN = {"adapt": False, "epochs": 100, "batch_size": 1, "learning_rate": 1e-4}
 
@@ -37,6 +38,9 @@ class Run(NamedTuple):
     source: str  # "features" for room-features, or "videos"
     seed: int
     settings: dict
+
+
+PROPOSER = Run("tb-ssad", "tb-ssad", "features", 0, {})  # for P-GCN
 
 
 def files_by_fold(source):
@@ -55,21 +59,23 @@ def files_by_fold(source):
     ]
 
 
-def train(run, files, folder):
+def train(run, files, folder, proposals=None):
     timing = BARE_TIMING if run.source == "features" else {}
     output = Path(folder, "detector.safetensors")
     options = {"model": run.model, "seed": run.seed, "settings": run.settings, **timing}
-    return actdet.train(files, LABELS, output=output, **options).path
+    return actdet.train(files, LABELS, output=output, proposals=proposals, **options).path
 
 
 def cross_validate(run, folder):
     kept = folder / f"{run.name} {run.source} {run.seed}.json"
     if not kept.exists():
         pooled = actdet.Timeline()
+        proposals = cross_validate(PROPOSER, folder) if run.model == "p-gcn" else None
         for scored, others in files_by_fold(run.source):
             with tempfile.TemporaryDirectory() as scratch:
-                detector = train(run, others, scratch)
-                pooled.videos |= actdet.detect(scored, model=detector, threshold=0).videos
+                detector = train(run, others, scratch, proposals)
+                found = actdet.detect(scored, model=detector, threshold=0, proposals=proposals)
+                pooled.videos |= found.videos
         actdet.write(pooled, kept)
     return actdet.read(kept)
 
@@ -106,15 +112,39 @@ def accuracy(results_of, arguments):
 
 
 def ablations(results_of, _):
-    runs = {}
+    runs = {
+        name: Run(f"ablation {name}", "p-gcn", "features", 0, {"uncertainty": uncertainty})
+        for name, uncertainty in (("P-GCN", False), ("P-GCN+Uty", True))
+    }
     for table in ("pdan-1", "pdan-2", "pdan-3", "pdan-4", "pdan-5", "tb-ssad-3"):
         model = table[:-2]
         for row in tomllib.loads((PAPERS / f"tables/{table}.toml").read_text())["rows"]:
             settings = BRIEFLY[model] | row.get("set", {})
             runs[row["name"]] = Run(f"ablation {row['name']}", model, "features", 0, settings)
-    for name, uncertainty in (("P-GCN", False), ("P-GCN+Uty", True)):
-        runs[name] = Run(f"ablation {name}", "p-gcn", "features", 0, {"uncertainty": uncertainty})
-    print_header("Variant", "Frame mAP, at middles", "Average mAP")
+    print_variants(runs, results_of)
+
+
+def aids(results_of, _):
+    """The pyramid, with each of the measures for little data changed in turn."""
+    changes = {
+        "One network": {},
+        "Three networks": {"members": 3},
+        "Whole videos, and no crops": {"crop": 0, "batch_size": 1},
+        "No stretching": {"stretch": 1},
+        "No weight average": {"average_weights": False},
+        "No input dropout": {"input_dropout": 0},
+        "No scene swap": {"scene_swap": 0},
+        "No change as input": {"change": False},
+    }
+    runs = {
+        name: Run(f"aid {name}", "pyramid", "features", 0, BRIEFLY["pyramid"] | settings)
+        for name, settings in changes.items()
+    }
+    print_variants(runs, results_of)
+
+
+def print_variants(runs, results_of):
+    print_header("Variant", "Frame mAP", "Average mAP")
     for name, found in zip(runs, results_of(runs.values()), strict=True):
         scores = actdet.evaluate(found, LABELS)
         print_row(name, percent(scores.frame_map), percent(scores.average_map))
@@ -135,7 +165,7 @@ def timing(*_):
             print_row(name, f"{time.perf_counter() - started:.0f}")
 
 
-PARTS = {"accuracy": accuracy, "ablations": ablations, "time": timing}
+PARTS = {"accuracy": accuracy, "ablations": ablations, "aids": aids, "time": timing}
 
 
 def prepare(threads):
