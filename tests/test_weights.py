@@ -122,3 +122,16 @@ def test_a_run_opens_no_connection_and_writes_no_tracking_id(tmp_path):
         subprocess.run([sys.executable, "-c", WATCHED_RUN, run], env=env, check=True)
     assert not Path("network.log").exists()
     assert [path for path in home.rglob("*") if path.is_file()] == []
+
+
+@pytest.mark.parametrize(
+    ("sha256", "body", "cause"),
+    [("", b"he", "did not arrive whole"), ("5891b5b5", b"jello\n", "wrong checksum")],
+)
+def test_weights_without_a_blob_id_are_checked_as_far_as_can_be(server, sha256, body, cause):
+    source = replace(server.source, checksum=None, sha256=sha256)
+    server.body = body
+    with pytest.raises(weights.MissingWeightsError, match=cause):
+        weights.fetch(source)
+    server.body = CONTENT
+    assert weights.identity(source) == BLOB_ID

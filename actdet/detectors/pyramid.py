@@ -33,6 +33,7 @@ from actdet.detectors.settings import Schedule, Settings, Share, Width
 
 STEPS_AT_ONCE = 8192
 GAP = 2  # between levels: as far as a layer of the neck reaches
+CROP_RANGE = (64, 512)  # steps. Longer actions are left to the dense head
 RARE = -2.0  # the logit that every class starts from
 
 
@@ -76,7 +77,7 @@ class Pyramid(Network):
     def suited_to(cls, examples: Sequence[Example]) -> dict[str, Any]:
         width, epochs = scale_to(examples, smallest_width=64, epochs=100)
         long = np.quantile(action_lengths(examples), 0.9)
-        crop = 2 ** max(round(math.log2(2 * long)), 6)
+        crop = int(np.clip(2 ** round(math.log2(2 * long)), *CROP_RANGE))
         return usual_settings(examples) | {
             "width": width,
             "levels": int(math.log2(crop)) - 1,
