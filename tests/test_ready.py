@@ -7,15 +7,16 @@ import torch
 from making import ROOT, noise_video
 
 import actdet
-from actdet.detectors import ARCHITECTURES, file
+from actdet.detectors import file
 from actdet.detectors.pdan import Pdan
 from actdet.detectors.ready import STEP_S, read_tracks
 from actdet.detectors.settings import Schedule
 from actdet.evidence import log_odds
 from actdet.files import shipped
 from actdet.training.ready import train_ready
+from actdet.verbs.detect import READY
 
-each_model = pytest.mark.parametrize("model", ARCHITECTURES)
+each_model = pytest.mark.parametrize("model", READY)
 
 
 @pytest.fixture(scope="session")
