@@ -28,23 +28,35 @@ class Crops(NamedTuple):
     targets: Tensor  # N × steps × classes
     actions: list[Actions]  # in each crop's own steps, and cut to it
 
+    def step_loss(self, logits: Tensor) -> Tensor:
+        """Binary cross-entropy, summed over classes and averaged over the real steps."""
+        errors = F.binary_cross_entropy_with_logits(logits, self.targets, reduction="none")
+        return (errors * self.real).sum() / self.real.sum()
+
 
 def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> list[Integers]:
     return np.array_split(rng.permutation(count), math.ceil(count / batch_size))
 
 
-def crops_for(
-    network: Network, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
-) -> Iterator[Crops]:
-    """One epoch: as many crops of each example as would cover it."""
+def example_batches(
+    examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
+) -> Iterator[list[Example]]:
+    """One epoch: each example as often as crops would cover it."""
     draws = [
         example
         for example in examples
         for _ in range(0, len(example.features), schedule.crop or len(example.features))
     ]
     for chosen in shuffled_batches(len(draws), schedule.batch_size, rng):
+        yield [draws[index] for index in chosen]
+
+
+def crops_for(
+    network: Network, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
+) -> Iterator[Crops]:
+    for batch in example_batches(examples, schedule, rng):
         parts, actions = [], []
-        for example in (draws[index] for index in chosen):
+        for example in batch:
             start, length, positions = _random_place(len(example.features), schedule, rng)
             read = varied(example, start, length, network, examples, schedule, rng)
             parts.append(_stretched(read, positions))

@@ -1,10 +1,13 @@
 """Layers that several architectures share. Sequences are (N, steps, channels)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+STEPS_AT_ONCE = 8192  # bounds the memory that a long video takes
 
 
 class Pointwise(nn.Conv1d):
@@ -65,3 +68,10 @@ def steps_of(features: Tensor, first: int, stop: int, change: bool) -> Tensor:
     before = min(first, 1)
     enriched = with_change(features[..., first - before : stop + 1, :])
     return enriched[..., before : before + stop - first, :]
+
+
+def embed_in_chunks(embed: Callable[[Tensor], Tensor], features: Tensor, change: bool) -> Tensor:
+    """`embed` must treat each step alone."""
+    starts = range(0, features.shape[1], STEPS_AT_ONCE)
+    parts = [embed(steps_of(features, start, start + STEPS_AT_ONCE, change)) for start in starts]
+    return torch.cat(parts, dim=1)

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from actdet.detectors.crops import crops_for
 from actdet.detectors.dense import cut_segments
-from actdet.detectors.layers import Pointwise, steps_of
+from actdet.detectors.layers import STEPS_AT_ONCE, Pointwise, steps_of
 from actdet.detectors.network import (
     Example,
     Network,
@@ -26,8 +25,6 @@ from actdet.detectors.network import (
 )
 from actdet.detectors.pdan_layers import TIMECEPTION_GROUPS, Block, NonLocal, Timeception
 from actdet.detectors.settings import Count, Schedule, Settings, Share, Width
-
-STEPS_AT_ONCE = 8192  # bounds the memory of `fuse`
 
 
 class PdanSettings(Settings):
@@ -103,10 +100,8 @@ class Pdan(Network):
     def losses(
         self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        for features, real, targets, _ in crops_for(self, examples, schedule, rng):
-            logits = self(features, real)
-            errors = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-            yield (errors * real).sum() / real.sum()
+        for crops in crops_for(self, examples, schedule, rng):
+            yield crops.step_loss(self(crops.features, crops.real))
 
     @classmethod
     def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from actdet.arrays import Floats, Integers
 from actdet.detectors import proposal_graph
-from actdet.detectors.crops import shuffled_batches
+from actdet.detectors.crops import example_batches
 from actdet.detectors.layers import drop
 from actdet.detectors.network import (
     HALF_HOUR,
@@ -158,11 +158,8 @@ class Pgcn(Network):
     def losses(
         self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        # A long video is drawn once for each `crop` steps.
-        sizes = [(e, len(e.features)) for e in examples]
-        draws = [e for e, steps in sizes for _ in range(0, steps, schedule.crop or steps)]
-        for chosen in shuffled_batches(len(draws), schedule.batch_size, rng):
-            yield torch.stack([self._loss(draws[index], rng) for index in chosen]).mean()
+        for batch in example_batches(examples, schedule, rng):
+            yield torch.stack([self._loss(example, rng) for example in batch]).mean()
 
     @classmethod
     def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:

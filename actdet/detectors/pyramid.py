@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from actdet.detectors import points
 from actdet.detectors.crops import crops_for
-from actdet.detectors.layers import Temporal, drop, steps_of
+from actdet.detectors.layers import Temporal, drop, embed_in_chunks
 from actdet.detectors.network import (
     Example,
     Network,
@@ -31,7 +31,6 @@ from actdet.detectors.points import Points
 from actdet.detectors.pyramid_segments import decode
 from actdet.detectors.settings import Schedule, Settings, Share, Width
 
-STEPS_AT_ONCE = 8192
 GAP = 2  # between levels: as far as a layer of the neck reaches
 CROP_RANGE = (64, 512)  # steps. Longer actions are left to the dense head
 RARE = -2.0  # the logit that every class starts from
@@ -111,11 +110,10 @@ class Pyramid(Network):
     def losses(
         self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        for features, real, targets, actions in crops_for(self, examples, schedule, rng):
-            step_logits, said = self(self.embed(features), real)
-            errors = F.binary_cross_entropy_with_logits(step_logits, targets, reduction="none")
-            grid = points.grid(real.shape[1], self.settings.levels)
-            yield (errors * real).sum() / real.sum() + points.loss(said, actions, grid, real)
+        for crops in crops_for(self, examples, schedule, rng):
+            step_logits, said = self(self.embed(crops.features), crops.real)
+            grid = points.grid(crops.real.shape[1], self.settings.levels)
+            yield crops.step_loss(step_logits) + points.loss(said, crops.actions, grid, crops.real)
 
     @classmethod
     def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:
@@ -125,9 +123,8 @@ class Pyramid(Network):
         return [decode(grid, *parts) for parts in per_sequence]
 
     def _read(self, features: Tensor) -> list[Tensor]:
-        starts, change = range(0, features.shape[1], STEPS_AT_ONCE), self.settings.change
-        parts = (steps_of(features, start, start + STEPS_AT_ONCE, change) for start in starts)
-        embedded = torch.cat([self.embed(part.to(self.device)) for part in parts], dim=1)
+        change = self.settings.change
+        embedded = embed_in_chunks(lambda x: self.embed(x.to(self.device)), features, change)
         step_logits, said = self(embedded, torch.ones_like(embedded[..., :1]))
         deviations = said.log_deviations.exp()
         return [step_logits.sigmoid(), said.logits.sigmoid(), said.distances, deviations]

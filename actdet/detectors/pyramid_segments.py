@@ -26,6 +26,7 @@ def decode(
     """
     strides = grid.strides[:, None]
     spans = (grid.centres[:, None] + distances * strides * [-1, 1]).clip(0, len(curves))
+    deviations = deviations * strides
     parts = []
     for index, curve in enumerate(curves.T.astype(float)):
         # Those that cannot reach the ranked list are left out early, for speed.
@@ -35,9 +36,7 @@ def decode(
         candidates = np.concatenate([own, runs])
         beliefs = np.concatenate([belief, _support(runs, own, belief)])
         scores = np.sqrt(beliefs) * dense.contrast_of(curve, candidates).clip(MIN_CONTRAST)
-        spreads = np.concatenate(
-            [(deviations * strides)[live], RUN_DEVIATION * np.diff(runs) * [1, 1]]
-        )
+        spreads = np.concatenate([deviations[live], RUN_DEVIATION * np.diff(runs) * [1, 1]])
         found = Prediction(candidates, np.full(len(scores), index), scores, spreads)
         parts.append(found.only(np.flatnonzero(scores > MIN_SCORE)))
     found = with_runners_up_lowered(select(joined(parts), SAME_IOU, voting=True))

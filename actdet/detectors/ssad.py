@@ -17,7 +17,7 @@ from actdet.arrays import Floats
 from actdet.detectors import anchors, ssad_windows
 from actdet.detectors.crops import Actions, shuffled_batches, varied
 from actdet.detectors.dense import contrast_of, step_targets
-from actdet.detectors.layers import drop, steps_of
+from actdet.detectors.layers import STEPS_AT_ONCE, drop, embed_in_chunks, steps_of
 from actdet.detectors.network import (
     MIN_SCORE,
     Example,
@@ -41,7 +41,7 @@ PROPOSAL_OUTPUTS = [1, 2, 2]  # overlap, offsets and log-variances
 MAIN_SHARE = 1 / 3  # of Decouple-SSAD's loss
 MAX_BACKGROUND, MIN_OVERLAP, NMS_IOU = 0.98, 0.1, 0.2
 MIN_CONTRAST, CONTRAST_POWER = 0.003, 0.75
-WINDOWS_AT_ONCE, STEPS_AT_ONCE = 128, 8192
+WINDOWS_AT_ONCE = 128
 # What `train` adds to the paper's network. The ready detector has all of it too.
 DEPARTURES = {
     "classes_per_anchor": 3,
@@ -160,7 +160,7 @@ class TbSsad(Network):
     def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:
         settings = voices[0].network.settings
         sequences, steps, _ = voices[0].features.shape
-        embedded = [(network, network._embed_all(features)) for network, features, _ in voices]
+        embedded = [(n, embed_in_chunks(n.embed, x, settings.change)) for n, x, _ in voices]
         places = ssad_windows.places(steps, settings.hops, settings)
         found, curves = [], StepCurves(sequences, steps, settings)
         while group := list(itertools.islice(places, max(WINDOWS_AT_ONCE // sequences, 1))):
@@ -173,11 +173,6 @@ class TbSsad(Network):
             _select(table[table[:, 0] == index, 1:], curves.of(index), settings)
             for index in range(sequences)
         ]
-
-    def _embed_all(self, features: Tensor) -> Tensor:
-        starts, change = range(0, features.shape[1], STEPS_AT_ONCE), self.settings.change
-        parts = [self.embed(steps_of(features, at, at + STEPS_AT_ONCE, change)) for at in starts]
-        return torch.cat(parts, dim=1)
 
     def _read(self, embedded: Tensor, places: list[tuple[int, int]]) -> list[Tensor]:
         """Each anchor's probabilities, overlap, span and v, and then the step head's scores."""

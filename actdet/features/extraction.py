@@ -115,8 +115,7 @@ class Extractor:
                 "Check the weights, or try --precision fp32."
             )
         duration = round(video.duration, 6)
-        first_frames = np.arange(len(steps))[:, None] * recipe.stride
-        times = np.minimum((first_frames + np.array([0, recipe.window])) / recipe.rate, duration)
+        times = np.minimum(recipe.times(len(steps)), duration)
         lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
         source = Origin(str(path.resolve()), fingerprint, duration, lost)
         return Features(Header(recipe, source, device, precision), streams, times)

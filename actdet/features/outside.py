@@ -80,9 +80,7 @@ def load(files: Mapping[str, Path], timing: Timing) -> Features:
     streams = {name: np.array(rows, np.float32, order="C") for name, rows in mapped.items()}
     if not all(np.isfinite(rows).all() for rows in streams.values()):
         raise InputError(f"{header.source.path}: holds values that are not finite.")
-    recipe, steps = header.recipe, len(next(iter(streams.values())))
-    frames = np.arange(steps)[:, None] * recipe.stride + np.array([0, recipe.window])
-    return Features(header, streams, frames / recipe.rate)
+    return Features(header, streams, header.recipe.times(len(next(iter(streams.values())))))
 
 
 def _header(files: Mapping[str, Path], streams: dict[str, Floats], timing: Timing) -> Header:

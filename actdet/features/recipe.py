@@ -2,6 +2,9 @@
 
 from dataclasses import asdict, dataclass, fields, replace
 
+import numpy as np
+
+from actdet.arrays import Floats
 from actdet.errors import UsageError
 
 STREAMS = ("rgb", "flow", "rgb+flow")
@@ -37,6 +40,10 @@ class Recipe:
     @property
     def mirrored(self) -> "Recipe":
         return replace(self, view=self.view + MIRRORED)
+
+    def times(self, steps: int) -> Floats:
+        """The start and the end of each step's window, in seconds."""
+        return (np.arange(steps)[:, None] * self.stride + np.array([0, self.window])) / self.rate
 
     def narrowed(self, streams: str) -> "Recipe":
         """The recipe of one of two streams. Any other request leaves it as it is."""

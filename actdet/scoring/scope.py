@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from actdet.errors import ActdetError
 from actdet.formats.charades import SUBMISSION
 from actdet.labels import match
+from actdet.scoring.scores import PROTOCOLS
 from actdet.text import counted, listed
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, without
 
@@ -45,7 +46,7 @@ def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
     # Only actdet's JSON lists the videos in which nothing was found. In any other file, a missing
     # video cannot be told from one without detections.
     never_run = is_default and bool(predictions.made_by)
-    fate = "left out" if is_default or protocol in ("frame", "charades") else "counted as false"
+    fate = "left out" if is_default or not PROTOCOLS[protocol] else "counted as false"
     scope.record("videos_only_in_predictions", unlabelled, "video", f"without labels, {fate}")
     fate = "left out" if never_run else "counted as missed"
     scope.record("videos_only_in_labels", unpredicted, "video", f"without predictions, {fate}")
