@@ -7,15 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from av import VideoFrame
 from av.sidedata.sidedata import Type
-from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from actdet.arrays import Pixels
+from actdet.scaling import Scaler
 
 SIDE = 224
 GRID = 32  # every backbone's total stride: other sizes would be padded
-
-# Without full chroma interpolation, swscale takes a short cut that darkens by over one level.
-_SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
 
 
 @dataclass(frozen=True)
@@ -59,20 +56,12 @@ class Renderer:
         self._flipped = tuple(axis for axis, sign in ((0, down), (1, across)) if sign < 0)
         aspect = first.width * pixel_aspect / first.height
         self._framing = view(1 / aspect if self._transposed else aspect)
-        self._reformatter = VideoReformatter()
+        width, height = self._framing.scaled
+        self._scale = Scaler(height, width) if self._transposed else Scaler(width, height)
 
     def __call__(self, frame: VideoFrame) -> Pixels:
         width, height = self._framing.scaled
-        stored = (height, width) if self._transposed else (width, height)
-        rgb = self._reformatter.reformat(
-            frame,
-            *stored,
-            format="rgb24",
-            interpolation=_SCALING,
-            src_color_range=frame.color_range,
-            dst_color_range=ColorRange.JPEG,
-            threads=1,
-        ).to_ndarray()
+        rgb = self._scale(frame)
         shown = np.flip(rgb.swapaxes(0, 1) if self._transposed else rgb, self._flipped)
         kept_width, kept_height = self._framing.kept
         left, top = (width - kept_width) // 2, (height - kept_height) // 2

@@ -11,8 +11,9 @@ from making import grey, noise_video, write_video
 
 from actdet import picture
 from actdet.clock import display_spans
+from actdet.concurrency import in_background
 from actdet.errors import InputError
-from actdet.features.extraction import in_background, windows
+from actdet.features.extraction import windows
 from actdet.video import Video, fingerprint
 
 

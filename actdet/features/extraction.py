@@ -1,9 +1,7 @@
 """One video to its features: decoding streams through a bounded buffer, beside the network."""
 
-import queue
-import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,15 +12,17 @@ import numpy as np
 
 from actdet import picture, progress, weights
 from actdet.arrays import Floats, Pixels
+from actdet.concurrency import in_background
 from actdet.errors import ActdetError, UsageError
 from actdet.features import flow
 from actdet.features.backbones import Backbone, load_backbone
 from actdet.features.file import Features, Header, Origin
-from actdet.features.recipe import MIRRORED, Recipe, check_streams
+from actdet.features.recipe import FAST_VIEW, MIRRORED, VIEWS, Recipe, check_streams
 from actdet.features.runtimes import Hardware, Runtime
 from actdet.video import Video
 
 BUFFERED_CLIPS = 16
+SMALL_SIDE = 0.64  # of the usual one
 
 Item = TypeVar("Item")
 
@@ -40,8 +40,8 @@ def recipe_for(
         raise UsageError(f"--flow {flow_method}: use {', '.join(flow.METHODS)}.")
     if flow_method and streams == "rgb":
         raise UsageError(f"--flow {flow_method}: needs --streams rgb+flow or --streams flow.")
-    if view.removesuffix(MIRRORED) not in ("whole", "centre"):
-        raise UsageError(f"--view {view}: use whole or centre.")
+    if view.removesuffix(MIRRORED) not in VIEWS:
+        raise UsageError(f"--view {view}: use {', '.join(VIEWS)}.")
     if stride < 1:
         raise UsageError(f"--stride {stride}: give a number of frames, 1 or more.")
     method = None if streams == "rgb" else flow_method or flow.METHODS[0]
@@ -91,6 +91,8 @@ class Extractor:
         backbone = self._backbones[0]
         if self.recipe.view.startswith("whole"):
             return partial(picture.whole, side=backbone.side)
+        if self.recipe.view.startswith(FAST_VIEW):
+            return partial(picture.whole, side=round(SMALL_SIDE * backbone.side))
         return partial(picture.centre, short_side=backbone.centre_short_side, side=backbone.side)
 
     def __call__(self, path: Path, fingerprint: str) -> Features:
@@ -163,34 +165,3 @@ def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[I
     if seen > max(start, covered):
         rest = list(recent)[start - seen :]
         yield rest + rest[-1:] * (length - len(rest))
-
-
-def in_background(clips: Iterable[Item], ahead: int) -> Generator[Item, None, None]:
-    """The same clips, made by another thread that keeps at most `ahead` of them ready."""
-    ready: queue.Queue[Item | Exception | None] = queue.Queue(ahead)
-    unwanted = threading.Event()
-
-    def produce() -> None:
-        try:
-            for clip in clips:
-                ready.put(clip)
-                if unwanted.is_set():
-                    return
-            ready.put(None)
-        except Exception as error:
-            ready.put(error)
-
-    thread = threading.Thread(target=produce, name="actdet-decode", daemon=True)
-    thread.start()
-    try:
-        while (item := ready.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        # The thread must be out of the decoder before the caller closes the video.
-        unwanted.set()
-        while thread.is_alive():
-            if not ready.empty():
-                ready.get()
-            thread.join(0.005)

@@ -8,6 +8,8 @@ from actdet.arrays import Floats
 from actdet.errors import UsageError
 
 STREAMS = ("rgb", "flow", "rgb+flow")
+FAST_VIEW = "small"
+VIEWS = ("whole", "centre", FAST_VIEW)
 MIRRORED = "-mirrored"  # ends the name of a view that swaps left and right
 OUTSIDE = "outside"  # the backbone of features that another tool made
 

@@ -24,7 +24,7 @@ class I3D(Backbone):
             from actdet.features.runtimes.openvino_cpu import OpenVinoRuntime
 
             weights.fetch(self.source)
-            return OpenVinoRuntime(self.network, self.checksum, 16, hardware.precision)
+            return OpenVinoRuntime(self.network, self.checksum, hardware.precision)
         from actdet.features.runtimes.pytorch import TorchRuntime
 
         return TorchRuntime(self.network(), [127.5], [127.5], device, hardware.precision)

@@ -1,18 +1,20 @@
 """Runs I3D on a CPU with OpenVINO. The graph is made once and cached, so later runs skip torch."""
 
-import itertools
 import logging
 import platform
-from collections import deque
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from actdet.arrays import Floats, Pixels
+from actdet.concurrency import mapped, usable_cores
 from actdet.errors import UsageError
 from actdet.features.runtimes.openvino_import import ov
+from actdet.features.runtimes.stem import StemInput
 from actdet.files import cache_folder, replacing
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-GRAPH_VERSION = 1  # raise it with every change to openvino_graph.py
+GRAPH_VERSION = 2  # raise it with every change to openvino_graph.py
 _SETTINGS = {
     # A clip per core is faster than all cores on one clip.
     "PERFORMANCE_HINT": "THROUGHPUT",
@@ -35,7 +37,7 @@ class OpenVinoRuntime:
     device = "cpu"
 
     def __init__(
-        self, network: Callable[[], "nn.Sequential"], checksum: str, frames: int, precision: str
+        self, network: Callable[[], "nn.Sequential"], checksum: str, precision: str
     ) -> None:
         if precision == "fp16":
             raise UsageError("--precision fp16 needs a GPU. On a CPU, use auto, int8 or fp32.")
@@ -43,38 +45,36 @@ class OpenVinoRuntime:
         self.precision = fastest if precision == "auto" else precision
         self._core = ov.Core()
         release = ov.__version__.partition("-")[0]
-        name = f"{checksum}-{frames}-{self.precision}-v{GRAPH_VERSION}-{release}.xml"
-        self._model = self._prepared(cache_folder() / "networks" / name, network, frames)
-        self._requests = lru_cache(maxsize=2)(self._compile)
+        name = f"{checksum}-{self.precision}-v{GRAPH_VERSION}-{release}.xml"
+        self._model = self._prepared(cache_folder() / "networks" / name, network)
+        self._compiled, self._compiling = lru_cache(maxsize=4)(self._compile), threading.Lock()
+        # More clips than cores are under way, so that no core waits for Python to hand it one.
+        self._lanes = usable_cores() + 2
+        self._pool, self._lane = ThreadPoolExecutor(self._lanes), threading.local()
 
     def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
-        source = iter(clips)
-        first = next(source, None)
-        if first is None:
-            return
-        idle = list(self._requests(first.shape))
-        busy: deque[Any] = deque()
-        try:
-            for clip in itertools.chain([first], source):
-                if not idle:
-                    idle.append(busy.popleft())
-                    yield _result(idle[-1])
-                busy.append(idle.pop())
-                busy[-1].start_async(clip)
-            while busy:
-                yield _result(busy.popleft())
-        finally:
-            for request in busy:
-                request.wait()
+        return mapped(self._pool, self._infer, clips, ahead=self._lanes + 1)
 
-    def _prepared(self, path: Path, network: Callable[[], "nn.Sequential"], frames: int) -> Any:
+    def _infer(self, clip: Pixels) -> Floats:
+        lane = self._lane
+        if getattr(lane, "shape", None) != clip.shape:
+            lane.stem = StemInput(clip.shape, int8=self.precision == "int8")
+            with self._compiling:
+                lane.request = self._compiled(lane.stem.shape).create_infer_request()
+            lane.shape = clip.shape
+        lane.stem.write(clip, lane.request.get_input_tensor().data)
+        lane.request.start_async()
+        lane.request.wait()
+        return lane.request.get_output_tensor().data[0].copy()
+
+    def _prepared(self, path: Path, network: Callable[[], "nn.Sequential"]) -> Any:
         # A cache entry that is missing or damaged is made again.
         with suppress(RuntimeError):
             return self._core.read_model(path)
         log.info("Preparing the network for this CPU. This is done once.")
         from actdet.features.runtimes.openvino_graph import translate
 
-        model = translate(network(), frames, int8=self.precision == "int8")
+        model = translate(network(), int8=self.precision == "int8")
         # The inner block ends first, so the graph never appears before its weights.
         with replacing(path) as graph, replacing(path.with_suffix(".bin")) as weights:
             named = graph.with_suffix(".xml"), graph.with_suffix(".bin")
@@ -83,15 +83,7 @@ class OpenVinoRuntime:
             named[1].replace(weights)
         return self._core.read_model(path)
 
-    def _compile(self, shape: tuple[int, ...]) -> list[Any]:
+    def _compile(self, shape: tuple[int, ...]) -> Any:
         model = self._model.clone()
         model.reshape(list(shape))
-        compiled = self._core.compile_model(model, "CPU", _SETTINGS)
-        # Twice as many as run at once, so that no core waits for Python to hand it a clip.
-        count = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        return [compiled.create_infer_request() for _ in range(count)]
-
-
-def _result(request: Any) -> Floats:
-    request.wait()
-    return request.get_output_tensor().data[0].copy()
+        return self._core.compile_model(model, "CPU", _SETTINGS)

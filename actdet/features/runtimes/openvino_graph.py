@@ -1,6 +1,6 @@
 """Translates the PyTorch I3D into an OpenVINO graph, in fp32 or int8.
 
-The graph takes one uint8 clip (T, H, W, channels) of any size. Batch norm and the input's scaling
+The graph takes one clip of any size, as `stem` lays it out. Batch norm and the input's scaling
 are folded into the convolutions. int8 needs no calibration video: batch norm states the mean and
 spread of every channel, and so its range.
 """
@@ -14,6 +14,7 @@ from torch import fx, nn
 from actdet.arrays import Floats
 from actdet.features.backbones.i3d_network import GlobalAverage, MaxPool, Unit
 from actdet.features.runtimes.openvino_import import ops, ov
+from actdet.features.runtimes.stem import MID_GREY, pixels_per_column
 
 # A channel's 256 levels reach this many standard deviations above its mean. The tails are heavy:
 # under 14 clipping costs more than rounding, and over 24 the reverse.
@@ -21,7 +22,6 @@ RANGE_IN_DEVIATIONS = 18.0
 # Without VNNI, pairs of products are summed in 16 bits. Activations are rarely large enough to
 # overflow that, but pixels are, so the first layer's weights give up a bit.
 WEIGHT_LIMIT, PIXEL_WEIGHT_LIMIT = 127, 63
-MID_GREY = 127.5
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,16 @@ class Activation:
     unit: Floats
 
 
-def translate(network: nn.Sequential, frames: int, int8: bool) -> Any:
-    """The OpenVINO model of `network`, for clips of `frames` frames and even height and width."""
+def translate(network: nn.Sequential, int8: bool) -> Any:
+    """The OpenVINO model of `network`, for clips of even length, height and width."""
     graph = _LayerTracer().trace(network)
     layers = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
     stem = network.get_submodule(str(layers[0].target))
     assert isinstance(stem, Unit)
-    clip = ops.parameter([frames, -1, -1, stem.conv3d.in_channels], np.uint8)
+    channels = pixels_per_column(int8) * stem.conv3d.in_channels
+    clip = ops.parameter([1, -1, -1, -1, channels], np.uint8 if int8 else np.float32)
     builder = _Builder(int8)
-    done = {layers[0]: builder.stem(stem, clip, frames)}
+    done = {layers[0]: builder.stem(stem, clip)}
     for layer in layers[1:]:
         inputs = [done[source] for source in layer.all_input_nodes]
         if layer.op == "call_module":
@@ -74,31 +75,16 @@ class _Builder:
             return Activation(pool.output(0), x.unit)
         return Activation(ops.reduce_mean(x.node, np.array([2, 3, 4])), x.unit)
 
-    def stem(self, unit: Unit, clip: Any, frames: int) -> Activation:
-        """The first convolution with time folded into channels: three would not fill a vector."""
+    def stem(self, unit: Unit, clip: Any) -> Activation:
         weight, bias = _fold_batch_norm(unit)
-        outputs, channels, size = weight.shape[:3]
-        stride = unit.stride[0]
-        # int8 kernels read channels in fours, so they get one more frame, of zero weight.
-        depth = size + 1 if self.int8 else size
-        weight = np.pad(weight, [(0, 0), (0, 0), (0, depth - size), (0, 0), (0, 0)])
-        weight = weight.swapaxes(1, 2).reshape(outputs, depth * channels, 1, size, size)
+        spare = pixels_per_column(self.int8) - weight.shape[-1]
+        weight = np.pad(weight, [(0, 0)] * 4 + [(0, spare)]).transpose(0, 4, 1, 2, 3)
+        weight = weight.reshape(len(weight), -1, *unit.kernel[:2], 1)
         weights, rounded = self._weights(weight / MID_GREY, PIXEL_WEIGHT_LIMIT)
-
-        before = (size - stride) // 2
-        after = size - stride - before
-        x = ops.transpose(clip, np.array([0, 3, 1, 2]))
-        x = x if self.int8 else ops.convert(x, np.float32)
-        grey = np.uint8(round(MID_GREY)) if self.int8 else np.float32(MID_GREY)
-        pads = np.array([[before, 0, before, before], [after + depth - size, 0, after, after]])
-        x = ops.pad(x, pads[0], pads[1], "constant", grey)
-        taps = np.arange(0, frames, stride)[:, None] + np.arange(depth)
-        x = ops.gather(x, taps, np.array(0))
-        x = ops.reshape(x, np.array([1, len(taps), depth * channels, 0, 0]), special_zero=True)
-        x = ops.transpose(x, np.array([0, 2, 1, 3, 4]))
+        x = ops.transpose(clip, np.array([0, 4, 1, 2, 3]))
         if self.int8:
             x = _quantise(ops.convert(x, np.float32))
-        x = _convolve(x, weights, (1, stride, stride), "valid")
+        x = _convolve(x, weights, (*unit.stride[:2], 1), "valid")
         return self._activate(unit, x, bias - MID_GREY * rounded.sum(axis=(1, 2, 3, 4)))
 
     def _weights(self, weight: Floats, limit: int) -> tuple[Any, Floats]:
