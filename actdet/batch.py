@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from actdet.errors import IncompleteError, InputError
 from actdet.features.file import Origin
-from actdet.text import listed
+from actdet.text import listed_spans
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class Batch:
 
     def report_damage(self, source: Origin) -> None:
         if source.lost:
-            spans = listed((f"{start:.1f}–{end:.1f} s" for start, end in source.lost), sort=False)
+            spans = listed_spans(source.lost)
             self.report(f"{source.path}: is damaged or cut short at {spans}. The rest was read.")
 
     def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -17,6 +17,10 @@ PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 1 << 30
 
 
+class TakenError(ActdetError):
+    pass
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("ACTDET_CACHE") or platformdirs.user_cache_path("actdet"))
 
@@ -29,8 +33,11 @@ def shipped(name: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path, which becomes `path` only if the block succeeds."""
+def replacing(path: Path, is_new: bool = False) -> Iterator[Path]:
+    """Yields a scratch path, which becomes `path` only if the block succeeds.
+
+    If the file `is_new`, but another machine has made it meanwhile, `TakenError` is raised.
+    """
     path = path.resolve()
     scratch = path.with_name(f".actdet-{uuid.uuid4().hex[:12]}.part")
     try:
@@ -39,11 +46,23 @@ def replacing(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
-            scratch.replace(path)
+            if not (is_new and _claim(scratch, path)):
+                scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise ActdetError(f"{path}: cannot be written: {error.strerror or error}.") from error
+
+
+def _claim(scratch: Path, path: Path) -> bool:
+    """False on a file system without hard links."""
+    try:
+        path.hardlink_to(scratch)
+    except FileExistsError as error:
+        raise TakenError(f"{path}: another process has just written this file.") from error
+    except OSError:
+        return False
+    return True
 
 
 def write_text(path: Path, text: str) -> None:

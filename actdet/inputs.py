@@ -1,11 +1,15 @@
 """What the user named on the command line, as files with ids."""
 
+import glob
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self, TypeVar
 
+from actdet.errors import UsageError
 from actdet.files import PathLike
 
 BARE_SUFFIX = ".npy"
@@ -21,6 +25,7 @@ VIDEO_SUFFIXES = frozenset(
 )
 
 Paths = PathLike | Iterable[PathLike]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,27 @@ class Input:
         return self.path.suffix.lower() in FEATURE_SUFFIXES
 
 
+@dataclass(frozen=True)
+class Shard:
+    """Part I of N. 0 and N are the same part, so job arrays may count from 0 or from 1."""
+
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str | None) -> Self | None:
+        if text is None:
+            return None
+        parts = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+        if not parts or not int(parts[1]) <= int(parts[2]) > 0:
+            raise UsageError(f"--shard {text}: write I/N, such as 3/10, with I no more than N.")
+        return cls(int(parts[1]) % int(parts[2]), int(parts[2]))
+
+    def of(self, items: Sequence[Item], name: Callable[[Item], tuple[str, str]]) -> list[Item]:
+        """The split depends on the names alone, and not on the order in which they were given."""
+        return sorted(items, key=name)[self.index :: self.count]
+
+
 def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
 
@@ -42,15 +68,23 @@ def expand(paths: Paths, suffixes: frozenset[str]) -> tuple[list[Input], list[st
     found: dict[Path, Input] = {}
     problems: list[str] = []
     for path in as_paths(paths):
-        if path.is_dir():
-            files = [file for file in _walk(path, problems) if file.suffix.lower() in suffixes]
+        # A name that exists is never a pattern.
+        is_pattern = not os.path.lexists(path) and _has_wildcard(str(path))
+        if is_pattern or path.is_dir():
+            root = next(folder for folder in (path, *path.parents) if folder.is_dir())
+            named = _matches(root, path) if is_pattern else [path]
+            files = [file for item in named for file in _walk(item, problems)]
+            files = [file for file in files if file.suffix.lower() in suffixes]
+            problems += [f"{file}: is not a regular file." for file in files if not file.is_file()]
+            files = [file for file in files if file.is_file()]  # opening a pipe would never end
             if any(file.suffix.lower() != BARE_SUFFIX for file in files):
                 # Beside videos or feature files, arrays are the user's other data.
                 files = [file for file in files if file.suffix.lower() != BARE_SUFFIX]
-            inputs = [Input(f.relative_to(path).with_suffix("").as_posix(), f) for f in files]
+            inputs = [Input(f.relative_to(root).with_suffix("").as_posix(), f) for f in files]
             if not inputs:
                 kinds = "videos or feature files" if suffixes & FEATURE_SUFFIXES else "videos"
-                problems.append(f"{path}: this folder holds no {kinds}.")
+                lacks = "pattern matches" if is_pattern else "folder holds"
+                problems.append(f"{path}: this {lacks} no {kinds}.")
         elif path.is_file():
             inputs = [Input(path.stem, path)]
         else:
@@ -67,12 +101,25 @@ def distinct_id(name: str, identity: str) -> str:
     return f"{name}~{hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]}"
 
 
+def _has_wildcard(name: str) -> bool:
+    return "*" in name or "?" in name
+
+
+def _matches(root: Path, pattern: Path) -> list[Path]:
+    """As in a shell, wildcards skip hidden files, and `**` stands for any depth of folders."""
+    found = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return [root / name for name in sorted(found)]
+
+
 def _walk(folder: Path, problems: list[str]) -> Iterator[Path]:
     """Files in a fixed order, without hidden ones such as the `._clip.mp4` that macOS leaves."""
 
     def report(error: OSError) -> None:
         problems.append(f"{error.filename}: cannot be read: {error.strerror}.")
 
+    if not folder.is_dir():
+        yield folder
+        return
     visited: set[Path] = set()
     for parent, folders, files in os.walk(folder, onerror=report, followlinks=True):
         if Path(parent).resolve() in visited:

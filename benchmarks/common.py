@@ -3,12 +3,40 @@
 import os
 import platform
 import re
+import subprocess
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import actdet
 from actdet.files import cache_folder
 
 DATA = Path(os.environ.get("ACTDET_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# The benchmarks make their videos and stand-in weights as the tests do.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+# A child's peak memory starts at its parent's, so a small process stands between.
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def cost_of(*arguments):
+    """Of a whole Python process, start-up included."""
+    command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(run.stderr)
+    seconds, peak = map(float, run.stdout.split())
+    return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e3))
 
 
 def features_of(name, **recipe):

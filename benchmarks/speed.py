@@ -1,68 +1,220 @@
-"""From files to RGB features: the whole `actdet extract` process against I3D in eager fp32.
+"""The speed table: whole `actdet` processes against I3D in eager fp32, within one run.
 
-The baseline decodes, scales and centre-crops, and runs one segment at a time. It is timed on a
-sample of segments before and after each run of actdet, without its start-up, so that both meet
-the same load on the machine.
+    python benchmarks/speed.py [PART]... [--device cuda]
 
-    python benchmarks/speed.py [FOLDER]
+With `--device cuda`, or without the test data, it generates its videos. Without I3D's weights it
+takes untrained ones, which are as fast. Flow always runs on a stand-in made from the RGB weights.
 """
 
+import argparse
 import itertools
-import subprocess
-import sys
+import os
 import tempfile
 import time
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
+import av
 import numpy as np
 import torch
-from common import DATA, print_header, print_row, processor
+from common import DATA, cost_of, print_header, print_row, processor
 
-from actdet import picture
-from actdet.features import file
-from actdet.features.backbones.i3d import I3D
-from actdet.features.extraction import windows
-from actdet.inputs import VIDEO_SUFFIXES, expand
-from actdet.video import Video
+# isort: split
+import footage
+from making import untrained_state, write_weights
 
-SAMPLE = 24  # segments
+from actdet import weights
+from actdet.features import file, flow
+from actdet.features.backbones.i3d import I3D, FlowI3D
+from actdet.features.clips import windows
+from actdet.features.runtimes import Hardware
+from actdet.video import Video, picture
 
-
-def baseline_seconds_per_segment(network, path):
-    started, count = time.perf_counter(), 0
-    with Video(path) as video, torch.inference_mode():
-        frames = video.frames(25, partial(picture.centre, short_side=256))
-        for window in itertools.islice(windows(frames, 16, 16), SAMPLE):
-            clip = torch.from_numpy(np.stack(window)).permute(3, 0, 1, 2)[None]
-            network((clip / 127.5 - 1).contiguous())
-            count += 1
-    return (time.perf_counter() - started) / count
+GFLOP = 55.6  # of a 16×224×224 segment
+CENTRE = partial(picture.centre, short_side=256)
 
 
-def actdet_seconds_per_segment(videos, *options):
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "actdet", "extract", videos, "-o", folder, *options]
-        started = time.perf_counter()
-        subprocess.run([*command, "--device", "cpu"], check=True, capture_output=True)
-        elapsed = time.perf_counter() - started
-        return elapsed / sum(len(file.load(path).rgb) for path in Path(folder).rglob("*.npz"))
+def seconds_of(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def ms(seconds):
+    return f"{1000 * seconds:,.{1 if seconds < 0.02 else 0}f} ms"
+
+
+class Benchmark:
+    def __init__(self, device):
+        self.device, self.on_gpu = device, device != "cpu"
+        self.has_data = DATA.is_dir() and not self.on_gpu
+        self.videos = DATA / "reels"
+        if not self.has_data:
+            self.videos = footage.generated_folder(*((16, 10) if self.on_gpu else (4, 1)))
+        self.first = min(self.videos.glob("*.mp4"))
+        self.minute = self.first if self.has_data else footage.repeated(footage.generated(), 3)
+
+    def extract(self, videos, *options):
+        """The cost of the process, and its segments. A first, short run prepares the network."""
+        with tempfile.TemporaryDirectory() as folder:
+            command = "-m", "actdet", "extract", "--device", self.device, *options
+            cost_of(*command, footage.generated(), "--stride=4096", "-o", Path(folder, "first"))
+            cost = cost_of(*command, videos, "-o", Path(folder, "timed"))
+            files = Path(folder, "timed").rglob("*.npz")
+            return cost, sum(len(file.load(path).times) for path in files)
+
+    def per_segment(self, videos, *options):
+        cost, segments = self.extract(videos, *options)
+        return cost.seconds / segments
+
+    @torch.inference_mode()
+    def baseline(self, segments, with_flow=False):
+        """Seconds a segment, one centre-cropped segment at a time, without start-up."""
+        networks = [kind().network().to(self.device) for kind in [I3D, FlowI3D][: 1 + with_flow]]
+        networks[0](torch.zeros(1, 3, 16, 224, 224, device=self.device)).cpu()
+        with Video(self.first) as video:
+            frames = video.frames(25, CENTRE)
+            tvl1 = flow.estimator("tvl1", "cpu")
+            instants = flow.with_fields(frames, tvl1) if with_flow else zip(frames)
+            started = time.perf_counter()
+            for window in itertools.islice(windows(instants, 16, 16), segments):
+                for network, stream in zip(networks, zip(*window, strict=True), strict=True):
+                    clip = torch.from_numpy(np.stack(stream)).to(self.device).permute(3, 0, 1, 2)
+                    network((clip[None] / 127.5 - 1).contiguous()).cpu()
+            return (time.perf_counter() - started) / segments
+
+    def against_baseline(self, name, target, *options, videos=None, with_flow=False):
+        """The baseline is timed before and after, so that both meet the same load."""
+        sample = 2 if with_flow else 200 if self.on_gpu else 10
+        before = self.baseline(sample, with_flow)
+        ours = self.per_segment(videos or self.videos, *options)
+        baseline = (before + self.baseline(sample, with_flow)) / 2
+        measured = f"{ms(ours)} a segment, {0.64 / ours:.0f}× real time"
+        print_row(name, measured, f"baseline {ms(baseline)}", f"{baseline / ours:.1f}×", target)
+        return ours
+
+    @cached_property
+    def default_pace(self):
+        return self.against_baseline("RGB, default", "10×")
+
+    def rgb(self):
+        return self.default_pace
+
+    def fast(self):
+        self.against_baseline("RGB, `--fast`", "25×", "--fast")
+
+    def flow(self):
+        options = "RGB and flow, default", "60×", "--streams=rgb+flow"
+        self.against_baseline(*options, videos=self.minute, with_flow=True)
+
+    def fp32(self):
+        """The centre view, for its known count of operations, against the faster of two BLAS."""
+        square = torch.randn(3072, 3072)
+        products = [partial(torch.mm, square, square), partial(np.dot, *[square.numpy()] * 2)]
+        fastest = min(seconds_of(product) for product in products * 4)
+        peak = 2 * len(square) ** 3 / fastest / 1e9
+        videos = footage.repeated(self.minute, 2)
+        ours = GFLOP / self.per_segment(videos, "--precision=fp32", "--view=centre")
+        against = f"matrix product {peak:.0f} GFLOP/s"
+        print_row("RGB, fp32", f"{ours:.0f} GFLOP/s", against, f"{ours / peak:.0%}", "90%")
+
+    def hd(self):
+        sizes = (1920, 1080), (340, 256)
+        large, small = (footage.repeated(footage.at_30_fps(self.minute, *s), 5) for s in sizes)
+
+        def decode():
+            with av.open(large) as container:
+                container.streams.video[0].thread_type = "AUTO"
+                for _ in container.decode(video=0):
+                    pass
+
+        ours, base = (self.extract(video)[0].seconds for video in (large, small))
+        decoding = seconds_of(decode)
+        against = f"340×256 {base:.1f} s, bare decoding {decoding:.1f} s"
+        ratio = f"+{(ours - base) / decoding:.2f} decodings"
+        print_row("100 s of 1080p at 30 fps", f"{ours:.1f} s", against, ratio, "+1.1")
+
+    def length(self):
+        source = footage.at_30_fps(self.minute, 340, 256)
+        short, long = (self.extract(footage.repeated(source, times))[0] for times in (18, 180))
+        print_row(
+            "An hour",
+            f"{long.seconds:.0f} s, {long.megabytes:.0f} MB",
+            f"6 minutes {short.seconds:.1f} s, {short.megabytes:.0f} MB",
+            f"{long.seconds / short.seconds:.1f}×, {long.megabytes / short.megabytes:.2f}×",
+            "11×, 1.2×",
+        )
+
+    def detect(self):
+        extraction = footage.TEN_HOURS * self.default_pace
+        for name, model, data in (
+            ("trained pyramid", footage.room_detector(), "room"),
+            ("ready pdan", "pdan", "reels"),
+            ("ready tb-ssad", "tb-ssad", "reels"),
+        ):
+            with tempfile.TemporaryDirectory() as folder:
+                options = "--model", model, "-o", Path(folder, "preds.json")
+                cost = cost_of("-m", "actdet", "detect", footage.ten_hours_of(data), *options)
+            print_row(
+                f"`detect` on 10 hours, {name}",
+                f"{cost.seconds:.0f} s, {cost.megabytes:,.0f} MB",
+                f"extraction {extraction:,.0f} s",
+                f"{cost.seconds / extraction:.1%}",
+                "2%, 2 GB",
+            )
+
+    def start(self):
+        def best(*arguments):
+            return min(cost_of(*arguments).seconds for _ in range(3))
+
+        torch_s = best("-c", "import torch")
+        scored = DATA / "scoring/preds/scnn.json", DATA / "scoring/gt/thumos14_test.json"
+        for name, arguments, target in (
+            ("`--help`", ["--help"], "0.5×"),
+            ("`eval` of S-CNN on THUMOS14", ["eval", *scored], "2×"),
+        ):
+            ours = best("-m", "actdet", *arguments)
+            against = f"`import torch` {ms(torch_s)}"
+            print_row(name, ms(ours), against, f"{ours / torch_s:.2f}×", target)
+
+    def network(self):
+        with Video(self.first) as video:
+            steps = itertools.islice(windows(video.frames(25, CENTRE), 16, 16), 16)
+            clips = [np.stack(step) for step in steps]
+        runtime = I3D().runtime(Hardware(self.device))
+        ours = np.array(list(runtime.run(clips)))
+        count = 4096 if self.on_gpu else 64
+        pace = seconds_of(lambda: list(runtime.run(clips * (count // 16)))) / count
+        target = "1,000" if self.on_gpu else ""
+        print_row("The network alone", f"{1 / pace:,.0f} segments a second", "", "", target)
+        exact = torch.from_numpy(np.array(list(I3D().runtime(Hardware("cpu", "fp32")).run(clips))))
+        lowest = torch.cosine_similarity(torch.from_numpy(ours), exact).min()
+        print_row("Its features", f"lowest cosine {lowest:.4f}", "fp32 on the CPU", "", "0.99")
+
+
+ANYWHERE = ["rgb", "fast", "flow", "hd", "length", "network"]
+NEED_DATA = ["detect", "start"]
 
 
 def main():
-    folder = Path(sys.argv[1]) if sys.argv[1:] else DATA / "reels"
-    first = expand(folder, VIDEO_SUFFIXES)[0][0].path
-    network = I3D().network()
-    network(torch.zeros(1, 3, 16, 224, 224))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join([*ANYWHERE, "fp32", *NEED_DATA]))
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    benchmark = Benchmark(Hardware(arguments.device).resolve_device())
+    parts = ANYWHERE + ["fp32"] * (not benchmark.on_gpu) + NEED_DATA * benchmark.has_data
     print(processor())
-    print_header("Run", "Baseline, ms a segment", "actdet, ms a segment", "Ratio", "× real time")
-    for name, videos, options in (("default", folder, []), ("fp32", first, ["--precision=fp32"])):
-        actdet_seconds_per_segment(first, "--stride=4096", *options)  # prepares the network
-        before = baseline_seconds_per_segment(network, first)
-        ours = actdet_seconds_per_segment(videos, *options)
-        baseline = (before + baseline_seconds_per_segment(network, first)) / 2
-        times = (f"{1000 * seconds:.0f}" for seconds in (baseline, ours))
-        print_row(name, *times, f"{baseline / ours:.1f}", f"{0.64 / ours:.1f}")
+    if arguments.device.startswith("cuda"):
+        print(f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}")
+    with tempfile.TemporaryDirectory() as folder:
+        real = weights.locate(I3D().source)
+        write_weights(Path(folder), weights.load_state(real) if real else untrained_state())
+        if real:  # the very file, so that cached features still fit
+            Path(folder, real.name).write_bytes(real.read_bytes())
+        os.environ["ACTDET_WEIGHTS"] = folder
+        print_header("Work", "actdet", "Against", "Ratio", "Target")
+        for part in arguments.parts or parts:
+            getattr(benchmark, part)()
 
 
 if __name__ == "__main__":

@@ -6,10 +6,9 @@ from common import DATA, percent, print_header, print_row
 from torch.nn import functional as F
 
 import actdet
-from actdet import picture
 from actdet.evidence import kinetics_labels
 from actdet.features.backbones.xclip import DEVIATION, MEAN, VideoEncoder, XClip
-from actdet.video import Video
+from actdet.video import Video, picture
 
 
 def middle_clips():

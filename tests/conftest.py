@@ -6,9 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from making import flow_stand_in
-
-from actdet.features.backbones.i3d_network import inception_i3d
+from making import untrained_state, write_weights
 
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = Path(os.environ.get("ACTDET_DATA", SHARED / "data"))
@@ -31,23 +29,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def random_weights(tmp_path_factory):
-    """A folder with an untrained I3D whose batch norm fits its activations."""
-    torch.manual_seed(0)
-    network = inception_i3d()
-    for layer in network.modules():
-        if isinstance(layer, torch.nn.BatchNorm3d):
-            layer.momentum = 1.0
-            layer.weight.data.uniform_(0.3, 1.5)
-            layer.bias.data.copy_(layer.weight.data * torch.empty_like(layer.bias).uniform_(0.5, 2))
-    with torch.no_grad():
-        network(torch.rand(6, 3, 16, 64, 64) * torch.rand(6, 3, 1, 1, 1) * 2 - 1)
-    state = {k: v for k, v in network.state_dict().items() if "num_batches" not in k}
-    state["logits.conv3d.weight"] = torch.randn(400, 1024, 1, 1, 1) / 8
-    state["logits.conv3d.bias"] = torch.zeros(400)
-    folder = tmp_path_factory.mktemp("weights")
-    torch.save(state, folder / "rgb_imagenet.pt")
-    torch.save(flow_stand_in(state), folder / "flow_imagenet.pt")
-    return folder
+    return write_weights(tmp_path_factory.mktemp("weights"), untrained_state())
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import av
 import numpy as np
+import torch
 
 from actdet.features import file
+from actdet.features.backbones.i3d_network import inception_i3d
 from actdet.features.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
@@ -77,3 +79,44 @@ def flow_stand_in(state):
     """An RGB I3D with its first layer averaged over colour, and repeated for two channels."""
     key = "Conv3d_1a_7x7.conv3d.weight"
     return state | {key: state[key].mean(dim=1, keepdim=True).repeat(1, 2, 1, 1, 1)}
+
+
+def untrained_state():
+    """An I3D whose batch norm fits its activations."""
+    torch.manual_seed(0)
+    network = inception_i3d()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm3d):
+            layer.momentum = 1.0
+            layer.weight.data.uniform_(0.3, 1.5)
+            layer.bias.data.copy_(layer.weight.data * torch.empty_like(layer.bias).uniform_(0.5, 2))
+    with torch.no_grad():
+        network(torch.rand(6, 3, 16, 64, 64) * torch.rand(6, 3, 1, 1, 1) * 2 - 1)
+    state = {k: v for k, v in network.state_dict().items() if "num_batches" not in k}
+    state["logits.conv3d.weight"] = torch.randn(400, 1024, 1, 1, 1) / 8
+    state["logits.conv3d.bias"] = torch.zeros(400)
+    return state
+
+
+def write_weights(folder, state):
+    torch.save(state, folder / "rgb_imagenet.pt")
+    torch.save(flow_stand_in(state), folder / "flow_imagenet.pt")
+    return folder
+
+
+def looped(source, path, times):
+    """The video played `times` over, without encoding it again."""
+    with av.open(source) as reader:
+        length = reader.streams.video[0].duration
+    with av.open(path, "w") as writer:
+        for turn in range(times):
+            with av.open(source) as reader:
+                if not turn:
+                    stream = writer.add_stream_from_template(reader.streams.video[0])
+                for packet in reader.demux(video=0):
+                    if packet.size:
+                        packet.pts += turn * length
+                        packet.dts += turn * length
+                        packet.stream = stream
+                        writer.mux(packet)
+    return Path(path)

@@ -7,17 +7,17 @@ import torch
 from making import ROOT, noise_video
 
 import actdet
-from actdet import picture
 from actdet.evidence import kinetics_labels
 from actdet.features import file
 from actdet.features.backbones import BACKBONES, load_backbone
 from actdet.features.backbones.i3d import I3D
 from actdet.features.backbones.i3d_network import inception_i3d, same_padding
-from actdet.features.extraction import Extractor, windows
+from actdet.features.clips import windows
+from actdet.features.extraction import Extractor
 from actdet.features.recipe import Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.runtimes.pytorch import TorchRuntime
-from actdet.video import Video
+from actdet.video import Video, picture
 
 ZOO = {"i3d-r50": 8, "x3d-s": 13, "slowfast-r50": 32}  # frames that each reads
 

@@ -19,9 +19,9 @@ def extracted(monkeypatch):
     """The names of the videos that went through the network."""
     names, original = [], Extractor.__call__
 
-    def counting(self, path, fingerprint):
+    def counting(self, path, *rest):
         names.append(path.as_posix())
-        return original(self, path, fingerprint)
+        return original(self, path, *rest)
 
     monkeypatch.setattr(Extractor, "__call__", counting)
     return names

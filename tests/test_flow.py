@@ -13,8 +13,8 @@ from actdet.detectors import ARCHITECTURES
 from actdet.features import file, flow
 from actdet.features.backbones.i3d import FlowI3D
 from actdet.features.recipe import Recipe
-from actdet.picture import whole
 from actdet.video import Video
+from actdet.video.picture import whole
 
 
 def drifting(frames, right, down, size=(128, 96)):

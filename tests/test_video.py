@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from making import grey, noise_video, write_video
 
-from actdet import picture
-from actdet.clock import display_spans
 from actdet.concurrency import in_background
 from actdet.errors import InputError
-from actdet.features.extraction import windows
-from actdet.video import Video, fingerprint
+from actdet.features.clips import windows
+from actdet.fingerprints import fingerprint
+from actdet.video import Video, picture
+from actdet.video.clock import display_spans
 
 
 def decode(path):
@@ -182,7 +182,7 @@ def test_playlists_are_not_followed(name, text):
 
 @given(st.lists(st.none() | st.floats(0, 100), min_size=1, max_size=30))
 def test_the_clock_starts_at_zero_and_has_no_gaps(timestamps):
-    spans = list(display_spans((index, time, 0.04) for index, time in enumerate(timestamps)))
+    spans = list(display_spans((index, time, 0.04, 10) for index, time in enumerate(timestamps)))
     assert [index for index, _, _ in spans] == list(range(len(timestamps)))
     assert spans[0][1] == 0
     assert all(start <= end for _, start, end in spans)
@@ -190,7 +190,7 @@ def test_the_clock_starts_at_zero_and_has_no_gaps(timestamps):
 
 
 def test_shuffled_timestamps_are_put_in_order():
-    spans = display_spans((None, time, 1.0) for time in [1, 2, 4, 3, 5, 7, 6, 8])
+    spans = display_spans((None, time, 1.0, 10) for time in [1, 2, 4, 3, 5, 7, 6, 8])
     assert [start for _, start, _ in spans] == list(range(8))
 
 

@@ -1,12 +1,14 @@
 """What several commands share."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 
-from actdet.errors import IncompleteError
+from actdet.errors import IncompleteError, UsageError
 
 Result = TypeVar("Result")
 
@@ -14,6 +16,18 @@ Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda, cuda
 Precision = Annotated[
     str,
     typer.Option(metavar="NAME", help="Of feature extraction: auto, fp32, int8 (CPU), fp16 (GPU)."),
+]
+Fast = Annotated[
+    bool, typer.Option("--fast", help="A smaller picture: twice as fast, and less accurate.")
+]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Videos at once. Default: by the cores and GPUs.")
+]
+Shard = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Do only part I of N, as in a job array.")
+]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Extract on this Ray cluster, or on auto.")
 ]
 Subset = Annotated[
     str | None, typer.Option(metavar="NAME", help="The subset to use, if the labels have several.")
@@ -31,6 +45,17 @@ Window = Annotated[
 Proposals = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A timeline for p-gcn to refine.")
 ]
+
+
+def with_standard_input(paths: list[Path]) -> list[Path]:
+    """Puts the names from standard input in place of `-`: one a line, or from `find -print0`."""
+    if Path("-") not in paths:
+        return paths
+    text = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf")
+    names = text.split(b"\0") if b"\0" in text else text.splitlines()
+    if not (listed := [Path(os.fsdecode(name)) for name in names if name.strip()]):
+        raise UsageError("-: standard input lists no file.")
+    return [path for given in paths for path in (listed if given == Path("-") else [given])]
 
 
 def call_and_show(verb: Callable[[], Result], show: Callable[[Result], None]) -> None:

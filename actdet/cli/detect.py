@@ -5,11 +5,24 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import Device, Precision, Proposals, Rate, Stride, Window, call_and_show
+from actdet.cli.common import (
+    Device,
+    Fast,
+    Jobs,
+    Precision,
+    Proposals,
+    Rate,
+    Ray,
+    Shard,
+    Stride,
+    Window,
+    call_and_show,
+    with_standard_input,
+)
 from actdet.cli.console import print_table
 from actdet.formats import STANDARD_OUTPUT
 from actdet.gathering import gather_into
-from actdet.text import counted, printable
+from actdet.text import clock_time, counted, printable
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -22,7 +35,9 @@ def run(
     inputs: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[INPUT]...", help="Videos, feature files or folders. Default: features/"
+            metavar="[INPUT]...",
+            help="Videos, feature files, folders, patterns, or - for a list on standard input. "
+            "Default: features/",
         ),
     ] = None,
     model: Annotated[
@@ -55,8 +70,12 @@ def run(
     rate: Rate = None,
     stride: Stride = None,
     window: Window = None,
+    fast: Fast = False,
     precision: Precision = "auto",
     device: Device = "auto",
+    jobs: Jobs = None,
+    shard: Shard = None,
+    ray: Ray = None,
 ) -> None:
     """Find actions, print the timeline and write it to a file."""
     outputs = output or []
@@ -74,7 +93,7 @@ def run(
 
     call_and_show(
         lambda: actdet.detect(
-            inputs or [],
+            with_standard_input(inputs or []),
             model=model,
             output=outputs,
             threshold=threshold,
@@ -86,6 +105,10 @@ def run(
             window=window,
             precision=precision,
             device=device,
+            fast=fast,
+            jobs=jobs,
+            shard=shard,
+            ray=ray,
         ),
         show,
     )
@@ -94,12 +117,12 @@ def run(
 def _print_video(name: str, video: VideoTimeline) -> None:
     found = counted(len(video.segments), "segment") if video.segments else "nothing found"
     cut = f", of which the best {MOST_PRINTED}" if len(video.segments) > MOST_PRINTED else ""
-    print(f"{printable(name)} ({_clock(video.duration or 0)}): {found}{cut}")
+    print(f"{printable(name)} ({clock_time(video.duration or 0)}): {found}{cut}")
     best = sorted(video.segments[:MOST_PRINTED], key=lambda segment: segment.start)
     if best:
         print_table(["    start", "end", "score", "label"], map(_row, best), ">>><")
     for start, end in video.lost:
-        print(f"  not readable from {_clock(start)} to {_clock(end)}")
+        print(f"  not readable from {clock_time(start)} to {clock_time(end)}")
     print(flush=True)
 
 
@@ -111,11 +134,5 @@ def _row(segment: Segment) -> list[str]:
 
 def _boundary(time: float, interval: Span | None) -> str:
     if interval is None:
-        return _clock(time)
-    return f"{_clock(time)} ±{max(time - interval[0], interval[1] - time):.1f}"
-
-
-def _clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(10 * seconds), 600)
-    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
-    return f"{hours}:{tenths / 10:04.1f}"
+        return clock_time(time)
+    return f"{clock_time(time)} ±{max(time - interval[0], interval[1] - time):.1f}"

@@ -4,12 +4,26 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import Device, Precision, call_and_show
+from actdet.cli.common import (
+    Device,
+    Fast,
+    Jobs,
+    Precision,
+    Ray,
+    Shard,
+    call_and_show,
+    with_standard_input,
+)
 from actdet.text import printable
 
 
 def run(
-    videos: Annotated[list[Path], typer.Argument(metavar="VIDEO...", help="Videos or folders.")],
+    videos: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="VIDEO...", help="Videos, folders, patterns, or - for a list on standard input."
+        ),
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="For the feature files.")
     ] = Path("features"),
@@ -24,18 +38,22 @@ def run(
         str | None, typer.Option(metavar="NAME", help="dis (default), tvl1 (the papers') or raft.")
     ] = None,
     view: Annotated[
-        str, typer.Option(metavar="NAME", help="whole frame, or the papers' centre crop.")
+        str, typer.Option(metavar="NAME", help="whole frame, small, or the papers' centre crop.")
     ] = "whole",
     stride: Annotated[
         int, typer.Option(metavar="N", help="Frames from one step to the next, at 25 fps.")
     ] = 16,
+    fast: Fast = False,
     precision: Precision = "auto",
     device: Device = "auto",
+    jobs: Jobs = None,
+    shard: Shard = None,
+    ray: Ray = None,
 ) -> None:
     """Write a feature file for each video, and print its path."""
     call_and_show(
         lambda: actdet.extract(
-            videos,
+            with_standard_input(videos),
             output,
             backbone=backbone,
             streams=streams,
@@ -44,6 +62,10 @@ def run(
             stride=stride,
             precision=precision,
             device=device,
+            fast=fast,
+            jobs=jobs,
+            shard=shard,
+            ray=ray,
         ),
         _print_paths,
     )

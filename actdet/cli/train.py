@@ -8,6 +8,7 @@ import typer
 import actdet
 from actdet.cli.common import (
     Device,
+    Fast,
     LabelRate,
     Precision,
     Proposals,
@@ -16,6 +17,7 @@ from actdet.cli.common import (
     Subset,
     Window,
     call_and_show,
+    with_standard_input,
 )
 from actdet.cli.evaluate import print_scores
 from actdet.errors import UsageError
@@ -56,13 +58,14 @@ def run(
     stride: Stride = None,
     window: Window = None,
     label_rate: LabelRate = None,
+    fast: Fast = False,
     precision: Precision = "auto",
     device: Device = "auto",
 ) -> None:
     """Train a detector on your own labels."""
     call_and_show(
         lambda: actdet.train(
-            inputs,
+            with_standard_input(inputs),
             labels,
             subset=subset,
             model=model,
@@ -79,6 +82,7 @@ def run(
             label_rate=label_rate,
             precision=precision,
             device=device,
+            fast=fast,
         ),
         lambda training: _print_training(training, needs_proposals=proposals is not None),
     )

@@ -1,30 +1,38 @@
 """One video to its features: decoding streams through a bounded buffer, beside the network."""
 
+import logging
+import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar
 
+import av
 import numpy as np
+from av.codec.hwaccel import HWAccel
 
-from actdet import picture, progress, weights
-from actdet.arrays import Floats, Pixels
+from actdet import progress, weights
+from actdet.arrays import Pixels
 from actdet.concurrency import in_background
-from actdet.errors import ActdetError, UsageError
+from actdet.errors import ActdetError, InputError, UsageError
 from actdet.features import flow
 from actdet.features.backbones import Backbone, load_backbone
+from actdet.features.clips import Instant, stacked, unzip, windows
 from actdet.features.file import Features, Header, Origin
 from actdet.features.recipe import FAST_VIEW, MIRRORED, VIEWS, Recipe, check_streams
 from actdet.features.runtimes import Hardware, Runtime
-from actdet.video import Video
+from actdet.features.unfinished import Unfinished, discard
+from actdet.text import clock_time, listed_spans
+from actdet.video import Video, picture
+
+log = logging.getLogger(__name__)
 
 BUFFERED_CLIPS = 16
 SMALL_SIDE = 0.64  # of the usual one
-
-Item = TypeVar("Item")
+GPU_DECODES_FROM = 1280 * 720  # pixels. Smaller pictures would spend longer on the way back
 
 
 def recipe_for(
@@ -65,11 +73,41 @@ def _checksum(backbones: list[Backbone], method: str | None) -> str:
 
 
 class Extractor:
-    """Makes features of one recipe. The networks are loaded when the first video needs them."""
+    """Makes features of one recipe on one device, in any number of threads.
+
+    The networks are loaded when the first video needs them.
+    """
 
     def __init__(self, recipe: Recipe, hardware: Hardware) -> None:
         self.recipe, self.hardware = recipe, hardware
+        self.cancelled = threading.Event()
         self._backbones = _backbones(recipe.backbone, recipe.streams)
+        self._loading, self._own = threading.Lock(), threading.local()
+
+    @property
+    def view(self) -> picture.View:
+        backbone, name = self._backbones[0], self.recipe.view.removesuffix(MIRRORED)
+        side = round(SMALL_SIDE * backbone.side) if name == FAST_VIEW else backbone.side
+        view = partial(picture.whole, side=side)
+        if name == "centre":
+            view = partial(picture.centre, short_side=backbone.centre_short_side, side=side)
+        return picture.mirrored(view) if self.recipe.view.endswith(MIRRORED) else view
+
+    def __call__(self, path: Path, fingerprint: str, pieces: Path) -> Features:
+        """Resumes from the folder `pieces`, and saves its progress there."""
+        with Video(path) as video:
+            with self._loading:
+                runtimes = self._runtimes
+            if runtimes[0].device == "cuda" and video.pixels >= GPU_DECODES_FROM:
+                decoder = HWAccel("cuda", self.hardware.resolve_device().partition(":")[2] or "0")
+                # Whatever NVDEC cannot open or read whole is left to the software decoder.
+                with suppress(InputError, av.FFmpegError, RuntimeError):
+                    with Video(path, decoder) as on_gpu:
+                        features = self._read(on_gpu, fingerprint, pieces)
+                    if not features.header.source.lost:
+                        return features
+                    discard(pieces)
+            return self._read(video, fingerprint, pieces)
 
     @cached_property
     def _runtimes(self) -> list[Runtime]:
@@ -81,87 +119,62 @@ class Extractor:
             )
         return [backbone.runtime(self.hardware) for backbone in self._backbones]
 
-    @cached_property
-    def _estimator(self) -> flow.Estimator:
-        assert self.recipe.flow
-        return flow.estimator(self.recipe.flow, self.hardware.resolve_device())
-
-    @property
-    def view(self) -> picture.View:
-        backbone = self._backbones[0]
-        if self.recipe.view.startswith("whole"):
-            return partial(picture.whole, side=backbone.side)
-        if self.recipe.view.startswith(FAST_VIEW):
-            return partial(picture.whole, side=round(SMALL_SIDE * backbone.side))
-        return partial(picture.centre, short_side=backbone.centre_short_side, side=backbone.side)
-
-    def __call__(self, path: Path, fingerprint: str) -> Features:
-        recipe = self.recipe
-        with Video(path) as video:
-            runtimes = self._runtimes
-            steps: list[tuple[Floats, ...]] = []
-            with (
-                closing(in_background(self._clips(video), BUFFERED_CLIPS)) as decoded,
-                progress.bar(path.name, video.claimed_duration) as report,
-            ):
-                fed = zip(runtimes, _unzip(decoded, len(runtimes)), strict=True)
-                for step in zip(*(runtime.run(clips) for runtime, clips in fed), strict=True):
-                    steps.append(step)
-                    report(len(steps) * recipe.stride / recipe.rate)
-        by_stream = zip(recipe.stream_names, zip(*steps, strict=True), strict=True)
-        streams = {name: np.stack(rows) for name, rows in by_stream}
-        device, precision = runtimes[0].device, runtimes[0].precision
-        if not all(np.isfinite(rows).all() for rows in streams.values()):
-            raise ActdetError(
-                f"{path}: the network's output is not finite in {precision}. "
-                "Check the weights, or try --precision fp32."
+    def _read(self, video: Video, fingerprint: str, pieces: Path) -> Features:
+        recipe, runtimes = self.recipe, self._runtimes
+        step_s = recipe.stride / recipe.rate
+        done = Unfinished(pieces, recipe, runtimes[0].precision)
+        if done.steps:
+            log.info("%s: resuming at %s", video.path, clock_time(len(done.steps) * step_s))
+        frames = video.frames(
+            recipe.rate, self.view, len(done.steps) * recipe.stride, done.bookmark
+        )
+        counts: deque[int] = deque()
+        clips = self._clips(frames, counts, self._estimator())
+        with (
+            closing(in_background(clips, BUFFERED_CLIPS)) as decoded,
+            progress.bar(video.path.name, video.claimed_duration, is_video=True) as report,
+        ):
+            fed = zip(runtimes, unzip(decoded, len(runtimes)), strict=True)
+            for step in zip(*(runtime.run(stream) for runtime, stream in fed), strict=True):
+                if self.cancelled.is_set():
+                    raise CancelledError
+                if not all(np.isfinite(row).all() for row in step):
+                    raise ActdetError(
+                        f"{video.path}: the network's output is not finite in "
+                        f"{runtimes[0].precision}. Check the weights, or try --precision fp32."
+                    )
+                done.add(step, counts.popleft(), video.bookmarks)
+                report(len(done.steps) * step_s)
+        if video.gaps and not video.lost:
+            log.warning(
+                "%s: has no new picture at %s. The last one stays, as in a player.",
+                *(video.path, listed_spans(video.gaps)),
             )
+        by_stream = zip(recipe.stream_names, zip(*done.steps, strict=True), strict=True)
         duration = round(video.duration, 6)
-        times = np.minimum(recipe.times(len(steps)), duration)
         lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
-        source = Origin(str(path.resolve()), fingerprint, duration, lost)
-        return Features(Header(recipe, source, device, precision), streams, times)
+        source = Origin(str(video.path.resolve()), fingerprint, duration, lost)
+        return Features(
+            Header(recipe, source, runtimes[0].device, runtimes[0].precision),
+            {name: np.stack(rows) for name, rows in by_stream},
+            np.minimum(recipe.times(len(done.steps)), duration),
+        )
 
-    def _clips(self, video: Video) -> Iterator[list[Pixels]]:
-        """For each step, a clip per stream. The video is decoded once."""
-        recipe = self.recipe
-        frames = video.frames(recipe.rate, self.view)
-        if recipe.view.endswith(MIRRORED):
-            frames = (np.flip(frame, axis=1) for frame in frames)
-        instants: Iterable[Sequence[Pixels]] = zip(frames)
-        if recipe.flow:
-            pairs = flow.with_fields(frames, self._estimator)
+    def _estimator(self) -> flow.Estimator | None:
+        """OpenCV's keep buffers, so each thread has its own."""
+        if self.recipe.flow and not hasattr(self._own, "estimator"):
+            self._own.estimator = flow.estimator(self.recipe.flow, self.hardware.resolve_device())
+        return getattr(self._own, "estimator", None)
+
+    def _clips(
+        self, frames: Iterable[Pixels], counts: deque[int], estimator: flow.Estimator | None
+    ) -> Iterator[list[Pixels]]:
+        """A clip per stream, from one decoding. The steps that each stands for go to `counts`."""
+        instants: Iterable[Instant] = zip(frames)
+        if estimator:
+            pairs = flow.with_fields(frames, estimator)
             instants = (pair[-len(self._backbones) :] for pair in pairs)
-        for window in windows(instants, recipe.window, recipe.stride):
-            seen = window[:: self._backbones[0].frame_step]
-            yield [np.stack(stream) for stream in zip(*seen, strict=True)]
-
-
-def _unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
-    """Unlike `itertools.tee`, which frees items in blocks of 57, this holds none that is used."""
-    waiting: list[deque[Item]] = [deque() for _ in range(count)]
-
-    def column(own: deque[Item]) -> Iterator[Item]:
-        while True:
-            if not own:
-                if (item := next(items, None)) is None:
-                    return
-                for line, part in zip(waiting, item, strict=True):
-                    line.append(part)
-            yield own.popleft()
-
-    return [column(own) for own in waiting]
-
-
-def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
-    """Runs of `length` frames, `stride` apart. A short last one repeats its last frame."""
-    recent: deque[Item] = deque(maxlen=length)
-    start = seen = covered = 0
-    for seen, frame in enumerate(frames, 1):
-        recent.append(frame)
-        if seen == start + length:
-            yield list(recent)
-            start, covered = start + stride, seen
-    if seen > max(start, covered):
-        rest = list(recent)[start - seen :]
-        yield rest + rest[-1:] * (length - len(rest))
+        steps = windows(instants, self.recipe.window, self.recipe.stride)
+        for clips, count in stacked(step[:: self._backbones[0].frame_step] for step in steps):
+            counts.append(count)
+            yield clips

@@ -59,10 +59,10 @@ class Features:
         return np.concatenate([[0.0], between, [self.header.source.duration]])
 
 
-def save(path: Path, features: Features) -> None:
+def save(path: Path, features: Features, is_new: bool = False) -> None:
     meta = json.dumps({"format_version": FORMAT_VERSION, **asdict(features.header)})
     arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": meta}
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path, is_new) as scratch, scratch.open("wb") as file:
         np.savez(file, **arrays)
 
 

@@ -29,13 +29,19 @@ def estimator(method: str, device: str) -> Estimator:
 
 def with_fields(frames: Iterable[Pixels], estimate: Estimator) -> Iterator[tuple[Pixels, Pixels]]:
     """Each frame, with the flow from it to the next. The last has no next, and so stands still."""
+    still: Pixels | None = None
     for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
         assert frame is not None
-        field: Floats = np.zeros((*frame.shape[:2], 2))
         # Video of under 25 fps repeats frames.
-        if following is not None and not np.array_equal(frame, following):
-            field = estimate(frame, following)
-        yield frame, np.rint((field.clip(-LIMIT, LIMIT) / LIMIT + 1) * 127.5).astype(np.uint8)
+        if following is None or following is frame or np.array_equal(frame, following):
+            still = _stored(np.zeros((*frame.shape[:2], 2))) if still is None else still
+            yield frame, still
+        else:
+            yield frame, _stored(estimate(frame, following))
+
+
+def _stored(field: Floats) -> Pixels:
+    return np.rint((field.clip(-LIMIT, LIMIT) / LIMIT + 1) * 127.5).astype(np.uint8)
 
 
 def _opencv(method: str) -> Estimator:

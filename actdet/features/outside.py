@@ -11,7 +11,7 @@ from actdet.errors import InputError, UsageError
 from actdet.features.file import MAX_BYTES, Features, Header, Origin
 from actdet.features.recipe import OUTSIDE, Recipe
 from actdet.files import unreadable
-from actdet.video import fingerprint
+from actdet.fingerprints import fingerprint
 
 JOINED_WIDTH = 2048  # RGB and then flow
 JOINED = "joined"  # stands for the stream of a file that lies in no `rgb/` or `flow/`

@@ -3,20 +3,21 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 from actdet.batch import Batch
 from actdet.errors import InputError
 from actdet.features import file, outside
-from actdet.features.extraction import Extractor
+from actdet.features.crew import Crew
 from actdet.features.file import Features, Header
 from actdet.features.outside import Timing
 from actdet.features.recipe import OUTSIDE, Recipe
 from actdet.features.runtimes import Hardware
-from actdet.features.store import FeatureStore, without_tag
-from actdet.inputs import BARE_SUFFIX, FEATURE_SUFFIXES, VIDEO_SUFFIXES, Input, Paths, expand
-from actdet.video import fingerprint_if_readable
+from actdet.features.store import without_tag
+from actdet.fingerprints import fingerprint_if_readable
+from actdet.inputs import BARE_SUFFIX, FEATURE_SUFFIXES, VIDEO_SUFFIXES, Input, Paths, Shard, expand
 
 DEFAULT_FOLDER = Path("features")
 
@@ -42,7 +43,9 @@ class Subject:
         return any(stored.header.recipe.backbone == OUTSIDE for stored in self.stored)
 
 
-def subjects_of(paths: Paths, batch: Batch, timing: Timing) -> list[Subject]:
+def subjects_of(
+    paths: Paths, batch: Batch, timing: Timing, shard: Shard | None = None
+) -> list[Subject]:
     """`timing` is that of any bare arrays."""
     inputs, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES)
     batch.report(*problems)
@@ -64,7 +67,10 @@ def subjects_of(paths: Paths, batch: Batch, timing: Timing) -> list[Subject]:
         video_path = stored[0].header.source.path
         if content not in content_given and video_path not in paths_given:
             subjects.append(Subject(name, video_path, None, stored))
-    return subjects + _bare_subjects(bare, batch, timing)
+    subjects += _bare_subjects(bare, batch, timing)
+    return (
+        shard.of(subjects, lambda subject: (subject.id, subject.video_path)) if shard else subjects
+    )
 
 
 def _bare_subjects(items: list[Input], batch: Batch, timing: Timing) -> list[Subject]:
@@ -83,9 +89,12 @@ def _bare_subjects(items: list[Input], batch: Batch, timing: Timing) -> list[Sub
     return list(batch.each(subject, grouped))
 
 
-def commonest_recipe(subjects: Sequence[Subject], streams: str | None) -> Recipe | None:
+def commonest_recipe(
+    subjects: Sequence[Subject], streams: str | None, view: str | None = None
+) -> Recipe | None:
     """The recipe that most videos have features of. Of equals, the one nearest to the default."""
     recipes = [stored.header.recipe for subject in subjects for stored in subject.stored]
+    recipes = [recipe for recipe in recipes if view in (None, recipe.view)]
     if streams:
         narrowed = [recipe.narrowed(streams) for recipe in recipes]
         recipes = [recipe for recipe in narrowed if recipe.streams == streams]
@@ -93,16 +102,28 @@ def commonest_recipe(subjects: Sequence[Subject], streams: str | None) -> Recipe
 
 
 class Supply:
-    """Loads or extracts features of `recipe`, and refuses those of another."""
+    """Loads or extracts features of `recipe`, and refuses those of another.
+
+    Within its `with` block, it extracts ahead of `get`.
+    """
 
     def __init__(
-        self, recipe: Recipe, hardware: Hardware, indifferent_to: frozenset[str] = frozenset()
+        self,
+        subjects: Sequence[Subject],
+        recipe: Recipe,
+        hardware: Hardware,
+        indifferent_to: frozenset[str] = frozenset(),
     ) -> None:
-        self._recipe, self._hardware, self._indifferent_to = recipe, hardware, indifferent_to
+        self._recipe, self._indifferent_to = recipe, indifferent_to
+        videos = [s.video for s in subjects if s.video and recipe.backbone != OUTSIDE]
+        self._crew = Crew(videos, DEFAULT_FOLDER, recipe, hardware)
 
-    @cached_property
-    def _store(self) -> FeatureStore:
-        return FeatureStore(DEFAULT_FOLDER, Extractor(self._recipe, self._hardware))
+    def __enter__(self) -> Self:
+        self._crew.__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._crew.__exit__(kind)
 
     def has(self, subject: Subject) -> bool:
         return bool(subject.video) or not all(map(self._differences, subject.stored))
@@ -115,7 +136,7 @@ class Supply:
                 "reads another tool's .npy features, which actdet cannot make. Name those instead."
             )
         if subject.video:
-            stored = self._store.ensure(subject.video)
+            stored = self._crew.ensure(subject.video)
             name, features = stored.id, file.load(stored.path)
         else:
             name, features = subject.id, self._fitting(subject.stored).load()

@@ -1,22 +1,19 @@
 """A folder of feature files: which file belongs to which video, and when one can be reused."""
 
-import logging
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.features import file
+from actdet.features import file, unfinished
 from actdet.features.extraction import Extractor
-from actdet.features.file import Features, Header
+from actdet.features.file import Features, Header, Origin
 from actdet.features.recipe import Recipe
-from actdet.files import locked
+from actdet.files import TakenError, locked
+from actdet.fingerprints import fingerprint, fingerprint_if_readable
 from actdet.inputs import Input, distinct_id
-from actdet.video import fingerprint, fingerprint_if_readable
-
-log = logging.getLogger(__name__)
 
 
 def _tags(recipe: Recipe) -> tuple[str, str]:
@@ -31,29 +28,63 @@ def without_tag(name: str, recipe: Recipe) -> str:
     return name.removesuffix(with_weights if name.endswith(with_weights) else usual)
 
 
+@dataclass(frozen=True)
+class Kept:
+    """A video's feature file, and its id, which differs from the given one if that was taken."""
+
+    id: str
+    path: Path
+    source: Origin
+    extracted_s: float = 0  # of video, where the features are new
+    how: str = ""
+
+
 class FeatureStore:
     def __init__(self, folder: Path, extractor: Extractor) -> None:
         self._folder, self._extractor = folder, extractor
         self._recipe = extractor.recipe
 
-    def ensure(self, video: Input) -> Input:
+    def ensure(self, video: Input) -> Kept:
         """The video's feature file, which is made unless the folder already holds its features."""
         content = fingerprint(video.path)
         place, header = self._place(video, content)
-        if header and self._serves(header, content):
-            log.info("%s: reusing %s", video.path, place.path)
+        pieces = unfinished.folder_for(self._folder, content, self._recipe)
+        extracted_s, how = 0.0, f"reusing {place.path}"
+        if header and self._serves(header, content) and self._is_sound(place.path, header, video):
             # A stale path would let the next video that lands there pass for this one, changed.
             recorded = Path(header.source.path)
             if recorded == video.path.resolve() or fingerprint_if_readable(recorded) == content:
-                return place
+                return Kept(place.id, place.path, header.source, how=how)
             features = _moved(file.load(place.path), video.path)
+        elif elsewhere := self._stored_elsewhere(video, content):
+            features, how = elsewhere
         else:
-            features = self._stored_elsewhere(video, content) or self._extract(video, content)
-        with locked(self._folder):
-            # Another process may have taken the name in the meantime.
-            place, _ = self._place(video, content)
-            file.save(place.path, features)
-        return place
+            started = time.monotonic()
+            features = self._extractor(video.path, content, pieces)
+            header, extracted_s = features.header, features.header.source.duration
+            how = (
+                f"{extracted_s:.1f} s of video in {time.monotonic() - started:.1f} s "
+                f"({header.recipe.backbone}, {header.device}, {header.precision})"
+            )
+        place = self._save(video, features)
+        unfinished.discard(pieces)
+        return Kept(place.id, place.path, features.header.source, extracted_s, how)
+
+    def _save(self, video: Input, features: Features) -> Input:
+        """Another process, on this machine or not, may have taken the name in the meantime."""
+        while True:
+            with locked(self._folder), suppress(TakenError):
+                place, header = self._place(video, features.header.source.fingerprint)
+                file.save(place.path, features, is_new=header is None)
+                return place
+
+    @staticmethod
+    def _is_sound(path: Path, header: Header, video: Input) -> bool:
+        """A damaged video may have been copied again, and differ only between the samples."""
+        is_newer = video.path.stat().st_mtime > path.stat().st_mtime
+        return not (
+            header.source.lost and is_newer and header.source.path == str(video.path.resolve())
+        )
 
     def _place(self, video: Input, content: str) -> tuple[Input, Header | None]:
         """Where the video's features belong, and the header of what lies there now."""
@@ -97,26 +128,15 @@ class FeatureStore:
             if header and self._serves(header, header.source.fingerprint)
         }
 
-    def _stored_elsewhere(self, video: Input, content: str) -> Features | None:
+    def _stored_elsewhere(self, video: Input, content: str) -> tuple[Features, str] | None:
         """The features that a renamed or copied video has under its other id."""
         if path := self._by_content.get(content):
             with suppress(InputError):
                 features = file.load(path)
-                if self._serves(features.header, content):
-                    log.info("%s: reusing %s", video.path, path)
-                    return _moved(features, video.path)
+                header = features.header
+                if self._serves(header, content) and self._is_sound(path, header, video):
+                    return _moved(features, video.path), f"reusing {path}"
         return None
-
-    def _extract(self, video: Input, content: str) -> Features:
-        started = time.monotonic()
-        features = self._extractor(video.path, content)
-        header = features.header
-        log.info(
-            "%s: %.1f s of video in %.1f s (%s, %s, %s)",
-            *(video.path, header.source.duration, time.monotonic() - started),
-            *(header.recipe.backbone, header.device, header.precision),
-        )
-        return features
 
 
 def _header_if_readable(path: Path) -> Header | None:

@@ -8,7 +8,7 @@ from typing import Any
 from actdet.batch import Batch
 from actdet.errors import ActdetError, InputError
 from actdet.features.extraction import recipe_for
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import FAST_VIEW, Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import Subject, Supply, commonest_recipe
 from actdet.labels import match
@@ -44,7 +44,6 @@ class Material:
         labelled = _labelled(subjects, labels)
         self.subjects = [subject for subject, _ in labelled]
         self.recipe, self._hardware = _recipe(self.subjects, streams, extraction), hardware
-        supply = Supply(self.recipe, hardware)
 
         def load(pair: tuple[Subject, VideoTimeline]) -> _Video:
             subject, truth = pair
@@ -56,7 +55,8 @@ class Material:
             coded = coded_steps(whole, source, truth.coded)
             return _Video(subject, source.fingerprint, whole, coded)
 
-        self._videos = list(batch.each(load, labelled))
+        with Supply(self.subjects, self.recipe, hardware) as supply:
+            self._videos = list(batch.each(load, labelled))
         if not self.footage:
             raise ActdetError("No labelled video could be used, so there is nothing to train on.")
         widths = {x.shape[1]: v.subject.id for v in self._videos for x in v.whole.streams.values()}
@@ -82,22 +82,26 @@ class Material:
         """Takes the features of the mirrored videos, where they are stored or can be extracted."""
         if any(video.subject.video for video in self._videos):
             log.info("Extracting the videos mirrored. --set mirror=false saves that time.")
-        supply = Supply(self.recipe.mirrored, self._hardware)
-        for video in self._videos:
-            if video.subject.is_bare or not supply.has(video.subject):
-                continue
-            # Any damage has been reported with the video itself.
-            _, features = supply.get(video.subject, batch=None)
-            if len(features.times) == video.whole.steps:
-                video.whole = replace(video.whole, mirrored=features.streams)
+        subjects = [video.subject for video in self._videos]
+        with Supply(subjects, self.recipe.mirrored, self._hardware) as supply:
+            for video in self._videos:
+                if video.subject.is_bare or not supply.has(video.subject):
+                    continue
+                # Any damage has been reported with the video itself.
+                _, features = supply.get(video.subject, batch=None)
+                if len(features.times) == video.whole.steps:
+                    video.whole = replace(video.whole, mirrored=features.streams)
         if count := sum(video.whole.mirrored is not None for video in self._videos):
             log.info("Learning from %s mirrored too.", counted(count, "video"))
 
 
 def _recipe(subjects: list[Subject], streams: str | None, extraction: Mapping[str, Any]) -> Recipe:
     """That of the stored features. Only for videos alone does `extraction` decide."""
-    if stored := commonest_recipe(subjects, streams):
+    view = FAST_VIEW if extraction["view"] == FAST_VIEW else None
+    if stored := commonest_recipe(subjects, streams, view):
         return stored
+    if view and not any(subject.video for subject in subjects):
+        raise ActdetError("--fast: the features were not extracted with it. Name the videos.")
     if streams and not any(subject.video for subject in subjects):
         raise ActdetError(f"--streams {streams}: the features do not hold that. Extract it first.")
     streams = streams or extraction["streams"]

@@ -15,12 +15,12 @@ from actdet.evidence import Evidence
 from actdet.evidence.kinetics import KineticsEvidence
 from actdet.evidence.phrases import PhraseEvidence
 from actdet.features.outside import Timing
-from actdet.features.recipe import OUTSIDE
+from actdet.features.recipe import FAST_VIEW, OUTSIDE
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import DEFAULT_FOLDER, Subject, Supply, subjects_of
 from actdet.files import PathLike, refuse_to_replace, shipped
 from actdet.gathering import add_video
-from actdet.inputs import Paths, as_paths
+from actdet.inputs import Paths, Shard, as_paths
 from actdet.outside_results import Proposals, VideoLabels
 from actdet.text import counted
 from actdet.timeline import Timeline, VideoTimeline
@@ -43,8 +43,12 @@ def detect(
     rate: float | None = None,
     stride: int | None = None,
     window: int | None = None,
+    fast: bool = False,
     precision: str = "auto",
     device: str = "auto",
+    jobs: int | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
 ) -> Timeline:
     """Finds actions in videos, feature files or folders of either; by default in `features/`.
 
@@ -54,7 +58,7 @@ def detect(
     """
     if threshold is not None and not 0 <= threshold <= 1:
         raise UsageError(f"--threshold {threshold}: give a score from 0 to 1.")
-    hardware, timing = Hardware(device, precision), Timing(rate, stride, window)
+    hardware, timing = Hardware(device, precision, jobs, ray), Timing(rate, stride, window)
     paths, outputs = as_paths(inputs), as_paths(output)
     for path in outputs:
         formats.renderer_of(path)
@@ -69,10 +73,18 @@ def detect(
     stored.ensemble.to(hardware.resolve_device())
     _check_proposals(stored.ensemble, given=proposals is not None)
     detector = _detector(stored, [find] if isinstance(find, str) else find)
+    if fast and detector.recipe.view != FAST_VIEW:
+        if "view" not in detector.indifferent_to:
+            raise UsageError(
+                "--fast: this detector was trained without it, and reads its own recipe."
+            )
+        detector.recipe = replace(detector.recipe, view=FAST_VIEW)
     threshold = stored.threshold if threshold is None else threshold
 
     batch = Batch()
-    subjects = subjects_of(paths or DEFAULT_FOLDER, batch, timing.or_that_of(detector.recipe))
+    of_arrays = timing.or_that_of(detector.recipe)
+    subjects = subjects_of(paths or DEFAULT_FOLDER, batch, of_arrays, Shard.parse(shard))
+    refuse_to_replace(outputs, (subject.video.path for subject in subjects if subject.video))
     timing.check_used(subject.is_bare for subject in subjects)
     given = None if proposals is None else Proposals(proposals, subjects)
     verdicts = None if video_labels is None else VideoLabels(Path(video_labels), subjects)
@@ -96,7 +108,6 @@ def detect(
         )
     if detector.recipe.backbone != OUTSIDE and any(subject.is_bare for subject in subjects):
         log.warning(".npy files do not say what made them: they are taken for %s.", detector.reads)
-    supply = Supply(detector.recipe, hardware, detector.indifferent_to)
 
     def read(subject: Subject) -> tuple[str, VideoTimeline]:
         name, features = supply.get(subject, batch)
@@ -106,8 +117,9 @@ def detect(
         trained_on = source.fingerprint in stored.trained_on
         return name, replace(found, **asdict(source), trained_on=trained_on)
 
-    for name, found in batch.each(read, subjects):
-        add_video(timeline, name, found)
+    with Supply(subjects, detector.recipe, hardware, detector.indifferent_to) as supply:
+        for name, found in batch.each(read, subjects):
+            add_video(timeline, name, found)
     if timeline.videos:
         for path in outputs:
             formats.write(timeline, path)

@@ -2,12 +2,12 @@ from pathlib import Path
 
 from actdet.batch import Batch
 from actdet.errors import UsageError
-from actdet.features import file
-from actdet.features.extraction import Extractor, recipe_for
+from actdet.features.crew import Crew
+from actdet.features.extraction import recipe_for
+from actdet.features.recipe import FAST_VIEW
 from actdet.features.runtimes import Hardware
-from actdet.features.store import FeatureStore
 from actdet.files import PathLike
-from actdet.inputs import VIDEO_SUFFIXES, Paths, expand
+from actdet.inputs import VIDEO_SUFFIXES, Paths, Shard, expand
 
 
 def extract(
@@ -19,24 +19,33 @@ def extract(
     flow: str | None = None,
     view: str = "whole",
     stride: int = 16,
+    fast: bool = False,
     precision: str = "auto",
     device: str = "auto",
+    jobs: int | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
 ) -> dict[str, Path]:
     """Writes a feature file per video into the folder `output`, and returns their paths by id.
 
     Features that the folder already holds are reused. If some videos fail or are damaged, the
     others are finished, and `IncompleteError` is raised with their paths as its `result`.
     """
-    recipe = recipe_for(backbone, streams, flow, view, stride)
+    if fast and view not in ("whole", FAST_VIEW):
+        raise UsageError(f"--fast: means --view {FAST_VIEW}, and so cannot go with --view {view}.")
+    recipe = recipe_for(backbone, streams, flow, FAST_VIEW if fast else view, stride)
     if Path(output).exists() and not Path(output).is_dir():
         raise UsageError(f"{output}: is a file. -o takes the folder for the feature files.")
-    store = FeatureStore(Path(output), Extractor(recipe, Hardware(device, precision)))
+    hardware, part = Hardware(device, precision, jobs, ray), Shard.parse(shard)
 
     batch = Batch()
     inputs, problems = expand(videos, VIDEO_SUFFIXES)
     batch.report(*problems)
+    if part:
+        inputs = part.of(inputs, lambda video: (video.id, str(video.path.resolve())))
     paths = {}
-    for stored in batch.each(store.ensure, inputs):
-        batch.report_damage(file.load_header(stored.path).source)
-        paths[stored.id] = stored.path
+    with Crew(inputs, Path(output), recipe, hardware) as crew:
+        for kept in batch.each(crew.ensure, inputs):
+            batch.report_damage(kept.source)
+            paths[kept.id] = kept.path
     return batch.finish(paths)

@@ -8,7 +8,7 @@ from actdet.batch import Batch
 from actdet.detectors import file
 from actdet.errors import ActdetError, UsageError
 from actdet.features.outside import Timing
-from actdet.features.recipe import check_streams
+from actdet.features.recipe import FAST_VIEW, check_streams
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import subjects_of
 from actdet.files import PathLike, refuse_to_replace
@@ -54,6 +54,7 @@ def train(
     stride: int | None = None,
     window: int | None = None,
     label_rate: float | None = None,
+    fast: bool = False,
     precision: str = "auto",
     device: str = "auto",
 ) -> Training:
@@ -82,7 +83,8 @@ def train(
     batch = Batch()
     subjects = subjects_of(inputs, batch, timing)
     timing.check_used(subject.is_bare for subject in subjects)
-    material = Material(subjects, truth, streams, plan.features, hardware, batch)
+    extraction = {**plan.features, "view": FAST_VIEW} if fast else plan.features
+    material = Material(subjects, truth, streams, extraction, hardware, batch)
     if proposals is not None:
         material.add_proposals(Proposals(proposals, material.subjects))
     if not (learnt := labels_in(material.footage)):

@@ -7,6 +7,7 @@ from actdet import weights
 from actdet.arrays import Floats
 from actdet.features.backbones import Backbone
 from actdet.features.runtimes import Hardware, Runtime
+from actdet.features.runtimes.stem import MID_GREY
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,9 +26,11 @@ class I3D(Backbone):
 
             weights.fetch(self.source)
             return OpenVinoRuntime(self.network, self.checksum, hardware.precision)
+        from actdet.features.backbones.i3d_network import fused
         from actdet.features.runtimes.pytorch import TorchRuntime
 
-        return TorchRuntime(self.network(), [127.5], [127.5], device, hardware.precision)
+        network, grey = fused(self.network()), [MID_GREY]
+        return TorchRuntime(network, grey, grey, device, hardware.precision, replayable=True)
 
     def for_flow(self) -> Backbone:
         return FlowI3D()

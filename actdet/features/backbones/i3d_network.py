@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
 
 Triple = tuple[int, int, int]
 
@@ -31,6 +32,18 @@ class Unit(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = F.pad(x, same_padding(x.shape[2:], self.kernel, self.stride))
         return F.relu(self.bn(self.conv3d(x)))
+
+
+class FusedUnit(nn.Module):
+    """A trained `Unit` of stride 1, without the passes over memory that pad and normalise."""
+
+    def __init__(self, unit: Unit) -> None:
+        super().__init__()
+        self.conv3d = fuse_conv_bn_eval(unit.conv3d, unit.bn)
+        self.conv3d.padding = tuple(size // 2 for size in unit.kernel)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv3d(x).relu_()
 
 
 class MaxPool(nn.Module):
@@ -96,3 +109,13 @@ def from_state(state: Mapping[str, Tensor], channels: int) -> nn.Sequential:
     network = inception_i3d(channels)
     network.load_state_dict({k: v for k, v in state.items() if not k.startswith("logits.")})
     return network.eval().requires_grad_(False)
+
+
+def fused(network: nn.Sequential) -> nn.Sequential:
+    """Changes `network` into the same function with fewer layers, for PyTorch to run."""
+    for parent in list(network.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, Unit | MaxPool) and layer.stride == (1, 1, 1):
+                pool = nn.MaxPool3d(layer.kernel, stride=1, padding=layer.kernel[0] // 2)
+                setattr(parent, name, FusedUnit(layer) if isinstance(layer, Unit) else pool)
+    return network

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -10,14 +11,21 @@ from torch import Tensor, nn
 
 from actdet.arrays import Floats, Pixels
 from actdet.errors import ActdetError, UsageError
+from actdet.features.runtimes.cuda_graph import Replays
 
 log = logging.getLogger(__name__)
 
 BATCH_SIZES = {"cuda": 16, "mps": 4, "cpu": 1}
+# cuDNN's flags are global, and a process may capture one graph at a time. A launch does not wait
+# for the device, so several GPUs still work at once.
+_LAUNCHING = threading.Lock()
 
 
 class TorchRuntime:
-    """`network` takes (N, channels, T, H, W), each channel as (pixel − mean) / deviation."""
+    """`network` takes (N, channels, T, H, W), each channel as (pixel − mean) / deviation.
+
+    If it is `replayable`, which means that it never waits for a value, CUDA runs it as a graph.
+    """
 
     def __init__(
         self,
@@ -26,6 +34,7 @@ class TorchRuntime:
         deviation: Sequence[float],
         device: str,
         precision: str = "auto",
+        replayable: bool = False,
     ) -> None:
         if precision == "int8":
             raise UsageError("--precision int8 needs the i3d backbone, a CPU and OpenVINO.")
@@ -42,6 +51,8 @@ class TorchRuntime:
                 layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
         self._mean = torch.tensor(mean, device=self._device).view(-1, 1, 1, 1)
         self._deviation = torch.tensor(deviation, device=self._device).view(-1, 1, 1, 1)
+        replays = replayable and self.device == "cuda"
+        self._replays = Replays(self._compute, self._device) if replays else None
 
     def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
         source = iter(clips)
@@ -64,7 +75,7 @@ class TorchRuntime:
         """Starts the network on `pixels`. Also returns the batch size that fitted in memory."""
         while True:
             try:
-                return [self._forward(part) for part in pixels.split(size)], size
+                return [self._forward(part, size) for part in pixels.split(size)], size
             except RuntimeError as error:
                 # MPS has no class of its own for this error.
                 if "out of memory" not in str(error):
@@ -78,16 +89,27 @@ class TorchRuntime:
             log.info("The %s device ran out of memory. Trying batches of %d.", self.device, size)
             torch.cuda.empty_cache()
 
-    def _forward(self, pixels: Tensor) -> Tensor:
+    def _forward(self, pixels: Tensor, size: int) -> Tensor:
+        half = self.precision == "fp16"
         with (
+            _LAUNCHING,
             torch.inference_mode(),
-            torch.autocast(self.device, torch.float16, enabled=self.precision == "fp16"),
+            # A graph must not read weights from autocast's cache, which is freed after the block.
+            torch.autocast(self.device, torch.float16, enabled=half, cache_enabled=False),
             # Unless told otherwise, cuDNN computes "fp32" convolutions with a 10-bit mantissa.
             torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
         ):
-            on_device = pixels.to(self._device, non_blocking=self.device == "cuda")
-            clips = (on_device.permute(0, 4, 1, 2, 3) - self._mean) / self._deviation
-            return self._network(clips.contiguous(memory_format=self._layout)).float()
+            if self._replays:
+                try:
+                    return self._replays(pixels, size)
+                except RuntimeError as error:
+                    log.info("Going on without a CUDA graph: %s", str(error).partition("\n")[0])
+                    self._replays = None
+            return self._compute(pixels.to(self._device, non_blocking=self.device == "cuda"))
+
+    def _compute(self, pixels: Tensor) -> Tensor:
+        clips = (pixels.permute(0, 4, 1, 2, 3) - self._mean) / self._deviation
+        return self._network(clips.contiguous(memory_format=self._layout)).float()
 
 
 def _rows(batches: list[Tensor]) -> Iterator[Floats]:

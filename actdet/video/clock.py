@@ -14,9 +14,12 @@ RESTART_S = 1.0
 
 
 def display_spans(
-    frames: Iterable[tuple[Frame, float | None, float]],
+    frames: Iterable[tuple[Frame, float | None, float, float]],
 ) -> Iterator[tuple[Frame, float, float]]:
-    """Maps (frame, timestamp, nominal length) to (frame, start, end): shown until the next one."""
+    """Gives (frame, start, end): each is shown until the next one.
+
+    Takes (frame, timestamp, nominal length, the longest leap to it that is a pause and no join).
+    """
     waiting: deque[Frame] = deque()
     times: list[float] = []
     origin: float | None = None
@@ -40,15 +43,16 @@ def display_spans(
 
 
 def _on_one_clock(
-    frames: Iterable[tuple[Frame, float | None, float]],
+    frames: Iterable[tuple[Frame, float | None, float, float]],
 ) -> Iterator[tuple[Frame, float, float]]:
     """Supplies missing timestamps, and continues where joined recordings start theirs anew."""
     shift = 0.0
     latest: float | None = None
     expected = 0.0
-    for frame, timestamp, length in frames:
+    for frame, timestamp, length, longest_pause in frames:
         time = expected if timestamp is None else timestamp + shift
-        if latest is not None and time < latest - max(RESTART_S, REORDER_DEPTH * length):
+        slack = max(RESTART_S, REORDER_DEPTH * length)
+        if latest is not None and not -slack <= time - latest <= max(longest_pause, slack):
             shift += expected - time
             time = expected
         latest = time if latest is None else max(latest, time)

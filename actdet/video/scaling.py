@@ -1,6 +1,7 @@
 """A decoded frame as RGB at another size. Nearly all video is 8-bit YUV, which gets a fast path."""
 
 from functools import cache
+from typing import cast
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ from av import VideoFrame
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from actdet.arrays import Floats, Pixels
+from actdet.video import hdr
 
 _YUV = {f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (420, 422, 444)} | {"nv12"}
 # The shares of red and blue in luma, by FFmpeg's number for the matrix (ITU-T H.273).
@@ -26,6 +28,9 @@ class Scaler:
         self._reformatter = VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> Pixels:
+        if hdr.needs_mapping(frame):
+            signal = self._scaled(frame, "rgb48le", ColorRange.JPEG).to_ndarray()
+            return hdr.mapped(np.asarray(signal, np.uint16), frame)
         if frame.format.name not in _YUV or frame.colorspace not in _LUMA_SHARES:
             return np.asarray(self._scaled(frame, "rgb24", ColorRange.JPEG).to_ndarray(), np.uint8)
         full_range = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
@@ -64,7 +69,9 @@ def _planes(frame: VideoFrame) -> list[Pixels]:
     views = []
     for index, plane in enumerate(frame.planes):
         depth = 2 if index and frame.format.name == "nv12" else 1
-        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : depth * plane.width]
+        rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[
+            :, : depth * plane.width
+        ]
         views.append(rows.reshape(plane.height, plane.width, depth))
     return views
 

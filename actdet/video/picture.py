@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from av import VideoFrame
 from av.sidedata.sidedata import Type
 
 from actdet.arrays import Pixels
-from actdet.scaling import Scaler
+from actdet.video.scaling import Scaler
 
 SIDE = 224
 GRID = 32  # every backbone's total stride: other sizes would be padded
+SAME_SHAPE = 1.1  # a later picture whose shape differs by more gets black bars
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Framing:
 
     scaled: tuple[int, int]
     kept: tuple[int, int]
+    mirrored: bool = False
 
 
 View = Callable[[float], Framing]  # takes the displayed width over the displayed height
@@ -44,6 +47,10 @@ def centre(aspect: float, short_side: int, side: int = SIDE) -> Framing:
     return Framing(scaled, (side, side))
 
 
+def mirrored(view: View) -> View:
+    return lambda aspect: replace(view(aspect), mirrored=True)
+
+
 class Renderer:
     """Turns a video's frames into RGB arrays of one size, which its first frame decides."""
 
@@ -54,15 +61,23 @@ class Renderer:
         self._transposed = abs(b) > abs(a)
         across, down = (c, b) if self._transposed else (a, d)
         self._flipped = tuple(axis for axis, sign in ((0, down), (1, across)) if sign < 0)
-        aspect = first.width * pixel_aspect / first.height
+        self._aspect = aspect = first.width * pixel_aspect / first.height
         self._framing = view(1 / aspect if self._transposed else aspect)
-        width, height = self._framing.scaled
-        self._scale = Scaler(height, width) if self._transposed else Scaler(width, height)
+        self._stored_size = self._framing.scaled[:: -1 if self._transposed else 1]
+        self._scaler = lru_cache(maxsize=2)(Scaler)
 
-    def __call__(self, frame: VideoFrame) -> Pixels:
-        width, height = self._framing.scaled
-        rgb = self._scale(frame)
+    def __call__(self, frame: VideoFrame, pixel_aspect: float) -> Pixels:
+        rgb = self._fitted(frame, frame.width * pixel_aspect / frame.height / self._aspect)
         shown = np.flip(rgb.swapaxes(0, 1) if self._transposed else rgb, self._flipped)
-        kept_width, kept_height = self._framing.kept
+        (width, height), (kept_width, kept_height) = self._framing.scaled, self._framing.kept
         left, top = (width - kept_width) // 2, (height - kept_height) // 2
-        return np.asarray(shown[top : top + kept_height, left : left + kept_width], np.uint8)
+        kept = shown[top : top + kept_height, left : left + kept_width]
+        return kept[:, ::-1] if self._framing.mirrored else kept
+
+    def _fitted(self, frame: VideoFrame, wider_by: float) -> Pixels:
+        width, height = self._stored_size
+        if 1 / SAME_SHAPE < wider_by < SAME_SHAPE:
+            return self._scaler(width, height)(frame)
+        inner = max(round(width * min(wider_by, 1)), 2), max(round(height / max(wider_by, 1)), 2)
+        spare = height - inner[1], width - inner[0], 0
+        return np.pad(self._scaler(*inner)(frame), [(n // 2, n - n // 2) for n in spare])

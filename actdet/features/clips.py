@@ -1,0 +1,65 @@
+"""From a video's frames to the clips that the networks read."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from actdet.arrays import Pixels
+
+Item = TypeVar("Item")
+Instant = Sequence[Pixels]  # a picture per stream
+
+
+def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
+    """Runs of `length` frames, `stride` apart. A short last one repeats its last frame."""
+    recent: deque[Item] = deque(maxlen=length)
+    start = seen = covered = 0
+    for seen, frame in enumerate(frames, 1):
+        recent.append(frame)
+        if seen == start + length:
+            yield list(recent)
+            start, covered = start + stride, seen
+    if seen > max(start, covered):
+        rest = list(recent)[start - seen :]
+        yield rest + rest[-1:] * (length - len(rest))
+
+
+def stacked(steps: Iterable[list[Instant]]) -> Iterator[tuple[list[Pixels], int]]:
+    """A clip per stream, and for how many steps it stands: a gap of hours is computed once."""
+    held: list[Instant] = []
+    count = 0
+    for step in steps:
+        if count and all(a is b for a, b in zip(_pictures(step), _pictures(held), strict=True)):
+            count += 1
+            continue
+        if count:
+            yield _stack(held), count
+        held, count = step, 1
+    if count:
+        yield _stack(held), count
+
+
+def unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
+    """Unlike `itertools.tee`, which frees items in blocks of 57, this holds none that is used."""
+    waiting: list[deque[Item]] = [deque() for _ in range(count)]
+
+    def column(own: deque[Item]) -> Iterator[Item]:
+        while True:
+            if not own:
+                if (item := next(items, None)) is None:
+                    return
+                for line, part in zip(waiting, item, strict=True):
+                    line.append(part)
+            yield own.popleft()
+
+    return [column(own) for own in waiting]
+
+
+def _pictures(step: list[Instant]) -> Iterator[Pixels]:
+    return (picture for instant in step for picture in instant)
+
+
+def _stack(step: list[Instant]) -> list[Pixels]:
+    return [np.stack(stream) for stream in zip(*step, strict=True)]

@@ -1,0 +1,120 @@
+"""Runs the same function for each video of a batch: in this thread, in several, or on a cluster."""
+
+import logging
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from actdet.errors import ActdetError, InputError
+from actdet.features.extraction import Extractor
+from actdet.features.recipe import Recipe
+from actdet.features.runtimes import Hardware
+from actdet.features.store import FeatureStore, Kept
+from actdet.features.tally import Tally
+from actdet.inputs import Input
+
+log = logging.getLogger(__name__)
+
+MOST_ATTEMPTS = 3
+
+Seat = Callable[[Input], Kept]
+
+
+class WorkerLostError(Exception):
+    """A worker died with the video in hand. If it `is_gone`, its seat takes no other."""
+
+    def __init__(self, is_gone: bool) -> None:
+        self.is_gone = is_gone
+
+
+class Crew:
+    """Within its `with` block, it works ahead through `videos` on all its seats."""
+
+    def __init__(
+        self, videos: Sequence[Input], folder: Path, recipe: Recipe, hardware: Hardware
+    ) -> None:
+        self._videos, self._folder, self._recipe, self._hardware = videos, folder, recipe, hardware
+        self._started: dict[Input, Future[Kept]] = {}
+        self._free: queue.SimpleQueue[Seat] = queue.SimpleQueue()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._tally = stack.enter_context(Tally(self._videos))
+            # Entered before the workers, so that they are told to stop before it waits for them.
+            threads = stack.enter_context(ExitStack())
+            self._seats = self._hire(stack) if self._videos else []
+            for seat in self._seats:
+                self._free.put(seat)
+            if min(len(self._seats), len(self._videos)) > 1:
+                pool = threads.enter_context(ThreadPoolExecutor(len(self._seats)))
+                stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+                self._start(pool)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._stack.close()
+        if kind is None:
+            self._tally.sum_up()
+
+    def ensure(self, video: Input) -> Kept:
+        started = self._started.pop(video, None)
+        return started.result() if started else self._run(video)
+
+    def _hire(self, stack: ExitStack) -> list[Seat]:
+        if self._hardware.ray:
+            from actdet.features.cluster import hire
+
+            return hire(self._folder, self._recipe, self._hardware, stack)
+        seats = self._hardware.seats()
+        stores = {}
+        for device in dict.fromkeys(seats):
+            extractor = Extractor(self._recipe, device)
+            stack.callback(extractor.cancelled.set)
+            stores[device] = FeatureStore(self._folder, extractor)
+        return [partial(stores[device].ensure) for device in seats]
+
+    def _start(self, pool: ThreadPoolExecutor) -> None:
+        """Videos of one id take turns, so that each gets the name it would get in a serial run."""
+        last: dict[str, Future[Kept]] = {}
+        for video in self._videos:
+            namesakes = [last[video.id]] if video.id in last else []
+            last[video.id] = self._started[video] = pool.submit(self._run, video, namesakes)
+
+    def _run(self, video: Input, after: Sequence[Future[Kept]] = ()) -> Kept:
+        wait(after)
+        try:
+            kept = self._attempt(video)
+        except InputError:
+            self._tally.add(video, None)
+            raise
+        self._tally.add(video, kept)
+        return kept
+
+    def _attempt(self, video: Input) -> Kept:
+        deaths = 0
+        while deaths < MOST_ATTEMPTS:
+            seat = self._take_seat()
+            try:
+                return seat(video)
+            except WorkerLostError as loss:
+                log.warning("%s: its worker was lost. It is handed out again.", video.path)
+                deaths += not loss.is_gone
+                if loss.is_gone:
+                    self._seats.remove(seat)
+            finally:
+                if seat in self._seats:
+                    self._free.put(seat)
+        raise InputError(f"{video.path}: {deaths} workers died on it. Check their memory.")
+
+    def _take_seat(self) -> Seat:
+        while self._seats:
+            try:
+                return self._free.get(timeout=1)
+            except queue.Empty:
+                continue
+        raise ActdetError("All workers were lost. Run the command again to go on where it stopped.")

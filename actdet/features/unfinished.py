@@ -1,0 +1,72 @@
+"""The steps of a video whose extraction is under way, saved in pieces so that it can resume."""
+
+import hashlib
+import json
+import shutil
+import time
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from actdet.arrays import Floats
+from actdet.features.recipe import Recipe
+from actdet.files import replacing
+from actdet.version import __version__
+from actdet.video import Bookmark
+
+SAVE_EVERY_S = 20.0
+LEAD_S = 0.5  # the deinterlacer needs frames before the first that is used
+
+Step = Sequence[Floats]  # a vector per stream
+
+
+def folder_for(features: Path, fingerprint: str, recipe: Recipe) -> Path:
+    key = hashlib.sha256(f"{fingerprint} {recipe}".encode()).hexdigest()[:16]
+    return features / f".actdet-{key}.unfinished"
+
+
+def discard(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+class Unfinished:
+    """A piece is named by its first step. Two processes may write the same pieces."""
+
+    def __init__(self, folder: Path, recipe: Recipe, precision: str) -> None:
+        self._folder, self._suffix = folder, f".{precision}-{__version__}.piece"
+        self._step_s = recipe.stride / recipe.rate
+        self.steps: list[Step] = []
+        self.bookmark: Bookmark | None = None
+        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            while True:
+                self._load_next()
+        self._saved, self._saved_at = len(self.steps), time.monotonic()
+
+    def add(self, step: Step, count: int, bookmarks: list[Bookmark]) -> None:
+        # The newest step is never saved. It may be the last, and reading must go on with a frame.
+        if len(self.steps) > self._saved and time.monotonic() > self._saved_at + SAVE_EVERY_S:
+            self._save(bookmarks)
+        self.steps += [step] * count
+
+    def _path(self, first_step: int) -> Path:
+        return self._folder / f"{first_step}{self._suffix}"
+
+    def _save(self, bookmarks: list[Bookmark]) -> None:
+        latest = len(self.steps) * self._step_s - LEAD_S
+        self.bookmark = next((b for b in reversed(bookmarks) if b.start < latest), self.bookmark)
+        about = json.dumps(self.bookmark and asdict(self.bookmark))
+        with replacing(self._path(self._saved)) as scratch, scratch.open("wb") as file:
+            np.savez(file, steps=np.array(self.steps[self._saved :]), bookmark=about)
+        self._saved, self._saved_at = len(self.steps), time.monotonic()
+
+    def _load_next(self) -> None:
+        with self._path(len(self.steps)).open("rb") as file, np.load(file) as piece:
+            steps, about = piece["steps"], json.loads(str(piece["bookmark"]))
+        self.steps += list(steps)
+        if about:
+            spans = {key: [tuple(span) for span in about[key]] for key in ("lost", "gaps")}
+            self.bookmark = Bookmark(**about | spans)

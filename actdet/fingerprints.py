@@ -1,0 +1,29 @@
+"""Knows a source by its content, wherever it lies and whatever it is called."""
+
+import hashlib
+from pathlib import Path
+
+from actdet.errors import InputError
+from actdet.files import unreadable
+
+
+def fingerprint(path: Path) -> str:
+    """Identifies a file by its size and content: all of it up to 4 MB, else 64 samples."""
+    block, samples = 1 << 16, 64
+    try:
+        size = path.stat().st_size
+        digest = hashlib.sha256(str(size).encode())
+        with path.open("rb") as file:
+            for index in range(samples):
+                file.seek(max(index * block, (size - block) * index // (samples - 1)))
+                digest.update(file.read(block))
+    except OSError as error:
+        raise unreadable(path, error) from error
+    return digest.hexdigest()[:32]
+
+
+def fingerprint_if_readable(path: Path) -> str | None:
+    try:
+        return fingerprint(path) if path.is_file() else None
+    except InputError:
+        return None

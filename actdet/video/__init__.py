@@ -1,0 +1,186 @@
+"""Any video file, as RGB frames on a fixed clock."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.format import Flags
+
+from actdet.arrays import Pixels
+from actdet.errors import InputError
+from actdet.timeline import Span, merged
+from actdet.video import truncation
+from actdet.video.clock import display_spans
+from actdet.video.decoding import Decoded, Decoder
+from actdet.video.deinterlacing import deinterlaced
+from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
+from actdet.video.packets import Packets, Parcel
+from actdet.video.picture import Renderer, View
+
+# A picture that is shown for longer is a gap. In formats made for joining, FFmpeg's own tools take
+# a longer leap for the start of another recording.
+GAP_S = 10
+MAX_GAPS_S = 24 * 3600
+BOOKMARKS_APART_S = 5
+LEADING_FRAMES = 16  # that may come out of the decoder before the key frame that it started at
+
+Shown = tuple[Decoded, float, float]
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """A key frame at which reading can go on, and what was known of the video by then."""
+
+    packet: int
+    start: float
+    end: float
+    lost: list[Span]
+    gaps: list[Span]
+
+
+class Video:
+    """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end."""
+
+    def __init__(self, path: Path, decoder: HWAccel | None = None) -> None:
+        self.path, self._hardware_decoder = path, decoder
+        self.duration = 0.0
+        self.lost: list[Span] = []
+        self.gaps: list[Span] = []
+        self.bookmarks: list[Bookmark] = []
+        self._open()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close()
+
+    def frames(
+        self, rate: float, view: View, first_tick: int = 0, bookmark: Bookmark | None = None
+    ) -> Iterator[Pixels]:
+        """For each tick of the clock, the picture that is on show at the middle of that tick.
+
+        A picture that stays is the same object. A bookmark before `first_tick` saves decoding.
+        """
+        opening, shown = self._begin(bookmark)
+        render = Renderer(opening.frame, opening.pixel_aspect, view)
+        ticks, previous = first_tick, (0.0, 0.0, False)
+        for decoded, start, end in shown:
+            previous = self._take_note(decoded, start, end, previous)
+            due = math.ceil(end * rate - 0.5 - 1e-6)
+            if due > ticks:
+                yield from itertools.repeat(self._rendered(render, decoded), due - ticks)
+                ticks = due
+        if ticks <= 1 and self._container.format.name == JPEG_OR_MJPEG:
+            raise not_a_video(self.path)
+        if ticks == 0:
+            yield self._rendered(render, opening)
+        self._check_the_end(last_start=previous[0])
+
+    def _open(self) -> None:
+        with ExitStack() as stack:
+            self._container, self._stream = open_video(self.path, stack, self._hardware_decoder)
+            self._close = stack.pop_all().close
+        self.pixels = self._stream.width * self._stream.height
+        # What the header says, which may be wrong.
+        self.claimed_duration = (self._container.duration or 0) / av.time_base or None
+        self._packets = Packets(self._container, self._stream)
+        self._decoder = Decoder(self._stream, self._packets.frame_length)
+        self._is_joinable = Flags.ts_discont in Flags(self._container.format.flags)
+
+    def _begin(self, bookmark: Bookmark | None) -> tuple[Decoded, Iterator[Shown]]:
+        """The first frame, which decides the picture's size, and all frames from the bookmark."""
+        parcels = iter(self._packets)
+        decoded = self._decoder.frames(parcels)
+        if (opening := next(decoded, None)) is None:
+            raise InputError(
+                f"{self.path}: no frame of it can be decoded. It is damaged, or its picture is "
+                f"over {PICTURE_LIMIT}."
+            )
+        if bookmark is None:
+            return opening, self._timed(itertools.chain([opening], decoded), 0)
+        if shown := self._from(bookmark, parcels):
+            return opening, shown
+        self._close()
+        self._open()
+        return self._begin(None)
+
+    def _from(self, bookmark: Bookmark, parcels: Iterator[Parcel]) -> Iterator[Shown] | None:
+        """None where decoding does not start at the bookmark as it once went through it."""
+        decoded = self._decoder.frames(p for p in parcels if p.number >= bookmark.packet)
+        early = itertools.islice(decoded, LEADING_FRAMES)
+        key = next((frame for frame in early if frame.key_packet == bookmark.packet), None)
+        if key is None or key.damaged:
+            return None
+        shown = self._timed(itertools.chain([key], decoded), bookmark.start)
+        first = next(shown)
+        if abs(first[2] - bookmark.end) > 1e-6:
+            return None
+        self.lost, self.gaps = bookmark.lost, bookmark.gaps
+        return itertools.chain([first], shown)
+
+    def _timed(self, frames: Iterable[Decoded], origin: float) -> Iterator[Shown]:
+        def stamped(frame: Decoded) -> tuple[Decoded, float | None, float, float]:
+            may_be_join = self._is_joinable and frame.frame.key_frame and not frame.damaged
+            return frame, frame.time, frame.length, GAP_S if may_be_join else math.inf
+
+        for frame, start, end in display_spans(map(stamped, deinterlaced(frames))):
+            yield frame, origin + start, origin + end
+
+    def _take_note(
+        self, decoded: Decoded, start: float, end: float, previous: tuple[float, float, bool]
+    ) -> tuple[float, float, bool]:
+        """`previous` and the result are a frame's start, its length and whether it is spoilt."""
+        previous_start, previous_length, spoilt = previous
+        is_late = start - previous_start > 1.5 * max(previous_length, self._packets.frame_length)
+        follows_loss = decoded.suspect and is_late and previous_length > 0
+        spoilt = decoded.damaged or (not decoded.frame.key_frame and (spoilt or follows_loss))
+        if spoilt or follows_loss:
+            self.lost = merged([*self.lost, (previous_start, end)])
+        elif decoded.key_packet is not None and start >= self._next_bookmark:
+            self.bookmarks.append(Bookmark(decoded.key_packet, start, end, self.lost, self.gaps))
+        if end - start > GAP_S:
+            self.gaps = [*self.gaps, (start, end)]
+            if sum(stop - first for first, stop in self.gaps) > MAX_GAPS_S:
+                raise InputError(
+                    f"{self.path}: by {start:.1f} s, its timestamps leap over more than 24 hours. "
+                    "Re-encode it with new timestamps."
+                )
+        self.duration = max(self.duration, end)
+        return start, decoded.length, spoilt
+
+    @property
+    def _next_bookmark(self) -> float:
+        return (self.bookmarks[-1].start if self.bookmarks else 0) + BOOKMARKS_APART_S
+
+    def _rendered(self, render: Renderer, decoded: Decoded) -> Pixels:
+        try:
+            return render(decoded.frame, decoded.pixel_aspect)
+        except av.FFmpegError as error:
+            raise InputError(
+                f"{self.path}: its {decoded.frame.format.name} picture cannot be converted to RGB. "
+                "Re-encode it as H.264."
+            ) from error
+
+    def _check_the_end(self, last_start: float) -> None:
+        claimed, read_up_to = self.claimed_duration, self._packets.read_up_to
+        if (
+            claimed
+            and not self._is_joinable
+            and self.duration > claimed + truncation.slack(claimed)
+        ):
+            self.lost = merged([*self.lost, *self.gaps])  # the header knows nothing of them
+        if read_up_to and (
+            missing := truncation.missing_end(self.path, self._container, self._stream, read_up_to)
+        ):
+            # Where sound has been read further than the picture, the picture lacks that much more.
+            end = self.duration + missing + min(max(read_up_to - self.duration, 0), 1)
+            self.lost = merged([*self.lost, (self.duration, min(end, self.duration + MAX_GAPS_S))])
+        elif self._packets.ends_in_damage or self._decoder.is_damaged:
+            self.lost = merged([*self.lost, (last_start, self.duration)])

@@ -1,0 +1,82 @@
+"""Opens a file's main video stream, or says why there is none."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
+from av.stream import Disposition
+
+from actdet.errors import InputError
+from actdet.files import unreadable
+
+MAX_PIXELS = 16_384 * 8_192
+PICTURE_LIMIT = "the limit of 16,384×8,192"
+JPEG_OR_MJPEG = "jpeg_pipe"
+# FFmpeg can show text files and single pictures as video.
+_NOT_VIDEO_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "image2"}
+_PLAYLIST_STARTS = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"v=0")
+_MP4_BOXES = (b"ftyp", b"mdat", b"wide", b"free")
+
+
+def open_video(
+    path: Path, stack: ExitStack, decoder: HWAccel | None = None
+) -> tuple[InputContainer, av.VideoStream]:
+    container = stack.enter_context(_container(path, stack, decoder))
+    name = container.format.name
+    if name in _NOT_VIDEO_FORMATS or (name.endswith("_pipe") and name != JPEG_OR_MJPEG):
+        raise not_a_video(path)
+    moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not moving:
+        raise InputError(f"{path}: has no video stream, only sound or other data.")
+    stream = max(moving, key=_prominence)
+    if stream.codec_context is None:
+        raise InputError(f"{path}: its video codec is unknown. Re-encode it as H.264.")
+    if stream.width * stream.height > MAX_PIXELS:
+        raise InputError(f"{path}: its picture is over {PICTURE_LIMIT}. Scale it down.")
+    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+    stream.thread_type = "AUTO"
+    return container, stream
+
+
+def not_a_video(path: Path) -> InputError:
+    with path.open("rb") as file:
+        start = file.read(1024).removeprefix(b"\xef\xbb\xbf")
+    if start[4:8] in _MP4_BOXES:
+        return InputError(
+            f"{path}: has no readable index (moov atom), as when a recording or a copy is cut "
+            "off. Copy it again, or repair it."
+        )
+    if start.startswith(_PLAYLIST_STARTS) or b"<MPD" in start:
+        return InputError(f"{path}: is a playlist, and not a video. Name the files that it lists.")
+    return InputError(
+        f"{path}: is not a video, or its header is damaged or states a picture over "
+        f"{PICTURE_LIMIT}."
+    )
+
+
+def _container(path: Path, stack: ExitStack, decoder: HWAccel | None) -> InputContainer:
+    try:
+        if path.stat().st_size == 0:
+            raise InputError(f"{path}: the file is empty.")
+        # FFmpeg gets an open file and no protocols, so neither a name nor a playlist can point it
+        # anywhere else.
+        file = stack.enter_context(path.open("rb"))
+        options = {"protocol_whitelist": "none"}
+        if file.peek(4).startswith(b"RIFF"):
+            # An AVI's only clock is the count of frames. Read by its index, it survives damage.
+            options["fflags"] = "+sortdts"
+        return av.open(
+            file, "r", container_options=options, metadata_errors="replace", hwaccel=decoder
+        )
+    except av.FFmpegError as error:
+        raise not_a_video(path) from error
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def _prominence(stream: av.VideoStream) -> tuple[bool, bool, int]:
+    """A player shows the default stream, and else the largest, but not a lone picture."""
+    pixels = stream.width * stream.height if stream.codec_context else -1
+    return stream.frames != 1, bool(stream.disposition & Disposition.default), pixels

@@ -1,0 +1,108 @@
+"""A stream's packets, with the signs of damage that show before decoding."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+MAX_ERRORS_IN_A_ROW = 100
+SKIPPED_BYTES = 100  # more than a container spends on one packet
+# Where recordings are joined, the packets before the next key frame look broken and are not.
+JOIN_PACKETS = 3
+LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
+LEAP_S, LEAP_FRAMES = 1.0, 20
+
+
+@dataclass(slots=True)
+class Parcel:
+    packet: "av.Packet[Any]"
+    number: int
+    follows_damage: bool
+    suspect: bool  # data may be missing before it, which a gap in time would confirm
+
+
+class Packets:
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        self._container, self._stream = container, stream
+        self.frame_length = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+        self.read_up_to = 0.0  # the latest time in any stream
+        self.ends_in_damage = False
+        self._broken = False
+
+    def __iter__(self) -> Iterator[Parcel]:
+        leap = max(LEAP_S, LEAP_FRAMES * self.frame_length) / float(self._stream.time_base or 1)
+        return _without_stray_times(self._parcels(), leap)
+
+    def _parcels(self) -> Iterator[Parcel]:
+        numbers, index = itertools.count(), self._stream.index
+        position = expected = doubt = 0
+        suspect = False
+        for packet in self._of_all_streams():
+            time = packet.dts if packet.pts is None else packet.pts
+            if time is not None and packet.time_base:
+                end = (time + (packet.duration or 0)) * float(packet.time_base)
+                self.read_up_to = max(self.read_up_to, end)
+            if packet.pos is not None:
+                # Matroska silently skips what it cannot parse. Laced packets share a place.
+                suspect |= 0 < expected < packet.pos - SKIPPED_BYTES and self._skips_silently
+                expected = (expected if packet.pos == position else packet.pos) + packet.size
+                position = packet.pos
+            if not packet.size or packet.stream_index != index:
+                continue
+            self._broken |= doubt == 1 and not packet.is_keyframe
+            doubt = 0 if packet.is_keyframe else max(doubt - 1, 0)
+            if packet.is_corrupt and not doubt:
+                doubt, suspect = JOIN_PACKETS, True
+            yield Parcel(packet, next(numbers), self._broken, suspect)
+            self._broken = suspect = False
+        self.ends_in_damage = self._broken or doubt > 0
+
+    @property
+    def _skips_silently(self) -> bool:
+        return self._container.format.name.startswith(("matroska", "flv", "asf"))
+
+    def _of_all_streams(self) -> Iterator["av.Packet[Any]"]:
+        errors = 0
+        while errors < MAX_ERRORS_IN_A_ROW:
+            try:
+                for packet in self._container.demux():
+                    errors = 0 if packet.size else errors
+                    yield packet
+                return
+            # PyAV fails by index on a stream that first appears in mid-file.
+            except IndexError:
+                errors += 1
+            except (av.FFmpegError, OSError):
+                errors += 1
+                self._broken = True
+
+
+def _without_stray_times(parcels: Iterator[Parcel], leap: float) -> Iterator[Parcel]:
+    """Drops timestamps that leap away and soon come back. Believed, they would shift the rest."""
+    ahead: deque[Parcel] = deque()
+    last: int | None = None
+    while parcel := ahead.popleft() if ahead else next(parcels, None):
+        time = parcel.packet.pts
+        if time is not None and last is not None and abs(time - last) > leap:
+            held = sum(later.packet.size for later in ahead)
+            while len(ahead) < LOOK_AHEAD_PACKETS and held < LOOK_AHEAD_BYTES:
+                if (later := next(parcels, None)) is None:
+                    break
+                ahead.append(later)
+                held += later.packet.size
+            for stray in _until_it_returns([parcel, *ahead], time - last, leap):
+                stray.packet.pts = None
+        last = last if parcel.packet.pts is None else parcel.packet.pts
+        yield parcel
+
+
+def _until_it_returns(parcels: list[Parcel], jump: int, leap: float) -> list[Parcel]:
+    timed = [(index, p.packet.pts) for index, p in enumerate(parcels) if p.packet.pts is not None]
+    for (_, before), (index, after) in itertools.pairwise(timed):
+        if abs(after - before) > leap:
+            return parcels[:index] if abs(after - before + jump) <= leap else []
+    return []

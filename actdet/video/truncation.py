@@ -1,0 +1,49 @@
+"""Whether a file ends before its container says it does. FFmpeg mostly keeps quiet about that."""
+
+import struct
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+
+# Headers round their duration, or estimate it.
+SLACK_S, SLACK_SHARE = 1.0, 0.01
+_MATROSKA_SEGMENT = bytes.fromhex("18538067")
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+
+
+def slack(duration: float) -> float:
+    return max(SLACK_S, SLACK_SHARE * duration)
+
+
+def missing_end(
+    path: Path, container: InputContainer, stream: av.VideoStream, read_up_to: float
+) -> float:
+    """The seconds that are gone. `read_up_to` is the last time of any stream, sound included."""
+    with path.open("rb") as file:
+        header, size = file.read(1 << 16), file.seek(0, 2)
+    duration = (container.duration or 0) / av.time_base
+    frame = 1 / float(stream.guessed_rate or 25)
+    is_cut: bool | None = None  # None where the container states no size
+    if container.format.name == "avi":
+        # FFmpeg shrinks the duration with the file. Over 1 GB, only the first part has a size.
+        first_part = 8 + int.from_bytes(header[4:8], "little")
+        is_cut = first_part > size or (None if size > first_part + 1024 else False)
+        duration = float(stream.frames * (stream.time_base or 0))
+    elif container.format.name == "asf" and (at := header.find(_ASF_FILE_PROPERTIES, 0, -99)) >= 0:
+        stated, _, _, played, _, preroll = struct.unpack_from("<6Q", header, at + 40)
+        is_cut, duration = stated > size, played / 1e7 - preroll / 1e3
+    elif "matroska" in container.format.name and (at := header.find(_MATROSKA_SEGMENT, 0, 99)) >= 0:
+        length = 9 - header[at + 4].bit_length()
+        unknown = (1 << 7 * length) - 1
+        stated = int.from_bytes(header[at + 4 : at + 4 + length]) & unknown
+        is_cut = True if size < stated < unknown else None
+    elif "mp4" in container.format.name and len(stream.index_entries):
+        last = stream.index_entries[len(stream.index_entries) - 1]
+        is_cut = True if last.pos + last.size > size else None
+
+    missing = duration - read_up_to
+    if is_cut and container.format.name.startswith("mov"):
+        return max(missing, frame)
+    tolerated = {True: frame / 2, None: slack(duration), False: float("inf")}[is_cut]
+    return missing if missing > tolerated else 0.0
