@@ -194,7 +194,7 @@ def test_xclip_features_are_the_librarys(xclip_weights):
     backbone = load_backbone("xclip")
     view = Extractor(Recipe("", "xclip", view="centre"), Hardware()).view
     clips = clips_of(ROOT / "examples/bunny.mp4", 1, view)[:, ::2]
-    [ours] = run(backbone.runtime(Hardware("cpu")), clips)
+    [ours] = run(backbone.runtime(Hardware("cpu", "fp32")), clips)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
     pixels = ((torch.from_numpy(clips) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
     theirs = backbone.model(pixel_values=pixels, **backbone.tokenise(["a rabbit"])[0]).video_embeds

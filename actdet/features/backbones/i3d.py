@@ -1,13 +1,13 @@
 """The I3D backbone: its weights file, and the choice of its runtime."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from actdet import weights
 from actdet.arrays import Floats
 from actdet.features.backbones import Backbone
 from actdet.features.runtimes import Hardware, Runtime
-from actdet.features.runtimes.stem import MID_GREY
+from actdet.features.runtimes.stem import MID_GREY, StemInput
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,7 +25,7 @@ class I3D(Backbone):
             from actdet.features.runtimes.openvino_cpu import OpenVinoRuntime
 
             weights.fetch(self.source)
-            return OpenVinoRuntime(self.network, self.checksum, hardware.precision)
+            return OpenVinoRuntime(self._graph, self.checksum, hardware.precision, StemInput)
         from actdet.features.backbones.i3d_network import fused
         from actdet.features.runtimes.pytorch import TorchRuntime
 
@@ -40,6 +40,11 @@ class I3D(Backbone):
 
         with weights.state_of(self.source, f"I3D with {self.channels} input channels") as state:
             return from_state(state, self.channels)
+
+    def _graph(self, int8: bool) -> Any:
+        from actdet.features.runtimes.i3d_graph import translate
+
+        return translate(self.network(), int8)
 
     def classifier(self) -> tuple[Floats, Floats]:
         """The last layer, as a (classes, 1024) matrix and a bias that apply to stored features."""

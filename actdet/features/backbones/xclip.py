@@ -9,16 +9,13 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+import numpy as np
 
 from actdet import weights
 from actdet.arrays import Floats
 from actdet.errors import ActdetError
 from actdet.features.backbones import Backbone
 from actdet.features.runtimes import Hardware, Runtime
-from actdet.features.runtimes.pytorch import TorchRuntime
 
 # ImageNet's, as in the model's preprocessor_config.json.
 MEAN = [255 * value for value in (0.485, 0.456, 0.406)]
@@ -49,7 +46,19 @@ class XClip(Backbone):
 
     def runtime(self, hardware: Hardware) -> Runtime:
         device = hardware.resolve_device()
+        if device == "cpu" and find_spec("openvino"):
+            from actdet.features.runtimes.openvino_cpu import OpenVinoRuntime
+
+            return OpenVinoRuntime(self._graph, self.checksum, hardware.precision)
+        from actdet.features.backbones.xclip_network import VideoEncoder
+        from actdet.features.runtimes.pytorch import TorchRuntime
+
         return TorchRuntime(VideoEncoder(self.model), MEAN, DEVIATION, device, hardware.precision)
+
+    def _graph(self, int8: bool) -> Any:
+        from actdet.features.runtimes.xclip_graph import translate
+
+        return translate(self.model, MEAN, DEVIATION, int8)
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """A vector per text, scaled so that its product with a feature is the model's logit."""
@@ -57,9 +66,11 @@ class XClip(Backbone):
             self.model.text_projection(self.model.text_model(**tokens).pooler_output)
             for tokens in self.tokenise(texts)
         ]
-        return (F.normalize(torch.cat(embedded)) * self.model.logit_scale.exp()).numpy()
+        vectors = np.concatenate([batch.numpy() for batch in embedded])
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / lengths * self.model.logit_scale.exp().item()
 
-    def tokenise(self, texts: Sequence[str]) -> list[dict[str, Tensor]]:
+    def tokenise(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         from transformers import AutoTokenizer
 
         tokenizer = AutoTokenizer.from_pretrained(weights.fetch(self.source), local_files_only=True)
@@ -67,18 +78,3 @@ class XClip(Backbone):
         longest = self.model.config.text_config.max_position_embeddings
         options = {"padding": True, "truncation": True, "max_length": longest}
         return [dict(tokenizer(list(batch), return_tensors="pt", **options)) for batch in batches]
-
-
-class VideoEncoder(nn.Module):
-    """Clips (N, 3, 8, H, W) to unit vectors (N, 512)."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.frames, self.projection = model.vision_model, model.visual_projection
-        self.across_frames = model.mit
-
-    def forward(self, clips: Tensor) -> Tensor:
-        frames = clips.transpose(1, 2).flatten(0, 1)
-        encoded = self.frames(pixel_values=frames, interpolate_pos_encoding=True).pooler_output
-        per_frame = self.projection(encoded).view(len(clips), clips.shape[2], -1)
-        return F.normalize(self.across_frames(per_frame).pooler_output.float())

@@ -37,7 +37,9 @@ class TorchRuntime:
         replayable: bool = False,
     ) -> None:
         if precision == "int8":
-            raise UsageError("--precision int8 needs the i3d backbone, a CPU and OpenVINO.")
+            raise UsageError(
+                "--precision int8 needs the i3d or xclip backbone, a CPU and OpenVINO."
+            )
         self._device = torch.device(device)
         self.device = self._device.type
         fastest = "fp32" if self.device == "cpu" else "fp16"
