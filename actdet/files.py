@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -39,7 +40,7 @@ def replacing(path: Path, is_new: bool = False) -> Iterator[Path]:
     If the file `is_new`, but another machine has made it meanwhile, `TakenError` is raised.
     """
     path = path.resolve()
-    scratch = path.with_name(f".actdet-{uuid.uuid4().hex[:12]}.part")
+    scratch = _scratch_beside(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -54,6 +55,26 @@ def replacing(path: Path, is_new: bool = False) -> Iterator[Path]:
         raise ActdetError(f"{path}: cannot be written: {error.strerror or error}.") from error
 
 
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """Yields a scratch folder, which becomes `path` only if the block succeeds."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(f"{path}: exists already. Name a new or an empty folder.")
+    scratch = _scratch_beside(path.resolve())
+    try:
+        scratch.mkdir(parents=True)
+        yield scratch
+        if path.exists():
+            path.rmdir()
+        scratch.rename(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _scratch_beside(path: Path) -> Path:
+    return path.with_name(f".actdet-{uuid.uuid4().hex[:12]}.part")
+
+
 def _claim(scratch: Path, path: Path) -> bool:
     """False on a file system without hard links."""
     try:
@@ -65,15 +86,18 @@ def _claim(scratch: Path, path: Path) -> bool:
     return True
 
 
-def write_text(path: Path, text: str) -> None:
+def write_file(path: Path, content: str | bytes) -> None:
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        scratch.write_bytes(data)
 
 
 def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise InputError(f"{path}: is over the limit of 1 GiB. Split it into several files.")
+        if not path.is_file():
+            raise InputError(f"{path}: is not a regular file.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(
@@ -107,7 +131,11 @@ def keep_under_number(path: Path) -> Path:
 
 
 def refuse_to_replace(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    existing = [output for output in outputs if output.exists()]
-    for source, output in itertools.product(inputs, existing):
-        if source.exists() and output.samefile(source):
+    def identity(path: Path) -> tuple[int, int]:
+        status = path.stat()
+        return status.st_dev, status.st_ino
+
+    existing = {identity(output): output for output in outputs if output.exists()}
+    for source in inputs if existing else ():
+        if source.exists() and (output := existing.get(identity(source))):
             raise UsageError(f"{output}: is an input of this run. Choose another output name.")

@@ -1,7 +1,11 @@
 """Small helpers for text that people type and read."""
 
+import hashlib
+import re
 import unicodedata
 from collections.abc import Iterable
+
+LONGEST_FILE_NAME = 200  # bytes, which leaves room for times and an extension
 
 
 def tidy(name: str) -> str:
@@ -14,6 +18,23 @@ def printable(text: str) -> str:
     return "".join(
         repr(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text
     )
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def file_name(text: str) -> str:
+    """One part of a path on any system, never a hidden file or an option. `unquote` reverses it."""
+    unsafe = (
+        r'[\x00-\x1f\x7f<>:"/\\|?*%]|^[.\-]|[. ]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).'
+    )
+    name = re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", text, flags=re.IGNORECASE) or "%"
+    encoded = name.encode(errors="backslashreplace")
+    if len(encoded) <= LONGEST_FILE_NAME:
+        return name
+    start = encoded[: LONGEST_FILE_NAME - 9].decode(errors="ignore")
+    return f"{start}~{hashlib.sha256(encoded).hexdigest()[:8]}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -3,9 +3,9 @@
 Times are seconds from the first displayed frame, and intervals are half-open.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas
 
 Span = tuple[float, float]
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,14 @@ class Segment:
     score: float | None = None
     start_interval: Span | None = None
     end_interval: Span | None = None
+    subject: str | None = None  # who does it
+    modifier: str | None = None  # how, or to what
+    place: str | None = field(default=None, compare=False, repr=False)  # in the file it came from
+
+    @property
+    def caption(self) -> str:
+        subject = f"{self.subject}: " if self.subject else ""
+        return f"{subject}{self.label}" + (f" ({self.modifier})" if self.modifier else "")
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,21 @@ class VideoTimeline:
     subset: str | None = None
     coded: list[Span] | None = None  # None: all of the video was coded
     ambiguous: list[Span] = field(default_factory=list)
+    exhaustive: bool = field(default=False, compare=False)  # coded to its end, as benchmarks are
+    # For figures only. No file holds these.
+    truth: list[Segment] | None = field(default=None, compare=False, repr=False)
+    attention: Floats | None = field(default=None, compare=False, repr=False)  # blocks × steps
+
+    def joined(self, other: "VideoTimeline") -> "VideoTimeline":
+        """The labels of one video that were given in two parts."""
+        stated = [part.coded for part in (self, other) if part.coded is not None]
+        return replace(
+            self,
+            segments=self.segments + other.segments,
+            duration=self.duration or other.duration,
+            ambiguous=self.ambiguous + other.ambiguous,
+            coded=[span for coded in stated for span in coded] if stated else None,
+        )
 
 
 @dataclass
@@ -64,6 +88,9 @@ class Timeline:
     def is_scored(self) -> bool:
         """Whether these are predictions, and not labels."""
         return bool(self.made_by) or any(s.score is not None for _, s in self.rows())
+
+    def add(self, name: str, part: VideoTimeline) -> None:
+        self.videos[name] = self.videos[name].joined(part) if name in self.videos else part
 
     def rows(self) -> list[tuple[str, Segment]]:
         return [(name, s) for name, video in self.videos.items() for s in video.segments]
@@ -95,6 +122,21 @@ def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
         after = [(max(start, hole_end), end) for start, end in result]
         result = sorted(span for span in before + after if span[0] < span[1])
     return result
+
+
+def in_lanes(
+    segments: Iterable[Segment], key: Callable[[Segment], Key], gap: float = 0
+) -> dict[Key, list[list[Segment]]]:
+    """The segments of each key, in as few lanes as keep them `gap` apart."""
+    grouped: dict[Key, list[list[Segment]]] = {}
+    for segment in sorted(segments, key=lambda s: (s.start, s.end)):
+        lanes = grouped.setdefault(key(segment), [])
+        # Formats that count milliseconds give a segment at least one.
+        ends = (max(lane[-1].end, lane[-1].start + 0.001) + gap for lane in lanes)
+        free = next((index for index, end in enumerate(ends) if end <= segment.start), len(lanes))
+        lanes[free:] = lanes[free:] or [[]]
+        lanes[free].append(segment)
+    return grouped
 
 
 def spans_of(segments: Iterable[Segment]) -> Floats:

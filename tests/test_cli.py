@@ -91,7 +91,7 @@ def test_a_cut_video_never_passes_for_whole(cli):
         "detect",
         "detect v.mp4 --model pdna",
         "detect v.mp4 --threshold 2",
-        "detect v.mp4 -o out.txt",
+        "detect v.mp4 -o out.doc",
         "detect v.mp4 --find=",
         "extract",
         "extract v.mp4 --view left",

@@ -11,7 +11,7 @@ import actdet
 from actdet.errors import InputError
 from actdet.features import file
 from actdet.features.extraction import Extractor
-from actdet.files import write_text
+from actdet.files import write_file
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_a_stated_precision_is_honoured(extracted):
 
 
 def test_a_strangers_file_is_left_alone():
-    write_text(Path("features/v.npz"), "mine")
+    write_file(Path("features/v.npz"), "mine")
     [path] = actdet.extract(noise_video("v.mp4")).values()
     assert Path("features/v.npz").read_text() == "mine"
     assert len(file.load(path).rgb) == 1

@@ -33,7 +33,20 @@ Subset = Annotated[
     str | None, typer.Option(metavar="NAME", help="The subset to use, if the labels have several.")
 ]
 LabelRate = Annotated[
-    float | None, typer.Option(metavar="FPS", help="For labels that count frames, such as TSU's.")
+    float | None,
+    typer.Option(
+        metavar="FPS", help="For labels that count frames, as TSU's and Label Studio's do."
+    ),
+]
+FigureLabels = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="True labels, to draw in a .png or .svg output.")
+]
+PointWidth = Annotated[
+    float, typer.Option(metavar="S", help="Given to events without a duration. 0 leaves them out.")
+]
+Tiers = Annotated[
+    list[str] | None,
+    typer.Option("--tier", metavar="NAME", help="The ELAN tier to read. May be repeated."),
 ]
 Rate = Annotated[float | None, typer.Option(metavar="FPS", help="Of bare .npy features.")]
 Stride = Annotated[

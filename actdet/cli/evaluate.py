@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import LabelRate, Subset
+from actdet.cli.common import LabelRate, PointWidth, Subset, Tiers
 from actdet.cli.console import print_table
 from actdet.errors import UsageError
+from actdet.formats.reading import POINT_WIDTH_S
 from actdet.scoring.scores import DEFAULT_TIOU, Scores
 from actdet.text import counted
 
@@ -32,6 +33,8 @@ def run(
     ] = ",".join(map(str, DEFAULT_TIOU)),
     subset: Subset = None,
     label_rate: LabelRate = None,
+    point_width: PointWidth = POINT_WIDTH_S,
+    tiers: Tiers = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Score a timeline against labels."""
@@ -46,6 +49,8 @@ def run(
         tiou=thresholds,
         subset=subset,
         label_rate=label_rate,
+        point_width=point_width,
+        tiers=tiers or [],
     )
     if as_json:
         print(json.dumps(asdict(scores), ensure_ascii=False, indent=2), flush=True)

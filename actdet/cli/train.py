@@ -10,17 +10,20 @@ from actdet.cli.common import (
     Device,
     Fast,
     LabelRate,
+    PointWidth,
     Precision,
     Proposals,
     Rate,
     Stride,
     Subset,
+    Tiers,
     Window,
     call_and_show,
     with_standard_input,
 )
 from actdet.cli.evaluate import print_scores
 from actdet.errors import UsageError
+from actdet.formats.reading import POINT_WIDTH_S
 from actdet.text import counted, printable
 
 
@@ -30,7 +33,7 @@ def run(
     ],
     labels: Annotated[
         Path,
-        typer.Option(metavar="FILE", help="CSV (video,label,start_s,end_s), or a benchmark's own."),
+        typer.Option(metavar="FILE", help="A sheet of video,label,start_s,end_s, or a tool's own."),
     ],
     subset: Subset = None,
     model: Annotated[
@@ -58,6 +61,12 @@ def run(
     stride: Stride = None,
     window: Window = None,
     label_rate: LabelRate = None,
+    point_width: PointWidth = POINT_WIDTH_S,
+    tiers: Tiers = None,
+    all_coded: Annotated[
+        bool,
+        typer.Option("--all-coded", help="Videos without a stated span were coded to the end."),
+    ] = False,
     fast: Fast = False,
     precision: Precision = "auto",
     device: Device = "auto",
@@ -80,9 +89,12 @@ def run(
             stride=stride,
             window=window,
             label_rate=label_rate,
+            point_width=point_width,
+            tiers=tiers or [],
             precision=precision,
             device=device,
             fast=fast,
+            all_coded=all_coded,
         ),
         lambda training: _print_training(training, needs_proposals=proposals is not None),
     )

@@ -13,7 +13,7 @@ from actdet.detectors.network import Prediction
 from actdet.errors import InputError
 from actdet.features.file import Features
 from actdet.features.recipe import Recipe
-from actdet.timeline import Segment, StepScores, VideoTimeline, spans_of
+from actdet.timeline import Segment, Span, StepScores, VideoTimeline, spans_of
 
 
 class Detector(ABC):
@@ -87,14 +87,16 @@ def to_timeline(
     scores = _significant(prediction.scores, 5)
     chosen = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= threshold)]
     spans = prediction.spans[chosen]
-    intervals: list[list[tuple[float, float]]] = [[] for _ in chosen]
+    intervals: list[Sequence[Span | None]] = [(None, None)] * len(chosen)
     if prediction.deviations is not None:
         reach = (calibration or Calibration()).reach(prediction.deviations[chosen])
         bounds = zip(seconds(spans - reach), seconds(spans + reach), strict=True)
         intervals = [list(zip(lows, highs, strict=True)) for lows, highs in bounds]
     segments = [
-        Segment(labels[prediction.classes[index]], start, end, float(scores[index]), *interval)
-        for index, (start, end), interval in zip(chosen, seconds(spans), intervals, strict=True)
+        Segment(labels[prediction.classes[index]], start, end, float(scores[index]), starts, ends)
+        for index, (start, end), (starts, ends) in zip(
+            chosen, seconds(spans), intervals, strict=True
+        )
         if start < end
     ]
     steps = None

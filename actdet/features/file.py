@@ -92,7 +92,18 @@ def _opened(path: Path) -> Iterator[Any]:
             yield archive
     except OSError as error:
         raise unreadable(path, error) from error
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError as error:
+        raise InputError(f"{path}: states arrays that are too large for the memory.") from error
+    except (
+        RecursionError,
+        NotImplementedError,
+        ValueError,
+        KeyError,
+        TypeError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(
             f"{path}: is damaged, or is not an actdet feature file. Make one with `actdet extract`."
         ) from error

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from actdet.features.runtimes import Hardware
 from actdet.features.store import without_tag
 from actdet.fingerprints import fingerprint_if_readable
 from actdet.inputs import BARE_SUFFIX, FEATURE_SUFFIXES, VIDEO_SUFFIXES, Input, Paths, Shard, expand
+from actdet.video import Video
 
 DEFAULT_FOLDER = Path("features")
 
@@ -37,6 +39,15 @@ class Subject:
     video_path: str
     video: Input | None
     stored: list[Stored]
+
+    @property
+    def stated_duration(self) -> float:
+        """What a header says, or 0."""
+        if not self.video:
+            return self.stored[0].header.source.duration
+        with suppress(InputError), Video(self.video.path) as video:
+            return video.claimed_duration or 0
+        return 0
 
     @property
     def is_bare(self) -> bool:

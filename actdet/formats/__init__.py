@@ -1,94 +1,177 @@
 """Timeline files, told apart by extension. A new format is a file and a line in `FORMATS`."""
 
-import math
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from actdet.errors import InputError, UsageError
-from actdet.files import PathLike, read_text, write_text
-from actdet.formats import activitynet, charades, dense_json, fields, sheet, thumos, tsu
-from actdet.formats.table import find_table
+from actdet.files import PathLike, refuse_to_replace, write_file
+from actdet.formats import (
+    activitynet,
+    boris,
+    charades,
+    elan,
+    kinds,
+    label_studio,
+    players,
+    sheet,
+    thumos,
+    workbook,
+)
+from actdet.formats.reading import POINT_WIDTH_S, Reading
+from actdet.text import counted, file_name
 from actdet.timeline import Timeline, VideoTimeline
 
+log = logging.getLogger(__name__)
+
 STANDARD_OUTPUT = Path("-")
-# What THUMOS14 and MultiTHUMOS keep beside their labels.
-_NOT_LABELS = {"detclasslist", "class_list", "readme"}
+
+Content = str | bytes
+# Takes the name that was asked for, and the frames a second if they were stated.
+Writer = Callable[[Timeline, Path, float | None], Mapping[Path, Content]]
 
 
 @dataclass(frozen=True)
 class Format:
-    parse: Callable[[str, Path, float | None], Timeline]  # text, its path, and frames a second
-    render: Callable[[Timeline], str] | None = None
+    read: Callable[[Path, Reading], Timeline] | None
+    write: Writer | None
 
 
-def _parse_json(text: str, path: Path, rate: float | None) -> Timeline:
-    document = fields.json_document(text, path)
-    if dense_json.fits(document):
-        return dense_json.parse(document, path, rate)
-    return _in_seconds(activitynet.parse(document, path), path, rate)
+def in_one_file(render: Callable[[Timeline], Content]) -> Writer:
+    return lambda timeline, path, rate: {path: render(timeline)}
 
 
-def _parse_csv(text: str, path: Path, rate: float | None) -> Timeline:
-    table = find_table(text, path, [sheet.REQUIRED, charades.COLUMNS, tsu.COLUMNS])
-    if table.has(sheet.REQUIRED):
-        return _in_seconds(sheet.parse(table), path, rate)
-    if table.has(charades.COLUMNS):
-        return _in_seconds(charades.parse_labels(table), path, rate)
-    return tsu.parse(table, rate)
+def a_file_per_video(render: Callable[[str, VideoTimeline], Content]) -> Writer:
+    """For several videos, `out.vtt` stands for `out/<id>.vtt`."""
+
+    def write(timeline: Timeline, path: Path, rate: float | None) -> dict[Path, Content]:
+        def place(name: str) -> Path:
+            ending = _ending(path, list(FORMATS))
+            folder = path.with_name(path.name[: -len(ending)] or ending[1:])
+            return folder / ("/".join(map(file_name, name.split("/"))) + ending)
+
+        videos = timeline.videos or {path.stem: VideoTimeline()}
+        return {place(n) if len(videos) > 1 else path: render(n, v) for n, v in videos.items()}
+
+    return write
 
 
-def _parse_text(text: str, path: Path, rate: float | None) -> Timeline:
-    is_submission = len(text.partition("\n")[0].split()) > len(charades.CLASSES)
-    parse = charades.parse_submission if is_submission else thumos.parse
-    return _in_seconds(parse(text, path), path, rate)
+def _figure(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path, Content]:
+    from actdet.formats import figure
 
-
-def _in_seconds(timeline: Timeline, path: Path, rate: float | None) -> Timeline:
-    if rate is not None:
-        raise UsageError(f"--label-rate: {path} counts seconds, and not frames.")
-    return timeline
+    kind = path.suffix[1:].lower()
+    return a_file_per_video(lambda name, video: figure.draw(name, video, kind))(
+        timeline, path, rate
+    )
 
 
 FORMATS = {
-    ".json": Format(_parse_json, activitynet.render),
-    ".csv": Format(_parse_csv, sheet.render),
-    ".charades.txt": Format(_parse_text, charades.render_submission),
-    ".txt": Format(_parse_text),
+    ".labelstudio.json": Format(
+        kinds.read_json, lambda timeline, path, rate: {path: label_studio.render(timeline, rate)}
+    ),
+    ".json": Format(kinds.read_json, in_one_file(activitynet.render)),
+    ".csv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t)))),
+    ".tsv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t), "\t"))),
+    ".xlsx": Format(kinds.read_workbook, in_one_file(lambda t: workbook.render(sheet.cells(t)))),
+    ".eaf": Format(elan.read, a_file_per_video(elan.render)),
+    ".boris": Format(kinds.read_boris, in_one_file(boris.render)),
+    ".boris.gz": Format(kinds.read_boris, None),
+    ".charades.txt": Format(kinds.read_words, in_one_file(charades.render_submission)),
+    ".txt": Format(kinds.read_words, lambda timeline, path, rate: thumos.results(timeline, path)),
+    ".vtt": Format(None, a_file_per_video(players.webvtt)),
+    ".srt": Format(None, a_file_per_video(players.srt)),
+    ".otio": Format(None, a_file_per_video(players.otio)),
+    ".ffmetadata": Format(None, a_file_per_video(players.chapters)),
+    ".ffmeta": Format(None, a_file_per_video(players.chapters)),
+    ".png": Format(None, _figure),
+    ".svg": Format(None, _figure),
 }
 
 
-def renderer_of(path: Path) -> Callable[[Timeline], str]:
-    writable = {ending: form.render for ending, form in FORMATS.items() if form.render}
+def writer_of(path: Path) -> Writer:
+    writable = {ending: form.write for ending, form in FORMATS.items() if form.write}
     return writable[".csv" if path == STANDARD_OUTPUT else _ending(path, list(writable))]
 
 
-def read(path: PathLike, *, label_rate: float | None = None) -> Timeline:
+def is_figure(path: Path) -> bool:
+    return writer_of(path) is _figure
+
+
+def need_a_figure(outputs: Iterable[Path]) -> None:
+    if not any(map(is_figure, outputs)):
+        raise UsageError("--labels: are drawn in a figure. Name a .png or .svg file as the output.")
+
+
+def read(
+    path: PathLike,
+    *,
+    label_rate: float | None = None,
+    point_width: float = POINT_WIDTH_S,
+    tiers: Sequence[str] = (),
+) -> Timeline:
     """Reads labels or predictions, or a folder of label files.
 
-    `label_rate` is the frames a second of labels that count frames.
+    `label_rate` is the frames a second of labels that count frames, `point_width` the seconds that
+    an event without duration is given, and `tiers` those of an ELAN file to read.
+    """
+    return as_timeline(path, Reading(label_rate, point_width, tiers))
+
+
+def as_timeline(source: Timeline | PathLike, reading: Reading | None = None) -> Timeline:
+    if isinstance(source, Timeline):
+        return source
+    path, reading = Path(source), reading or Reading()
+    if path.is_dir():
+        return _read_folder(path, reading)
+    readers = {ending: form.read for ending, form in FORMATS.items() if form.read}
+    ending = _ending(path, list(readers))
+    if reading.tiers and ending != ".eaf":
+        raise UsageError(f"--tier: {path} is no ELAN file.")
+    try:
+        return readers[ending](path, reading)
+    except MemoryError as error:
+        raise InputError(f"{path}: is too large for the memory. Split it.") from error
+
+
+def write(
+    timeline: Timeline,
+    path: PathLike,
+    *,
+    label_rate: float | None = None,
+    inputs: Iterable[Path] = (),
+) -> list[Path]:
+    """Writes the format that the extension names, or CSV to standard output for `-`.
+
+    Returns the files that it wrote, none of which may be among `inputs`.
     """
     path = Path(path)
-    if label_rate is not None and not 0 < label_rate < math.inf:
-        raise UsageError(f"--label-rate {label_rate}: give a number above 0.")
-    if path.is_dir():
-        return _read_folder(path, label_rate)
-    return FORMATS[_ending(path, list(FORMATS))].parse(read_text(path), path, label_rate)
-
-
-def write(timeline: Timeline, path: PathLike) -> None:
-    """Writes the format that the extension names, or CSV to standard output for `-`."""
-    path = Path(path)
-    text = renderer_of(path)(timeline)
+    files = writer_of(path)(timeline, path, label_rate)
     if path == STANDARD_OUTPUT:
-        sys.stdout.write(text)
-    else:
-        write_text(path, text)
+        sys.stdout.write(str(files[path]))
+        return []
+    refuse_to_replace(files, inputs)
+    for target, content in files.items():
+        write_file(target, content)
+    if path not in files:
+        log.info("%s holds one video, so %s are in a folder.", path, counted(len(files), "file"))
+    return list(files)
 
 
-def as_timeline(source: Timeline | PathLike, label_rate: float | None = None) -> Timeline:
-    return source if isinstance(source, Timeline) else read(source, label_rate=label_rate)
+def files_of(source: Timeline | PathLike | None) -> list[Path]:
+    """All that reading `source` may open."""
+    if source is None or isinstance(source, Timeline):
+        return []
+    path = Path(source)
+    if not path.is_dir():
+        return [path, thumos.class_list_of(path)] if path.suffix == ".txt" else [path]
+    return [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.is_file()
+        and not any(p.startswith((".", "~$")) for p in file.relative_to(path).parts)
+    ]
 
 
 def _ending(path: Path, endings: list[str]) -> str:
@@ -98,26 +181,17 @@ def _ending(path: Path, endings: list[str]) -> str:
     raise UsageError(f"{path}: a timeline's name must end in {', '.join(endings)}.")
 
 
-def _read_folder(folder: Path, rate: float | None) -> Timeline:
-    """THUMOS14 has a file per class, and TSU a file per video."""
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in (".txt", ".csv")
-        and path.stem.lower() not in _NOT_LABELS
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
-    if not files:
-        raise InputError(f"{folder}: this folder holds no .txt or .csv label files.")
+def _read_folder(folder: Path, reading: Reading) -> Timeline:
+    """THUMOS14 has a file per class, and TSU and ELAN a file per video."""
+    present = [path for path in files_of(folder) if path.stem.lower() not in thumos.NOT_LABELS]
+    groups = (".eaf",), (".txt", ".csv"), (".tsv", ".xlsx")
+    found = ([path for path in present if path.suffix.lower() in group] for group in groups)
+    if not (files := next(filter(None, found), None)):
+        raise InputError(f"{folder}: this folder holds no .eaf, .txt, .csv, .tsv or .xlsx files.")
     timeline = Timeline()
     for path in files:
-        for name, part in read(path, label_rate=rate).videos.items():
-            video = timeline.videos.setdefault(name, VideoTimeline(subset=part.subset))
-            if part.subset != video.subset:
+        for name, part in as_timeline(path, reading).videos.items():
+            if name in timeline.videos and part.subset != timeline.videos[name].subset:
                 raise InputError(f"{path}: {name} is in another subset in an earlier file.")
-            video.segments += part.segments
-            video.ambiguous += part.ambiguous
-            video.duration = video.duration or part.duration
-            if part.coded is not None:
-                video.coded = [*(video.coded or []), *part.coded]
+            timeline.add(name, part)
     return timeline

@@ -1,12 +1,14 @@
 """ActivityNet's two JSON layouts: `results` for predictions and `database` for labels."""
 
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from actdet.arrays import Floats
 from actdet.errors import InputError
 from actdet.formats import fields
 from actdet.text import tidy
@@ -14,6 +16,10 @@ from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
 FORMAT_VERSION = 1
 PROPOSAL = "(proposal)"
+
+
+def fits(document: Any) -> bool:
+    return _has_object(document, "results") or _has_object(document, "database")
 
 
 def parse(document: Any, path: Path) -> Timeline:
@@ -66,7 +72,16 @@ def render(timeline: Timeline) -> str:
             for name in segments
         }
         document |= {"taxonomy": [], "database": database}
-    return json.dumps(document, ensure_ascii=False, allow_nan=False) + "\n"
+    # Arrays become lists one at a time. All at once, a long video's would take gigabytes.
+    options: dict[str, Any] = {"default": _listed, "separators": (",", ":"), "allow_nan": False}
+    return json.dumps(document, ensure_ascii=False, **options) + "\n"
+
+
+def _listed(values: Floats) -> list[float]:
+    """A ready detector's scores are mostly zeros, which are shortest as integers."""
+    numbers = np.zeros(len(values), object)
+    numbers[values != 0] = values[values != 0]
+    return numbers.tolist()
 
 
 def _has_object(document: Any, key: str) -> bool:
@@ -77,8 +92,20 @@ def _optional(entry: dict[str, Any], key: str, convert: Callable[[Any], Any]) ->
     return None if entry.get(key) is None else convert(entry[key])
 
 
+def _text(value: Any) -> str | None:
+    return tidy(str(value)) or None
+
+
 def _spans(values: Any) -> list[tuple[float, float]]:
     return [fields.span(value) for value in values]
+
+
+def _coded(values: Any) -> list[tuple[float, float]]:
+    """An end of null is that of the video."""
+    return [
+        (fields.number(start), math.inf) if end is None else fields.span([start, end])
+        for start, end in values
+    ]
 
 
 def _video(about: dict[str, Any], segments: list[Any]) -> VideoTimeline:
@@ -90,8 +117,8 @@ def _video(about: dict[str, Any], segments: list[Any]) -> VideoTimeline:
         lost=_optional(about, "lost", _spans) or [],
         trained_on=about.get("trained_on") is True,
         steps=_optional(about, "steps", _steps),
-        subset=_optional(about, "subset", lambda subset: tidy(str(subset))),
-        coded=_optional(about, "coded", _spans),
+        subset=_optional(about, "subset", _text),
+        coded=_optional(about, "coded", _coded),
         ambiguous=_optional(about, "ambiguous", _spans) or [],
     )
 
@@ -103,6 +130,8 @@ def _segment(entry: dict[str, Any]) -> Segment:
         score=_optional(entry, "score", fields.number),
         start_interval=_optional(entry, "start_interval", fields.span),
         end_interval=_optional(entry, "end_interval", fields.span),
+        subject=_optional(entry, "subject", _text),
+        modifier=_optional(entry, "modifier", _text),
     )
 
 
@@ -123,14 +152,13 @@ def _segment_fields(segment: Segment) -> dict[str, Any]:
         score=segment.score,
         start_interval=segment.start_interval,
         end_interval=segment.end_interval,
+        subject=segment.subject,
+        modifier=segment.modifier,
     )
 
 
 def _video_fields(video: VideoTimeline) -> dict[str, Any]:
-    steps = video.steps and {
-        "edges": video.steps.edges.tolist(),
-        "scores": {label: values.tolist() for label, values in video.steps.scores.items()},
-    }
+    steps = video.steps and {"edges": video.steps.edges, "scores": video.steps.scores}
     return _stated(
         path=video.path,
         duration=video.duration,
@@ -138,7 +166,7 @@ def _video_fields(video: VideoTimeline) -> dict[str, Any]:
         lost=video.lost or None,
         trained_on=video.trained_on or None,
         subset=video.subset,
-        coded=video.coded,
+        coded=video.coded and [(a, None if b == math.inf else b) for a, b in video.coded],
         ambiguous=video.ambiguous or None,
         steps=steps,
     )

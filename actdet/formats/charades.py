@@ -9,20 +9,20 @@ import numpy as np
 from actdet.arrays import Floats
 from actdet.errors import ActdetError, InputError
 from actdet.formats import fields
-from actdet.formats.table import Row, Table
+from actdet.formats.table import Row, Table, named
 from actdet.text import listed
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
 SAMPLES = 25
 CLASSES = [fields.numbered_class(index) for index in range(157)]
-COLUMNS = ("id", "length", "actions")
+COLUMNS = named("id", "length", "actions")
 SUBMISSION = "charades submission"  # its steps are 25ths of a video, and not seconds
 
 
 def parse_labels(table: Table) -> Timeline:
     timeline = Timeline()
 
-    def add(row: Row) -> None:
+    def add(row: Row, place: str) -> None:
         name = fields.name(row["id"], "id")
         if name in timeline.videos:
             raise ValueError(f"{name} is listed twice")
@@ -31,10 +31,10 @@ def parse_labels(table: Table) -> Timeline:
             raise ValueError("an action is not a class, a start and an end")
         segments = [Segment(label, fields.number(a), fields.number(b)) for label, a, b in actions]
         timeline.videos[name] = VideoTimeline(
-            segments, fields.number(row["length"].replace(",", "."))
+            segments, fields.number(row["length"].replace(",", ".")), exhaustive=True
         )
 
-    table.read(COLUMNS, add)
+    table.read(list(COLUMNS), add)
     return fields.without_empty_segments(timeline, table.path)
 
 

@@ -28,7 +28,9 @@ def parse(document: dict[str, Any], path: Path, rate: float | None) -> Timeline:
             duration = entry.get("duration") and fields.number(entry["duration"]) / (rate or 1)
             subset = entry.get("subset") and tidy(str(entry["subset"]))
             name = fields.name(key, "video's name")
-            timeline.videos[name] = VideoTimeline(segments, duration, subset=subset)
+            timeline.videos[name] = VideoTimeline(
+                segments, duration, subset=subset, exhaustive=True
+            )
         except ValueError as error:
             raise InputError(f"{path}: video {key}: {error}.") from error
         except (KeyError, TypeError, AttributeError) as error:

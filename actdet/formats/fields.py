@@ -3,8 +3,10 @@
 import json
 import logging
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,26 @@ from actdet.timeline import Span, Timeline
 
 log = logging.getLogger(__name__)
 
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
+# Only with both marks is it plain which stands between the thousands.
+_GROUPED = re.compile(
+    r"\d{1,3}(?P<mark>[.,' \u00a0\u202f])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+"
+)
+_UNIT = re.compile(r"(?<=\d)\s*(s|secs?|seconds?)$", re.IGNORECASE)
+
+
+@contextmanager
+def errors_in(place: Path | str, kind: str) -> Iterator[None]:
+    """Turns what goes wrong in walking a document into a message that names the place."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{place}: {error}.") from error
+    except KeyError as error:
+        raise InputError(f"{place}: is not {kind} in full: {error} is missing.") from error
+    except (TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{place}: is not laid out as {kind}.") from error
+
 
 def number(value: Any) -> float:
     try:
@@ -24,6 +46,26 @@ def number(value: Any) -> float:
     if not math.isfinite(result):
         raise ValueError(f"{str(value)[:40]!r} is not a number")
     return result
+
+
+def optional_number(value: Any) -> float | None:
+    with suppress(ValueError):
+        return number(value)
+    return None
+
+
+def seconds(cell: str, column: str) -> float:
+    """Reads 75.25, 75,25, 75.25 s, 1:15.25 and 00:01:15.250 alike."""
+    text = _UNIT.sub("", cell)
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["mark"], "")
+    text = text.replace(",", ".")
+    if clock := _CLOCK.fullmatch(text):
+        hours, minutes, rest = (float(part or 0) for part in clock.groups())
+        return round(3600 * hours + 60 * minutes + rest, 9)
+    if (value := optional_number(text)) is None:
+        raise ValueError(f"{column} is {cell[:40]!r}, not a time such as 75.2 or 1:15.2")
+    return value
 
 
 def span(value: Any) -> Span:
@@ -39,6 +81,20 @@ def name(value: Any, of: str) -> str:
     if not isinstance(value, str | int) or not (text := tidy(str(value))):
         raise ValueError(f"the {of} is missing")
     return text
+
+
+def base_name(file: str) -> str:
+    return tidy(re.split(r"[/\\]", file)[-1])
+
+
+def media_names(files: Iterable[str]) -> dict[str, str]:
+    """A tool records a path on its own machine. Only files of one name keep their folders."""
+    distinct = set(files)
+    uses = Counter(map(base_name, distinct))
+    return {
+        file: name(base_name(file) if uses[base_name(file)] == 1 else file, "video's name")
+        for file in distinct
+    }
 
 
 def numbered_class(index: int) -> str:

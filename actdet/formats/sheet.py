@@ -1,46 +1,120 @@
-"""CSV timelines: a row per segment, under a header that names the columns."""
+"""A timeline as a table: a row per segment, under a header that names the columns."""
 
 import csv
 import io
+import logging
+import math
 import re
+from collections.abc import Iterable, Sequence
 
 from actdet.formats import fields
-from actdet.formats.table import Row, Table
-from actdet.text import tidy
+from actdet.formats.reading import Reading
+from actdet.formats.table import Layout, Row, Table, named
+from actdet.text import counted, listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
+
+log = logging.getLogger(__name__)
+
+Cell = str | float | None
 
 REQUIRED = ("video", "label", "start_s", "end_s")
 INTERVALS = ("start_low_s", "start_high_s", "end_low_s", "end_high_s")
 # Rows with these labels describe a stretch of the video, and are no actions.
 CODED, AMBIGUOUS = "(coded)", "(ambiguous)"
 
-_COLUMNS = (*REQUIRED, "score", *INTERVALS, "subset")
+_COLUMNS = (*REQUIRED, "score", *INTERVALS, "subject", "modifier", "subset")
+_SECONDS = ("", "_s", "_sec", "_secs", "_second", "_seconds", "_mm_ss", "_hh_mm_ss", "_h_mm_ss")
+_MILLISECONDS = ("_ms", "_msec", "_milliseconds")
+_FRAMES = ("_frame", "_frames")
+_DURATIONS = ("duration", "length")
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@]")
-_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 
 
-def parse(table: Table) -> Timeline:
+def _times(*words: str) -> list[list[str]]:
+    stems = [form for word in words for form in (word, f"{word}_time", f"{word}time", f"t_{word}")]
+    units = _SECONDS, _MILLISECONDS, _FRAMES
+    return [[stem + unit for stem in stems for unit in group] for group in units]
+
+
+EXACT = named(*REQUIRED)
+LAYOUT: Layout = {
+    "video": [
+        ["video"],
+        [f"{a}{b}" for a in ("video", "file") for b in ("_id", "_name", "name", "_file", "_path")],
+        ["file", "clip", "clip_name", "media", "media_file", "movie", "recording", "path"],
+    ],
+    "label": [
+        ["label"],
+        ["behavior", "behaviour", "action", "activity", "labels", "class_name", "action_label"],
+        ["class", "event", "annotation", "code", "category", "tag"],
+    ],
+    "start_s": [["start_s"], *_times("start", "onset", "begin", "from")],
+    "end_s": [["end_s"], *_times("end", "stop", "offset", "finish", "to"), *_times(*_DURATIONS)],
+}
+
+
+def parse(table: Table, reading: Reading) -> Timeline:
     timeline = Timeline()
-    table.read(_COLUMNS, lambda row: _add_row(timeline, row))
+    titles = [table.title_of(column) for column in REQUIRED[2:]]
+    if not any(title.endswith(_FRAMES) for title in titles):
+        reading.in_seconds(table.path)
+    units = [_per_second(title, table, reading) for title in titles]
+    ends_in_duration = any(word in titles[1] for word in _DURATIONS)
+
+    def add(row: Row, place: str) -> None:
+        if not table.sheet:
+            row |= {name: _from_text(cell) for name, cell in row.items() if cell[:1] == "'"}
+        name, label = fields.name(row["video"], "video"), fields.name(row["label"], "label")
+        subset = tidy(row["subset"]) or None
+        video = timeline.videos.setdefault(name, VideoTimeline(subset=subset))
+        if subset != video.subset:
+            raise ValueError(
+                f"{name} is in the subset {video.subset or '(none)'} in an earlier row"
+            )
+        is_coded = label.lower() == CODED
+        start = _time(row["start_s"] or ("0" if is_coded else ""), titles[0], units[0])
+        if is_coded and not row["end_s"]:
+            span = start, math.inf
+        else:
+            end = _time(row["end_s"], titles[1], units[1])
+            span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
+        if is_coded:
+            video.coded = [*(video.coded or []), span]
+        elif label.lower() == AMBIGUOUS:
+            video.ambiguous.append(span)
+        else:
+            video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
+
+    table.read(_COLUMNS, add)
     return timeline
 
 
-def render(timeline: Timeline) -> str:
-    segments = [segment for _, segment in timeline.rows()]
-    columns = list(REQUIRED)
-    columns += ["score"] if timeline.is_scored else []
-    columns += INTERVALS if any(s.start_interval for s in segments) else []
-    columns += ["subset"] if any(video.subset for video in timeline.videos.values()) else []
-
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
+def cells(timeline: Timeline) -> list[Sequence[Cell]]:
+    """The header and the rows. A column that would be empty is left out."""
+    is_scored = timeline.is_scored
+    rows: list[Sequence[Cell]] = []
     for name, video in timeline.videos.items():
-        for s in video.segments + ([] if timeline.is_scored else _span_rows(video)):
+        for s in video.segments + ([] if is_scored else _span_rows(video)):
             intervals = *(s.start_interval or (None, None)), *(s.end_interval or (None, None))
-            cells = (name, s.label, s.start, s.end, s.score, *intervals, video.subset)
-            writer.writerow(dict(zip(_COLUMNS, map(_as_text, cells), strict=True)))
+            times = s.start, None if s.end == math.inf else s.end
+            rows.append(
+                (name, s.label, *times, s.score, *intervals, s.subject, s.modifier, video.subset)
+            )
+    if not is_scored and (silent := timeline.videos.keys() - {row[0] for row in rows}):
+        log.warning(
+            "No row for %s without segments: %s. To train on one as empty, add a %s row.",
+            *(counted(len(silent), "video"), listed(silent, 3), CODED),
+        )
+    always = len(REQUIRED) + is_scored
+    kept = [i for i in range(len(_COLUMNS)) if i < always or any(r[i] is not None for r in rows)]
+    return [[row[index] for index in kept] for row in (_COLUMNS, *rows)]
+
+
+def render(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    writer.writerows(map(_as_text, row) for row in rows)
     return text.getvalue()
 
 
@@ -53,44 +127,32 @@ def _span_rows(video: VideoTimeline) -> list[Segment]:
     return [Segment(label, *span) for label in spans for span in spans[label]]
 
 
-def _add_row(timeline: Timeline, row: Row) -> None:
-    name = fields.name(_from_text(row["video"]), "video")
-    label = fields.name(_from_text(row["label"]), "label")
-    span = _span(row, "start_s", "end_s")
-    subset = tidy(_from_text(row["subset"])) or None
-    video = timeline.videos.setdefault(name, VideoTimeline(subset=subset))
-    if subset != video.subset:
-        raise ValueError(f"{name} is in the subset {video.subset or '(none)'} in an earlier row")
-    if label.lower() == CODED:
-        video.coded = [*(video.coded or []), span]
-    elif label.lower() == AMBIGUOUS:
-        video.ambiguous.append(span)
-    else:
-        score = fields.number(row["score"].replace(",", ".")) if row["score"] else None
-        intervals = [
-            _span(row, low, high) if row[low] else None
-            for low, high in (INTERVALS[:2], INTERVALS[2:])
-        ]
-        video.segments.append(Segment(label, *span, score, *intervals))
+def _segment(label: str, span: Span, row: Row, place: str) -> Segment:
+    score = fields.number(row["score"].replace(",", ".")) if row["score"] else None
+    starts, ends = (
+        fields.span([fields.seconds(row[name], name) for name in pair]) if row[pair[0]] else None
+        for pair in (INTERVALS[:2], INTERVALS[2:])
+    )
+    subject, modifier = (tidy(row[name]) or None for name in ("subject", "modifier"))
+    return Segment(label, *span, score, starts, ends, subject, modifier, place)
 
 
-def _span(row: Row, start: str, end: str) -> Span:
-    return fields.span([_seconds(row[column], column) for column in (start, end)])
+def _per_second(title: str, table: Table, reading: Reading) -> float:
+    if title.endswith(_FRAMES):
+        return reading.frames_a_second(table.path)
+    return 1000 if title.endswith(_MILLISECONDS) else 1
 
 
-def _seconds(cell: str, column: str) -> float:
-    """Reads 75.25, 75,25, 1:15.25 and 00:01:15.250 alike."""
-    text = cell.replace(",", ".")
-    if clock := _CLOCK.fullmatch(text):
-        hours, minutes, seconds = (float(part or 0) for part in clock.groups())
-        return round(3600 * hours + 60 * minutes + seconds, 9)
-    try:
-        return fields.number(text)
-    except ValueError:
-        raise ValueError(f"{column} is {cell[:40]!r}, not a time such as 75.2 or 1:15.2") from None
+def _time(cell: str, title: str, per_second: float) -> float:
+    if per_second == 1:
+        return fields.seconds(cell, title)
+    # In these, `1,500` could as well be one and a half as fifteen hundred.
+    if not re.fullmatch(r"\d+([.,](\d{1,2}|\d{4,}))?", cell):
+        raise ValueError(f"{title} is {cell[:40]!r}, not a number without thousands separators")
+    return fields.number(cell.replace(",", ".")) / per_second
 
 
-def _as_text(cell: str | float | None) -> str | float | None:
+def _as_text(cell: Cell) -> Cell:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 

@@ -1,80 +1,145 @@
-"""CSV as people save it: any usual delimiter, a title above the header, and empty rows."""
+"""Tables as people save them: any usual delimiter, a title above the header, and empty rows."""
 
 import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from actdet.errors import InputError
 from actdet.text import tidy
 
-HEADER_WITHIN_ROWS = 50
+HEADER_WITHIN_ROWS = 200
 
 Row = dict[str, str]
+Rows = Callable[[bool], Iterable[list[str]]]  # takes whether a stray quote is an error
+# For each column that a layout needs, its names in groups. A later group counts only where the
+# header has none of an earlier one.
+Layout = Mapping[str, Sequence[Sequence[str]]]
+
+
+def named(*columns: str) -> Layout:
+    return {column: [[column]] for column in columns}
 
 
 @dataclass(frozen=True)
 class Table:
-    text: str
+    rows: Rows
     path: Path
-    delimiter: str
+    layout: Layout
     header_row: int
-    columns: list[str]
+    header: list[str]
+    sheet: str | None = None  # of a workbook
+    text: str = ""  # of a file that is none
 
-    def has(self, columns: Collection[str]) -> bool:
-        return set(columns) <= set(self.columns)
+    def has(self, column: str) -> bool:
+        return self.title_of(column) in self.header
 
-    def read(self, columns: Sequence[str], take: Callable[[Row], None]) -> None:
-        """Hands `take` these cells of each row. A ValueError that it raises names the row."""
-        if twice := [name for name in columns if self.columns.count(name) > 1]:
-            raise InputError(f"{self.path}: has the column {twice[0]} twice. Remove one.")
+    def title_of(self, column: str) -> str:
+        """The name that the header has for one of the layout's columns."""
+        titles = _titles(self.header, self.layout.get(column, [[column]]))
+        if len(titles) > 1:
+            both = f"{titles[0]} twice" if titles[0] == titles[1] else " and ".join(titles[:2])
+            raise InputError(
+                f"{self.path}: {self.place(self.header_row)}: has the column {both}, of which "
+                f"either could be the {column}. Remove or rename one."
+            )
+        return titles[0] if titles else column
+
+    def above(self) -> list[list[str]]:
+        return list(itertools.islice(self.rows(False), self.header_row - 1))
+
+    def place(self, number: int) -> str:
+        return f"sheet {self.sheet}, row {number}" if self.sheet else f"row {number}"
+
+    def read(self, columns: Sequence[str], take: Callable[[Row, str], None]) -> None:
+        """Hands `take` these cells of each row, and its place. A ValueError names that place."""
+        titles = {column: self.title_of(column) for column in columns}
         # Read leniently, one stray quote would swallow all the rows after it.
-        rows = _rows(self.text, self.delimiter, strict=True)
+        rows = itertools.islice(enumerate(self.rows(True), 1), self.header_row, None)
         number = self.header_row
         try:
-            for number, cells in itertools.islice(rows, self.header_row, None):  # noqa: B007
-                if not any(cells) or _column_names(cells) == self.columns:
+            for number, cells in rows:
+                if not any(cells) or _is_header(cells, self.header):
                     continue
-                if any(cells[len(self.columns) :]):
+                if any(cells[len(self.header) :]) and not self.sheet:
                     raise ValueError(
                         "it has more cells than the header; put quotes around any commas"
                     )
-                row = dict(zip(self.columns, cells, strict=False))
-                take({name: row.get(name, "") for name in columns})
+                row = dict(zip(self.header, cells, strict=False))
+                take(
+                    {name: row.get(title, "") for name, title in titles.items()}, self.place(number)
+                )
         except ValueError as error:
-            raise InputError(f"{self.path}: row {number}: {error}.") from error
+            raise InputError(f"{self.path}: {self.place(number)}: {error}.") from error
         except csv.Error as error:
             raise InputError(f"{self.path}: row {number + 1}: has a quote out of place.") from error
 
 
-def find_table(text: str, path: Path, layouts: Sequence[Sequence[str]]) -> Table:
-    """The table under the first row that names all the columns of one layout."""
-    nearest, missing = layouts[0], list(layouts[0])
-    for delimiter in ",;\t":
-        for number, cells in itertools.islice(_rows(text[:100_000], delimiter), HEADER_WITHIN_ROWS):
-            columns = _column_names(cells)
+def delimited(text: str) -> list[Rows]:
+    """The ways in which the text might split into cells."""
+    return [partial(_split, text, delimiter) for delimiter in ",;\t"]
+
+
+def find_table(
+    readings: Iterable[Rows],
+    path: Path,
+    layouts: Sequence[Layout],
+    sheet: str | None = None,
+    text: str = "",
+) -> Table:
+    """The table under the first row that has all the columns of a layout. The last is the usual."""
+    usual = layouts[-1]
+    nearest, missing = usual, list(usual)
+    for rows in readings:
+        for number, cells in enumerate(_first_rows(rows), 1):
+            header = column_names(cells)
             for layout in layouts:
-                lacking = [name for name in layout if name not in columns]
+                lacking = [name for name, groups in layout.items() if not _titles(header, groups)]
                 if not lacking:
-                    return Table(text, path, delimiter, number, columns)
+                    return Table(rows, path, layout, number, header, sheet, text)
                 # Another layout than the usual one is named only where little is missing.
-                if len(lacking) < len(missing) and (layout == layouts[0] or len(lacking) == 1):
+                if layout is usual:
+                    is_nearer = len(lacking) <= len(missing)
+                else:
+                    is_nearer = len(lacking) == 1 < len(missing) and len(layout) > 2
+                if is_nearer:
                     nearest, missing = layout, lacking
-    raise InputError(
+    raise NoTableError(
         f"{path}: has no column {', '.join(missing)}. The header must name {', '.join(nearest)}."
     )
 
 
-def _rows(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+class NoTableError(InputError):
+    pass
+
+
+def column_names(cells: list[str]) -> list[str]:
+    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", tidy(cell)) for cell in cells)
+    return [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in spaced]
+
+
+def _is_header(cells: list[str], header: list[str]) -> bool:
+    """Files that were joined end to end repeat it."""
+    return column_names(cells[-1:]) == header[-1:] and column_names(cells) == header
+
+
+def _titles(header: list[str], groups: Sequence[Sequence[str]]) -> list[str]:
+    return next(filter(None, ([name for name in header if name in group] for group in groups)), [])
+
+
+def _first_rows(rows: Rows) -> Iterator[list[str]]:
+    try:
+        yield from itertools.islice(rows(False), HEADER_WITHIN_ROWS)
+    except csv.Error:
+        return
+
+
+def _split(text: str, delimiter: str, strict: bool) -> Iterator[list[str]]:
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
-    for number, cells in enumerate(reader, 1):
-        yield number, [cell.strip() for cell in cells]
-
-
-def _column_names(cells: list[str]) -> list[str]:
-    return [re.sub(r"[\W_]+", "_", tidy(cell).lower()).strip("_") for cell in cells]
+    return ([cell.strip() for cell in cells] for cells in reader)

@@ -1,33 +1,107 @@
-"""The text labels of THUMOS14 and MultiTHUMOS: a file per class, with rows of `video start end`."""
+"""The text files of THUMOS14 and MultiTHUMOS.
+
+Labels are a file per class, with rows of `video start end`. Results are one file, with rows of
+`video start end class score`, whose classes are numbers.
+"""
 
 import re
+from collections import defaultdict
 from pathlib import Path
+from urllib.parse import quote, unquote
 
-from actdet.errors import InputError
 from actdet.formats import fields
+from actdet.text import file_name
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
+AMBIGUOUS = "Ambiguous"
+# What THUMOS14 and MultiTHUMOS keep beside their labels.
+NOT_LABELS = {"detclasslist", "class_list", "readme"}
+# The detection task's classes, by their numbers in UCF101.
+CLASSES = {
+    **{7: "BaseballPitch", 9: "BasketballDunk", 12: "Billiards", 21: "CleanAndJerk"},
+    **{22: "CliffDiving", 23: "CricketBowling", 24: "CricketShot", 26: "Diving"},
+    **{31: "FrisbeeCatch", 33: "GolfSwing", 36: "HammerThrow", 40: "HighJump"},
+    **{45: "JavelinThrow", 51: "LongJump", 68: "PoleVault", 79: "Shotput"},
+    **{85: "SoccerPenalty", 92: "TennisSwing", 93: "ThrowDiscus", 97: "VolleyballSpiking"},
+}
 _SUBSET_IN_FILE = re.compile(r"(.+)_(val|test)")
 _SUBSET_IN_VIDEO = re.compile(r"video_(val|test)")
 _SUBSETS = {"val": "validation", "test": "test"}
 
 
+def class_list_of(path: Path) -> Path:
+    return path.with_suffix(".classes.txt")
+
+
 def parse(text: str, path: Path) -> Timeline:
     named = _SUBSET_IN_FILE.fullmatch(path.stem)
-    label = fields.name(named[1] if named else path.stem, "class")
+    rows = list(fields.rows_of_words(text))
+    width = len(rows[0][1]) if rows else 3
+    classes = _classes(path) if width > 3 else {}
     timeline = Timeline()
-    for number, cells in fields.rows_of_words(text):
-        try:
-            if len(cells) != 3:
-                raise ValueError("it is not a video, a start and an end")
-            span = fields.span(cells[1:])
-        except ValueError as error:
-            raise InputError(f"{path}: line {number}: {error}.") from error
+    for number, cells in rows:
+        place = f"{path}: line {number}"
+        with fields.errors_in(place, "a row"):
+            if len(cells) != width or width not in (3, 4, 5):
+                raise ValueError(
+                    "it is not a video, a start and an end, or those, a class and a score"
+                )
+            span = fields.span(cells[1:3])
+            if width > 3 and not (cells[3].isdecimal() and int(cells[3]) in classes):
+                raise ValueError(f"{class_list_of(path)} must name its class, {cells[3][:40]}")
+            of_file = named[1] if named else path.stem
+            label = classes[int(cells[3])] if width > 3 else unquote(of_file)
+            score = fields.number(cells[4]) if width == 5 else None
+            segment = Segment(fields.name(label, "class"), *span, score, place=place)
         in_video = _SUBSET_IN_VIDEO.match(cells[0])
         subset = _SUBSETS.get(named[2] if named else in_video[1] if in_video else "")
-        video = timeline.videos.setdefault(cells[0], VideoTimeline(subset=subset))
-        if label == "Ambiguous":
+        new = VideoTimeline(subset=subset if width < 5 else None, exhaustive=True)
+        video = timeline.videos.setdefault(unquote(cells[0]), new)
+        if width == 3 and of_file == AMBIGUOUS:
             video.ambiguous.append(span)
         else:
-            video.segments.append(Segment(label, *span))
+            video.segments.append(segment)
     return timeline
+
+
+def results(timeline: Timeline, path: Path) -> dict[Path, str]:
+    """The file, and beside it the classes' names unless they are THUMOS14's own."""
+    is_official = timeline.labels <= set(CLASSES.values()) and _classes(path) == CLASSES
+    classes = CLASSES if is_official else dict(enumerate(sorted(timeline.labels), 1))
+    numbers = {label: number for number, label in classes.items()}
+    is_scored = timeline.is_scored
+    rows = [
+        f"{_row(name, s.start, s.end)} {numbers[s.label]}"
+        + (f" {1 if s.score is None else s.score}\n" if is_scored else "\n")
+        for name, s in timeline.rows()
+    ]
+    listing = "".join(f"{number} {label}\n" for number, label in classes.items())
+    return ({} if is_official else {class_list_of(path): listing}) | {path: "".join(rows)}
+
+
+def class_files(timeline: Timeline) -> dict[str, str]:
+    """The text of each file, by its name."""
+    files: dict[str, str] = defaultdict(str)
+    endings = {subset: f"_{ending}" for ending, subset in _SUBSETS.items()}
+    for name, video in timeline.videos.items():
+        ending = endings.get(video.subset or "", "")
+        for segment in video.segments:
+            stem = file_name(segment.label).replace("_val", "%5Fval").replace("_test", "%5Ftest")
+            if stem == AMBIGUOUS or stem.lower() in NOT_LABELS:
+                stem = f"%{ord(stem[0]):02X}{stem[1:]}"
+            files[f"{stem}{ending}.txt"] += _row(name, segment.start, segment.end) + "\n"
+        for span in video.ambiguous:
+            files[f"{AMBIGUOUS}{ending}.txt"] += _row(name, *span) + "\n"
+    return files
+
+
+def _row(video: str, start: float, end: float) -> str:
+    word = re.sub(r"[\s%]", lambda found: quote(found[0]), video)
+    return f"{word} {round(start, 3)} {round(end, 3)}"
+
+
+def _classes(path: Path) -> dict[int, str]:
+    for listing in (class_list_of(path), path.with_name("detclasslist.txt")):
+        if listing.is_file():
+            return fields.class_names(listing)
+    return CLASSES

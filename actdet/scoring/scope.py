@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from actdet.errors import ActdetError
 from actdet.formats.charades import SUBMISSION
-from actdet.labels import match
+from actdet.labels import check_units, match
 from actdet.scoring.scores import PROTOCOLS
 from actdet.text import counted, listed
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, without
@@ -58,6 +58,9 @@ def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
                 "The detector was trained on every labelled video, so a score would flatter it. "
                 "Score other videos, or pass --protocol activitynet to score these all the same."
             )
+        for name, found in scope.found.items():
+            if found.duration and not found.lost and name in truth:
+                check_units(name, truth[name], found.duration)
         scope.drop([*unlabelled, *trained_on, *(unpredicted if never_run else [])])
         _keep_coded_spans(scope)
     _compare_labels(scope, predictions)
@@ -81,6 +84,8 @@ def _keep_coded_spans(scope: Scope) -> None:
         if labelled.coded is None and not found.lost:
             continue
         coded = without([(0, math.inf)] if labelled.coded is None else labelled.coded, found.lost)
+        if coded == [(0, math.inf)]:
+            continue
         scope.truth[name] = replace(
             labelled, segments=within(labelled.segments, coded), coded=coded
         )

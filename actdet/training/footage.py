@@ -10,7 +10,6 @@ import torch
 from actdet.arrays import Floats
 from actdet.detectors.detector import as_proposals, in_steps
 from actdet.detectors.network import Example
-from actdet.errors import InputError
 from actdet.features.file import Origin
 from actdet.scoring.scope import within
 from actdet.text import counted
@@ -70,12 +69,6 @@ def labels_in(stretches: Iterable[Stretch]) -> list[str]:
 
 def coded_steps(whole: Stretch, source: Origin, coded: list[Span] | None) -> list[tuple[int, int]]:
     """The first and the stop of each run of steps that was coded and could be read."""
-    late = [s for s in whole.segments if s.start >= source.duration]
-    if not source.lost and 2 * len(late) > len(whole.segments):
-        raise InputError(
-            f"{whole.video}: lasts {source.duration:.1f} s, but most of its labels start later, up "
-            f"to {max(s.start for s in late):g}. Give times in seconds, not frames or milliseconds."
-        )
     edges = whole.edges
     usable = without([(0, source.duration)] if coded is None else coded, source.lost)
     bounds = np.searchsorted((edges[:-1] + edges[1:]) / 2, np.reshape(usable, (-1, 2)))

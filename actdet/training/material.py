@@ -11,7 +11,7 @@ from actdet.features.extraction import recipe_for
 from actdet.features.recipe import FAST_VIEW, Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import Subject, Supply, commonest_recipe
-from actdet.labels import match
+from actdet.labels import check_coded_to_the_end, check_units, match, with_places
 from actdet.outside_results import Proposals
 from actdet.text import counted, listed
 from actdet.timeline import Timeline, VideoTimeline
@@ -42,6 +42,8 @@ class Material:
         batch: Batch,
     ) -> None:
         labelled = _labelled(subjects, labels)
+        # Before the extraction, which may take hours.
+        check_coded_to_the_end([(s.id, truth, s.stated_duration) for s, truth in labelled])
         self.subjects = [subject for subject, _ in labelled]
         self.recipe, self._hardware = _recipe(self.subjects, streams, extraction), hardware
 
@@ -51,7 +53,10 @@ class Material:
             source = features.header.source
             if subject.is_bare:
                 _check_length(source.path, source.duration, truth.duration)
+            if not source.lost:
+                check_units(name, truth, source.duration)
             whole = Stretch(name, features.streams, features.edges, truth.segments)
+            check_coded_to_the_end([(name, truth, source.duration)])
             coded = coded_steps(whole, source, truth.coded)
             return _Video(subject, source.fingerprint, whole, coded)
 
@@ -123,12 +128,13 @@ def _labelled(subjects: list[Subject], labels: Timeline) -> list[tuple[Subject, 
         raise ActdetError("There is no video to train on.")
     matched, unmatched = match(labels, [(subject.id, subject.video_path) for subject in subjects])
     unlabelled = [subject.id for index, subject in enumerate(subjects) if index not in matched]
+    absent = with_places(unmatched)
     if not matched:
         raise ActdetError(
-            f"The labels name none of these videos. They name {listed(unmatched, 3) or 'none'}; "
-            f"the videos are {listed(unlabelled, 3)}."
+            "The labels name none of these videos. They name "
+            f"{listed(absent, 3) or 'none'}; the videos are {listed(unlabelled, 3)}."
         )
-    for names, state in ((unlabelled, "without labels"), (unmatched, "labelled but not given")):
+    for names, state in ((unlabelled, "without labels"), (absent, "labelled but not given")):
         if names:
             log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
     return [(subjects[index], video) for index, video in matched.items()]

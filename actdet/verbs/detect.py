@@ -61,7 +61,7 @@ def detect(
     hardware, timing = Hardware(device, precision, jobs, ray), Timing(rate, stride, window)
     paths, outputs = as_paths(inputs), as_paths(output)
     for path in outputs:
-        formats.renderer_of(path)
+        formats.writer_of(path)
     extras = {"proposals": proposals, "video_labels": video_labels}
     files = {key: Path(x) for key, x in extras.items() if x and not isinstance(x, Timeline)}
     refuse_to_replace(outputs, [*paths, *files.values()])
@@ -84,7 +84,8 @@ def detect(
     batch = Batch()
     of_arrays = timing.or_that_of(detector.recipe)
     subjects = subjects_of(paths or DEFAULT_FOLDER, batch, of_arrays, Shard.parse(shard))
-    refuse_to_replace(outputs, (subject.video.path for subject in subjects if subject.video))
+    sources = [model_path, *files.values(), *(s.video.path for s in subjects if s.video)]
+    refuse_to_replace(outputs, sources)
     timing.check_used(subject.is_bare for subject in subjects)
     given = None if proposals is None else Proposals(proposals, subjects)
     verdicts = None if video_labels is None else VideoLabels(Path(video_labels), subjects)
@@ -122,7 +123,7 @@ def detect(
             add_video(timeline, name, found)
     if timeline.videos:
         for path in outputs:
-            formats.write(timeline, path)
+            formats.write(timeline, path, inputs=sources)
     return batch.finish(timeline)
 
 

@@ -5,6 +5,7 @@ from actdet import formats
 from actdet.errors import ActdetError, UsageError
 from actdet.files import PathLike
 from actdet.formats.charades import SUBMISSION
+from actdet.formats.reading import POINT_WIDTH_S, Reading
 from actdet.labels import read_labels
 from actdet.scoring.scope import scope_of
 from actdet.scoring.scores import DEFAULT_TIOU, PROTOCOLS, Scores, score
@@ -19,13 +20,16 @@ def evaluate(
     tiou: Sequence[float] = DEFAULT_TIOU,
     subset: str | None = None,
     label_rate: float | None = None,
+    point_width: float = POINT_WIDTH_S,
+    tiers: Sequence[str] = (),
 ) -> Scores:
     """Scores predictions against labels. Either may be a file or a `Timeline`."""
     if protocol not in PROTOCOLS:
         raise UsageError(f"--protocol {protocol}: use {', '.join(PROTOCOLS)}.")
     if not tiou or not all(0 < threshold <= 1 for threshold in tiou):
         raise UsageError("--tiou: give overlaps above 0 and up to 1, such as 0.3,0.5.")
-    found, truth = formats.as_timeline(predictions), read_labels(labels, subset, label_rate)
+    found = formats.as_timeline(predictions)
+    truth = read_labels(labels, subset, Reading(label_rate, point_width, tiers))
     if truth.is_scored and found.videos and not found.is_scored:
         raise UsageError("The labels have scores and the predictions none. Name predictions first.")
     if found.made_by.get("kind") == SUBMISSION and protocol != "charades":

@@ -1,9 +1,10 @@
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from actdet import formats
 from actdet.batch import Batch
 from actdet.detectors import file
 from actdet.errors import ActdetError, UsageError
@@ -12,6 +13,7 @@ from actdet.features.recipe import FAST_VIEW, check_streams
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import subjects_of
 from actdet.files import PathLike, refuse_to_replace
+from actdet.formats.reading import POINT_WIDTH_S, Reading
 from actdet.inputs import Paths, as_paths
 from actdet.labels import read_labels
 from actdet.outside_results import Proposals
@@ -54,6 +56,9 @@ def train(
     stride: int | None = None,
     window: int | None = None,
     label_rate: float | None = None,
+    point_width: float = POINT_WIDTH_S,
+    tiers: Sequence[str] = (),
+    all_coded: bool = False,
     fast: bool = False,
     precision: str = "auto",
     device: str = "auto",
@@ -75,10 +80,12 @@ def train(
     if streams is not None:
         check_streams(streams)
     path = file.checked_path(output)
-    refuse_to_replace([path], as_paths(inputs))
+    refuse_to_replace([path], [*as_paths(inputs), *formats.files_of(labels)])
     hardware, timing = Hardware(device, precision), Timing(rate, stride, window)
     training_device = hardware.resolve_device()
-    truth = read_labels(labels, subset, label_rate)
+    truth = read_labels(labels, subset, Reading(label_rate, point_width, tiers))
+    if all_coded:
+        truth = Timeline({name: replace(v, exhaustive=True) for name, v in truth.videos.items()})
 
     batch = Batch()
     subjects = subjects_of(inputs, batch, timing)

@@ -91,6 +91,7 @@ class Video:
         # What the header says, which may be wrong.
         self.claimed_duration = (self._container.duration or 0) / av.time_base or None
         self._packets = Packets(self._container, self._stream)
+        self.frame_rate = 1 / self._packets.frame_length
         self._decoder = Decoder(self._stream, self._packets.frame_length)
         self._is_joinable = Flags.ts_discont in Flags(self._container.format.flags)
 
