@@ -64,20 +64,19 @@ def check_units(name: str, labels: VideoTimeline, duration: float) -> None:
 
 def check_coded_to_the_end(videos: Sequence[tuple[str, VideoTimeline, float]]) -> None:
     """Takes (name, labels, duration). Taken for empty, an uncoded hour would teach "never"."""
-    doubtful = [
-        (name, last, duration)
-        for name, labels, duration in videos
-        if labels.segments and labels.coded is None and not labels.exhaustive
-        if (last := max(s.end for s in labels.segments))
-        < min(duration / 2, duration - UNCODED_END_S)
-    ]
+    doubtful = []
+    for name, labels, duration in videos:
+        last = max((segment.end for segment in labels.segments), default=duration)
+        is_stated = labels.coded is not None or labels.exhaustive
+        if not is_stated and last < min(duration / 2, duration - UNCODED_END_S):
+            doubtful.append((name, last, duration))
     if doubtful:
         name, last, duration = doubtful[0]
         others = f" So do those of {listed(v[0] for v in doubtful[1:])}." if doubtful[1:] else ""
         raise ActdetError(
             f"{name}: lasts {clock_time(duration)}, but its labels end at {clock_time(last)}."
-            f"{others} If only the start was coded, add the row `{name},(coded),0,{last:g}`. If nothing "
-            f"more happens, add `{name},(coded),0,{duration:g}`, or pass --all-coded."
+            f"{others} If only the start was coded, add the row `{name},(coded),0,{last:g}`. If "
+            f"nothing more happens, add `{name},(coded),0,{duration:g}`, or pass --all-coded."
         )
 
 

@@ -41,7 +41,8 @@ def cost_of(*arguments):
 
 def features_of(name, **recipe):
     """The feature files of a data set by video id. They are extracted once for each recipe."""
-    folder = cache_folder() / "benchmarks" / "-".join([name, *map(str, recipe.values())])
+    words = (key if value is True else str(value) for key, value in recipe.items())
+    folder = cache_folder() / "benchmarks" / "-".join([name, *words])
     return actdet.extract(DATA / name, folder, **recipe)
 
 

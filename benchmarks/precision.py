@@ -18,7 +18,7 @@ from room import BRIEFLY, LABELS, Run, prepare, train
 import actdet
 from actdet.features import file
 
-FORMS = {"fp32": {"precision": "fp32"}, "default": {}, "--fast": {"view": "small"}}
+FORMS = {"fp32": {"precision": "fp32"}, "default": {}, "--fast": {"fast": True}}
 READS = {"fp32": ["fp32", "default"], "default": ["default", "fp32"], "--fast": ["--fast"]}
 SEEDS = (0, 1, 2)
 

@@ -55,13 +55,13 @@ class Benchmark:
         self.minute = self.first if self.has_data else footage.repeated(footage.generated(), 3)
 
     def extract(self, videos, *options):
-        """The cost of the process, and its segments. A first, short run prepares the network."""
+        """The process's cost, and the video's length in segments. A first run prepares for it."""
         with tempfile.TemporaryDirectory() as folder:
             command = "-m", "actdet", "extract", "--device", self.device, *options
             cost_of(*command, footage.generated(), "--stride=4096", "-o", Path(folder, "first"))
             cost = cost_of(*command, videos, "-o", Path(folder, "timed"))
             files = Path(folder, "timed").rglob("*.npz")
-            return cost, sum(len(file.load(path).times) for path in files)
+            return cost, sum(file.load_header(path).source.duration for path in files) / 0.64
 
     def per_segment(self, videos, *options):
         cost, segments = self.extract(videos, *options)

@@ -4,14 +4,17 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 import torch
 
 from actdet.features import file
 from actdet.features.backbones.i3d_network import inception_i3d
 from actdet.features.recipe import Recipe
+from actdet.video import Video, picture
 
 ROOT = Path(__file__).parents[1]
+PIXEL_FORMATS = {"mjpeg": "yuvj420p", "prores": "yuv422p10le", "gif": "rgb8", "png": "rgb24"}
 
 
 def grey(level, size=(64, 48)):
@@ -26,12 +29,13 @@ def write_video(path, pictures, times=None, codec="libx264", rate=25, configure=
         stream = container.add_stream(codec, rate=rate)
         stream.height, stream.width = pictures[0].shape[:2]
         stream.gop_size = 10
+        stream.pix_fmt = PIXEL_FORMATS.get(codec, "yuv420p")
         tick = Fraction(1, 1000) if times is not None else 1 / Fraction(rate)
         stream.codec_context.time_base = tick
         if configure:
             configure(stream)
-        for index, picture in enumerate(pictures):
-            frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+        for index, pixels in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts = index if times is None else round(1000 * times[index])
             frame.time_base = tick
             container.mux(stream.encode(frame))
@@ -120,3 +124,19 @@ def looped(source, path, times):
                         packet.stream = stream
                         writer.mux(packet)
     return Path(path)
+
+
+def decode(path):
+    with Video(Path(path)) as video:
+        return list(video.frames(25, picture.whole)), video
+
+
+def first_bright_second(frames):
+    return next(index for index, frame in enumerate(frames) if frame.mean() > 128) / 25
+
+
+def moving(frames, size=(96, 64), seed=0):
+    """A smooth, coloured scene that drifts by a pixel a frame."""
+    noise = np.random.default_rng(seed).integers(30, 226, (6, 9, 3), np.uint8)
+    scene = cv2.resize(noise, size, interpolation=cv2.INTER_CUBIC)
+    return [np.roll(scene, shift, axis=1) for shift in range(frames)]

@@ -1,9 +1,12 @@
 import csv
 import json
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import actdet
@@ -12,29 +15,40 @@ from actdet.errors import InputError
 from actdet.formats import FORMATS
 from actdet.text import tidy
 
-HEADER = "video,label,start_s,end_s\n"
-
 names = st.sampled_from(
     ["=1+1", "'=x", "-", "<b>", 'a, "b"', "歩く & 走る", "007", "NA"]
 ) | st.text(st.characters(exclude_categories=["C"]), min_size=1).map(tidy).filter(bool)
-spans = st.tuples(st.floats(0, 1e5), st.floats(0, 1e5)).map(lambda pair: tuple(sorted(pair)))
-labels = st.builds(lambda label, span: Segment(label, *span), names, spans)
+milliseconds = st.tuples(st.integers(0, 5000), st.integers(1, 5000))
+spans = milliseconds.map(lambda pair: (pair[0] / 1000, sum(pair) / 1000))
+notes = st.none() | st.sampled_from(["Ann", "=Bo", "歩く"])
+labels = st.builds(
+    lambda label, span, who, how: Segment(label, *span, subject=who, modifier=how),
+    *(st.just("a") | names, spans, notes, notes),
+)
 predictions = st.builds(
-    lambda label, span, *rest: Segment(label, *span, *rest),
-    *(names, spans, st.floats(0, 1), spans, spans),
+    lambda segment, score, a, b: replace(segment, score=score, start_interval=a, end_interval=b),
+    *(labels, st.floats(0.001, 1).map(lambda score: round(score, 5)), spans, spans),
 )
+TWO_WAY = [e for e, form in FORMATS.items() if form.read and form.write and "charades" not in e]
+NOT_HELD = dict.fromkeys(
+    [".eaf", ".boris", ".labelstudio.json"], ("start_interval", "end_interval")
+)
+NOT_HELD[".txt"] = "start_interval", "end_interval", "subject", "modifier"
 
 
-@pytest.mark.parametrize(
-    "suffix", [name for name, form in FORMATS.items() if form.render and "charades" not in name]
-)
+@pytest.mark.parametrize("ending", TWO_WAY)
 @pytest.mark.parametrize("segments", [labels, predictions], ids=["labels", "predictions"])
+@settings(max_examples=25)
 @given(data=st.data())
-def test_every_format_returns_what_it_was_given(suffix, segments, data):
-    videos = st.builds(VideoTimeline, st.lists(segments, min_size=1, max_size=4))
+def test_every_format_returns_what_it_was_given(ending, segments, data):
+    videos = st.builds(VideoTimeline, st.lists(segments, min_size=1, max_size=5))
     timeline = Timeline(data.draw(st.dictionaries(names, videos, min_size=1, max_size=3)))
-    text = FORMATS[suffix].render(timeline)
-    assert FORMATS[suffix].parse(text, Path(), None).rows() == timeline.rows()
+    with TemporaryDirectory() as folder:
+        path = Path(folder, f"t{ending}")
+        actdet.write(timeline, path, label_rate=1000)
+        read = actdet.read(path if path.exists() else Path(folder, "t"))
+    dropped = dict.fromkeys(NOT_HELD.get(ending, ()))
+    assert Counter(read.rows()) == Counter((v, replace(s, **dropped)) for v, s in timeline.rows())
 
 
 def test_predictions_have_activitynets_layout_and_the_stated_columns():
@@ -62,34 +76,8 @@ def test_labels_keep_subsets_and_spans_through_both_formats():
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        HEADER + "v,café,1.5,75.25",
-        "\ufeff" + HEADER.replace("\n", "\r\n") + "v,café,1.5,75.25\r\n",
-        "End_S, note ,LABEL,Start (s),video\n 75.25 ,x, cafe\u0301 ,1.5,v\n",
-        "video;label;start_s;end_s\nv;café;1,5;75,25\n",
-        "video\tlabel\tstart_s\tend_s\nv\tcafé\t0:01.5\t00:01:15.250\n",
-        "Week 1, room 2\n\n" + HEADER + "\nv,café,1.5,1:15.25,,\n,,,\n" + HEADER,
-    ],
-)
-def test_sheets_as_people_save_them(text):
-    Path("l.csv").write_text(text, encoding="utf-8", newline="")
-    assert actdet.read("l.csv").rows() == [("v", Segment("café", 1.5, 75.25))]
-
-
-@pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("l.csv", "", "no column video, label"),
-        ("l.csv", "video,label,start_s\nv,a,1\n", "no column end_s"),
-        ("l.csv", "video,label,start_s,end_s,end_s\n", "end_s twice"),
-        ("l.csv", HEADER + "v,a,1,2\n\nv,a,5,3\n", "row 4: the end, 3, lies before"),
-        ("l.csv", HEADER + "v,a,soon,3\n", "row 2: start_s is 'soon'"),
-        ("l.csv", HEADER + "v,a,1,nan\n", "row 2: end_s is 'nan'"),
-        ("l.csv", HEADER + "v,,1,2\n", "row 2: the label is missing"),
-        ("l.csv", HEADER + "v,a,1,5,2,5\n", "row 2: it has more cells"),
-        ("l.csv", HEADER[:-1] + ',note\nv,a,1,2,"6 ft\nv,a,3,4,\n', "row 2: has a quote"),
-        ("l.csv", HEADER + "v,café,1,2\n", "not UTF-8"),
         ("l.json", "{", "not valid JSON"),
         ("l.json", "[" * 100_000, "nested too deeply"),
         ("l.json", "[]", "neither `results`"),

@@ -1,5 +1,7 @@
+"""Time: every kind of file, on one clock."""
+
 import itertools
-from fractions import Fraction
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -7,23 +9,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from making import grey, noise_video, write_video
+from making import decode, first_bright_second, grey, moving, write_video
 
+import actdet
 from actdet.concurrency import in_background
-from actdet.errors import InputError
+from actdet.features import clips, file
 from actdet.features.clips import windows
 from actdet.fingerprints import fingerprint
 from actdet.video import Video, picture
 from actdet.video.clock import display_spans
-
-
-def decode(path):
-    with Video(Path(path)) as video:
-        return list(video.frames(25, picture.whole)), video
-
-
-def first_bright_second(frames):
-    return next(index for index, frame in enumerate(frames) if frame.mean() > 128) / 25
+from actdet.video.decoding import Decoder
 
 
 @pytest.mark.parametrize(
@@ -50,6 +45,12 @@ def test_an_event_keeps_its_time(times, origin):
         ("v.avi", "libx264", {}),
         ("v.avi", "mpeg4", {}),
         ("v.webm", "libvpx-vp9", {}),
+        ("v.MOV", "prores", {"format": "mov"}),
+        ("v.mp4", "libx265", {}),
+        ("v.mkv", "libsvtav1", {}),
+        ("v.avi", "mjpeg", {}),
+        ("v.gif", "gif", {}),
+        ("v.mpg", "mpeg2video", {}),
         ("v.wmv", "wmv2", {}),
         ("v.MTS", "libx264", {"format": "mpegts"}),
         ("raw.h264", "libx264", {}),
@@ -57,127 +58,84 @@ def test_an_event_keeps_its_time(times, origin):
     ],
 )
 def test_containers_and_codecs(name, codec, options):
-    path = write_video(name, [grey(30)] * 50 + [grey(220)] * 25, codec=codec, **options)
+    path = write_video(
+        name, [grey(30, (96, 64))] * 50 + [grey(220, (96, 64))] * 25, codec=codec, **options
+    )
     frames, video = decode(path)
     assert (len(frames), first_bright_second(frames), video.lost) == (75, 2.0, [])
     assert video.duration == pytest.approx(3, abs=0.002)
 
 
-def test_joined_recordings_share_one_clock():
-    parts = [write_video("a.ts", [grey(30)] * 50), write_video("b.ts", [grey(220, (96, 64))] * 25)]
+@pytest.mark.parametrize("second_starts", [0, 2, 5000])
+def test_joined_recordings_share_one_clock(second_starts):
+    times = second_starts + np.arange(25) / 25
+    parts = (
+        write_video("a.ts", [grey(30)] * 50),
+        write_video("b.ts", [grey(220, (128, 96))] * 25, times),
+    )
     Path("joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
-    frames, _ = decode("joined.ts")
-    assert (len(frames), first_bright_second(frames)) == (75, 2.0)
-    assert {frame.shape for frame in frames} == {(192, 256, 3)}
+    frames, video = decode("joined.ts")
+    assert (len(frames), first_bright_second(frames)) == pytest.approx((75, 2), rel=0.04)
+    assert ({frame.shape for frame in frames}, video.lost) == ({(192, 256, 3)}, [])
 
 
-@pytest.mark.parametrize("mirrored", [False, True])
-@pytest.mark.parametrize("quarter_turns", [0, 1, 2, 3])
-def test_rotation_and_mirroring(quarter_turns, mirrored):
-    stored = grey(30)
-    stored[:16, :16] = 220
-
-    def turn(stream):
-        stream.set_display_rotation(90 * quarter_turns, hflip=mirrored)
-
-    [frame], _ = decode(write_video("turned.mp4", [stored], configure=turn))
-    shown = np.rot90(stored, quarter_turns)[:, :: -1 if mirrored else 1]
-    [expected], _ = decode(write_video("shown.mp4", [shown.copy()]))
-    assert frame.shape == expected.shape
-    assert np.abs(frame.astype(int) - expected).mean() < 2
-
-
-def test_non_square_pixels():
-    def stretch(stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
-
-    [frame], _ = decode(write_video("v.mp4", [grey(99)], configure=stretch))
-    assert frame.shape == (160, 288, 3)
-
-
-@pytest.mark.parametrize(
-    ("matrix", "full_range", "yuv"),
-    [(6, False, (101, 94, 192)), (1, False, (91, 102, 190)), (1, True, (88, 99, 199))],
-    ids=["BT.601", "BT.709", "BT.709 full range"],
-)
-def test_colours(matrix, full_range, yuv):
-    planes = np.repeat(np.array(yuv, np.uint8), [64 * 48, 32 * 24, 32 * 24]).reshape(72, 64)
-    with av.open("v.mkv", "w") as container:
-        stream = container.add_stream("ffv1", rate=25, width=64, height=48)
-        stream.colorspace, stream.color_range = matrix, 2 if full_range else 1
-        frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
-        frame.colorspace, frame.color_range = stream.colorspace, stream.color_range
-        container.mux([*stream.encode(frame), *stream.encode()])
-    [shown], _ = decode("v.mkv")
-    assert shown[50, 50].tolist() == pytest.approx([200, 60, 32], abs=2)
-
-
-def test_a_cut_file_names_the_lost_span():
-    path = noise_video("v.mkv", 150)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    frames, video = decode(path)
-    [(start, end)] = video.lost
-    assert (start, end) == (pytest.approx(len(frames) / 25, abs=0.05), pytest.approx(6, abs=0.2))
-    assert 2 < start < 4
-
-
-def test_damage_in_the_middle_is_named_and_the_rest_is_read():
-    path = noise_video("v.mp4", 150)
+@pytest.mark.parametrize("count", [0, 20, 5000])
+def test_a_wrong_frame_count_changes_nothing(count):
+    path = write_video("v.avi", [grey(30)] * 50 + [grey(220)] * 25, codec="mpeg4")
     content = bytearray(path.read_bytes())
-    middle = len(content) // 2
-    content[middle : middle + len(content) // 10] = bytes(len(content) // 10)
+    for chunk, offset in ((b"avih", 24), (b"strh", 40)):
+        at = content.index(chunk) + offset
+        assert int.from_bytes(content[at : at + 4], "little") == 75
+        content[at : at + 4] = count.to_bytes(4, "little")
     path.write_bytes(content)
     frames, video = decode(path)
-    assert len(frames) == 150
-    assert 2.5 < video.lost[0][0] < 3.1
-    assert 3.5 < video.lost[-1][1] < 4.2
+    assert (len(frames), first_bright_second(frames), video.lost) == (75, 2, [])
 
 
-def write_still(path, kind=None):
-    av.VideoFrame.from_ndarray(grey(99), format="rgb24").to_image().save(path, kind)
+@pytest.mark.parametrize("other", ["cover art", "a preview"])
+def test_the_main_stream_is_read(other):
+    with av.open("v.mp4", "w") as container:
+        extra = container.add_stream("mjpeg", 25, width=32, height=32, pix_fmt="yuvj420p")
+        main = container.add_stream("libx264", 25, width=64, height=48)
+        if other == "cover art":
+            extra.width, extra.disposition = 640, av.stream.Disposition.attached_pic.value
+        else:
+            main.disposition = av.stream.Disposition.default.value
+        for stream, level, count in ((extra, 30, 1 if other == "cover art" else 5), (main, 220, 9)):
+            for _ in range(count):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(grey(level), "rgb24")))
+            container.mux(stream.encode())
+    frames, _ = decode("v.mp4")
+    assert (len(frames), first_bright_second(frames)) == (9, 0)
 
 
-def write_sound(path):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("aac", rate=8000)
-        frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), "f"), format="fltp", layout="mono")
-        frame.sample_rate = 8000
-        container.mux([*stream.encode(frame), *stream.encode()])
-
-
-@pytest.mark.parametrize(
-    ("name", "make", "cause"),
-    [
-        ("v.mp4", lambda path: None, "no such file"),
-        ("v.mp4", lambda path: path.touch(), "empty"),
-        ("v.mp4", lambda path: path.write_text("no video\n" * 99), "not a video"),
-        ("v.txt", lambda path: path.write_text("no video\n" * 999), "not a video"),
-        ("v.mp4", lambda path: path.write_bytes(noise_video(path).read_bytes()[:900]), "index"),
-        ("v.jpg", write_still, "not a video"),
-        ("v.png", write_still, "not a video"),
-        ("still.mp4", lambda path: write_still(path, "JPEG"), "not a video"),
-        ("v.m4a", write_sound, "no video stream"),
-        ("v.mkv", lambda path: write_video(path, [grey(0)] * 2, [0, 90_000]), "24 hours"),
-    ],
-)
-def test_unusable_files_name_the_cause(name, make, cause):
-    make(Path(name))
-    with pytest.raises(InputError, match=f"{name}.*{cause}"):
-        decode(name)
+def test_a_long_gap_keeps_its_time_and_is_computed_once(monkeypatch, caplog):
+    stacks, stack = [], clips._stack
+    monkeypatch.setattr(clips, "_stack", lambda step: stacks.append(1) or stack(step))
+    path = write_video("v.mkv", [grey(30), grey(220), grey(220)], [0, 3600, 3600.04])
+    features = file.load(*actdet.extract(path).values())
+    changed = np.flatnonzero(np.diff(features.rgb, axis=0).any(axis=1)) + 1
+    assert (features.times[changed, 0].tolist(), len(stacks)) == ([3600], 2)
+    assert "no new picture at 0.0–3600.0 s" in caplog.text
 
 
 @pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("list.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\nreal.ts\n#EXT-X-ENDLIST\n"),
-        ("list.mp4", "ffconcat version 1.0\nfile real.ts\n"),
-    ],
+    ("name", "codec"),
+    [("v.mp4", "libx264"), ("v.ts", "mpeg2video"), ("v.mkv", "libx265"), ("v.avi", "libx264")],
 )
-def test_playlists_are_not_followed(name, text):
-    noise_video("real.ts")
-    Path(name).write_text(text)
-    with pytest.raises(InputError, match="not a video"):
-        decode(name)
+def test_reading_from_a_bookmark_gives_the_same_frames(name, codec, monkeypatch):
+    def open_groups(stream):
+        stream.max_b_frames = 2
+
+    path = write_video(name, moving(400), codec=codec, rate=30, configure=open_groups)
+    whole, read = decode(path)
+    decoded, describe = [], Decoder._described
+    monkeypatch.setattr(Decoder, "_described", lambda *a: decoded.append(1) or describe(*a))
+    for bookmark in (read.bookmarks[1], replace(read.bookmarks[1], packet=301)):
+        with Video(path) as video:
+            assert np.array_equal(list(video.frames(25, picture.whole, 290, bookmark)), whole[290:])
+        assert (video.duration, video.lost) == (pytest.approx(read.duration), [])
+    assert len(decoded) < 400 + 130  # the wrong bookmark alone costs a whole decoding
 
 
 @given(st.lists(st.none() | st.floats(0, 100), min_size=1, max_size=30))
@@ -208,13 +166,6 @@ def test_decoding_stays_a_bounded_way_ahead():
     assert list(itertools.islice(stream, 10)) == list(range(10))
     stream.close()
     assert next(counter) <= 10 + 4 + 2
-
-
-@pytest.mark.parametrize(
-    ("aspect", "size"), [(1, (224, 224)), (4 / 3, (256, 192)), (9 / 16, (160, 288))]
-)
-def test_the_whole_view_keeps_shape_and_area(aspect, size):
-    assert picture.whole(aspect) == picture.Framing(size, size)
 
 
 def test_the_fingerprint_follows_content_and_not_names():

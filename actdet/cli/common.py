@@ -18,7 +18,7 @@ Precision = Annotated[
     typer.Option(metavar="NAME", help="Of feature extraction: auto, fp32, int8 (CPU), fp16 (GPU)."),
 ]
 Fast = Annotated[
-    bool, typer.Option("--fast", help="A smaller picture: twice as fast, and less accurate.")
+    bool, typer.Option("--fast", help="Half the frame rate: twice as fast, and coarser in time.")
 ]
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Videos at once. Default: by the cores and GPUs.")

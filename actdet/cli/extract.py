@@ -38,7 +38,7 @@ def run(
         str | None, typer.Option(metavar="NAME", help="dis (default), tvl1 (the papers') or raft.")
     ] = None,
     view: Annotated[
-        str, typer.Option(metavar="NAME", help="whole frame, small, or the papers' centre crop.")
+        str, typer.Option(metavar="NAME", help="whole frame, or the papers' centre crop.")
     ] = "whole",
     stride: Annotated[
         int, typer.Option(metavar="N", help="Frames from one step to the next, at 25 fps.")

@@ -22,7 +22,7 @@ from actdet.features import flow
 from actdet.features.backbones import Backbone, load_backbone
 from actdet.features.clips import Instant, stacked, unzip, windows
 from actdet.features.file import Features, Header, Origin
-from actdet.features.recipe import FAST_VIEW, MIRRORED, VIEWS, Recipe, check_streams
+from actdet.features.recipe import FAST_SHARE, MIRRORED, VIEWS, Recipe, check_streams
 from actdet.features.runtimes import Hardware, Runtime
 from actdet.features.unfinished import Unfinished, discard
 from actdet.text import clock_time, listed_spans
@@ -31,7 +31,6 @@ from actdet.video import Video, picture
 log = logging.getLogger(__name__)
 
 BUFFERED_CLIPS = 16
-SMALL_SIDE = 0.64  # of the usual one
 GPU_DECODES_FROM = 1280 * 720  # pixels. Smaller pictures would spend longer on the way back
 
 
@@ -41,6 +40,7 @@ def recipe_for(
     flow_method: str | None = None,
     view: str = "whole",
     stride: int = 16,
+    fast: bool = False,
 ) -> Recipe:
     """The recipe that these options give, with the weights that are in use."""
     check_streams(streams)
@@ -49,12 +49,12 @@ def recipe_for(
     if flow_method and streams == "rgb":
         raise UsageError(f"--flow {flow_method}: needs --streams rgb+flow or --streams flow.")
     if view.removesuffix(MIRRORED) not in VIEWS:
-        raise UsageError(f"--view {view}: use {', '.join(VIEWS)}.")
+        raise UsageError(f"--view {view}: use {' or '.join(VIEWS)}.")
     if stride < 1:
         raise UsageError(f"--stride {stride}: give a number of frames, 1 or more.")
     method = None if streams == "rgb" else flow_method or flow.METHODS[0]
     networks = _backbones(backbone, streams)
-    rate, window = networks[0].rate, networks[0].window
+    rate, window = networks[0].rate * (FAST_SHARE if fast else 1), networks[0].window
     return Recipe(
         _checksum(networks, method), backbone, streams, method, view, rate, window, stride
     )
@@ -86,10 +86,9 @@ class Extractor:
 
     @property
     def view(self) -> picture.View:
-        backbone, name = self._backbones[0], self.recipe.view.removesuffix(MIRRORED)
-        side = round(SMALL_SIDE * backbone.side) if name == FAST_VIEW else backbone.side
+        backbone, side = self._backbones[0], self._backbones[0].side
         view = partial(picture.whole, side=side)
-        if name == "centre":
+        if self.recipe.view.startswith("centre"):
             view = partial(picture.centre, short_side=backbone.centre_short_side, side=side)
         return picture.mirrored(view) if self.recipe.view.endswith(MIRRORED) else view
 

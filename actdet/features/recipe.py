@@ -8,8 +8,8 @@ from actdet.arrays import Floats
 from actdet.errors import UsageError
 
 STREAMS = ("rgb", "flow", "rgb+flow")
-FAST_VIEW = "small"
-VIEWS = ("whole", "centre", FAST_VIEW)
+VIEWS = ("whole", "centre")
+FAST_SHARE = 0.5  # of a backbone's frame rate, under --fast
 MIRRORED = "-mirrored"  # ends the name of a view that swaps left and right
 OUTSIDE = "outside"  # the backbone of features that another tool made
 

@@ -101,11 +101,11 @@ def _bare_subjects(items: list[Input], batch: Batch, timing: Timing) -> list[Sub
 
 
 def commonest_recipe(
-    subjects: Sequence[Subject], streams: str | None, view: str | None = None
+    subjects: Sequence[Subject], streams: str | None, only_fast: bool = False
 ) -> Recipe | None:
     """The recipe that most videos have features of. Of equals, the one nearest to the default."""
     recipes = [stored.header.recipe for subject in subjects for stored in subject.stored]
-    recipes = [recipe for recipe in recipes if view in (None, recipe.view)]
+    recipes = [recipe for recipe in recipes if not only_fast or recipe.rate < Recipe.rate]
     if streams:
         narrowed = [recipe.narrowed(streams) for recipe in recipes]
         recipes = [recipe for recipe in narrowed if recipe.streams == streams]

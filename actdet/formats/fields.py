@@ -92,7 +92,7 @@ def media_names(files: Iterable[str]) -> dict[str, str]:
     distinct = set(files)
     uses = Counter(map(base_name, distinct))
     return {
-        file: name(base_name(file) if uses[base_name(file)] == 1 else file, "video's name")
+        file: name(base_name(file) * (uses[base_name(file)] == 1) or file, "video's name")
         for file in distinct
     }
 

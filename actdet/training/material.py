@@ -8,7 +8,7 @@ from typing import Any
 from actdet.batch import Batch
 from actdet.errors import ActdetError, InputError
 from actdet.features.extraction import recipe_for
-from actdet.features.recipe import FAST_VIEW, Recipe
+from actdet.features.recipe import Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import Subject, Supply, commonest_recipe
 from actdet.labels import check_coded_to_the_end, check_units, match, with_places
@@ -102,16 +102,17 @@ class Material:
 
 def _recipe(subjects: list[Subject], streams: str | None, extraction: Mapping[str, Any]) -> Recipe:
     """That of the stored features. Only for videos alone does `extraction` decide."""
-    view = FAST_VIEW if extraction["view"] == FAST_VIEW else None
-    if stored := commonest_recipe(subjects, streams, view):
+    if stored := commonest_recipe(subjects, streams, only_fast=extraction["fast"]):
         return stored
-    if view and not any(subject.video for subject in subjects):
+    if extraction["fast"] and not any(subject.video for subject in subjects):
         raise ActdetError("--fast: the features were not extracted with it. Name the videos.")
     if streams and not any(subject.video for subject in subjects):
         raise ActdetError(f"--streams {streams}: the features do not hold that. Extract it first.")
     streams = streams or extraction["streams"]
     flow = None if streams == "rgb" else extraction["flow"]
-    return recipe_for("i3d", streams, flow, extraction["view"], extraction["stride"])
+    return recipe_for(
+        "i3d", streams, flow, *(extraction[key] for key in ("view", "stride", "fast"))
+    )
 
 
 def _check_length(path: str, duration: float, stated: float | None) -> None:

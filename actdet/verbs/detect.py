@@ -15,7 +15,7 @@ from actdet.evidence import Evidence
 from actdet.evidence.kinetics import KineticsEvidence
 from actdet.evidence.phrases import PhraseEvidence
 from actdet.features.outside import Timing
-from actdet.features.recipe import FAST_VIEW, OUTSIDE
+from actdet.features.recipe import FAST_SHARE, OUTSIDE
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import DEFAULT_FOLDER, Subject, Supply, subjects_of
 from actdet.files import PathLike, refuse_to_replace, shipped
@@ -73,12 +73,10 @@ def detect(
     stored.ensemble.to(hardware.resolve_device())
     _check_proposals(stored.ensemble, given=proposals is not None)
     detector = _detector(stored, [find] if isinstance(find, str) else find)
-    if fast and detector.recipe.view != FAST_VIEW:
-        if "view" not in detector.indifferent_to:
-            raise UsageError(
-                "--fast: this detector was trained without it, and reads its own recipe."
-            )
-        detector.recipe = replace(detector.recipe, view=FAST_VIEW)
+    if fast and "rate" in detector.indifferent_to:
+        detector.recipe = replace(detector.recipe, rate=FAST_SHARE * detector.recipe.rate)
+    elif fast:
+        raise UsageError("--fast: a trained detector reads the recipe that it was trained on.")
     threshold = stored.threshold if threshold is None else threshold
 
     batch = Batch()

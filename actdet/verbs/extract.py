@@ -4,7 +4,6 @@ from actdet.batch import Batch
 from actdet.errors import UsageError
 from actdet.features.crew import Crew
 from actdet.features.extraction import recipe_for
-from actdet.features.recipe import FAST_VIEW
 from actdet.features.runtimes import Hardware
 from actdet.files import PathLike
 from actdet.inputs import VIDEO_SUFFIXES, Paths, Shard, expand
@@ -31,9 +30,7 @@ def extract(
     Features that the folder already holds are reused. If some videos fail or are damaged, the
     others are finished, and `IncompleteError` is raised with their paths as its `result`.
     """
-    if fast and view not in ("whole", FAST_VIEW):
-        raise UsageError(f"--fast: means --view {FAST_VIEW}, and so cannot go with --view {view}.")
-    recipe = recipe_for(backbone, streams, flow, FAST_VIEW if fast else view, stride)
+    recipe = recipe_for(backbone, streams, flow, view, stride, fast)
     if Path(output).exists() and not Path(output).is_dir():
         raise UsageError(f"{output}: is a file. -o takes the folder for the feature files.")
     hardware, part = Hardware(device, precision, jobs, ray), Shard.parse(shard)

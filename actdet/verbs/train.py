@@ -9,7 +9,7 @@ from actdet.batch import Batch
 from actdet.detectors import file
 from actdet.errors import ActdetError, UsageError
 from actdet.features.outside import Timing
-from actdet.features.recipe import FAST_VIEW, check_streams
+from actdet.features.recipe import check_streams
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import subjects_of
 from actdet.files import PathLike, refuse_to_replace
@@ -90,7 +90,7 @@ def train(
     batch = Batch()
     subjects = subjects_of(inputs, batch, timing)
     timing.check_used(subject.is_bare for subject in subjects)
-    extraction = {**plan.features, "view": FAST_VIEW} if fast else plan.features
+    extraction = {**plan.features, "fast": fast}
     material = Material(subjects, truth, streams, extraction, hardware, batch)
     if proposals is not None:
         material.add_proposals(Proposals(proposals, material.subjects))

@@ -105,12 +105,20 @@ class Video:
                 f"over {PICTURE_LIMIT}."
             )
         if bookmark is None:
-            return opening, self._timed(itertools.chain([opening], decoded), 0)
+            origin = self._missed_start(opening)
+            self.lost = [(0.0, origin)] if origin else []
+            return opening, self._timed(itertools.chain([opening], decoded), origin)
         if shown := self._from(bookmark, parcels):
             return opening, shown
         self._close()
         self._open()
         return self._begin(None)
+
+    def _missed_start(self, opening: Decoded) -> float:
+        """A stream may begin between key frames. One that begins at one must begin at once."""
+        first = self._decoder.first_key_time
+        missed = 0 if first is None or opening.time is None else opening.time - first
+        return missed if 0.5 * opening.length < missed < MAX_GAPS_S else 0.0
 
     def _from(self, bookmark: Bookmark, parcels: Iterator[Parcel]) -> Iterator[Shown] | None:
         """None where decoding does not start at the bookmark as it once went through it."""
@@ -183,5 +191,7 @@ class Video:
             # Where sound has been read further than the picture, the picture lacks that much more.
             end = self.duration + missing + min(max(read_up_to - self.duration, 0), 1)
             self.lost = merged([*self.lost, (self.duration, min(end, self.duration + MAX_GAPS_S))])
-        elif self._packets.ends_in_damage or self._decoder.is_damaged:
-            self.lost = merged([*self.lost, (last_start, self.duration)])
+        if self._packets.ends_in_damage or self._decoder.is_damaged or self._decoder.dropped_end:
+            self.lost = merged(
+                [*self.lost, (last_start, self.duration + self._decoder.dropped_end)]
+            )

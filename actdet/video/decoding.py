@@ -1,13 +1,16 @@
 """Packets to frames, each of which says whether it can be trusted."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import av
 
 from actdet.video.packets import Parcel
 
 DECODER_DELAY = 40  # packets. Threads and reordering hold back no more
+SMALLEST_PICTURE = 32  # bytes. A smaller packet may only say that the last picture stays
 
 
 @dataclass(slots=True)
@@ -21,18 +24,44 @@ class Decoded:
     key_packet: int | None  # the number of its packet, if decoding could start there
 
 
+class _Awaited:
+    """The times of the packets that have not given a frame yet. Some decoders drop them silently."""
+
+    def __init__(self) -> None:
+        self._times: list[int] = []
+
+    def add(self, packet: "av.Packet[Any]") -> None:
+        if packet.pts is not None and packet.size >= SMALLEST_PICTURE and not packet.is_discard:
+            heapq.heappush(self._times, packet.pts)
+
+    def passed_over_by(self, time: int | None) -> bool:
+        is_passed = False
+        while time is not None and self._times and self._times[0] <= time:
+            is_passed |= heapq.heappop(self._times) < time
+        return is_passed
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+
 class Decoder:
     def __init__(self, stream: av.VideoStream, frame_length: float) -> None:
         self._stream, self._frame_length = stream, frame_length
         self._tick = float(stream.time_base or 0)
         self._first_size: tuple[int, int] | None = None
+        # AVI's timestamps are in the order of decoding, and so say nothing of what is missing.
+        is_avi = stream.container.format.name == "avi"
+        self._times_are_true = not (is_avi and stream.codec_context.has_b_frames)
         self.is_damaged = False
+        self.dropped_end = 0.0  # seconds whose packets gave no frames
+        self.first_key_time: float | None = None  # if the stream starts with a key frame
 
     def frames(self, parcels: Iterable[Parcel]) -> Iterator[Decoded]:
         self._stream.codec_context.flush_buffers()
         self.is_damaged = False
         key_packets: dict[int | None, int] = {}  # by timestamp
         number = damaged_at = suspect_until = -1
+        awaited = _Awaited()
 
         def decode(packet: "av.Packet[av.VideoStream] | None") -> Iterator[Decoded]:
             nonlocal damaged_at
@@ -46,7 +75,8 @@ class Decoder:
                 if frame.key_frame and (key_packet is None or key_packet > damaged_at):
                     self.is_damaged = False
                 self.is_damaged |= frame.is_corrupt
-                yield self._described(frame, number <= suspect_until, key_packet)
+                skips = awaited.passed_over_by(frame.pts) and self._times_are_true
+                yield self._described(frame, skips or number <= suspect_until, key_packet)
 
         for parcel in parcels:
             number, packet = parcel.number, parcel.packet
@@ -56,8 +86,13 @@ class Decoder:
                 suspect_until = number + DECODER_DELAY
             if packet.is_keyframe and packet.pts is not None:
                 key_packets[packet.pts] = number
+                if not number and not packet.is_discard:
+                    self.first_key_time = packet.pts * self._tick
+            awaited.add(packet)
             yield from decode(packet)
         yield from decode(None)
+        # One may be the second field of the last frame.
+        self.dropped_end = len(awaited) * self._frame_length if len(awaited) > 1 else 0
 
     def _described(self, frame: av.VideoFrame, suspect: bool, key_packet: int | None) -> Decoded:
         size = frame.width, frame.height

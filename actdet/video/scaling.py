@@ -29,7 +29,8 @@ class Scaler:
 
     def __call__(self, frame: VideoFrame) -> Pixels:
         if hdr.needs_mapping(frame):
-            signal = self._scaled(frame, "rgb48le", ColorRange.JPEG).to_ndarray()
+            # Planar, because swscale garbles packed 16-bit RGB where it does not also scale.
+            signal = self._scaled(frame, "gbrp16le", ColorRange.JPEG).to_ndarray()
             return hdr.mapped(np.asarray(signal, np.uint16), frame)
         if frame.format.name not in _YUV or frame.colorspace not in _LUMA_SHARES:
             return np.asarray(self._scaled(frame, "rgb24", ColorRange.JPEG).to_ndarray(), np.uint8)

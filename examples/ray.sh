@@ -1,0 +1,9 @@
+#!/bin/sh
+# Extracts a folder on a Ray cluster:  sh ray.sh HEAD:6379 /data/videos /data/features
+#
+# Every node needs actdet with its ray extra, and must see both folders under the same paths.
+# Start the nodes with Ray's usage reports switched off:
+#
+#   ray start --head --port 6379 --disable-usage-stats     # on the first
+#   ray start --address HEAD:6379 --disable-usage-stats    # on each of the others
+exec actdet extract --ray "$1" -o "$3" -- "$2"
