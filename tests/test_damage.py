@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import zipfile
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -54,6 +55,33 @@ def test_a_cut_file_names_its_lost_end(name, codec, options, share):
     start, end = video.lost[-1]
     assert 6 * share - 1 < start < len(frames) / 25 + 0.01
     assert end == pytest.approx(6, abs=0.2)
+
+
+@pytest.mark.parametrize(("name", "codec", "options"), CONTAINERS[1:])
+def test_an_end_that_was_never_written_is_lost(name, codec, options):
+    path = noise_video(name, 150, codec=codec, **options)
+    content = path.read_bytes()
+    path.write_bytes(content[: -len(content) // 10].ljust(len(content), b"\0"))
+    assert 5 < decode(path)[1].lost[-1][0] < 5.6
+
+
+@pytest.mark.parametrize("name", ["v.mkv", "v.wmv", "v.flv", "v.m2ts", "v.avi", "v.mp4", "v.mpg"])
+def test_sound_and_dropped_frames_are_no_damage(name):
+    codec = {"v.wmv": "wmv2", "v.avi": "mpeg4", "v.mpg": "mpeg2video"}.get(name, "libx264")
+    with av.open(name, "w") as container:
+        stream = container.add_stream(codec, 25, width=192, height=128)
+        sound = container.add_stream("aac" if name == "v.flv" else "ac3", 48_000, layout="mono")
+        for index, pixels in enumerate(moving(100, (192, 128))):
+            if index % 25 < 15 or index > 90:
+                frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+                frame.pts, frame.time_base = index, Fraction(1, 25)
+                container.mux(stream.encode(frame))
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 2880), "f"), "fltp", "mono")
+            silence.sample_rate, silence.pts = 48_000, 2880 * index
+            container.mux(sound.encode(silence))
+        container.mux([*stream.encode(), *sound.encode()])
+    frames, video = decode(name)
+    assert (len(frames), video.lost) == (pytest.approx(100, abs=1), [])
 
 
 def test_a_damaged_start_shifts_nothing():

@@ -113,7 +113,9 @@ def test_hdr_looks_like_its_ordinary_version(transfer, number):
 
 
 def test_interlaced_video_shows_one_field_and_no_combs():
-    fields = [np.roll(moving(1, (256, 192))[0], 12 * index, axis=1) for index in range(20)]
+    fields = [
+        np.roll(moving(1, (256, 192))[0][..., [0, 0, 0]], 12 * index, axis=1) for index in range(20)
+    ]
     woven = np.array(fields[::2])
     woven[:, ::2] = np.array(fields[1::2])[:, ::2]  # the bottom field comes first
 

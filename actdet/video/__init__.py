@@ -115,8 +115,7 @@ class Video:
         return self._begin(None)
 
     def _missed_start(self, opening: Decoded) -> float:
-        """A stream may begin between key frames. One that begins at one must begin at once."""
-        first = self._decoder.first_key_time
+        first = self._decoder.due_from
         missed = 0 if first is None or opening.time is None else opening.time - first
         return missed if 0.5 * opening.length < missed < MAX_GAPS_S else 0.0
 
@@ -186,7 +185,9 @@ class Video:
         ):
             self.lost = merged([*self.lost, *self.gaps])  # the header knows nothing of them
         if read_up_to and (
-            missing := truncation.missing_end(self.path, self._container, self._stream, read_up_to)
+            missing := truncation.missing_end(
+                self.path, self._container, self._stream, self._packets
+            )
         ):
             # Where sound has been read further than the picture, the picture lacks that much more.
             end = self.duration + missing + min(max(read_up_to - self.duration, 0), 1)

@@ -25,7 +25,7 @@ class Decoded:
 
 
 class _Awaited:
-    """The times of the packets that have not given a frame yet. Some decoders drop them silently."""
+    """The times of packets that have given no frame yet. Some decoders drop them silently."""
 
     def __init__(self) -> None:
         self._times: list[int] = []
@@ -54,14 +54,17 @@ class Decoder:
         self._times_are_true = not (is_avi and stream.codec_context.has_b_frames)
         self.is_damaged = False
         self.dropped_end = 0.0  # seconds whose packets gave no frames
-        self.first_key_time: float | None = None  # if the stream starts with a key frame
+        self.due_from: float | None = (
+            None  # when the first frame should have come, if that is known
+        )
 
     def frames(self, parcels: Iterable[Parcel]) -> Iterator[Decoded]:
         self._stream.codec_context.flush_buffers()
         self.is_damaged = False
         key_packets: dict[int | None, int] = {}  # by timestamp
         number = damaged_at = suspect_until = -1
-        awaited = _Awaited()
+        awaited, starts_at_key = _Awaited(), True
+        start: float | None = None
 
         def decode(packet: "av.Packet[av.VideoStream] | None") -> Iterator[Decoded]:
             nonlocal damaged_at
@@ -70,6 +73,10 @@ class Decoder:
             except av.FFmpegError:
                 frames, self.is_damaged, damaged_at = [], True, number
             for frame in frames:
+                if self._first_size is None:
+                    # A stream may begin between key frames, if it shows nothing until the next.
+                    self.due_from = start if starts_at_key or self.is_damaged else None
+                    self.is_damaged |= not (starts_at_key or frame.key_frame)
                 key_packet = key_packets.pop(frame.pts, None) if frame.key_frame else None
                 # Damage is found some frames ahead of the output, and lasts until a key frame.
                 if frame.key_frame and (key_packet is None or key_packet > damaged_at):
@@ -86,8 +93,9 @@ class Decoder:
                 suspect_until = number + DECODER_DELAY
             if packet.is_keyframe and packet.pts is not None:
                 key_packets[packet.pts] = number
-                if not number and not packet.is_discard:
-                    self.first_key_time = packet.pts * self._tick
+            if not number:
+                starts_at_key = packet.is_keyframe
+                start = None if packet.is_discard or packet.pts is None else packet.pts * self._tick
             awaited.add(packet)
             yield from decode(packet)
         yield from decode(None)

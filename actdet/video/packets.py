@@ -1,6 +1,7 @@
 """A stream's packets, with the signs of damage that show before decoding."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,10 @@ import av
 from av.container import InputContainer
 
 MAX_ERRORS_IN_A_ROW = 100
-SKIPPED_BYTES = 100  # more than a container spends on one packet
+# These skip what they cannot parse, without an error. By format, the bytes that a packet may lie
+# before or after the end of the last one.
+USUAL_SKIP = {"matroska,webm": (-32, 100), "flv": (-32, 1000), "asf": (-math.inf, 1 << 14)}
+INDEX_BYTES, INDEX_BYTES_A_PACKET = 4096, 32  # that may follow the last packet
 # Where recordings are joined, the packets before the next key frame look broken and are not.
 JOIN_PACKETS = 3
 LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
@@ -30,6 +34,7 @@ class Packets:
         self._container, self._stream = container, stream
         self.frame_length = 1 / float(stream.guessed_rate or stream.average_rate or 25)
         self.read_up_to = 0.0  # the latest time in any stream
+        self.accounted_bytes = 0  # up to the last packet, and for an index
         self.ends_in_damage = False
         self._broken = False
 
@@ -39,18 +44,20 @@ class Packets:
 
     def _parcels(self) -> Iterator[Parcel]:
         numbers, index = itertools.count(), self._stream.index
+        least, most = USUAL_SKIP.get(self._container.format.name, (-math.inf, math.inf))
         position = expected = doubt = 0
         suspect = False
-        for packet in self._of_all_streams():
+        for count, packet in enumerate(self._of_all_streams()):
             time = packet.dts if packet.pts is None else packet.pts
             if time is not None and packet.time_base:
                 end = (time + (packet.duration or 0)) * float(packet.time_base)
                 self.read_up_to = max(self.read_up_to, end)
             if packet.pos is not None:
-                # Matroska silently skips what it cannot parse. Laced packets share a place.
-                suspect |= 0 < expected < packet.pos - SKIPPED_BYTES and self._skips_silently
-                expected = (expected if packet.pos == position else packet.pos) + packet.size
-                position = packet.pos
+                if packet.pos != position:  # laced packets share a place
+                    suspect |= expected > 0 and not least <= packet.pos - expected <= most
+                    position = expected = packet.pos
+                expected += packet.size
+                self.accounted_bytes = expected + INDEX_BYTES + INDEX_BYTES_A_PACKET * count
             if not packet.size or packet.stream_index != index:
                 continue
             self._broken |= doubt == 1 and not packet.is_keyframe
@@ -60,10 +67,6 @@ class Packets:
             yield Parcel(packet, next(numbers), self._broken, suspect)
             self._broken = suspect = False
         self.ends_in_damage = self._broken or doubt > 0
-
-    @property
-    def _skips_silently(self) -> bool:
-        return self._container.format.name.startswith(("matroska", "flv", "asf"))
 
     def _of_all_streams(self) -> Iterator["av.Packet[Any]"]:
         errors = 0

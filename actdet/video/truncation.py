@@ -6,6 +6,8 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 
+from actdet.video.packets import Packets
+
 # Headers round their duration, or estimate it.
 SLACK_S, SLACK_SHARE = 1.0, 0.01
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
@@ -17,11 +19,13 @@ def slack(duration: float) -> float:
 
 
 def missing_end(
-    path: Path, container: InputContainer, stream: av.VideoStream, read_up_to: float
+    path: Path, container: InputContainer, stream: av.VideoStream, packets: Packets
 ) -> float:
-    """The seconds that are gone. `read_up_to` is the last time of any stream, sound included."""
+    """The seconds that are gone. Sound may outlast the picture, so all streams count."""
     with path.open("rb") as file:
         header, size = file.read(1 << 16), file.seek(0, 2)
+        file.seek(max(size - 1024, 0))
+        tail = file.read()
     duration = (container.duration or 0) / av.time_base
     frame = 1 / float(stream.guessed_rate or 25)
     is_cut: bool | None = None  # None where the container states no size
@@ -41,9 +45,20 @@ def missing_end(
     elif "mp4" in container.format.name and len(stream.index_entries):
         last = stream.index_entries[len(stream.index_entries) - 1]
         is_cut = True if last.pos + last.size > size else None
+    elif container.format.name == "mpegts" and not _ends_in_whole_packets(tail):
+        return frame  # or more: the format states no length
+    if size > packets.accounted_bytes and container.format.name in ("avi", "asf", "matroska,webm"):
+        is_cut = True  # the end is there, but could not be parsed
 
-    missing = duration - read_up_to
+    missing = duration - packets.read_up_to
     if is_cut and container.format.name.startswith("mov"):
         return max(missing, frame)
-    tolerated = {True: frame / 2, None: slack(duration), False: float("inf")}[is_cut]
+    exact = container.format.name == "avi"  # it counts frames, where the others round a time
+    tolerated = {True: (0.5 if exact else 1.5) * frame, None: slack(duration), False: float("inf")}[is_cut]
     return missing if missing > tolerated else 0.0
+
+
+def _ends_in_whole_packets(tail: bytes) -> bool:
+    """Each starts with a G, after a 4-byte time on a camera's card. Some have a 16-byte check."""
+    layouts = (188, 188), (192, 188), (204, 204)
+    return any(tail[-last::-size][:3] == b"GGG" for size, last in layouts)
