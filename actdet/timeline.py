@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas
 
 Span = tuple[float, float]
+STEP_S = 0.64  # of the default recipe: 16 frames at 25 a second
 Key = TypeVar("Key", bound=Hashable)
 
 

@@ -13,8 +13,8 @@ from actdet.detectors.ready import STEP_S, read_tracks
 from actdet.detectors.settings import Schedule
 from actdet.evidence import log_odds
 from actdet.files import shipped
+from actdet.searching import READY
 from actdet.training.ready import train_ready
-from actdet.verbs.detect import READY
 
 each_model = pytest.mark.parametrize("model", READY)
 

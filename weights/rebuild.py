@@ -17,13 +17,20 @@ from actdet.training.ready import train_ready
 
 VIDEOS = 1500
 NETWORKS = {
-    "pdan": lambda: Pdan(inputs=1, classes=1, width=32, dropout=0),
+    "pdan": lambda: Pdan(inputs=3, classes=1, width=32, dropout=0),
     "tb-ssad": lambda: TbSsad(
-        inputs=1, classes=1, width=64, windows=[64, 96, 256, 1024], boundary_weight=50, **DEPARTURES
+        inputs=3,
+        classes=1,
+        width=64,
+        windows=[64, 96, 256, 1024],
+        hops=4,
+        nms_iou=0.5,
+        boundary_weight=50,
+        **DEPARTURES,
     ),
 }
 COMMON = {"weight_decay": 0.05, "decay": "cosine", "max_gradient": 1, "average_weights": True}
-COMMON |= {"epochs": 4, "checks": 4}
+COMMON |= {"epochs": 4}
 SCHEDULES = {
     "pdan": Schedule(learning_rate=3e-3, batch_size=32, crop=64, stretch=1.4, **COMMON),
     "tb-ssad": Schedule(learning_rate=2e-3, batch_size=48, stretch=1.8, **COMMON),
@@ -36,4 +43,3 @@ if __name__ == "__main__":
         torch.manual_seed(0)
         detector = train_ready(NETWORKS[name](), VIDEOS, SCHEDULES[name])
         file.save(Path(__file__).with_name(f"{name}.safetensors"), detector)
-        print(f"{name}: threshold {detector.threshold}")

@@ -8,6 +8,7 @@ import actdet
 from actdet.cli.common import (
     Device,
     Fast,
+    FigureLabels,
     Jobs,
     Precision,
     Proposals,
@@ -50,7 +51,8 @@ def run(
             "--output",
             "-o",
             metavar="FILE",
-            help="A .json or .csv file, or - for CSV on standard output. May be repeated. "
+            help="A .json, .csv, .vtt or .png file, any other that convert writes, or - for CSV on "
+            "standard output. May be repeated. "
             "Default: add to preds.json",
         ),
     ] = None,
@@ -62,6 +64,23 @@ def run(
         list[str] | None,
         typer.Option(metavar="TEXT", help="Look for this phrase, with X-CLIP. May be repeated."),
     ] = None,
+    find_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Look for these phrases, one on each line.")
+    ] = None,
+    like: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]VIDEO@START-END", help="Look for what this shows. May be repeated."
+        ),
+    ] = None,
+    backbone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For --like. Default: the features', or i3d.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="Report only this label. May be repeated."),
+    ] = None,
+    labels: FigureLabels = None,
     proposals: Proposals = None,
     video_labels: Annotated[
         Path | None,
@@ -98,6 +117,11 @@ def run(
             output=outputs,
             threshold=threshold,
             find=find or [],
+            find_file=find_file,
+            like=like or [],
+            backbone=backbone,
+            only=only or [],
+            labels=labels,
             proposals=proposals,
             video_labels=video_labels,
             rate=rate,

@@ -1,24 +1,29 @@
 """A detector turns a video's features into its timeline."""
 
+import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+import torch
 
 from actdet.arrays import Floats
 from actdet.detectors.calibration import Calibration
 from actdet.detectors.file import DetectorFile
 from actdet.detectors.network import Prediction
-from actdet.errors import InputError
+from actdet.detectors.pdan import Pdan
+from actdet.errors import InputError, UsageError
 from actdet.features.file import Features
 from actdet.features.recipe import Recipe
+from actdet.text import listed, tidy
 from actdet.timeline import Segment, Span, StepScores, VideoTimeline, spans_of
 
 
 class Detector(ABC):
     kind: ClassVar[str]
-    indifferent_to: ClassVar[frozenset[str]] = frozenset()  # settings of the recipe
+    indifferent_to: frozenset[str] = frozenset()  # settings of the recipe
+    threshold_share = 1.0  # of the stored one, by default
 
     def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
         self.labels, self.recipe = labels, recipe
@@ -28,6 +33,24 @@ class Detector(ABC):
     def detect(
         self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
     ) -> VideoTimeline: ...
+
+    @abstractmethod
+    def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
+        """A PDAN's attention to each step: blocks × steps."""
+
+    def narrow_to(self, wanted: Sequence[str]) -> None:
+        known = {label.casefold(): label for label in self.labels}
+        names = [tidy(name).casefold() for name in wanted]
+        for name in names:
+            if name not in known:
+                near = difflib.get_close_matches(name, known, 3, 0.7)
+                near += [label for label in known if name in label and label not in near]
+                hint = f"Did you mean {listed((known[n] for n in near), 8, sort=False)}?"
+                raise UsageError(
+                    f"--only {name}: the detector has no such label. "
+                    + (hint if near else f"It knows {listed(self.labels, 10)}.")
+                )
+        self.labels = [label for name, label in known.items() if name in names]
 
     def _check_width(self, features: Features, width: int) -> None:
         if others := {rows.shape[1] for rows in features.streams.values()} - {width}:
@@ -45,6 +68,7 @@ class TrainedDetector(Detector):
     def __init__(self, stored: DetectorFile, recipe: Recipe) -> None:
         super().__init__(stored.labels, recipe)
         self._ensemble, self._calibration = stored.ensemble, stored.calibration
+        self._classes = stored.labels
 
     def detect(
         self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
@@ -52,7 +76,18 @@ class TrainedDetector(Detector):
         self._check_width(features, self._ensemble.first.settings.inputs)
         edges = features.edges
         prediction = self._ensemble.predict(features.streams, as_proposals(proposals, edges))
-        return to_timeline(prediction, edges, self.labels, threshold, self._calibration)
+        found = to_timeline(prediction, edges, self._classes, threshold, self._calibration)
+        steps = found.steps and StepScores(
+            found.steps.edges, {label: found.steps.scores[label] for label in self.labels}
+        )
+        wanted = set(self.labels)
+        return VideoTimeline([s for s in found.segments if s.label in wanted], steps=steps)
+
+    def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
+        stream, [network, *_] = next(iter(self._ensemble.by_stream.items()))
+        if not isinstance(network, Pdan):
+            return None
+        return network.attention(torch.from_numpy(features.streams[stream])[None])
 
 
 def in_steps(segments: Sequence[Segment], edges: Floats) -> Floats:

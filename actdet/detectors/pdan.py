@@ -3,7 +3,8 @@
 Where the paper and its released code differ, this follows the code, whose parameter names it has.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from actdet.arrays import Floats
 from actdet.detectors.crops import crops_for
 from actdet.detectors.dense import cut_segments
 from actdet.detectors.layers import STEPS_AT_ONCE, Pointwise, steps_of
@@ -23,7 +25,13 @@ from actdet.detectors.network import (
     scale_to,
     usual_settings,
 )
-from actdet.detectors.pdan_layers import TIMECEPTION_GROUPS, Block, NonLocal, Timeception
+from actdet.detectors.pdan_layers import (
+    TIMECEPTION_GROUPS,
+    Block,
+    DilatedAttention,
+    NonLocal,
+    Timeception,
+)
 from actdet.detectors.settings import Count, Schedule, Settings, Share, Width
 
 
@@ -109,6 +117,28 @@ class Pdan(Network):
         return [cut_segments(scores) for scores in logits.sigmoid().numpy()]
 
     def logits(self, features: Tensor) -> Tensor:
+        return self._in_chunks(self, features)
+
+    @torch.inference_mode()
+    def attention(self, features: Tensor) -> Floats | None:
+        """What each step receives in each DAL, as a mean over the sequences: layers × steps."""
+        layers = [layer for layer in self.modules() if isinstance(layer, DilatedAttention)]
+        received: list[Tensor] = []
+
+        def record(layer: Any, inputs: tuple[Tensor]) -> None:
+            received.append(layer.received(*inputs))
+
+        def read(chunk: Tensor) -> Tensor:
+            received.clear()
+            self(chunk)
+            return torch.stack(received, dim=-1)[None]
+
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_pre_hook(record))
+            return self._in_chunks(read, features)[0].T.cpu().numpy() if layers else None
+
+    def _in_chunks(self, read: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
         """What one pass would give, in chunks that overlap by as far as a step can see."""
         sequences, steps, _ = features.shape
         blocks = self.settings.blocks
@@ -116,6 +146,6 @@ class Pdan(Network):
         chunk = max(STEPS_AT_ONCE // sequences, 16 * reach)
         parts = []
         for start in range(0, steps, chunk):
-            read = steps_of(features, start - reach, start + chunk + reach, self.settings.change)
-            parts.append(self(read.to(self.device))[:, min(start, reach) :][:, :chunk])
+            seen = steps_of(features, start - reach, start + chunk + reach, self.settings.change)
+            parts.append(read(seen.to(self.device))[:, min(start, reach) :][:, :chunk])
         return torch.cat(parts, dim=1)

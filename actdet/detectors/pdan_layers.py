@@ -26,10 +26,18 @@ class DilatedAttention(nn.Module):
             nn.init.kaiming_normal_(projection.weight, mode="fan_out", nonlinearity="relu")
 
     def forward(self, x: Tensor) -> Tensor:
-        keys = torch.stack(taps(self.key_conv(x), self.dilation))
         values = torch.stack(taps(self.value_conv(x), self.dilation))
-        attention = (self.query_conv(x) * keys).softmax(dim=0)
-        return (attention * (values + self.rel_t.permute(2, 1, 0)[:, None])).sum(dim=0)
+        return (self.weights(x) * (values + self.rel_t.permute(2, 1, 0)[:, None])).sum(dim=0)
+
+    def weights(self, x: Tensor) -> Tensor:
+        """Of the past, the present and the future: (3, N, steps, channels)."""
+        keys = torch.stack(taps(self.key_conv(x), self.dilation))
+        return (self.query_conv(x) * keys).softmax(dim=0)
+
+    def received(self, x: Tensor) -> Tensor:
+        """The attention that each step gets from the three that see it, over all channels."""
+        past, present, future = self.weights(x).mean(dim=(1, 3))[:, None, :, None]
+        return (taps(past, self.dilation)[2] + present + taps(future, self.dilation)[0])[0, :, 0]
 
 
 class NonLocal(nn.Module):

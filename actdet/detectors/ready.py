@@ -1,94 +1,167 @@
 """The ready detectors know time and not classes: one small network reads every label's evidence."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from actdet.arrays import Floats
-from actdet.detectors.dense import contrast_of, mean_over
+from actdet.arrays import Floats, Integers
+from actdet.detectors.dense import mean_over
 from actdet.detectors.detector import Detector, to_timeline
 from actdet.detectors.network import MIN_SCORE, Network, Prediction
-from actdet.evidence import Evidence
+from actdet.detectors.pdan import Pdan
+from actdet.detectors.selection import SAME_IOU, with_runners_up_lowered, without_duplicates
+from actdet.evidence import Evidence, Tracks
 from actdet.features.file import Features
-from actdet.timeline import Segment, StepScores, VideoTimeline
+from actdet.timeline import STEP_S, Segment, StepScores, VideoTimeline
 
-STEP_S = 0.64
-FAINTEST = -7.0  # log-odds that a track must reach somewhere to be read at all
+FAINTEST = -8.0  # log-odds that a track must reach somewhere to be read at all
 STEPS_AT_ONCE = 16_384
-BLIP_STEPS = 2.0  # evidence this brief is more often a slip of the classifier than an action
-EVIDENCE_POWER = 1 / 8  # more would rank a label's own segments worse
+# Of a video that is longer, only the steps near enough evidence are read.
+WHOLE_UP_TO, CONTEXT = 1024, 32
+BLIP_S = 2.0  # evidence this brief is more often a slip of the classifier than an action
+# The score that a span keeps if it is no episode, by its steps. Long actions are seldom just one.
+WITHOUT_EPISODE = (20, 80), (0.3, 1.0)
+MOST_PARTS = 8  # that a long step is cut into
+ATTENDED_LABELS = 5
 
 
 class ReadyDetector(Detector):
     kind = "ready"
-    indifferent_to = frozenset({"view", "stride", "rate"})
 
     def __init__(self, network: Network, evidence: Evidence) -> None:
         super().__init__(evidence.labels, evidence.recipe)
         self.network, self.evidence, self.reads = network, evidence, evidence.name
+        self.indifferent_to = evidence.indifferent_to
+        self.threshold_share = evidence.threshold_share
 
     def detect(
         self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
     ) -> VideoTimeline:
-        self._check_width(features, self.evidence.width)
-        # Features of another stride are read at the pace that the network was trained at.
-        duration = features.header.source.duration
-        edges = np.append(np.arange(0, max(duration - 0.02, 1e-6), STEP_S), duration)
-        nearest = np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)
-        tracks = self.evidence.tracks(features.rgb)[nearest]
+        tracks, edges = self._tracks(features, self.labels)
         return read_tracks(self.network, tracks, edges, list(self.labels), threshold)
 
+    def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
+        labels = list(dict.fromkeys(segment.label for segment in found.segments))[:ATTENDED_LABELS]
+        if not (labels and isinstance(self.network, Pdan)):
+            return None
+        return self.network.attention(
+            network_input(self._tracks(features, labels)[0], self.network)
+        )
 
-def network_input(tracks: Floats) -> Tensor:
-    """Log-odds (steps × labels) as (labels, steps, 1), finest where actions and background meet.
+    def _tracks(self, features: Features, labels: Sequence[str]) -> tuple[Tracks, Floats]:
+        self._check_width(features, self.evidence.width)
+        rows, edges, recipe = features.joined, features.edges, features.header.recipe
+        step_s = recipe.stride / recipe.rate
+        # Finer and coarser features are read at the pace that the network was trained at.
+        if step_s < STEP_S and "stride" in self.indifferent_to:
+            edges = np.append(np.arange(0, max(edges[-1] - 0.02, 1e-6), STEP_S), edges[-1])
+            rows = rows[np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)]
+        columns = np.array([self.evidence.labels.index(label) for label in labels])
+        pace = min(max(round(step_s / STEP_S), 1), MOST_PARTS)
+        tracks = self.evidence.tracks(rows, pace).only(columns)
+        if pace > 1:
+            tracks = Tracks(tracks.log_odds.repeat(pace, axis=0), tracks.episodes.repeated(pace))
+            edges = np.interp(np.arange(pace * len(rows) + 1) / pace, np.arange(len(edges)), edges)
+        return tracks, edges
 
-    Zero, as in padding, is no evidence at all.
+
+def network_input(
+    tracks: Tracks, network: Network, steps: Integers | slice = slice(None)
+) -> Tensor:
+    """(labels, steps, 3): the evidence, and the chance of a change before and after the step.
+
+    The evidence is finest where actions and background meet. Zero, as in padding, is none at all.
+    The ready detectors of format 1 read the evidence alone.
     """
-    return torch.from_numpy(np.arcsinh((tracks.T[..., None].clip(-40, 15) + 6) / 6) + 2.4).float()
+    evidence = np.arcsinh((tracks.log_odds[steps].T.clip(-40, 15) + 6) / 6) + 2.4
+    changes = tracks.episodes.changes
+    channels = np.broadcast_arrays(evidence, changes[:-1][steps], changes[1:][steps])
+    return torch.from_numpy(
+        np.stack(channels[: network.settings.inputs], axis=-1, dtype=np.float32)
+    )
 
 
 def read_tracks(
-    network: Network, tracks: Floats, edges: Floats, labels: list[str], threshold: float
+    network: Network, tracks: Tracks, edges: Floats, labels: list[str], threshold: float
 ) -> VideoTimeline:
-    peaks = tracks.max(axis=0)
-    candidates = np.flatnonzero((peaks > FAINTEST) & (_strength(_sigmoid(peaks)) >= threshold))
-    at_once = max(STEPS_AT_ONCE // len(tracks), 1)
     segments: list[Segment] = []
     curves: dict[str, Floats] = {}
-    for first in range(0, len(candidates), at_once):
-        group = candidates[first : first + at_once]
-        with torch.inference_mode():
-            predictions = network.predict(network_input(tracks[:, group]))
-        for index, prediction in zip(group, predictions, strict=True):
-            weighed = _weighed(prediction, tracks[:, index])
-            found = to_timeline(weighed, edges, [labels[index]], max(threshold, MIN_SCORE))
-            segments += found.segments
-            if found.steps and found.segments:
-                curves |= found.steps.scores
+    for index, prediction in _predictions(network, tracks, threshold):
+        weighed = _weighed(prediction, tracks.only(np.array([index])), edges)
+        if weighed.scores.max(initial=0) < 0.99 * threshold:
+            continue
+        found = to_timeline(weighed, edges, [labels[index]], max(threshold, MIN_SCORE))
+        segments += found.segments
+        if found.steps and found.segments:
+            curves |= found.steps.scores
     segments.sort(key=lambda segment: -(segment.score or 0))
     return VideoTimeline(
         segments, steps=StepScores(edges.round(6), curves) if network.dense else None
     )
 
 
-def _weighed(prediction: Prediction, track: Floats) -> Prediction:
+@torch.inference_mode()
+def _predictions(
+    network: Network, tracks: Tracks, threshold: float
+) -> Iterator[tuple[int, Prediction]]:
+    """The network's, for each label whose evidence could reach the threshold."""
+    steps = len(tracks.log_odds)
+    could = tracks.log_odds > max(FAINTEST, _log_odds_for(threshold))
+    candidates = np.flatnonzero(could.any(axis=0))
+    if steps <= WHOLE_UP_TO:
+        at_once = STEPS_AT_ONCE // steps
+        for group in (candidates[i : i + at_once] for i in range(0, len(candidates), at_once)):
+            found = network.predict(network_input(tracks.only(group), network))
+            yield from zip(group, found, strict=True)
+        return
+    for index in candidates:
+        read = np.flatnonzero(np.convolve(could[:, index], np.ones(2 * CONTEXT + 1), "same"))
+        [prediction] = network.predict(network_input(tracks.only(index[None]), network, read))
+        yield index, _spread(prediction, read, steps)
+
+
+def _spread(prediction: Prediction, read: Integers, steps: int) -> Prediction:
+    """From the steps that were read, laid end to end, back to their places in the video."""
+    starts, ends = prediction.spans.T
+    first, last = (np.clip(at, 0, len(read) - 1).astype(int) for at in (starts, np.ceil(ends) - 1))
+    spans = np.column_stack([starts + read[first] - first, ends + read[last] - last])
+    curve = None
+    if prediction.step_scores is not None:
+        curve = np.zeros((steps, 1), np.float32)
+        curve[read] = prediction.step_scores
+    unbroken = np.flatnonzero(read[last] - read[first] == last - first)
+    return replace(prediction, spans=spans, step_scores=curve).only(unbroken)
+
+
+def _weighed(prediction: Prediction, tracks: Tracks, edges: Floats) -> Prediction:
     """The network says how well a span fits its track. The evidence ranks it among labels."""
-    strength = _strength(mean_over(_sigmoid(track), prediction.spans))
-    if prediction.step_scores is None:
-        # A dense network's score already says how far a span stands out from its surroundings.
-        presence = _sigmoid((track - FAINTEST) / 2)
-        strength *= np.sqrt(contrast_of(presence, prediction.spans).clip(0.01))
-    lasting = np.expm1(-np.diff(prediction.spans)[:, 0] / BLIP_STEPS)
-    lasting /= np.expm1(-len(track) / BLIP_STEPS)  # a short video is no blip
-    return replace(prediction, scores=prediction.scores * strength * lasting)
+    if prediction.step_scores is None:  # anchors place a boundary less exactly than a dense curve
+        prediction = replace(prediction, spans=tracks.episodes.snapped(prediction.spans))
+    track, spans = tracks.log_odds[:, 0], prediction.spans
+    seconds = np.diff(np.interp(spans, np.arange(len(edges)), edges))[:, 0]
+    lasting = np.expm1(-seconds / BLIP_S) / np.expm1(
+        -edges[-1] / BLIP_S
+    )  # a short video is no blip
+    least = np.interp(np.diff(spans)[:, 0], *WITHOUT_EPISODE)
+    whole = least + (1 - least) * tracks.episodes.agreement(spans)
+    scores = np.sqrt(prediction.scores) * _strength(mean_over(track, spans)) * lasting * whole
+    curve = prediction.step_scores
+    if curve is not None:
+        curve = np.sqrt(curve) * _strength(track)[:, None]
+    weighed = replace(prediction, scores=scores, step_scores=curve)
+    if curve is not None:  # its runs have been through this
+        return weighed
+    return with_runners_up_lowered(without_duplicates(weighed, SAME_IOU))
 
 
-def _strength(probability: Floats) -> Floats:
-    return probability.clip(0) ** EVIDENCE_POWER
+def _strength(log_odds: Floats) -> Floats:
+    return 1 / (1 + np.exp(-(log_odds.astype(float) + 2) / 3))
 
 
-def _sigmoid(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-log_odds.astype(float)))
+def _log_odds_for(strength: float) -> float:
+    odds = max(strength, 1e-9) / max(1 - strength, 1e-9)
+    return 3 * math.log(odds) - 2

@@ -39,7 +39,7 @@ from actdet.detectors.uncertainty import LOG_V_RANGE, detection_score, expected_
 INPUT_DEVIATION = 0.3
 PROPOSAL_OUTPUTS = [1, 2, 2]  # overlap, offsets and log-variances
 MAIN_SHARE = 1 / 3  # of Decouple-SSAD's loss
-MAX_BACKGROUND, MIN_OVERLAP, NMS_IOU = 0.98, 0.1, 0.2
+MAX_BACKGROUND, MIN_OVERLAP = 0.98, 0.1
 MIN_CONTRAST, CONTRAST_POWER = 0.003, 0.75
 WINDOWS_AT_ONCE = 128
 # What `train` adds to the paper's network. The ready detector has all of it too.
@@ -223,7 +223,7 @@ def _select(rows: Floats, curves: Floats, settings: SsadSettings) -> Prediction:
         own = candidates.classes == index
         contrast = contrast_of(curve, candidates.spans[own])
         candidates.scores[own] *= contrast.clip(MIN_CONTRAST) ** CONTRAST_POWER
-    found = select(candidates, NMS_IOU, settings.voting)
+    found = select(candidates, settings.nms_iou, settings.voting)
     if settings.second_nms:  # voting can move two survivors onto one action
-        found = without_duplicates(found, NMS_IOU)
+        found = without_duplicates(found, settings.nms_iou)
     return found if settings.kl_loss else replace(found, deviations=None)

@@ -23,6 +23,7 @@ class SsadSettings(Settings):
     width: Width = 1024
     windows: Annotated[tuple[Annotated[int, Field(ge=32)], ...], Field(min_length=1)] = (POSITIONS,)
     hops: Annotated[int, Field(ge=1, le=32)] = 2  # windows over each step, in detection
+    nms_iou: Annotated[float, Field(gt=0, lt=1)] = 0.2
     boundary_weight: Amount = 0.5
 
     # Not in the paper. docs/methods.md gives the reason for each.

@@ -1,12 +1,23 @@
 """Evidence tracks, which the ready detectors read: per step and label, the label's log-odds."""
 
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from actdet.arrays import Floats
+from actdet.arrays import Floats, Integers
+from actdet.evidence.episodes import Episodes
 from actdet.features.recipe import Recipe
 from actdet.files import shipped
+
+
+@dataclass(frozen=True)
+class Tracks:
+    log_odds: Floats  # steps × labels
+    episodes: Episodes
+
+    def only(self, labels: Integers) -> "Tracks":
+        return replace(self, log_odds=self.log_odds[:, labels])
 
 
 class Evidence(Protocol):
@@ -14,9 +25,11 @@ class Evidence(Protocol):
     width: int  # of the features that it reads
     labels: list[str]
     recipe: Recipe
+    indifferent_to: frozenset[str]  # settings of the recipe
+    threshold_share: float  # of the detector's default threshold
 
-    def tracks(self, features: Floats) -> Floats:
-        """Features (steps × width) to log-odds (steps × labels)."""
+    def tracks(self, features: Floats, pace: int) -> Tracks:
+        """Takes a video's features (steps × width), whose steps last `pace` usual ones."""
         ...
 
 
@@ -27,5 +40,5 @@ def kinetics_labels() -> list[str]:
 def log_odds(logits: Floats) -> Floats:
     """The log-odds of each column against all others, under a softmax."""
     weights = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float64) + 1e-30
-    others = (weights.sum(axis=1, keepdims=True) - weights).clip(1e-12)
-    return np.log(weights / others).astype(np.float32)
+    weights /= (weights.sum(axis=1, keepdims=True) - weights).clip(1e-12)
+    return np.log(weights, out=weights).astype(np.float32)

@@ -2,16 +2,27 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from actdet.arrays import Floats
 from actdet.errors import ActdetError
-from actdet.evidence import kinetics_labels, log_odds
+from actdet.evidence import Tracks, kinetics_labels, log_odds
+from actdet.evidence.episodes import directions, steadied
 from actdet.features.backbones.i3d import I3D
 from actdet.features.recipe import Recipe
+
+# I3D names an action for any picture, even a black one. But the features of a still picture, camera
+# noise and all, move by less than STILL (a squared distance), and an action's by more than MOVING.
+STILL, MOVING = 0.007, 0.013
+STILLNESS_PENALTY = 12.0  # log-odds
+STEPS_AT_ONCE = 4096
 
 
 class KineticsEvidence:
     name = "Kinetics-400 scores"
     width = I3D.width
+    indifferent_to = frozenset({"view", "stride", "rate"})
+    threshold_share = 1.0
 
     def __init__(self) -> None:
         self._backbone = I3D()
@@ -28,6 +39,23 @@ class KineticsEvidence:
             )
         return matrix, bias
 
-    def tracks(self, features: Floats) -> Floats:
+    def tracks(self, features: Floats, pace: int) -> Tracks:
         matrix, bias = self._classifier
-        return log_odds(features @ matrix.T + bias)
+        values = np.column_stack([features @ matrix.T + bias, _stillness(features)])
+        pooled, episodes = steadied(features, values, pace)
+        odds = log_odds(pooled[:, :-1])
+        return Tracks(odds - STILLNESS_PENALTY * pooled[:, -1:] ** 2, episodes)
+
+
+def _stillness(features: Floats) -> Floats:
+    """From 0 to 1. A step is still if it is like either neighbour, since the other may be a cut."""
+    parts = (
+        features[first : first + STEPS_AT_ONCE + 1]
+        for first in range(0, len(features), STEPS_AT_ONCE)
+    )
+    moves = np.concatenate(
+        [np.square(np.diff(directions(part), axis=0)).sum(axis=1) for part in parts]
+    )
+    padded = np.pad(moves, 1, constant_values=np.inf)
+    least = np.minimum(padded[:-1], padded[1:])
+    return np.interp(least, [STILL, MOVING], [1, 0]).astype(np.float32)

@@ -1,9 +1,11 @@
 """Evidence from X-CLIP, for actions that the user describes in words.
 
-Each phrase competes with a fixed bank, the names of Kinetics, and never with the other phrases. So
-its track does not depend on what else was asked for, and has the scale of a Kinetics track.
+Each phrase competes with a fixed bank of other things that a video may show, and never with the
+other phrases. So its track does not depend on what else was asked for, and where it is absent,
+something else wins.
 """
 
+import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -12,20 +14,30 @@ import numpy as np
 
 from actdet.arrays import Floats
 from actdet.errors import UsageError
-from actdet.evidence import kinetics_labels
+from actdet.evidence import Tracks, background, kinetics_labels
+from actdet.evidence.episodes import steadied
 from actdet.features.backbones.xclip import XClip
 from actdet.features.recipe import Recipe
 from actdet.files import cache_folder, replacing
 from actdet.text import tidy
 
-# The model was trained on the bank's exact words, and gives the same action in other words this
-# much less (3 to 6 in log-odds, on clips of known actions).
-HEAD_START = 3.5
+SYNONYMS = 3  # the bank's nearest to a phrase, which do not compete with it
+# The model was trained on Kinetics' exact words, and gives the same action in other words less.
+HEAD_START = 2.0
+# It also knows an action best by those words, so a phrase is drawn towards the nearest of them.
+PULL, PULL_SOFTNESS = 1.5, 0.05
+EPISODE_PENALTY = 20.0  # these features follow every change of view, and so split too readily
+# A fixed camera's scene can look like a phrase all day. So a track that stays above USUAL for three
+# quarters of a video is lowered to that, unless the video is short, or the phrase beats the bank.
+USUAL, SCENE_FROM_STEPS, TRUE_FROM = -10.0, (30, 90), (-3.0, 0.0)
+STEPS_AT_ONCE = 8192
 
 
 class PhraseEvidence:
     name = "X-CLIP phrases"
     width = XClip.width
+    indifferent_to = frozenset({"view", "stride", "rate"})
+    threshold_share = 1.0
 
     def __init__(self, phrases: Sequence[str]) -> None:
         self.labels = list(dict.fromkeys(map(tidy, phrases)))
@@ -35,19 +47,60 @@ class PhraseEvidence:
         self.recipe = Recipe(self._backbone.checksum, backbone="xclip")
 
     @cached_property
-    def _phrases(self) -> Floats:
-        return self._backbone.embed(self.labels)
+    def _as_written(self) -> Floats:
+        # One at a time, so that no rounding depends on the others.
+        return np.concatenate([self._embedded([label]) for label in self.labels])
 
     @cached_property
     def _bank(self) -> Floats:
-        path = cache_folder() / "networks" / f"{self.recipe.weights}-kinetics400.npy"
+        return self._embedded([*kinetics_labels(), *background.PHRASES])
+
+    @cached_property
+    def _nearness(self) -> Floats:
+        """The cosine about the bank's centre: entries × phrases."""
+        bank, phrases = (x - self._bank.mean(axis=0) for x in (self._bank, self._as_written))
+        lengths = np.linalg.norm(bank, axis=1, keepdims=True) * np.linalg.norm(phrases, axis=1)
+        return bank @ phrases.T / lengths
+
+    @cached_property
+    def _phrases(self) -> Floats:
+        names = len(self._bank) - len(background.PHRASES)
+        nearness = self._nearness[:names]
+        weights = np.exp(nearness / PULL_SOFTNESS)
+        nearest = (weights / weights.sum(axis=0)).T @ self._bank[:names]
+        pull = PULL * nearness.max(axis=0).clip(0)[:, None]
+        return (self._as_written + pull * nearest) / (1 + pull)
+
+    @cached_property
+    def _competes(self) -> Floats:
+        """1 where an entry of the bank competes with a phrase: entries × phrases."""
+        return (self._nearness < np.sort(self._nearness, axis=0)[-SYNONYMS]).astype(float)
+
+    def tracks(self, features: Floats, pace: int) -> Tracks:
+        pooled, episodes = steadied(features, features, pace, EPISODE_PENALTY)
+        odds = np.concatenate(
+            [
+                self._log_odds(part)
+                for part in np.split(pooled, range(STEPS_AT_ONCE, len(pooled), STEPS_AT_ONCE))
+            ]
+        )
+        lasting = np.quantile(odds, 0.25, axis=0)
+        is_scene = np.interp(pace * len(odds), SCENE_FROM_STEPS, [0, 1]) * np.interp(
+            lasting, TRUE_FROM, [1, 0]
+        )
+        return Tracks(odds - is_scene * (lasting - USUAL).clip(0) + HEAD_START, episodes)
+
+    def _log_odds(self, features: Floats) -> Floats:
+        rivals = np.exp(features @ self._bank.T, dtype=np.float64) @ self._competes
+        return features @ self._phrases.T - np.log(rivals)
+
+    def _embedded(self, texts: list[str]) -> Floats:
+        """Kept in the cache, so that a search that is repeated need not load the model."""
+        key = hashlib.sha256(repr([self.recipe.weights, texts]).encode()).hexdigest()[:32]
+        path = cache_folder() / "phrases" / f"{key}.npy"
         with suppress(OSError, ValueError, EOFError):
             return np.load(path)
-        bank = self._backbone.embed(kinetics_labels())
+        vectors = self._backbone.embed(texts)
         with replacing(path) as scratch, scratch.open("wb") as file:
-            np.save(file, bank)
-        return bank
-
-    def tracks(self, features: Floats) -> Floats:
-        rivals = np.logaddexp.reduce(features @ self._bank.T, axis=1, keepdims=True)
-        return features @ self._phrases.T - rivals + HEAD_START
+            np.save(file, vectors)
+        return vectors

@@ -49,6 +49,12 @@ class Features:
     def rgb(self) -> Floats:
         return self.streams["rgb"]
 
+    @property
+    def joined(self) -> Floats:
+        """All streams, side by side."""
+        first, *others = self.streams.values()
+        return np.hstack([first, *others]) if others else first
+
     def of_streams(self, names: Sequence[str]) -> "Features":
         return replace(self, streams={name: self.streams[name] for name in names})
 
@@ -74,7 +80,9 @@ def load_header(path: Path) -> Header:
 def load(path: Path) -> Features:
     with _opened(path) as archive:
         header = _header(path, archive)
-        streams = {name: archive[name].astype(np.float32) for name in header.recipe.stream_names}
+        streams = {
+            name: np.asarray(archive[name], np.float32) for name in header.recipe.stream_names
+        }
         times = archive["times"].astype(np.float64)
     if any(x.ndim != 2 or not len(x) or times.shape != (len(x), 2) for x in streams.values()):
         raise InputError(f"{path}: its arrays do not fit each other. Extract the video again.")

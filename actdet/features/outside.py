@@ -47,9 +47,9 @@ class Timing:
                 "For another stride, run `actdet extract --stride` first."
             )
 
-    def or_that_of(self, recipe: Recipe) -> "Timing":
+    def or_that_of(self, recipe: Recipe | None) -> "Timing":
         """A detector of bare features knows their timing, unless it was imported without."""
-        if recipe.backbone != OUTSIDE or not recipe.rate:
+        if recipe is None or recipe.backbone != OUTSIDE or not recipe.rate:
             return self
         return Timing(
             self.rate or recipe.rate, self.stride or recipe.stride, self.window or recipe.window

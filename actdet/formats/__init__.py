@@ -95,6 +95,10 @@ def writer_of(path: Path) -> Writer:
     return writable[".csv" if path == STANDARD_OUTPUT else _ending(path, list(writable))]
 
 
+def holds_anything(path: Path) -> bool:
+    return any(writer_of(path) is FORMATS[ending].write for ending in (".json", ".csv", ".tsv"))
+
+
 def is_figure(path: Path) -> bool:
     return writer_of(path) is _figure
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from actdet.arrays import Flags, Floats
 from actdet.scoring.segments import Videos
-from actdet.timeline import Span, StepScores
-
-STEP_S = 0.64  # for a labelled video that has no per-step scores, and so scores 0 throughout
+from actdet.timeline import STEP_S, Span, StepScores
 
 
 def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -> dict[str, float]:
@@ -20,7 +18,7 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
     videos = []
     for name, labelled in truth.items():
         steps = found[name].steps if name in found else None
-        if steps is None:
+        if steps is None:  # it scores 0 throughout
             end = labelled.duration or max((s.end for s in labelled.segments), default=0)
             steps = StepScores(np.arange(0, end + STEP_S, STEP_S), {})
         count = len(steps.edges) - 1

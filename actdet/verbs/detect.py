@@ -6,29 +6,26 @@ from pathlib import Path
 
 from actdet import formats
 from actdet.batch import Batch
-from actdet.detectors import ARCHITECTURES, file
-from actdet.detectors.detector import Detector, TrainedDetector
+from actdet.detectors import file
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.ready import ReadyDetector
-from actdet.errors import ActdetError, UsageError
-from actdet.evidence import Evidence
-from actdet.evidence.kinetics import KineticsEvidence
-from actdet.evidence.phrases import PhraseEvidence
+from actdet.errors import UsageError
+from actdet.evidence.examples import Example
 from actdet.features.outside import Timing
-from actdet.features.recipe import FAST_SHARE, OUTSIDE
+from actdet.features.recipe import OUTSIDE
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import DEFAULT_FOLDER, Subject, Supply, subjects_of
-from actdet.files import PathLike, refuse_to_replace, shipped
+from actdet.files import PathLike, refuse_to_replace
+from actdet.fingerprints import fingerprint
 from actdet.gathering import add_video
 from actdet.inputs import Paths, Shard, as_paths
+from actdet.labels import with_truth
 from actdet.outside_results import Proposals, VideoLabels
+from actdet.searching import Search, model_path, phrases_in
 from actdet.text import counted
 from actdet.timeline import Timeline, VideoTimeline
 from actdet.version import __version__
 
 log = logging.getLogger(__name__)
-
-READY = ("pdan", "tb-ssad")
 
 
 def detect(
@@ -38,6 +35,11 @@ def detect(
     output: Paths = (),
     threshold: float | None = None,
     find: str | Sequence[str] = (),
+    find_file: PathLike | None = None,
+    like: str | Sequence[str] = (),
+    only: str | Sequence[str] = (),
+    backbone: str | None = None,
+    labels: Timeline | PathLike | None = None,
     proposals: Timeline | PathLike | None = None,
     video_labels: PathLike | None = None,
     rate: float | None = None,
@@ -55,6 +57,9 @@ def detect(
     `model` is `pdan` or `tb-ssad` for a ready detector, or the file of a trained one. The timeline
     is also written to each path in `output`. If some inputs fail or are damaged, the others are
     finished, and `IncompleteError` is raised with their timeline as its `result`.
+
+    A ready detector looks for the actions of Kinetics, for the phrases in `find` and `find_file`,
+    or for the examples in `like`, each `[NAME=]VIDEO@START-END`. `labels` are drawn in figures.
     """
     if threshold is not None and not 0 <= threshold <= 1:
         raise UsageError(f"--threshold {threshold}: give a score from 0 to 1.")
@@ -68,23 +73,27 @@ def detect(
     if not paths and not DEFAULT_FOLDER.is_dir():
         raise UsageError("There is no features/ folder here. Name a video: actdet detect VIDEO")
 
-    model_path = _model_path(model)
-    stored = file.load(model_path)
+    if labels is not None:
+        formats.need_a_figure(outputs)
+    truth = None if labels is None else formats.as_timeline(labels)
+    phrases = _several(find) + (phrases_in(Path(find_file)) if find_file else [])
+    search = Search(
+        phrases, list(map(Example.parse, _several(like))), _several(only), backbone, fast
+    )
+    stored = file.load(model_file := model_path(model))
     stored.ensemble.to(hardware.resolve_device())
     _check_proposals(stored.ensemble, given=proposals is not None)
-    detector = _detector(stored, [find] if isinstance(find, str) else find)
-    if fast and "rate" in detector.indifferent_to:
-        detector.recipe = replace(detector.recipe, rate=FAST_SHARE * detector.recipe.rate)
-    elif fast:
-        raise UsageError("--fast: a trained detector reads the recipe that it was trained on.")
-    threshold = stored.threshold if threshold is None else threshold
 
     batch = Batch()
-    of_arrays = timing.or_that_of(detector.recipe)
+    of_arrays = timing.or_that_of(stored.recipe)
     subjects = subjects_of(paths or DEFAULT_FOLDER, batch, of_arrays, Shard.parse(shard))
-    sources = [model_path, *files.values(), *(s.video.path for s in subjects if s.video)]
+    sources = [model_file, *files.values(), *formats.files_of(labels), *formats.files_of(find_file)]
+    sources += [e.path for e in search.examples] + [s.video.path for s in subjects if s.video]
     refuse_to_replace(outputs, sources)
     timing.check_used(subject.is_bare for subject in subjects)
+    detector = search.detector(stored, subjects, timing, hardware)
+    if threshold is None:
+        threshold = detector.threshold_share * stored.threshold
     given = None if proposals is None else Proposals(proposals, subjects)
     verdicts = None if video_labels is None else VideoLabels(Path(video_labels), subjects)
     timeline = Timeline(
@@ -92,11 +101,12 @@ def detect(
             "actdet": __version__,
             "kind": detector.kind,
             "architecture": stored.ensemble.architecture,
-            "checksum": _checksum(model_path),
+            "checksum": _checksum(model_file),
             "threshold": threshold,
             "recipe": asdict(detector.recipe),
             "labels": verdicts.labels if verdicts else list(detector.labels),
             **{key: _checksum(path) for key, path in files.items()},
+            **_described(search.examples),
         }
     )
     if subjects:
@@ -112,6 +122,8 @@ def detect(
         name, features = supply.get(subject, batch)
         found = detector.detect(features, threshold, given.of(subject) if given else None)
         found = verdicts.relabel(subject, found, threshold) if verdicts else found
+        if any(map(formats.is_figure, outputs)):
+            found.attention = detector.attention(features, found)
         source = features.header.source
         trained_on = source.fingerprint in stored.trained_on
         return name, replace(found, **asdict(source), trained_on=trained_on)
@@ -119,27 +131,30 @@ def detect(
     with Supply(subjects, detector.recipe, hardware, detector.indifferent_to) as supply:
         for name, found in batch.each(read, subjects):
             add_video(timeline, name, found)
-    if timeline.videos:
-        for path in outputs:
-            formats.write(timeline, path, inputs=sources)
+    # Formats that can hold any timeline come first, so that no refusal by another loses it.
+    for path in (
+        sorted(outputs, key=lambda path: not formats.holds_anything(path))
+        if timeline.videos
+        else []
+    ):
+        shown = with_truth(timeline, truth) if truth and formats.is_figure(path) else timeline
+        formats.write(shown, path, inputs=sources)
     return batch.finish(timeline)
+
+
+def _several(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _described(examples: Sequence[Example]) -> dict[str, list[str]]:
+    described = [
+        f"{example.name or ''}={example} {fingerprint(example.path)}" for example in examples
+    ]
+    return {"examples": described} if examples else {}
 
 
 def _checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-
-
-def _model_path(model: PathLike) -> Path:
-    if model in READY:
-        return shipped(f"{model}.safetensors")
-    path = Path(model)
-    if path.is_file():
-        return path
-    if path.suffix:
-        raise ActdetError(f"{path}: no such detector file. Make one with `actdet train`.")
-    if model in ARCHITECTURES:
-        raise UsageError(f"--model {model}: has no ready detector. Make one with `actdet train`.")
-    raise UsageError(f"--model {model}: use {', '.join(READY)} or a detector's file.")
 
 
 def _check_proposals(ensemble: Ensemble, given: bool) -> None:
@@ -147,12 +162,3 @@ def _check_proposals(ensemble: Ensemble, given: bool) -> None:
         raise UsageError(f"--proposals: {ensemble.architecture} takes none. Only p-gcn does.")
     if ensemble.first.refines and not given and not ensemble.proposer:
         raise UsageError("This detector was trained on a file of proposals. Give --proposals too.")
-
-
-def _detector(stored: file.DetectorFile, phrases: Sequence[str]) -> Detector:
-    if stored.recipe is None:
-        evidence: Evidence = PhraseEvidence(phrases) if phrases else KineticsEvidence()
-        return ReadyDetector(stored.ensemble.first, evidence)
-    if phrases:
-        raise UsageError("--find needs a ready detector. A trained one knows its own labels only.")
-    return TrainedDetector(stored, stored.recipe)

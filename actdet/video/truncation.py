@@ -54,7 +54,9 @@ def missing_end(
     if is_cut and container.format.name.startswith("mov"):
         return max(missing, frame)
     exact = container.format.name == "avi"  # it counts frames, where the others round a time
-    tolerated = {True: (0.5 if exact else 1.5) * frame, None: slack(duration), False: float("inf")}[is_cut]
+    tolerated = {True: (0.5 if exact else 1.5) * frame, None: slack(duration), False: float("inf")}[
+        is_cut
+    ]
     return missing if missing > tolerated else 0.0
 
 

@@ -70,11 +70,16 @@ class XClip(Backbone):
         lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
         return vectors / lengths * self.model.logit_scale.exp().item()
 
-    def tokenise(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+    @cached_property
+    def _tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        tokenizer = AutoTokenizer.from_pretrained(weights.fetch(self.source), local_files_only=True)
+        return AutoTokenizer.from_pretrained(weights.fetch(self.source), local_files_only=True)
+
+    def tokenise(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         batches = [texts[i : i + TEXTS_PER_BATCH] for i in range(0, len(texts), TEXTS_PER_BATCH)]
         longest = self.model.config.text_config.max_position_embeddings
         options = {"padding": True, "truncation": True, "max_length": longest}
-        return [dict(tokenizer(list(batch), return_tensors="pt", **options)) for batch in batches]
+        return [
+            dict(self._tokenizer(list(batch), return_tensors="pt", **options)) for batch in batches
+        ]
