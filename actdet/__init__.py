@@ -12,13 +12,17 @@ if TYPE_CHECKING:
     from actdet.errors import ActdetError, IncompleteError, UsageError
     from actdet.formats import read, write
     from actdet.scoring.scores import Scores
+    from actdet.summary import Summary
     from actdet.timeline import Segment, Timeline, VideoTimeline
+    from actdet.verbs.clips import clips
     from actdet.verbs.convert import convert
     from actdet.verbs.detect import detect
     from actdet.verbs.evaluate import evaluate
     from actdet.verbs.evaluate import evaluate as eval
     from actdet.verbs.extract import extract
     from actdet.verbs.import_weights import import_weights
+    from actdet.verbs.report import report
+    from actdet.verbs.summarise import summarise
     from actdet.verbs.train import Training, train
 
 __all__ = [
@@ -26,11 +30,13 @@ __all__ = [
     "IncompleteError",
     "Scores",
     "Segment",
+    "Summary",
     "Timeline",
     "Training",
     "UsageError",
     "VideoTimeline",
     "__version__",
+    "clips",
     "convert",
     "detect",
     "eval",
@@ -38,6 +44,8 @@ __all__ = [
     "extract",
     "import_weights",
     "read",
+    "report",
+    "summarise",
     "train",
     "write",
 ]
@@ -46,12 +54,16 @@ _MODULES = {
     "errors": ("ActdetError", "IncompleteError", "UsageError"),
     "formats": ("read", "write"),
     "scoring.scores": ("Scores",),
+    "summary": ("Summary",),
     "timeline": ("Segment", "Timeline", "VideoTimeline"),
+    "verbs.clips": ("clips",),
     "verbs.convert": ("convert",),
     "verbs.detect": ("detect",),
     "verbs.evaluate": ("eval", "evaluate"),
     "verbs.extract": ("extract",),
     "verbs.import_weights": ("import_weights",),
+    "verbs.report": ("report",),
+    "verbs.summarise": ("summarise",),
     "verbs.train": ("Training", "train"),
 }
 

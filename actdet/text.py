@@ -1,9 +1,12 @@
 """Small helpers for text that people type and read."""
 
+import difflib
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+
+from actdet.errors import UsageError
 
 LONGEST_FILE_NAME = 200  # bytes, which leaves room for times and an extension
 
@@ -45,6 +48,20 @@ def listed(names: Iterable[str], most: int = 5, sort: bool = True) -> str:
     ordered = sorted(names) if sort else list(names)
     rest = f" and {len(ordered) - most:,} more" if len(ordered) > most else ""
     return ", ".join(ordered[:most]) + rest
+
+
+def choose_labels(wanted: str | Sequence[str], labels: Collection[str]) -> list[str]:
+    """Those that --only names, in any letter case."""
+    known = {label.casefold(): label for label in labels}
+    names = [tidy(name).casefold() for name in ([wanted] if isinstance(wanted, str) else wanted)]
+    for name in names:
+        if name not in known:
+            near = difflib.get_close_matches(name, known, 3, 0.7)
+            near += [label for label in known if name in label and label not in near]
+            hint = f"Did you mean {listed((known[label] for label in near), 8, sort=False)}?"
+            hint = hint if near else f"There are {listed(labels, 10) or 'none'}."
+            raise UsageError(f"--only {name}: there is no such label. {hint}")
+    return [label for label in labels if label.casefold() in names]
 
 
 def listed_spans(spans: Iterable[tuple[float, float]]) -> str:

@@ -32,6 +32,11 @@ class Segment:
     place: str | None = field(default=None, compare=False, repr=False)  # in the file it came from
 
     @property
+    def rank(self) -> float:
+        """Its score. A segment without one is sure."""
+        return 1.0 if self.score is None else self.score
+
+    @property
     def caption(self) -> str:
         subject = f"{self.subject}: " if self.subject else ""
         return f"{subject}{self.label}" + (f" ({self.modifier})" if self.modifier else "")
@@ -89,6 +94,13 @@ class Timeline:
     def is_scored(self) -> bool:
         """Whether these are predictions, and not labels."""
         return bool(self.made_by) or any(s.score is not None for _, s in self.rows())
+
+    def above(self, threshold: float) -> "Timeline":
+        videos = {
+            name: replace(video, segments=[s for s in video.segments if s.rank >= threshold])
+            for name, video in self.videos.items()
+        }
+        return replace(self, videos=videos) if threshold else self
 
     def add(self, name: str, part: VideoTimeline) -> None:
         self.videos[name] = self.videos[name].joined(part) if name in self.videos else part

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from actdet.cli import convert, detect, evaluate, extract, train, weights
+from actdet.cli import clips, convert, detect, evaluate, extract, report, summary, train, weights
 from actdet.cli.console import attach_to_terminal
 from actdet.errors import ActdetError, IncompleteError, UsageError
 from actdet.text import counted
@@ -27,7 +27,10 @@ app.command("extract")(extract.run)
 app.command("detect")(detect.run)
 app.command("train")(train.run)
 app.command("eval")(evaluate.run)
+app.command("report")(report.run)
 app.command("convert")(convert.run)
+app.command("summary")(summary.run)
+app.command("clips")(clips.run)
 app.add_typer(weights.app, name="weights")
 
 

@@ -41,6 +41,14 @@ LabelRate = Annotated[
 FigureLabels = Annotated[
     Path | None, typer.Option(metavar="FILE", help="True labels, to draw in a .png or .svg output.")
 ]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="LABEL", help="Take only this label. May be repeated.")
+]
+LeastScore = Annotated[float, typer.Option(metavar="T", help="Leave out segments that score less.")]
+Videos = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="PATH", help="Where the videos are, if the timeline does not know."),
+]
 PointWidth = Annotated[
     float, typer.Option(metavar="S", help="Given to events without a duration. 0 leaves them out.")
 ]

@@ -4,6 +4,7 @@ import io
 import logging
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -32,6 +33,11 @@ def attach_to_terminal() -> None:
     log = logging.getLogger("actdet")
     log.handlers, log.propagate = [_Messages(console)], False
     log.setLevel(logging.INFO)
+
+
+def print_paths(paths: Iterable[Path]) -> None:
+    for path in paths:
+        print(printable(str(path)))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:

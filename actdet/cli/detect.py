@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 import actdet
+from actdet.cli.bars import print_timeline
 from actdet.cli.common import (
     Device,
     Fast,
     FigureLabels,
     Jobs,
+    Only,
     Precision,
     Proposals,
     Rate,
@@ -20,16 +22,13 @@ from actdet.cli.common import (
     call_and_show,
     with_standard_input,
 )
-from actdet.cli.console import print_table
 from actdet.formats import STANDARD_OUTPUT
 from actdet.gathering import gather_into
-from actdet.text import clock_time, counted, printable
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline
+from actdet.timeline import Timeline
 
 log = logging.getLogger(__name__)
 
 DEFAULT_FILE = Path("preds.json")
-MOST_PRINTED = 50  # per video
 
 
 def run(
@@ -76,10 +75,7 @@ def run(
     backbone: Annotated[
         str | None, typer.Option(metavar="NAME", help="For --like. Default: the features', or i3d.")
     ] = None,
-    only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LABEL", help="Report only this label. May be repeated."),
-    ] = None,
+    only: Only = None,
     labels: FigureLabels = None,
     proposals: Proposals = None,
     video_labels: Annotated[
@@ -105,8 +101,7 @@ def run(
         if not outputs:
             gather_into(DEFAULT_FILE, timeline)
         if STANDARD_OUTPUT not in outputs:
-            for name, video in timeline.videos.items():
-                _print_video(name, video)
+            print_timeline(timeline)
         if files := [str(path) for path in outputs or [DEFAULT_FILE] if path != STANDARD_OUTPUT]:
             log.info("Wrote %s", ", ".join(files))
 
@@ -136,27 +131,3 @@ def run(
         ),
         show,
     )
-
-
-def _print_video(name: str, video: VideoTimeline) -> None:
-    found = counted(len(video.segments), "segment") if video.segments else "nothing found"
-    cut = f", of which the best {MOST_PRINTED}" if len(video.segments) > MOST_PRINTED else ""
-    print(f"{printable(name)} ({clock_time(video.duration or 0)}): {found}{cut}")
-    best = sorted(video.segments[:MOST_PRINTED], key=lambda segment: segment.start)
-    if best:
-        print_table(["    start", "end", "score", "label"], map(_row, best), ">>><")
-    for start, end in video.lost:
-        print(f"  not readable from {clock_time(start)} to {clock_time(end)}")
-    print(flush=True)
-
-
-def _row(segment: Segment) -> list[str]:
-    start = _boundary(segment.start, segment.start_interval)
-    end = _boundary(segment.end, segment.end_interval)
-    return [f"  {start}", end, f"{segment.score:.2f}", segment.label]
-
-
-def _boundary(time: float, interval: Span | None) -> str:
-    if interval is None:
-        return clock_time(time)
-    return f"{clock_time(time)} ±{max(time - interval[0], interval[1] - time):.1f}"

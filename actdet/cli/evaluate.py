@@ -1,6 +1,7 @@
 import json
 import logging
-from dataclasses import asdict
+import textwrap
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from actdet.cli.common import LabelRate, PointWidth, Subset, Tiers
 from actdet.cli.console import print_table
 from actdet.errors import UsageError
 from actdet.formats.reading import POINT_WIDTH_S
+from actdet.scoring.diagnosis import KINDS, Diagnosis
 from actdet.scoring.scores import DEFAULT_TIOU, Scores
 from actdet.text import counted
 
@@ -35,6 +37,9 @@ def run(
     label_rate: LabelRate = None,
     point_width: PointWidth = POINT_WIDTH_S,
     tiers: Tiers = None,
+    diagnose: Annotated[
+        bool, typer.Option("--diagnose", help="Say which errors cost most, and what is missed.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Score a timeline against labels."""
@@ -48,6 +53,7 @@ def run(
         protocol=protocol or "default",
         tiou=thresholds,
         subset=subset,
+        diagnose=diagnose,
         label_rate=label_rate,
         point_width=point_width,
         tiers=tiers or [],
@@ -56,6 +62,8 @@ def run(
         print(json.dumps(asdict(scores), ensure_ascii=False, indent=2), flush=True)
     else:
         print_scores(scores, f"on {counted(scores.videos, 'video')}, {scores.protocol} protocol")
+        if scores.diagnosis:
+            _print_diagnosis(scores.diagnosis)
     for note in scores.notes:
         log.warning("%s", note)
 
@@ -72,14 +80,51 @@ def print_scores(scores: Scores, scope: str) -> None:
         if values[-1] is not None:
             header.append(title)
             rows = [[*row, _percent(value)] for row, value in zip(rows, values, strict=True)]
+    if counts := scores.at_threshold:
+        for title, shares in zip(("precision", "recall", "F1"), astuple(counts), strict=True):
+            rows.append([title, "", *map(_percent, shares), "", ""][: len(header)])
     print(f"Average precision (%) {scope}")
     print_table(header, rows, "<".ljust(len(header), ">"))
+    if counts:
+        cut = (
+            f"all that scores {scores.threshold:g} or more" if scores.threshold else "all segments"
+        )
+        print(f"Precision, recall and F1 are of {cut}.")
+    if interval := scores.average_map_interval:
+        print("Average mAP, 95% interval over videos: {} to {}.".format(*map(_percent, interval)))
     if intervals := scores.intervals:
         print(
             f"The 90% intervals hold {100 * intervals.coverage:.0f}% of {intervals.boundaries:,} "
             f"matched boundaries. They are {intervals.mean_width:.2f} s wide on average, where "
             f"one fixed width would need {intervals.fixed_width:.2f} s."
         )
+    print(flush=True)
+
+
+def _print_diagnosis(diagnosis: Diagnosis) -> None:
+    errors = diagnosis.false_positives
+    print(f"At tIoU {diagnosis.tiou:g}, {counted(diagnosis.true_positives, 'segment')} are right.")
+    rows = [[kind, f"{e.count:,}", _percent(e.cost)] for kind, e in errors.items()]
+    print_table(["false positives", "count", "mAP lost"], rows, "<>>")
+    if errors[worst := max(errors, key=lambda kind: errors[kind].cost)].cost > 0:
+        print(textwrap.fill(f"Most is lost to {worst}. {KINDS[worst]}", 80))
+    for title, groups in (
+        ("by length", diagnosis.by_length),
+        ("by the label's duration", diagnosis.by_duration),
+        ("by concurrency", diagnosis.by_concurrency),
+    ):
+        header = [title, "segments", "missed", "mAP", "frame mAP"]
+        columns = 4 + any(group.frame_map is not None for group in groups.values())
+        rows = [
+            [name, f"{g.segments:,}", f"{g.missed:,}", _percent(g.map), _percent(g.frame_map)]
+            for name, g in groups.items()
+        ]
+        print()
+        print_table(header[:columns], [row[:columns] for row in rows], "<>>>>"[:columns])
+    if diagnosis.confusions:
+        rows = [[c.true, c.found, f"{c.count:,}"] for c in diagnosis.confusions]
+        print()
+        print_table(["true label", "taken for", "count"], rows, "<<>")
     print(flush=True)
 
 

@@ -14,7 +14,7 @@ from actdet.cli.common import (
     call_and_show,
     with_standard_input,
 )
-from actdet.text import printable
+from actdet.cli.console import print_paths
 
 
 def run(
@@ -67,10 +67,5 @@ def run(
             shard=shard,
             ray=ray,
         ),
-        _print_paths,
+        lambda paths: print_paths(paths.values()),
     )
-
-
-def _print_paths(paths: dict[str, Path]) -> None:
-    for path in paths.values():
-        print(printable(str(path)))

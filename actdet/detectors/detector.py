@@ -1,6 +1,5 @@
 """A detector turns a video's features into its timeline."""
 
-import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
@@ -13,10 +12,10 @@ from actdet.detectors.calibration import Calibration
 from actdet.detectors.file import DetectorFile
 from actdet.detectors.network import Prediction
 from actdet.detectors.pdan import Pdan
-from actdet.errors import InputError, UsageError
+from actdet.errors import InputError
 from actdet.features.file import Features
 from actdet.features.recipe import Recipe
-from actdet.text import listed, tidy
+from actdet.text import choose_labels
 from actdet.timeline import Segment, Span, StepScores, VideoTimeline, spans_of
 
 
@@ -39,18 +38,7 @@ class Detector(ABC):
         """A PDAN's attention to each step: blocks × steps."""
 
     def narrow_to(self, wanted: Sequence[str]) -> None:
-        known = {label.casefold(): label for label in self.labels}
-        names = [tidy(name).casefold() for name in wanted]
-        for name in names:
-            if name not in known:
-                near = difflib.get_close_matches(name, known, 3, 0.7)
-                near += [label for label in known if name in label and label not in near]
-                hint = f"Did you mean {listed((known[n] for n in near), 8, sort=False)}?"
-                raise UsageError(
-                    f"--only {name}: the detector has no such label. "
-                    + (hint if near else f"It knows {listed(self.labels, 10)}.")
-                )
-        self.labels = [label for name, label in known.items() if name in names]
+        self.labels = choose_labels(wanted, self.labels)
 
     def _check_width(self, features: Features, width: int) -> None:
         if others := {rows.shape[1] for rows in features.streams.values()} - {width}:

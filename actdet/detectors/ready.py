@@ -118,9 +118,9 @@ def _predictions(
             found = network.predict(network_input(tracks.only(group), network))
             yield from zip(group, found, strict=True)
         return
-    for index in candidates:
+    for index in candidates.tolist():
         read = np.flatnonzero(np.convolve(could[:, index], np.ones(2 * CONTEXT + 1), "same"))
-        [prediction] = network.predict(network_input(tracks.only(index[None]), network, read))
+        [prediction] = network.predict(network_input(tracks.only(np.array([index])), network, read))
         yield index, _spread(prediction, read, steps)
 
 

@@ -70,7 +70,7 @@ class Example:
             raise ActdetError(f"--like {self}: the video ends at {edges[-1]:.1f} s.")
         middles = (edges[:-1] + edges[1:]) / 2
         inside = np.flatnonzero((start <= middles) & (middles < end))
-        return inside if len(inside) else np.abs(middles - (start + end) / 2).argmin(keepdims=True)
+        return inside if len(inside) else np.argsort(np.abs(middles - (start + end) / 2))[:1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from actdet.arrays import Floats
@@ -23,9 +24,11 @@ from actdet.text import tidy
 
 SYNONYMS = 3  # the bank's nearest to a phrase, which do not compete with it
 # The model was trained on Kinetics' exact words, and gives the same action in other words less.
-HEAD_START = 2.0
+HEAD_START = 2.5
 # It also knows an action best by those words, so a phrase is drawn towards the nearest of them.
-PULL, PULL_SOFTNESS = 1.5, 0.05
+PULL, PULL_SOFTNESS = ((0.25, 0.6), (0.0, 1.2)), 0.05  # by nearness
+# Its odds move less than those that the detectors were trained on, so their dips are deepened.
+DEEPENING, PEAK_REACH = 0.7, 16
 EPISODE_PENALTY = 20.0  # these features follow every change of view, and so split too readily
 # A fixed camera's scene can look like a phrase all day. So a track that stays above USUAL for three
 # quarters of a video is lowered to that, unless the video is short, or the phrase beats the bank.
@@ -68,7 +71,7 @@ class PhraseEvidence:
         nearness = self._nearness[:names]
         weights = np.exp(nearness / PULL_SOFTNESS)
         nearest = (weights / weights.sum(axis=0)).T @ self._bank[:names]
-        pull = PULL * nearness.max(axis=0).clip(0)[:, None]
+        pull = np.interp(nearness.max(axis=0), *PULL).astype(np.float32)[:, None]
         return (self._as_written + pull * nearest) / (1 + pull)
 
     @cached_property
@@ -88,7 +91,9 @@ class PhraseEvidence:
         is_scene = np.interp(pace * len(odds), SCENE_FROM_STEPS, [0, 1]) * np.interp(
             lasting, TRUE_FROM, [1, 0]
         )
-        return Tracks(odds - is_scene * (lasting - USUAL).clip(0) + HEAD_START, episodes)
+        odds -= is_scene * (lasting - USUAL).clip(0)
+        peaks = cv2.dilate(odds, np.ones((2 * PEAK_REACH + 1, 1), np.uint8)).reshape(odds.shape)
+        return Tracks(odds - DEEPENING * (peaks - odds).clip(max=4) + HEAD_START, episodes)
 
     def _log_odds(self, features: Floats) -> Floats:
         rivals = np.exp(features @ self._bank.T, dtype=np.float64) @ self._competes

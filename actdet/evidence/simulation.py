@@ -47,7 +47,7 @@ def simulate(steps: int, typical_length: float, rng: np.random.Generator) -> Sim
     shot_steps = np.exp(rng.uniform(*np.log(SHOT_STEPS)))
     spans: list[tuple[float, float]] = []
     classes: list[int] = []
-    scene = rng.normal(size=CLASSES)
+    scene: Floats = rng.normal(size=CLASSES)
     start, label = 0.0, -1
     while start < steps:
         label = -1 if rng.random() < NO_ACTION else int(rng.choice(cast[cast != label]))

@@ -5,10 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from actdet.scoring import confidence
 from actdet.scoring.charades import charades_average_precisions
+from actdet.scoring.diagnosis import Diagnosis
 from actdet.scoring.frames import frame_average_precisions
 from actdet.scoring.intervals import IntervalScores, score_intervals
-from actdet.scoring.segments import ACTIVITYNET, THUMOS14, Videos, average_precisions, rank
+from actdet.scoring.segments import (
+    ACTIVITYNET,
+    THUMOS14,
+    Videos,
+    average_precisions,
+    names_of,
+    rank,
+)
 
 DEFAULT_TIOU = (0.3, 0.4, 0.5, 0.6, 0.7)
 PROTOCOLS = {
@@ -40,20 +49,32 @@ class Scores:
     per_class: dict[str, ClassScores]
     videos: int
     intervals: IntervalScores | None = None
+    average_map_interval: tuple[float, float] | None = None  # 95%, over videos
+    at_threshold: confidence.Counts | None = None
+    diagnosis: Diagnosis | None = None
     threshold: float | None = None  # that cut the list of predictions
     unmatched: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
 def score(
-    found: Videos, truth: Videos, protocol: str = "default", tiou: Sequence[float] = DEFAULT_TIOU
+    found: Videos,
+    truth: Videos,
+    protocol: str = "default",
+    tiou: Sequence[float] = DEFAULT_TIOU,
+    with_confidence: bool = False,
 ) -> Scores:
     """Scores videos that have the same key on both sides. Only `truth`'s labels are averaged."""
     counts = Counter(segment.label for video in truth.values() for segment in video.segments)
     by_tiou: dict[str, list[float]] = {label: [] for label in sorted(counts)}
+    interval = at_threshold = None
     if rules := PROTOCOLS[protocol]:
         rankings = rank(found, truth, tiou, rules)
         by_tiou = {label: average_precisions(rankings[label], rules) for label in by_tiou}
+        if with_confidence and counts:
+            true = {label: rankings[label] for label in counts}
+            interval = confidence.bootstrap(true, truth, names_of(found, truth), rules)
+            at_threshold = confidence.counts(true.values(), rules)
     by_frame = {}
     if protocol == "charades":
         by_frame = charades_average_precisions(found, truth)
@@ -73,6 +94,8 @@ def score(
         },
         videos=len(truth),
         intervals=score_intervals(found, truth) if rules else None,
+        average_map_interval=interval,
+        at_threshold=at_threshold,
     )
 
 

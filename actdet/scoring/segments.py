@@ -63,7 +63,16 @@ class Ranking:
     scores: Floats
     hits: Flags  # thresholds × detections
     ambiguous: Flags
+    videos: Integers  # each detection's, by its place in `names_of`
     truths: int
+
+    def counted(self, rules: Rules) -> Flags:
+        """Thresholds × detections: all but the misses that the rules forgive."""
+        return self.hits | ~(self.ambiguous & rules.forgives_ambiguous)
+
+
+def names_of(found: Videos, truth: Videos) -> list[str]:
+    return sorted({*found, *truth})
 
 
 def rank(
@@ -71,16 +80,19 @@ def rank(
 ) -> dict[str, Ranking]:
     """Matches the detections of every label that either side has."""
     found_by_label, truth_by_label = by_label(found), by_label(truth)
+    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
     rankings = {}
     for label in sorted({*found_by_label, *truth_by_label}):
         scores: list[float] = []
         hits: list[Flags] = [np.zeros((len(thresholds), 0), bool)]
         ambiguous: list[bool] = []
+        videos: list[int] = []
         # Equal scores keep the order of the video's name and then of the file.
         for name, segments in sorted(found_by_label[label].items()):
-            segments.sort(key=lambda segment: -_score(segment))
+            segments.sort(key=lambda segment: -segment.rank)
             spans = spans_of(segments)
-            scores += map(_score, segments)
+            scores += (segment.rank for segment in segments)
+            videos += [numbers[name]] * len(segments)
             hits.append(rules.match(spans, spans_of(truth_by_label[label][name]), thresholds))
             unclear = np.reshape(truth[name].ambiguous if name in truth else [], (-1, 2))
             ambiguous += map(any, intersections(spans, unclear) > 0)
@@ -89,6 +101,7 @@ def rank(
             scores=np.array(scores)[order],
             hits=np.concatenate(hits, axis=1)[:, order],
             ambiguous=np.array(ambiguous, bool)[order],
+            videos=np.array(videos, int)[order],
             truths=sum(map(len, truth_by_label[label].values())),
         )
     return rankings
@@ -97,17 +110,13 @@ def rank(
 def average_precisions(ranking: Ranking, rules: Rules = ACTIVITYNET) -> list[float]:
     """AP at each threshold, for a label that has true segments."""
     results = []
-    for hits in ranking.hits:
-        counted = hits[hits | ~ranking.ambiguous] if rules.forgives_ambiguous else hits
+    for hits, is_counted in zip(ranking.hits, ranking.counted(rules), strict=True):
+        counted = hits[is_counted]
         precision = counted.cumsum() / np.arange(1, len(counted) + 1)
         if rules.interpolates:
             precision = np.maximum.accumulate(precision[::-1])[::-1]
         results.append(float(precision[counted].sum() / ranking.truths))
     return results
-
-
-def _score(segment: Segment) -> float:
-    return 1.0 if segment.score is None else segment.score
 
 
 def by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:

@@ -7,9 +7,12 @@ from actdet.files import PathLike
 from actdet.formats.charades import SUBMISSION
 from actdet.formats.reading import POINT_WIDTH_S, Reading
 from actdet.labels import read_labels
+from actdet.scoring import diagnosis
 from actdet.scoring.scope import scope_of
 from actdet.scoring.scores import DEFAULT_TIOU, PROTOCOLS, Scores, score
 from actdet.timeline import Timeline
+
+DIAGNOSED_TIOU = 0.5  # or the nearest that is scored
 
 
 def evaluate(
@@ -19,6 +22,7 @@ def evaluate(
     protocol: str = "default",
     tiou: Sequence[float] = DEFAULT_TIOU,
     subset: str | None = None,
+    diagnose: bool = False,
     label_rate: float | None = None,
     point_width: float = POINT_WIDTH_S,
     tiers: Sequence[str] = (),
@@ -28,6 +32,8 @@ def evaluate(
         raise UsageError(f"--protocol {protocol}: use {', '.join(PROTOCOLS)}.")
     if not tiou or not all(0 < threshold <= 1 for threshold in tiou):
         raise UsageError("--tiou: give overlaps above 0 and up to 1, such as 0.3,0.5.")
+    if diagnose and not PROTOCOLS[protocol]:
+        raise UsageError(f"--diagnose: is about segments, which the {protocol} protocol lacks.")
     found = formats.as_timeline(predictions)
     truth = read_labels(labels, subset, Reading(label_rate, point_width, tiers))
     if truth.is_scored and found.videos and not found.is_scored:
@@ -47,5 +53,11 @@ def evaluate(
             f"The predictions were cut at a score of {threshold}, which lowers mAP. "
             "For a benchmark, detect with --threshold 0."
         )
-    scores = score(scope.found, scope.truth, protocol, tiou)
+    scores = score(scope.found, scope.truth, protocol, tiou, with_confidence=True)
+    if diagnose:
+        frame_aps = {k: c.frame_ap for k, c in scores.per_class.items() if c.frame_ap is not None}
+        overlap = min(tiou, key=lambda value: abs(value - DIAGNOSED_TIOU))
+        scores = replace(
+            scores, diagnosis=diagnosis.diagnose(scope.found, scope.truth, overlap, frame_aps)
+        )
     return replace(scores, threshold=threshold, unmatched=scope.unmatched, notes=notes)

@@ -1,0 +1,71 @@
+from collections.abc import Sequence
+from pathlib import Path
+
+from actdet import formats, progress
+from actdet.batch import Batch
+from actdet.errors import InputError, UsageError
+from actdet.files import PathLike, refuse_to_replace
+from actdet.inputs import Paths
+from actdet.sources import locate
+from actdet.text import choose_labels, file_name
+from actdet.timeline import Segment, Timeline
+from actdet.video import Video, cutting
+from actdet.video.excerpts import Excerpts
+
+
+def clips(
+    source: Timeline | PathLike,
+    output: PathLike = "clips",
+    *,
+    videos: Paths = (),
+    only: str | Sequence[str] = (),
+    threshold: float = 0,
+    margin: float = 0,
+    label_rate: float | None = None,
+) -> list[Path]:
+    """Cuts out each segment as `<output>/<video>/<start>-<end> <label>.mp4`, and returns the paths.
+
+    `videos` says where to look for videos that have moved, and `margin` adds seconds on both sides.
+    """
+    if not 0 <= margin < 1e6:
+        raise UsageError(f"--margin {margin}: give seconds, 0 or more.")
+    timeline = (
+        source if isinstance(source, Timeline) else formats.read(source, label_rate=label_rate)
+    )
+    wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
+    found = locate(timeline, videos, [path.parent for path in formats.files_of(source)[:1]])
+    plans = {
+        name: {_path(Path(output), name, s, margin): s for s in video.segments if s.label in wanted}
+        for name, video in timeline.above(threshold).videos.items()
+    }
+    refuse_to_replace((path for plan in plans.values() for path in plan), found.values())
+    written: list[Path] = []
+
+    def cut_all(name: str) -> None:
+        if name not in found:
+            raise InputError(f"{name}: its video is not where it was. Say where with --videos.")
+        with Video(found[name]) as video:
+            view = cutting.full_size(video.pixels)
+        with (
+            Excerpts(found[name], view, timeline.videos[name].duration) as excerpts,
+            progress.bar(name, len(plans[name])) as report,
+        ):
+            in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)
+            for done, (path, segment) in enumerate(in_order, 1):
+                cutting.cut(excerpts, *_span(segment, margin), path)
+                written.append(path)
+                report(done)
+
+    batch = Batch()
+    list(batch.each(cut_all, [name for name, plan in plans.items() if plan]))
+    return batch.finish(written)
+
+
+def _span(segment: Segment, margin: float) -> tuple[float, float]:
+    return max(segment.start - margin, 0), segment.end + margin
+
+
+def _path(folder: Path, video: str, segment: Segment, margin: float) -> Path:
+    start, end = _span(segment, margin)
+    name = f"{start:08.2f}-{end:08.2f} {file_name(segment.caption)}.mp4"
+    return folder.joinpath(*map(file_name, video.split("/")), name)

@@ -1,0 +1,43 @@
+import sys
+from collections.abc import Callable
+from dataclasses import astuple, fields
+from pathlib import Path
+from typing import Any
+
+from actdet import formats, summary
+from actdet.errors import UsageError
+from actdet.files import PathLike, refuse_to_replace, write_file
+from actdet.formats import sheet, workbook
+from actdet.summary import Summary
+from actdet.timeline import Timeline
+
+_RENDERERS: dict[str, Callable[[list[Any]], formats.Content]] = {
+    ".csv": sheet.render,
+    ".tsv": lambda rows: sheet.render(rows, "\t"),
+    ".xlsx": workbook.render,
+}
+
+
+def summarise(
+    source: Timeline | PathLike,
+    output: PathLike | None = None,
+    *,
+    threshold: float = 0,
+    label_rate: float | None = None,
+) -> list[Summary]:
+    """For each video and label: the count, total and mean duration, and time to the first."""
+    timeline = (
+        source if isinstance(source, Timeline) else formats.read(source, label_rate=label_rate)
+    )
+    rows = summary.summarise(timeline.above(threshold))
+    if output is None:
+        return rows
+    table = [[field.name for field in fields(Summary)], *map(astuple, rows)]
+    if (path := Path(output)) == formats.STANDARD_OUTPUT:
+        sys.stdout.write(sheet.render(table))
+    elif render := _RENDERERS.get(path.suffix.lower()):
+        refuse_to_replace([path], formats.files_of(source))
+        write_file(path, render(table))
+    else:
+        raise UsageError(f"{path}: a summary's name must end in {', '.join(_RENDERERS)}.")
+    return rows
