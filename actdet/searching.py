@@ -66,7 +66,7 @@ class Search:
         detector: Detector
         if stored.recipe is None:
             evidence = self._evidence(subjects, timing, hardware)
-            detector = ReadyDetector(stored.ensemble.first, evidence)
+            detector = ReadyDetector(stored.ensemble.first, evidence, stored.threshold)
         elif self.phrases or self.examples:
             option = "--find" if self.phrases else "--like"
             raise UsageError(

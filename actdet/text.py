@@ -57,11 +57,15 @@ def choose_labels(wanted: str | Sequence[str], labels: Collection[str]) -> list[
     for name in names:
         if name not in known:
             near = difflib.get_close_matches(name, known, 3, 0.7)
-            near += [label for label in known if name in label and label not in near]
+            near += [label for label in known if label not in near and _has_word_like(label, name)]
             hint = f"Did you mean {listed((known[label] for label in near), 8, sort=False)}?"
             hint = hint if near else f"There are {listed(labels, 10) or 'none'}."
             raise UsageError(f"--only {name}: there is no such label. {hint}")
     return [label for label in labels if label.casefold() in names]
+
+
+def _has_word_like(label: str, name: str) -> bool:
+    return name in label or bool(difflib.get_close_matches(name, label.split(), 1, 0.75))
 
 
 def listed_spans(spans: Iterable[tuple[float, float]]) -> str:

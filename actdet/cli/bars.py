@@ -57,7 +57,8 @@ def _print_batch(timeline: Timeline, width: int) -> None:
     videos, rows = timeline.videos, timeline.rows()
     empty = sum(not video.segments for video in videos.values())
     found = counted(len(rows), "segment")
-    print(f"{counted(len(videos), 'video')}: {found}; nothing found in {empty:,}")
+    rest = f"; nothing found in {empty:,}" if empty else ""
+    print(f"{counted(len(videos), 'video')}: {found}{rest}")
     fullest = set(sorted(videos, key=lambda name: -len(videos[name].segments))[:MOST_VIDEOS])
     left = min(max(cell_len(printable(name)) for name in fullest), width // 3)
     right = width // 4

@@ -12,7 +12,7 @@ from actdet.cli.common import LabelRate, PointWidth, Subset, Tiers
 from actdet.cli.console import print_table
 from actdet.errors import UsageError
 from actdet.formats.reading import POINT_WIDTH_S
-from actdet.scoring.diagnosis import KINDS, Diagnosis
+from actdet.scoring.diagnosis import Diagnosis
 from actdet.scoring.scores import DEFAULT_TIOU, Scores
 from actdet.text import counted
 
@@ -103,11 +103,10 @@ def print_scores(scores: Scores, scope: str) -> None:
 
 def _print_diagnosis(diagnosis: Diagnosis) -> None:
     errors = diagnosis.false_positives
-    print(f"At tIoU {diagnosis.tiou:g}, {counted(diagnosis.true_positives, 'segment')} are right.")
+    print(f"At tIoU {diagnosis.tiou:g}, right: {counted(diagnosis.true_positives, 'segment')}.")
     rows = [[kind, f"{e.count:,}", _percent(e.cost)] for kind, e in errors.items()]
     print_table(["false positives", "count", "mAP lost"], rows, "<>>")
-    if errors[worst := max(errors, key=lambda kind: errors[kind].cost)].cost > 0:
-        print(textwrap.fill(f"Most is lost to {worst}. {KINDS[worst]}", 80))
+    print(textwrap.fill(diagnosis.advice, 80))
     for title, groups in (
         ("by length", diagnosis.by_length),
         ("by the label's duration", diagnosis.by_duration),

@@ -22,7 +22,7 @@ from actdet.timeline import Segment, Span, StepScores, VideoTimeline, spans_of
 class Detector(ABC):
     kind: ClassVar[str]
     indifferent_to: frozenset[str] = frozenset()  # settings of the recipe
-    threshold_share = 1.0  # of the stored one, by default
+    threshold: float  # its default
 
     def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
         self.labels, self.recipe = labels, recipe
@@ -56,7 +56,7 @@ class TrainedDetector(Detector):
     def __init__(self, stored: DetectorFile, recipe: Recipe) -> None:
         super().__init__(stored.labels, recipe)
         self._ensemble, self._calibration = stored.ensemble, stored.calibration
-        self._classes = stored.labels
+        self._classes, self.threshold = stored.labels, stored.threshold
 
     def detect(
         self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None

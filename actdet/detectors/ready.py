@@ -13,6 +13,7 @@ from actdet.detectors.dense import mean_over
 from actdet.detectors.detector import Detector, to_timeline
 from actdet.detectors.network import MIN_SCORE, Network, Prediction
 from actdet.detectors.pdan import Pdan
+from actdet.detectors.rivals import with_also_rans_hidden
 from actdet.detectors.selection import SAME_IOU, with_runners_up_lowered, without_duplicates
 from actdet.evidence import Evidence, Tracks
 from actdet.features.file import Features
@@ -32,17 +33,27 @@ ATTENDED_LABELS = 5
 class ReadyDetector(Detector):
     kind = "ready"
 
-    def __init__(self, network: Network, evidence: Evidence) -> None:
+    def __init__(self, network: Network, evidence: Evidence, usual_threshold: float) -> None:
         super().__init__(evidence.labels, evidence.recipe)
         self.network, self.evidence, self.reads = network, evidence, evidence.name
         self.indifferent_to = evidence.indifferent_to
-        self.threshold_share = evidence.threshold_share
+        self.threshold = round(evidence.threshold_share * usual_threshold, 3)
 
     def detect(
         self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
     ) -> VideoTimeline:
         tracks, edges = self._tracks(features, self.labels)
-        return read_tracks(self.network, tracks, edges, list(self.labels), threshold)
+        found = read_tracks(self.network, tracks, edges, list(self.labels), threshold)
+        if not self.evidence.is_exclusive:
+            return found
+        ranked = with_also_rans_hidden(found.segments, self.threshold)
+        segments = [segment for segment in ranked if segment.rank >= threshold]
+        reported = {segment.label for segment in segments}
+        steps = found.steps and StepScores(
+            found.steps.edges,
+            {k: curve for k, curve in found.steps.scores.items() if k in reported},
+        )
+        return VideoTimeline(segments, steps=steps)
 
     def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
         labels = list(dict.fromkeys(segment.label for segment in found.segments))[:ATTENDED_LABELS]

@@ -26,6 +26,7 @@ class Evidence(Protocol):
     labels: list[str]
     recipe: Recipe
     indifferent_to: frozenset[str]  # settings of the recipe
+    is_exclusive: bool  # whether its labels exclude each other
     threshold_share: float  # of the detector's default threshold
 
     def tracks(self, features: Floats, pace: int) -> Tracks:

@@ -88,6 +88,7 @@ class _Shown:
 
 class ExampleEvidence:
     indifferent_to: frozenset[str] = frozenset()
+    is_exclusive = False
     threshold_share = 0.5  # a few examples never make it sure
 
     def __init__(self, examples: Sequence[tuple[Example, Features]]) -> None:

@@ -22,7 +22,8 @@ class KineticsEvidence:
     name = "Kinetics-400 scores"
     width = I3D.width
     indifferent_to = frozenset({"view", "stride", "rate"})
-    threshold_share = 1.0
+    is_exclusive = True
+    threshold_share = 0.8  # a weak name is still shown where no other stands
 
     def __init__(self) -> None:
         self._backbone = I3D()

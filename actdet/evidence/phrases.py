@@ -40,6 +40,7 @@ class PhraseEvidence:
     name = "X-CLIP phrases"
     width = XClip.width
     indifferent_to = frozenset({"view", "stride", "rate"})
+    is_exclusive = False
     threshold_share = 1.0
 
     def __init__(self, phrases: Sequence[str]) -> None:

@@ -13,7 +13,6 @@ from urllib.parse import quote
 import numpy as np
 
 from actdet.page.thumbnails import thumbnails
-from actdet.scoring.diagnosis import KINDS
 from actdet.scoring.scores import Scores
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
@@ -36,7 +35,6 @@ def render(
             _video(n, video, sources.get(n), folder) for n, video in timeline.videos.items()
         ],
         "scores": scores and asdict(scores),
-        "advice": KINDS,
     }
     script = "\n".join(map(_asset, SCRIPTS))
     parts = {

@@ -30,13 +30,13 @@ const charts = (() => {
   }
 
   // Each row is [name, value, text]. A bar is full at `top`, or else at the largest value.
-  function chart(title, rows, top = Math.max(1e-9, ...rows.map(([, value]) => value)), note = "") {
+  function chart(title, rows, top = Math.max(1e-9, ...rows.map(([, value]) => value))) {
     const bars = rows.map(([name, value, text]) => {
       const bar = element("div", { className: "meter" });
       bar.style.width = `${(100 * value) / top}%`;
       return Object.assign(cells(name, bar, text), { title: name });
     });
-    const parts = [element("h2", {}, title), element("table", {}, ...bars), element("p", { className: "quiet" }, note)];
+    const parts = [element("h2", {}, title), element("table", {}, ...bars)];
     return rows.length ? element("section", {}, ...parts) : "";
   }
 
@@ -46,17 +46,15 @@ const charts = (() => {
     const spread = average_map_interval ? ` (95% interval ${average_map_interval.map(percent).join(" to ")})` : "";
     const of = (entries, row) => Object.entries(entries).map(([name, entry]) => [name, ...row(entry)]);
     const byMap = (groups) => of(groups, (g) => [g.map, `${percent(g.map)} on ${g.segments} segments`]);
-    const [worst, errors] = Object.entries(diagnosis.false_positives).sort((a, b) => b[1].cost - a[1].cost)[0];
     $("scores").replaceChildren(
       element("p", {}, element("b", {}, `Average mAP ${percent(average_map)}`), `${spread}, of the timeline before review.`),
+      element("p", {}, diagnosis.advice),
       ...notes.map((note) => element("p", { className: "quiet" }, note)),
       chart("mAP by overlap", tiou.map((t, i) => [`tIoU ${t}`, map[i], percent(map[i])]), 1),
       chart(`All segments, ${at}`, of(at_threshold, (values) => [values[column], percent(values[column])]), 1),
       chart(
         `mAP that false positives cost, ${at}`,
         of(diagnosis.false_positives, (e) => [e.cost, `${percent(e.cost)} from ${e.count} segments`]),
-        undefined,
-        errors.cost > 0 ? `Most: ${worst}. ${data.advice[worst]}` : "",
       ),
       chart("Missed, by length", of(diagnosis.by_length, (g) => [g.missed / g.segments, `${g.missed} of ${g.segments}`]), 1),
       chart("Confused: true → found", diagnosis.confusions.map((c) => [`${c.true} → ${c.found}`, c.count, String(c.count)])),

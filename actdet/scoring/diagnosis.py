@@ -58,6 +58,7 @@ class Diagnosis:
     by_duration: dict[str, Group]
     by_concurrency: dict[str, Group]
     confusions: list[Confusion]
+    advice: str
 
 
 Key = tuple[str, str, int]  # a true segment: its label, its video, and its number among those
@@ -83,7 +84,7 @@ def diagnose(
     counts = Counter(label for label, _, _ in true)
     verdicts = _verdicts(found, truth, overlap)
     usual = round(fmean(counts.values()))
-    # Of a label that is never true, as many are taken as of a usual one. They show confusions only.
+    # Of a label that is never true, as many are taken as of a usual one. They cost no mAP.
     top = {label: own[: TOP * counts.get(label, usual)] for label, own in verdicts.items()}
     found_well = {
         key for label in counts for key in _found_well(verdicts[label], counts[label], usual)
@@ -105,19 +106,28 @@ def diagnose(
             by_duration[group] = replace(by_duration[group], frame_map=fmean(aps))
     lengths = {key: _bucket(s.end - s.start, LENGTHS) for key, s in true.items()}
     at_once = {key: _bucket(_at_once(s, truth[key[1]]), CONCURRENCIES) for key, s in true.items()}
-    kinds = Counter(verdict.kind for label in counts for verdict in top[label])
+    kinds = Counter(verdict.kind for own in top.values() for verdict in own)
     confused = Counter((v.mistaken, label) for label, own in top.items() for v in own if v.mistaken)
     whole = mean_ap(true)
+    errors = {kind: Errors(kinds[kind], mean_ap(true, without=kind) - whole) for kind in KINDS}
     return Diagnosis(
         overlap,
         whole,
         kinds[None],
-        {kind: Errors(kinds[kind], mean_ap(true, without=kind) - whole) for kind in KINDS},
+        errors,
         groups(lengths, LENGTHS),
         by_duration,
         groups(at_once, CONCURRENCIES),
         [Confusion(*pair, count) for pair, count in confused.most_common(MOST_CONFUSIONS)],
+        _advice(errors, missed=1 - len(found_well) / len(true)),
     )
+
+
+def _advice(errors: dict[str, Errors], missed: float) -> str:
+    worst = max(errors, key=lambda kind: errors[kind].cost)
+    if missed > errors[worst].cost:
+        return "Most is lost to misses. Lower --threshold, or label more of what is missed."
+    return f"Most is lost to {worst}. {KINDS[worst]}" if errors[worst].cost > 0 else ""
 
 
 def _verdicts(found: Videos, truth: Videos, overlap: float) -> dict[str, list[_Verdict]]:

@@ -74,7 +74,7 @@ def score(
         if with_confidence and counts:
             true = {label: rankings[label] for label in counts}
             interval = confidence.bootstrap(true, truth, names_of(found, truth), rules)
-            at_threshold = confidence.counts(true.values(), rules)
+            at_threshold = confidence.counts(rankings.values(), rules)
     by_frame = {}
     if protocol == "charades":
         by_frame = charades_average_precisions(found, truth)

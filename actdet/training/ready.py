@@ -11,7 +11,7 @@ from actdet.detectors.settings import Schedule
 from actdet.evidence.simulation import SimulatedVideo, simulate
 from actdet.training.loop import fit
 
-# On real video, this shows an action under its best name, and a second one where that is close.
+# Set on real video, where simulated evidence would suggest too high a one.
 THRESHOLD = 0.28
 TRACKS_WITH_ACTIONS, TRACKS_WITHOUT = 4, 2  # taken from each simulated video
 

@@ -92,8 +92,7 @@ def detect(
     refuse_to_replace(outputs, sources)
     timing.check_used(subject.is_bare for subject in subjects)
     detector = search.detector(stored, subjects, timing, hardware)
-    if threshold is None:
-        threshold = detector.threshold_share * stored.threshold
+    threshold = detector.threshold if threshold is None else threshold
     given = None if proposals is None else Proposals(proposals, subjects)
     verdicts = None if video_labels is None else VideoLabels(Path(video_labels), subjects)
     timeline = Timeline(
