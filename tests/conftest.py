@@ -1,6 +1,7 @@
 """Fixtures. Tests that need real video or real weights skip where those are not at hand."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,33 @@ def cli(capsys, monkeypatch):
         return ending.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    need(path, "Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a file offline. An error in the page fails the test."""
+    context, errors = (
+        browser.new_context(offline=True, viewport={"width": 1280, "height": 1000}),
+        [],
+    )
+
+    def open_file(path):
+        page = context.new_page()
+        page.set_default_timeout(15_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(Path(path).resolve().as_uri())
+        return page
+
+    yield open_file
+    context.close()
+    assert not errors

@@ -44,8 +44,10 @@ def write_video(path, pictures, times=None, codec="libx264", rate=25, configure=
 
 
 def noise_video(path, frames=8, seed=0, **options):
+    """Its brightness changes from step to step, or it would pass for a still picture."""
     pictures = np.random.default_rng(seed).integers(0, 256, (frames, 48, 64, 3), np.uint8)
-    return write_video(path, list(pictures), **options)
+    dimmed = [pixels >> (index // 16 % 2) for index, pixels in enumerate(pictures)]
+    return write_video(path, dimmed, **options)
 
 
 def write_features(path, rgb, recipe=None, lost=()):

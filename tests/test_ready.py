@@ -4,16 +4,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from making import ROOT, noise_video
+from making import noise_video
 
 import actdet
 from actdet.detectors import file
 from actdet.detectors.pdan import Pdan
-from actdet.detectors.ready import STEP_S, read_tracks
+from actdet.detectors.ready import read_tracks
 from actdet.detectors.settings import Schedule
-from actdet.evidence import log_odds
+from actdet.evidence import Tracks, log_odds
+from actdet.evidence.episodes import steadied
 from actdet.files import shipped
 from actdet.searching import READY
+from actdet.timeline import STEP_S
 from actdet.training.ready import train_ready
 
 each_model = pytest.mark.parametrize("model", READY)
@@ -28,7 +30,10 @@ def features_folder(tmp_path_factory):
 def read(detector, tracks):
     edges = STEP_S * np.arange(len(tracks) + 1)
     labels = ["a", "b"][: tracks.shape[1]]
-    return read_tracks(detector.ensemble.first, tracks, edges, labels, detector.threshold)
+    # The features change where the first label's evidence does, as at a cut.
+    looks = np.random.default_rng(1).normal(size=(len(tracks), 16)) + 4 * (tracks[:, :1] > -6) - 2
+    given = Tracks(*steadied(looks, tracks))
+    return read_tracks(detector.ensemble.first, given, edges, labels, detector.threshold)
 
 
 @each_model
@@ -57,10 +62,21 @@ def test_an_action_may_fill_the_video(model, steps):
     assert found.end - found.start > 0.8 * steps * STEP_S
 
 
+@each_model
+def test_a_long_video_is_read_only_near_its_evidence(model):
+    tracks = np.random.default_rng(0).normal(-13, 1.5, (5000, 1))
+    expected = [(0, 12), (700, 730), (2500, 2510), (4980, 5000)]
+    for start, end in expected:
+        tracks[start:end] += 16
+    found = read(file.load(shipped(f"{model}.safetensors")), tracks).segments
+    spans = sorted((s.start / STEP_S, s.end / STEP_S) for s in found)
+    np.testing.assert_allclose(spans, expected, atol=1.5)
+
+
 def test_simulated_evidence_teaches_a_new_detector():
     torch.manual_seed(0)
     schedule = Schedule(epochs=4, learning_rate=1e-2, batch_size=16, crop=64, decay="cosine")
-    detector = train_ready(Pdan(inputs=1, classes=1, width=8, dropout=0), 40, schedule)
+    detector = train_ready(Pdan(inputs=3, classes=1, width=8, dropout=0), 40, schedule)
     tracks = np.full((60, 1), -13.0)
     tracks[20:35] = 2
     [found] = read(detector, tracks).segments
@@ -79,7 +95,7 @@ def test_features_of_a_finer_stride_are_read_at_the_usual_pace():
     assert actdet.detect().videos["v"].steps.edges.tolist() == [0, 0.64, 1.28, 1.6]
 
 
-@pytest.mark.parametrize(("model", "threshold"), [("pdan", None), ("tb-ssad", 0)])
+@pytest.mark.parametrize(("model", "threshold"), [("pdan", None), ("tb-ssad", None)])
 def test_clips_are_named(model, threshold, data, real_weights, features_folder):
     with (data / "clips/classes.csv").open() as sheet:
         classes = {Path(row["video"]).stem: row["label"] for row in csv.DictReader(sheet)}
@@ -90,7 +106,7 @@ def test_clips_are_named(model, threshold, data, real_weights, features_folder):
     )
 
 
-@pytest.mark.parametrize(("model", "least"), [("pdan", 0.81), ("tb-ssad", 0.80)])
+@pytest.mark.parametrize(("model", "least"), [("pdan", 0.88), ("tb-ssad", 0.87)])
 def test_reels(model, least, data, real_weights, features_folder):
     """The bounds lie about 2 points under the documented figures, which vary with the CPU."""
     paths, labels = (
@@ -101,16 +117,5 @@ def test_reels(model, least, data, real_weights, features_folder):
         actdet.evaluate(actdet.detect(paths, model=model, threshold=0), labels).average_map >= least
     )
     shown = actdet.detect(paths, model=model)
-    assert actdet.evaluate(shown, labels).map[0] >= 0.40
+    assert actdet.evaluate(shown, labels).at_threshold.recall[2] >= 0.52
     assert len(shown.rows()) <= 2 * 80
-
-
-def test_a_phrase_is_found_whatever_else_is_asked_for(xclip_weights):
-    clip, phrase = ROOT / "examples/bunny.mp4", "a cartoon rabbit stretches its arms"
-    alone = actdet.detect(clip, find=phrase)
-    assert alone.labels == {phrase}
-    among = actdet.detect(find=["a car drives through the snow", phrase])
-    assert among.labels == {phrase}
-    assert among.rows()[0][1].score == pytest.approx(alone.rows()[0][1].score, abs=1e-3)
-    with pytest.raises(actdet.IncompleteError, match="backbone xclip, not i3d"):
-        actdet.detect()

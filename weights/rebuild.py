@@ -24,6 +24,7 @@ NETWORKS = {
         width=64,
         windows=[64, 96, 256, 1024],
         hops=4,
+        step_scoring=True,
         nms_iou=0.5,
         boundary_weight=50,
         **DEPARTURES,

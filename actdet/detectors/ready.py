@@ -11,22 +11,24 @@ from torch import Tensor
 from actdet.arrays import Floats, Integers
 from actdet.detectors.dense import mean_over
 from actdet.detectors.detector import Detector, to_timeline
-from actdet.detectors.network import MIN_SCORE, Network, Prediction
+from actdet.detectors.network import MIN_SCORE, Network, Prediction, joined
 from actdet.detectors.pdan import Pdan
 from actdet.detectors.rivals import with_also_rans_hidden
 from actdet.detectors.selection import SAME_IOU, with_runners_up_lowered, without_duplicates
 from actdet.evidence import Evidence, Tracks
+from actdet.evidence.episodes import Episodes
 from actdet.features.file import Features
 from actdet.timeline import STEP_S, Segment, StepScores, VideoTimeline
 
 FAINTEST = -8.0  # log-odds that a track must reach somewhere to be read at all
 STEPS_AT_ONCE = 16_384
 # Of a video that is longer, only the steps near enough evidence are read.
-WHOLE_UP_TO, CONTEXT = 1024, 32
+WHOLE_UP_TO, CONTEXT = 1024, 12
 BLIP_S = 2.0  # evidence this brief is more often a slip of the classifier than an action
 # The score that a span keeps if it is no episode, by its steps. Long actions are seldom just one.
 WITHOUT_EPISODE = (20, 80), (0.3, 1.0)
 MOST_PARTS = 8  # that a long step is cut into
+CONTENDERS = 3  # at each step of such a video, of labels that exclude each other
 ATTENDED_LABELS = 5
 
 
@@ -43,7 +45,9 @@ class ReadyDetector(Detector):
         self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
     ) -> VideoTimeline:
         tracks, edges = self._tracks(features, self.labels)
-        found = read_tracks(self.network, tracks, edges, list(self.labels), threshold)
+        # Only the leading labels could be shown. With all of them, ten hours would take minutes.
+        leading = CONTENDERS if self.evidence.is_exclusive and threshold >= self.threshold else None
+        found = read_tracks(self.network, tracks, edges, list(self.labels), threshold, leading)
         if not self.evidence.is_exclusive:
             return found
         ranked = with_also_rans_hidden(found.segments, self.threshold)
@@ -97,11 +101,16 @@ def network_input(
 
 
 def read_tracks(
-    network: Network, tracks: Tracks, edges: Floats, labels: list[str], threshold: float
+    network: Network,
+    tracks: Tracks,
+    edges: Floats,
+    labels: list[str],
+    threshold: float,
+    leading: int | None = None,
 ) -> VideoTimeline:
     segments: list[Segment] = []
     curves: dict[str, Floats] = {}
-    for index, prediction in _predictions(network, tracks, threshold):
+    for index, prediction in _predictions(network, tracks, threshold, leading):
         weighed = _weighed(prediction, tracks.only(np.array([index])), edges)
         if weighed.scores.max(initial=0) < 0.99 * threshold:
             continue
@@ -117,7 +126,7 @@ def read_tracks(
 
 @torch.inference_mode()
 def _predictions(
-    network: Network, tracks: Tracks, threshold: float
+    network: Network, tracks: Tracks, threshold: float, leading: int | None
 ) -> Iterator[tuple[int, Prediction]]:
     """The network's, for each label whose evidence could reach the threshold."""
     steps = len(tracks.log_odds)
@@ -129,7 +138,9 @@ def _predictions(
             found = network.predict(network_input(tracks.only(group), network))
             yield from zip(group, found, strict=True)
         return
-    for index in candidates.tolist():
+    if leading and leading < could.shape[1]:
+        could &= tracks.log_odds >= np.partition(tracks.log_odds, -leading)[:, [-leading]]
+    for index in np.flatnonzero(could.any(axis=0)).tolist():
         read = np.flatnonzero(np.convolve(could[:, index], np.ones(2 * CONTEXT + 1), "same"))
         [prediction] = network.predict(network_input(tracks.only(np.array([index])), network, read))
         yield index, _spread(prediction, read, steps)
@@ -150,8 +161,8 @@ def _spread(prediction: Prediction, read: Integers, steps: int) -> Prediction:
 
 def _weighed(prediction: Prediction, tracks: Tracks, edges: Floats) -> Prediction:
     """The network says how well a span fits its track. The evidence ranks it among labels."""
-    if prediction.step_scores is None:  # anchors place a boundary less exactly than a dense curve
-        prediction = replace(prediction, spans=tracks.episodes.snapped(prediction.spans))
+    if prediction.step_scores is None:
+        prediction = _with_episodes(prediction, tracks.episodes)
     track, spans = tracks.log_odds[:, 0], prediction.spans
     seconds = np.diff(np.interp(spans, np.arange(len(edges)), edges))[:, 0]
     lasting = np.expm1(-seconds / BLIP_S) / np.expm1(
@@ -167,6 +178,13 @@ def _weighed(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     if curve is not None:  # its runs have been through this
         return weighed
     return with_runners_up_lowered(without_duplicates(weighed, SAME_IOU))
+
+
+def _with_episodes(found: Prediction, episodes: Episodes) -> Prediction:
+    """Anchors are coarse. So their spans move towards episodes, and the episodes compete too."""
+    spans, backers, scores = episodes.backed_by(found.spans, found.scores)
+    backed = replace(found.only(backers), spans=spans, scores=scores)
+    return joined([replace(found, spans=episodes.snapped(found.spans)), backed])
 
 
 def _strength(log_odds: Floats) -> Floats:

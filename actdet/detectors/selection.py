@@ -23,7 +23,7 @@ def select(candidates: Prediction, iou: float, voting: bool) -> Prediction:
         original, v = candidates.spans[rows], candidates.deviations[rows]
         for best, voters in suppress(original, candidates.scores[rows], iou):
             kept.append(rows[best])
-            if voting:
+            if voting and len(voters) > 1:
                 spans[rows[best]] = vote(original[best], original[voters], v[voters])
     return replace(candidates, spans=spans).only(kept)
 

@@ -5,24 +5,25 @@ from collections.abc import Iterator
 import numpy as np
 
 from actdet.arrays import Floats, Integers
-from actdet.timeline import tiou
 
 
 def suppress(spans: Floats, scores: Floats, iou: float) -> Iterator[tuple[int, Integers]]:
     """Yields the index of each kept span, best first, with those that overlap it by over `iou`."""
     by_start = np.argsort(spans[:, 0], kind="stable")
-    starts = spans[by_start, 0]
+    starts, ends = np.ascontiguousarray(spans[by_start].T)
+    lengths = ends - starts
+    # Only spans that start nearby can overlap enough, which keeps long videos linear in time.
+    firsts, stops = np.searchsorted(starts, [ends - lengths / iou, ends]).tolist()
     suppressed = np.zeros(len(spans), bool)
-    for best in np.argsort(-scores, kind="stable"):
+    for best in np.argsort(by_start)[np.argsort(-scores, kind="stable")].tolist():
         if suppressed[best]:
             continue
-        # Only spans that start nearby can overlap enough, which keeps long videos linear in time.
-        start, end = spans[best]
-        first, last = np.searchsorted(starts, [end - (end - start) / iou, end])
-        nearby = by_start[first:last]
-        rivals = nearby[tiou(spans[[best]], spans[nearby])[0] > iou]
-        suppressed[rivals] = True
-        yield int(best), rivals
+        # `tiou` by hand: this loop is most of a long video's time, and a call costs more than it.
+        near = slice(firsts[best], stops[best])
+        shared = np.minimum(ends[near], ends[best]) - np.maximum(starts[near], starts[best])
+        is_rival = shared > iou * (lengths[near] + lengths[best] - shared)
+        suppressed[near] |= is_rival
+        yield int(by_start[best]), by_start[near][is_rival]
 
 
 def survivors(spans: Floats, scores: Floats, iou: float) -> list[int]:

@@ -17,7 +17,7 @@ SHORTEST = 2
 PENALTY, SUDDENNESS, TEMPERATURE = 10.5, 6.0, 1.3
 LEAST_NOISE = 1e-4
 POOLED_SHARE = 0.8
-LEAST_CHANCE = 1e-3
+LEAST_CHANCE, LIKELY = 1e-3, 0.1
 OWN_WEIGHT = 0.1  # of a span that is snapped, against 1 for a sure episode that equals it
 
 
@@ -46,6 +46,14 @@ class Episodes:
         totals = OWN_WEIGHT * spans
         np.add.at(totals, own, weights[:, None] * self.spans[other])
         return totals / (OWN_WEIGHT + np.bincount(own, weights, len(spans)))[:, None]
+
+    def backed_by(self, spans: Floats, scores: Floats) -> tuple[Floats, Integers, Floats]:
+        """The likely episodes, each with the span that backs it most, and how much."""
+        own, other, overlap = self._near(spans)
+        backing = overlap.clip(0) ** 2 * scores[own] * (self.chances[other] > LIKELY)
+        best_first = np.argsort(-backing, kind="stable")[: np.count_nonzero(backing)]
+        backed, firsts = np.unique(other[best_first], return_index=True)
+        return self.spans[backed], own[best_first[firsts]], backing[best_first[firsts]]
 
     def _near(self, spans: Floats) -> tuple[Integers, Integers, Floats]:
         """Pairs of a span and an episode, with their tIoU: all in which that can be over 0.4."""

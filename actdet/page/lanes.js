@@ -25,7 +25,10 @@ const lanes = (() => {
         row.first = Math.min(row.first, segment.start);
       }
     }
-    rows = [...byName.values()].sort((a, b) => a.first - b.first);
+    // A lane keeps the place that it first had, so that none jumps away from under an edit.
+    video.places ??= new Map();
+    for (const { name, first } of byName.values()) video.places.set(name, video.places.get(name) ?? first);
+    rows = [...byName.values()].sort((a, b) => video.places.get(a.name) - video.places.get(b.name));
     $("spacer").style.height = `${AXIS + HEIGHT * rows.length}px`;
     redraw();
   }
