@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import platformdirs
@@ -113,14 +113,18 @@ def unreadable(path: Path, error: OSError) -> InputError:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keeps this user's other actdet processes from changing `path` during the block."""
+def locked(path: Path, across_machines: bool = False) -> Iterator[None]:
+    """Keeps this user's other actdet processes from changing `path` during the block.
+
+    Machines may not share a cache, so a lock across them is a hidden file beside `path`.
+    """
     from filelock import FileLock
 
     locks = cache_folder() / "locks"
     locks.mkdir(parents=True, exist_ok=True)
     # 256 locks serve all paths, so that lock files do not pile up.
-    with FileLock(locks / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:2]):
+    own = FileLock(locks / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:2])
+    with own, FileLock(path.with_name(f".{path.name}.lock")) if across_machines else nullcontext():
         yield
 
 

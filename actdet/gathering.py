@@ -22,9 +22,9 @@ def add_video(timeline: Timeline, name: str, video: VideoTimeline) -> None:
         timeline.videos[name] = video
 
 
-def gather_into(path: Path, timeline: Timeline) -> None:
+def gather_into(path: Path, timeline: Timeline, across_machines: bool = False) -> None:
     """Adds to the file if the same detector and settings made it, and else starts it anew."""
-    with locked(path):
+    with locked(path, across_machines):
         gathered = Timeline(made_by=timeline.made_by)
         with suppress(InputError):
             earlier = formats.read(path)

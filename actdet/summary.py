@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
+from actdet.formats.marks import UNREADABLE, with_unreadable
 from actdet.timeline import Span, Timeline, merged
 
 
@@ -23,9 +24,9 @@ def summarise(timeline: Timeline) -> list[Summary]:
     labels, rows = sorted(timeline.labels), []
     for name, video in timeline.videos.items():
         spans: dict[str, dict[str | None, list[Span]]] = defaultdict(lambda: defaultdict(list))
-        for segment in video.segments:
+        for segment in with_unreadable(video).segments:
             spans[segment.label][segment.subject].append((segment.start, segment.end))
-        for label in labels:
+        for label in labels + [UNREADABLE] * bool(video.lost):
             for subject, own in spans.get(label, {None: []}).items():
                 total = round(sum(end - start for start, end in merged(own)), 3)
                 mean = round(fmean(end - start for start, end in own), 3) if own else None

@@ -76,6 +76,7 @@ class VideoTimeline:
             self,
             segments=self.segments + other.segments,
             duration=self.duration or other.duration,
+            lost=self.lost + other.lost,
             ambiguous=self.ambiguous + other.ambiguous,
             coded=[span for coded in stated for span in coded] if stated else None,
         )

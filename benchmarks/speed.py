@@ -11,6 +11,7 @@ import itertools
 import os
 import tempfile
 import time
+from collections import Counter
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -28,6 +29,9 @@ from actdet.features import file, flow
 from actdet.features.backbones.i3d import I3D, FlowI3D
 from actdet.features.clips import windows
 from actdet.features.runtimes import Hardware
+from actdet.features.runtimes.i3d_graph import translate
+from actdet.features.runtimes.openvino_import import ov
+from actdet.features.runtimes.stem import StemInput
 from actdet.video import Video, picture
 
 GFLOP = 55.6  # of a 16×224×224 segment
@@ -191,9 +195,40 @@ class Benchmark:
         lowest = torch.cosine_similarity(torch.from_numpy(ours), exact).min()
         print_row("Its features", f"lowest cosine {lowest:.4f}", "fp32 on the CPU", "", "0.99")
 
+    def xclip(self):
+        self.against_baseline("X-CLIP", "", "--backbone=xclip", videos=self.minute)
+
+    def profile(self):
+        """Where one core's time goes for a segment, by OpenVINO's counters."""
+        with Video(self.first) as video:
+            started = time.process_time()
+            clips = [np.stack(step) for step in windows(video.frames(25, picture.whole), 16, 16)]
+            parts = Counter({"decoding, scaling": (time.process_time() - started) / len(clips)})
+        model, stem = translate(I3D().network(), int8=True), StemInput(clips[0].shape, int8=True)
+        model.reshape(list(stem.shape))
+        settings = {
+            "INFERENCE_NUM_THREADS": 1,
+            "INFERENCE_PRECISION_HINT": "f32",
+            "PERF_COUNT": True,
+        }
+        request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
+        for clip in clips[:20]:
+            write = partial(stem.write, clip, request.get_input_tensor().data)
+            parts["laying out"] += seconds_of(write) / 20
+            request.infer()
+        for layer in request.profiling_info:
+            kind = {"Convolution": "3×3×3", "MaxPool": "pooling"}.get(layer.node_type, "other")
+            kind = "1×1×1" if "1x1" in layer.exec_type else kind
+            kind = "7×7×7" if kind == "3×3×3" and "7×7×7" not in parts else kind
+            parts[kind] += layer.real_time.total_seconds()
+        shares = ", ".join(
+            f"{name} {part / parts.total():.0%}" for name, part in parts.most_common()
+        )
+        print_row("Profile", shares, "", "", "")
+
 
 ANYWHERE = ["rgb", "fast", "flow", "hd", "length", "network"]
-NEED_DATA = ["detect", "start"]
+NEED_DATA = ["xclip", "detect", "start", "profile"]
 
 
 def main():

@@ -1,4 +1,7 @@
 import itertools
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +83,13 @@ def test_default_precision_is_close_to_fp32(data, real_weights, folder):
         for precision in ("auto", "fp32")
     )
     assert cosines(fast, exact).mean() >= 0.99
+
+
+def test_int8_does_not_overflow_without_avx512(data, real_weights):
+    video, narrow = data / "home/s1_Fall_15.mp4", os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-m", "actdet", "extract", video], env=narrow, check=True)
+    [exact] = actdet.extract(video, "exact", precision="fp32").values()
+    assert cosines(file.load(Path("features", exact.name)).rgb, file.load(exact).rgb).min() > 0.99
 
 
 def test_the_cpu_runtime_is_exact_in_fp32(small_clips):
@@ -199,3 +209,14 @@ def test_xclip_features_are_the_librarys(xclip_weights):
     pixels = ((torch.from_numpy(clips) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
     theirs = backbone.model(pixel_values=pixels, **backbone.tokenise(["a rabbit"])[0]).video_embeds
     np.testing.assert_allclose(ours, theirs[0].numpy(), atol=1e-4)
+
+
+def test_xclip_agrees_across_runtimes_on_the_whole_view(xclip_weights, monkeypatch):
+    backbone, clips = (
+        load_backbone("xclip"),
+        clips_of(ROOT / "examples/bunny.mp4", 4, stride=30)[:, ::2],
+    )
+    fast, exact = (run(backbone.runtime(Hardware("cpu", p)), clips) for p in ("int8", "fp32"))
+    monkeypatch.setattr("actdet.features.backbones.xclip.find_spec", lambda name: None)
+    np.testing.assert_allclose(exact, run(backbone.runtime(Hardware("cpu")), clips), atol=1e-4)
+    assert cosines(fast, exact).mean() > 0.99

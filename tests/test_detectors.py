@@ -87,12 +87,14 @@ def test_a_detector_file_holds_all_of_the_detector(untrained):
     np.testing.assert_allclose(after.spans, before.spans, atol=1e-3)
 
 
-@pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
-def test_files_of_format_1_give_the_timeline_that_they_gave(model):
+@pytest.mark.parametrize("model", ["pdan-1", "tb-ssad-1", "pyramid-2", "tb-ssad-2"])
+def test_stored_files_give_the_timeline_that_they_gave(model):
     stored = ROOT / "tests/stored"
-    detector = stored / f"{model}-1.safetensors"
-    found = actdet.detect(stored / "features-1.npz", model=detector, threshold=0.1)
-    expected = actdet.read(stored / f"{model}-1.json")
+    detector = stored / f"{model}.safetensors"
+    expected = actdet.read(stored / f"{model}.json")
+    threshold = expected.made_by["threshold"]
+    found = actdet.detect(stored / "features-1.npz", model=detector, threshold=threshold)
+    assert found.rows()
     for (_, ours), (_, theirs) in zip(found.rows(), expected.rows(), strict=True):
         assert ours.label == theirs.label
         numbers = [(s.start, s.end, s.score, *(s.end_interval or ())) for s in (ours, theirs)]

@@ -75,6 +75,22 @@ def test_labels_keep_subsets_and_spans_through_both_formats():
     assert actdet.read("c.json").videos == {"part": part, "empty": empty}
 
 
+@pytest.mark.parametrize("ending", [ending for ending in TWO_WAY if ending != ".txt"])
+def test_coded_and_lost_spans_survive(ending):
+    labels = VideoTimeline([Segment("a", 1, 2)], coded=[(0, 9)], ambiguous=[(3, 4)])
+    for video in (labels, VideoTimeline([Segment("a", 1, 2, 0.5)], lost=[(5, 6)])):
+        actdet.write(Timeline({"v": video}), f"t{ending}", label_rate=25)
+        assert replace(actdet.read(f"t{ending}").videos["v"], subset=None) == video
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.vtt", "t.srt", "t.otio", "t.ffmetadata"])
+def test_a_lost_span_never_looks_like_a_quiet_one(name):
+    timeline = Timeline({"v": VideoTimeline(lost=[(5, 6)])}, {"kind": "ready"})
+    actdet.write(timeline, name)
+    assert "(unreadable)" in Path(name).read_text()
+    assert [(row.label, row.total_s) for row in actdet.summarise(timeline)] == [("(unreadable)", 1)]
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

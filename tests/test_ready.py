@@ -8,6 +8,7 @@ from making import noise_video
 
 import actdet
 from actdet.detectors import file
+from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.pdan import Pdan
 from actdet.detectors.ready import read_tracks
 from actdet.detectors.settings import Schedule
@@ -81,6 +82,12 @@ def test_simulated_evidence_teaches_a_new_detector():
     tracks[20:35] = 2
     [found] = read(detector, tracks).segments
     assert [found.start / STEP_S, found.end / STEP_S] == pytest.approx([20, 35], abs=1.5)
+
+
+def test_a_stored_ready_detector_that_reads_one_channel_still_runs():
+    network = Pdan(inputs=1, classes=1, width=8).eval()
+    file.save(Path("old.safetensors"), file.DetectorFile(Ensemble({"rgb": [network]}), 0.5))
+    assert actdet.detect(noise_video("v.mp4", 32), model="old.safetensors", threshold=0).rows()
 
 
 def test_log_odds_survive_extreme_logits():

@@ -91,7 +91,7 @@ def test_unrelated_files_are_an_error(truth, cause):
 
 
 def test_labels_that_differ_only_in_case_are_an_error():
-    with pytest.raises(actdet.ActdetError, match=r"'jump' and 'Jump' \(v, at 30 s\)"):
+    with pytest.raises(actdet.ActdetError, match=r"v, at 30 s: the labels 'jump' and 'Jump'"):
         actdet.evaluate(timeline(v=[FOUND]), timeline(v=[JUMP, ("Jump", 30, 40)]))
 
 

@@ -99,7 +99,7 @@ def run(
         if not timeline.videos:
             return
         if not outputs:
-            gather_into(DEFAULT_FILE, timeline)
+            gather_into(DEFAULT_FILE, timeline, across_machines=shard is not None)
         if STANDARD_OUTPUT not in outputs:
             print_timeline(timeline)
         if files := [str(path) for path in outputs or [DEFAULT_FILE] if path != STANDARD_OUTPUT]:

@@ -94,6 +94,13 @@ class Extractor:
 
     def __call__(self, path: Path, fingerprint: str, pieces: Path) -> Features:
         """Resumes from the folder `pieces`, and saves its progress there."""
+        try:
+            return self._extract(path, fingerprint, pieces)
+        except (av.FFmpegError, MemoryError) as error:
+            cause = getattr(error, "strerror", "there is too little memory")
+            raise InputError(f"{path}: cannot be decoded: {cause}.") from error
+
+    def _extract(self, path: Path, fingerprint: str, pieces: Path) -> Features:
         with Video(path) as video:
             with self._loading:
                 runtimes = self._runtimes

@@ -15,6 +15,7 @@ from actdet.formats import (
     elan,
     kinds,
     label_studio,
+    marks,
     players,
     sheet,
     thumos,
@@ -58,6 +59,14 @@ def a_file_per_video(render: Callable[[str, VideoTimeline], Content]) -> Writer:
     return write
 
 
+def _with_marks(write: Writer) -> Writer:
+    return lambda timeline, path, rate: write(marks.as_segments(timeline), path, rate)
+
+
+def _to_watch(render: Callable[[str, VideoTimeline], Content]) -> Format:
+    return Format(None, a_file_per_video(lambda name, v: render(name, marks.with_unreadable(v))))
+
+
 def _figure(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path, Content]:
     from actdet.formats import figure
 
@@ -69,22 +78,23 @@ def _figure(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path,
 
 FORMATS = {
     ".labelstudio.json": Format(
-        kinds.read_json, lambda timeline, path, rate: {path: label_studio.render(timeline, rate)}
+        kinds.read_json,
+        lambda timeline, path, rate: {path: label_studio.render(marks.as_segments(timeline), rate)},
     ),
     ".json": Format(kinds.read_json, in_one_file(activitynet.render)),
     ".csv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t)))),
     ".tsv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t), "\t"))),
     ".xlsx": Format(kinds.read_workbook, in_one_file(lambda t: workbook.render(sheet.cells(t)))),
-    ".eaf": Format(elan.read, a_file_per_video(elan.render)),
-    ".boris": Format(kinds.read_boris, in_one_file(boris.render)),
+    ".eaf": Format(elan.read, _with_marks(a_file_per_video(elan.render))),
+    ".boris": Format(kinds.read_boris, _with_marks(in_one_file(boris.render))),
     ".boris.gz": Format(kinds.read_boris, None),
     ".charades.txt": Format(kinds.read_words, in_one_file(charades.render_submission)),
     ".txt": Format(kinds.read_words, lambda timeline, path, rate: thumos.results(timeline, path)),
-    ".vtt": Format(None, a_file_per_video(players.webvtt)),
-    ".srt": Format(None, a_file_per_video(players.srt)),
-    ".otio": Format(None, a_file_per_video(players.otio)),
-    ".ffmetadata": Format(None, a_file_per_video(players.chapters)),
-    ".ffmeta": Format(None, a_file_per_video(players.chapters)),
+    ".vtt": _to_watch(players.webvtt),
+    ".srt": _to_watch(players.srt),
+    ".otio": _to_watch(players.otio),
+    ".ffmetadata": _to_watch(players.chapters),
+    ".ffmeta": _to_watch(players.chapters),
     ".png": Format(None, _figure),
     ".svg": Format(None, _figure),
 }
@@ -134,7 +144,7 @@ def as_timeline(source: Timeline | PathLike, reading: Reading | None = None) -> 
     if reading.tiers and ending != ".eaf":
         raise UsageError(f"--tier: {path} is no ELAN file.")
     try:
-        return readers[ending](path, reading)
+        return marks.lift(readers[ending](path, reading))
     except MemoryError as error:
         raise InputError(f"{path}: is too large for the memory. Split it.") from error
 

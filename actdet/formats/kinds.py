@@ -94,7 +94,7 @@ def read_words(path: Path, reading: Reading) -> Timeline:
     return (charades.parse_submission if is_submission else thumos.parse)(text, path)
 
 
-def _given(rows: list[list[str]], strict: bool) -> list[list[str]]:
+def _given(rows: list[list[str]], lenient: int) -> list[list[str]]:
     return rows
 
 

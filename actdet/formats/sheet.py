@@ -7,7 +7,8 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from actdet.formats import fields
+from actdet.formats import fields, marks
+from actdet.formats.marks import CODED
 from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
 from actdet.text import counted, listed, tidy
@@ -19,8 +20,6 @@ Cell = str | float | None
 
 REQUIRED = ("video", "label", "start_s", "end_s")
 INTERVALS = ("start_low_s", "start_high_s", "end_low_s", "end_high_s")
-# Rows with these labels describe a stretch of the video, and are no actions.
-CODED, AMBIGUOUS = "(coded)", "(ambiguous)"
 
 _COLUMNS = (*REQUIRED, "score", *INTERVALS, "subject", "modifier", "subset")
 _SECONDS = ("", "_s", "_sec", "_secs", "_second", "_seconds", "_mm_ss", "_hh_mm_ss", "_h_mm_ss")
@@ -79,12 +78,7 @@ def parse(table: Table, reading: Reading) -> Timeline:
         else:
             end = _time(row["end_s"], titles[1], units[1])
             span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
-        if is_coded:
-            video.coded = [*(video.coded or []), span]
-        elif label.lower() == AMBIGUOUS:
-            video.ambiguous.append(span)
-        else:
-            video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
+        video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
 
     table.read(_COLUMNS, add)
     return timeline
@@ -94,8 +88,8 @@ def cells(timeline: Timeline) -> list[Sequence[Cell]]:
     """The header and the rows. A column that would be empty is left out."""
     is_scored = timeline.is_scored
     rows: list[Sequence[Cell]] = []
-    for name, video in timeline.videos.items():
-        for s in video.segments + ([] if is_scored else _span_rows(video)):
+    for name, video in marks.as_segments(timeline, open_ends=True).videos.items():
+        for s in video.segments:
             intervals = *(s.start_interval or (None, None)), *(s.end_interval or (None, None))
             times = s.start, None if s.end == math.inf else s.end
             rows.append(
@@ -116,15 +110,6 @@ def render(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> str:
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerows(map(_as_text, row) for row in rows)
     return text.getvalue()
-
-
-def _span_rows(video: VideoTimeline) -> list[Segment]:
-    coded = video.coded
-    if coded is None and not video.segments and video.duration:
-        # Without a row, the video would turn from "nothing happens" into "never coded".
-        coded = [(0.0, video.duration)]
-    spans = {CODED: coded or [], AMBIGUOUS: video.ambiguous}
-    return [Segment(label, *span) for label in spans for span in spans[label]]
 
 
 def _segment(label: str, span: Span, row: Row, place: str) -> Segment:

@@ -15,7 +15,7 @@ from actdet.text import tidy
 HEADER_WITHIN_ROWS = 200
 
 Row = dict[str, str]
-Rows = Callable[[bool], Iterable[list[str]]]  # takes whether a stray quote is an error
+Rows = Callable[[int], Iterable[list[str]]]  # takes the first rows, in which any quote may stand
 # For each column that a layout needs, its names in groups. A later group counts only where the
 # header has none of an earlier one.
 Layout = Mapping[str, Sequence[Sequence[str]]]
@@ -50,7 +50,7 @@ class Table:
         return titles[0] if titles else column
 
     def above(self) -> list[list[str]]:
-        return list(itertools.islice(self.rows(False), self.header_row - 1))
+        return list(itertools.islice(self.rows(self.header_row), self.header_row - 1))
 
     def place(self, number: int) -> str:
         return f"sheet {self.sheet}, row {number}" if self.sheet else f"row {number}"
@@ -58,8 +58,7 @@ class Table:
     def read(self, columns: Sequence[str], take: Callable[[Row, str], None]) -> None:
         """Hands `take` these cells of each row, and its place. A ValueError names that place."""
         titles = {column: self.title_of(column) for column in columns}
-        # Read leniently, one stray quote would swallow all the rows after it.
-        rows = itertools.islice(enumerate(self.rows(True), 1), self.header_row, None)
+        rows = itertools.islice(enumerate(self.rows(self.header_row), 1), self.header_row, None)
         number = self.header_row
         try:
             for number, cells in rows:
@@ -133,13 +132,13 @@ def _titles(header: list[str], groups: Sequence[Sequence[str]]) -> list[str]:
 
 def _first_rows(rows: Rows) -> Iterator[list[str]]:
     try:
-        yield from itertools.islice(rows(False), HEADER_WITHIN_ROWS)
+        yield from itertools.islice(rows(HEADER_WITHIN_ROWS), HEADER_WITHIN_ROWS)
     except csv.Error:
         return
 
 
-def _split(text: str, delimiter: str, strict: bool) -> Iterator[list[str]]:
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
-    )
-    return ([cell.strip() for cell in cells] for cells in reader)
+def _split(text: str, delimiter: str, lenient: int) -> Iterator[list[str]]:
+    read = partial(csv.reader, io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    # Below the header, one stray quote would swallow all the rows after it.
+    rows = itertools.chain(itertools.islice(read(), lenient), read(strict=True))
+    return ([cell.strip() for cell in cells] for cells in rows)

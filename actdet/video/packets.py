@@ -14,7 +14,7 @@ MAX_ERRORS_IN_A_ROW = 100
 # These skip what they cannot parse, without an error. By format, the bytes that a packet may lie
 # before or after the end of the last one.
 USUAL_SKIP = {"matroska,webm": (-32, 100), "flv": (-32, 1000), "asf": (-math.inf, 1 << 14)}
-INDEX_BYTES, INDEX_BYTES_A_PACKET = 4096, 32  # that may follow the last packet
+INDEX_BYTES, INDEX_BYTES_A_PACKET = 4096, 32  # that may follow the last packet. ASF counts seconds
 # Where recordings are joined, the packets before the next key frame look broken and are not.
 JOIN_PACKETS = 3
 LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
@@ -45,6 +45,7 @@ class Packets:
     def _parcels(self) -> Iterator[Parcel]:
         numbers, index = itertools.count(), self._stream.index
         least, most = USUAL_SKIP.get(self._container.format.name, (-math.inf, math.inf))
+        entry = 1 if self._container.format.name == "asf" else INDEX_BYTES_A_PACKET
         position = expected = doubt = 0
         suspect = False
         for count, packet in enumerate(self._of_all_streams()):
@@ -57,7 +58,7 @@ class Packets:
                     suspect |= expected > 0 and not least <= packet.pos - expected <= most
                     position = expected = packet.pos
                 expected += packet.size
-                self.accounted_bytes = expected + INDEX_BYTES + INDEX_BYTES_A_PACKET * count
+                self.accounted_bytes = expected + INDEX_BYTES + entry * count
             if not packet.size or packet.stream_index != index:
                 continue
             self._broken |= doubt == 1 and not packet.is_keyframe
