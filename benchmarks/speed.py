@@ -77,11 +77,13 @@ class Benchmark:
         networks = [kind().network().to(self.device) for kind in [I3D, FlowI3D][: 1 + with_flow]]
         networks[0](torch.zeros(1, 3, 16, 224, 224, device=self.device)).cpu()
         with Video(self.first) as video:
-            frames = video.frames(25, CENTRE)
-            tvl1 = flow.estimator("tvl1", "cpu")
-            instants = flow.with_fields(frames, tvl1) if with_flow else zip(frames)
+            clips = windows(zip(video.frames(25, CENTRE)), 16, 16)
+            if with_flow:  # TV-L1's time depends on the motion, so the sample is spread out
+                runs = list(windows(video.frames(25, CENTRE), 17, 1500 // segments))
+                tvl1 = flow.estimator("tvl1", "cpu")
+                clips = (list(flow.with_fields(run, tvl1))[:16] for run in runs)
             started = time.perf_counter()
-            for window in itertools.islice(windows(instants, 16, 16), segments):
+            for window in itertools.islice(clips, segments):
                 for network, stream in zip(networks, zip(*window, strict=True), strict=True):
                     clip = torch.from_numpy(np.stack(stream)).to(self.device).permute(3, 0, 1, 2)
                     network((clip[None] / 127.5 - 1).contiguous()).cpu()
@@ -89,7 +91,7 @@ class Benchmark:
 
     def against_baseline(self, name, target, *options, videos=None, with_flow=False):
         """The baseline is timed before and after, so that both meet the same load."""
-        sample = 2 if with_flow else 200 if self.on_gpu else 10
+        sample = 3 if with_flow else 200 if self.on_gpu else 10
         before = self.baseline(sample, with_flow)
         ours = self.per_segment(videos or self.videos, *options)
         baseline = (before + self.baseline(sample, with_flow)) / 2
@@ -109,7 +111,7 @@ class Benchmark:
 
     def flow(self):
         options = "RGB and flow, default", "60×", "--streams=rgb+flow"
-        self.against_baseline(*options, videos=self.minute, with_flow=True)
+        self.against_baseline(*options, with_flow=True)
 
     def fp32(self):
         """The centre view, for its known count of operations, against the faster of two BLAS."""

@@ -49,6 +49,7 @@ def _opencv(method: str) -> Estimator:
 
     algorithm: Any
     if method == "dis":
+        cv2.setNumThreads(1)  # the cores are busy, and more threads would add half to its work
         algorithm = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     elif hasattr(cv2, "optflow"):
         algorithm = cv2.optflow.DualTVL1OpticalFlow.create()

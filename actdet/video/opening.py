@@ -12,6 +12,7 @@ from actdet.errors import InputError
 from actdet.files import unreadable
 
 MAX_PIXELS = 16_384 * 8_192
+THREADS_FROM = 640 * 360  # pixels. For less, threads cost more than they save
 PICTURE_LIMIT = "the limit of 16,384×8,192"
 JPEG_OR_MJPEG = "jpeg_pipe"
 # FFmpeg can show text files and single pictures as video.
@@ -37,6 +38,8 @@ def open_video(
         raise InputError(f"{path}: its picture is over {PICTURE_LIMIT}. Scale it down.")
     stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
     stream.thread_type = "AUTO"
+    if 0 < stream.width * stream.height < THREADS_FROM:
+        stream.thread_count = 1
     return container, stream
 
 
