@@ -114,10 +114,11 @@ class Benchmark:
         self.against_baseline(*options, with_flow=True)
 
     def fp32(self):
-        """The centre view, for its known count of operations, against the faster of two BLAS."""
+        """The centre view, for its known count of operations, against the fastest library."""
         square = torch.randn(3072, 3072)
         products = [partial(torch.mm, square, square), partial(np.dot, *[square.numpy()] * 2)]
-        fastest = min(seconds_of(product) for product in products * 4)
+        products.append(partial(torch.nn.functional.linear, *[square.to_mkldnn()] * 2))
+        fastest = min(seconds_of(product) for product in products for _ in range(5))
         peak = 2 * len(square) ** 3 / fastest / 1e9
         videos = footage.repeated(self.minute, 2)
         ours = GFLOP / self.per_segment(videos, "--precision=fp32", "--view=centre")

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 import actdet
 from actdet.evidence import kinetics_labels
-from actdet.features.backbones.xclip import DEVIATION, MEAN, VideoEncoder, XClip
+from actdet.features.backbones.xclip import DEVIATION, MEAN, XClip
+from actdet.features.backbones.xclip_network import VideoEncoder
 from actdet.video import Video, picture
 
 

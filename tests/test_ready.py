@@ -77,7 +77,7 @@ def test_a_long_video_is_read_only_near_its_evidence(model):
 def test_simulated_evidence_teaches_a_new_detector():
     torch.manual_seed(0)
     schedule = Schedule(epochs=4, learning_rate=1e-2, batch_size=16, crop=64, decay="cosine")
-    detector = train_ready(Pdan(inputs=3, classes=1, width=8, dropout=0), 40, schedule)
+    detector = train_ready(Pdan(inputs=3, classes=1, width=8, dropout=0), 40, schedule, 0.28)
     tracks = np.full((60, 1), -13.0)
     tracks[20:35] = 2
     [found] = read(detector, tracks).segments

@@ -41,6 +41,7 @@ def write_workbook(path, **sheets):
         "Week 1, room 2\n\n" + HEADER + "\nv,café,1.5,1:15.25,,\n,,,\n" + HEADER,
         "File name,Behavior,Onset,Offset\nv,café,1.5 s,75.25 s\n",
         "videoName,category,behaviour,startTime,stop,duration\nv,meal,café,1.5,75.25,9\n",
+        HEADER + "v,café\0,\uff11\uff0e\uff15,75.25\n",
         "clip,action,start,duration (s)\nv,café,1.5,73.75\n",
         "video,label,Start (ms),End (ms)\nv,café,1500,75250\n",
         "video,label,start,start_frame,end,end_frame\nv,café,1.5,37,75.25,1881\n",

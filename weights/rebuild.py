@@ -36,11 +36,13 @@ SCHEDULES = {
     "pdan": Schedule(learning_rate=3e-3, batch_size=32, crop=64, stretch=1.4, **COMMON),
     "tb-ssad": Schedule(learning_rate=2e-3, batch_size=48, stretch=1.8, **COMMON),
 }
+# Set on real video, to give timelines of about one length. Simulated evidence suggests too much.
+THRESHOLDS = {"pdan": 0.28, "tb-ssad": 0.22}
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     torch.set_num_threads(1)  # the networks are too small to gain from more
     for name in sys.argv[1:] or NETWORKS:
         torch.manual_seed(0)
-        detector = train_ready(NETWORKS[name](), VIDEOS, SCHEDULES[name])
+        detector = train_ready(NETWORKS[name](), VIDEOS, SCHEDULES[name], THRESHOLDS[name])
         file.save(Path(__file__).with_name(f"{name}.safetensors"), detector)

@@ -28,7 +28,7 @@ BLIP_S = 2.0  # evidence this brief is more often a slip of the classifier than 
 # The score that a span keeps if it is no episode, by its steps. Long actions are seldom just one.
 WITHOUT_EPISODE = (20, 80), (0.3, 1.0)
 MOST_PARTS = 8  # that a long step is cut into
-CONTENDERS = 3  # at each step of such a video, of labels that exclude each other
+CONTENDERS = 2  # at each step of such a video, of labels that exclude each other
 ATTENDED_LABELS = 5
 
 

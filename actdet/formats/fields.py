@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,9 +20,7 @@ log = logging.getLogger(__name__)
 
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 # Only with both marks is it plain which stands between the thousands.
-_GROUPED = re.compile(
-    r"\d{1,3}(?P<mark>[.,' \u00a0\u202f])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+"
-)
+_GROUPED = re.compile(r"\d{1,3}(?P<mark>[.,' ])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 _UNIT = re.compile(r"(?<=\d)\s*(s|secs?|seconds?)$", re.IGNORECASE)
 
 
@@ -56,7 +55,7 @@ def optional_number(value: Any) -> float | None:
 
 def seconds(cell: str, column: str) -> float:
     """Reads 75.25, 75,25, 75.25 s, 1:15.25 and 00:01:15.250 alike."""
-    text = _UNIT.sub("", cell)
+    text = _UNIT.sub("", unicodedata.normalize("NFKC", cell))
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped["mark"], "")
     text = text.replace(",", ".")

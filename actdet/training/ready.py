@@ -11,16 +11,16 @@ from actdet.detectors.settings import Schedule
 from actdet.evidence.simulation import SimulatedVideo, simulate
 from actdet.training.loop import fit
 
-# Set on real video, where simulated evidence would suggest too high a one.
-THRESHOLD = 0.28
 TRACKS_WITH_ACTIONS, TRACKS_WITHOUT = 4, 2  # taken from each simulated video
 
 
-def train_ready(network: Network, videos: int, schedule: Schedule, seed: int = 0) -> DetectorFile:
+def train_ready(
+    network: Network, videos: int, schedule: Schedule, threshold: float, seed: int = 0
+) -> DetectorFile:
     rng = np.random.default_rng(seed)
     examples = [example for _ in range(videos) for example in _examples(_video(rng), network, rng)]
     trained = fit(network, examples, None, schedule, rng).network
-    return DetectorFile(Ensemble({"rgb": [trained]}), THRESHOLD)
+    return DetectorFile(Ensemble({"rgb": [trained]}), threshold)
 
 
 def _video(rng: np.random.Generator) -> SimulatedVideo:

@@ -34,11 +34,11 @@ class _Awaited:
         if packet.pts is not None and packet.size >= SMALLEST_PICTURE and not packet.is_discard:
             heapq.heappush(self._times, packet.pts)
 
-    def passed_over_by(self, time: int | None) -> bool:
-        is_passed = False
+    def passed_over_by(self, time: int | None) -> int:
+        passed = 0
         while time is not None and self._times and self._times[0] <= time:
-            is_passed |= heapq.heappop(self._times) < time
-        return is_passed
+            passed += heapq.heappop(self._times) < time
+        return passed
 
     def __len__(self) -> int:
         return len(self._times)
@@ -82,7 +82,9 @@ class Decoder:
                 if frame.key_frame and (key_packet is None or key_packet > damaged_at):
                     self.is_damaged = False
                 self.is_damaged |= frame.is_corrupt
-                skips = awaited.passed_over_by(frame.pts) and self._times_are_true
+                # A camcorder gives a frame's second field a packet and a time of its own.
+                passed = awaited.passed_over_by(frame.pts) - frame.interlaced_frame
+                skips = passed > 0 and self._times_are_true
                 yield self._described(frame, skips or number <= suspect_until, key_packet)
 
         for parcel in parcels:

@@ -45,6 +45,7 @@ def measure(row, config, dataset, arguments):
         training_files,
         labels,
         subset=training,
+        all_coded=True,
         output=detector,
         config=config,
         settings=dataset.get("set", {})
