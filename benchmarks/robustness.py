@@ -56,13 +56,18 @@ def kills(rng):
         write_video(f"in/{seed}.mp4", moving(300 if seed == 1 else 40, seed=seed))
     whole = {path.name: file.load(path).rgb for path in actdet.extract("in", "whole").values()}
     timeline = actdet.detect("whole").rows()
-    counts = Counter()
+    lasts = {}
+    for verb in ("extract", "detect"):
+        lasts[verb] = cost_of("-m", "actdet", verb, "in").seconds
+        shutil.rmtree("features")
+    Path("preds.json").unlink()
+    counts = Counter({"Kills": 0})
     while counts["Kills"] < KILLS:
         verb = "extract" if counts["Kills"] % 4 else "detect"
         command = [sys.executable, "-c", EAGER_TO_SAVE, verb, "in"]
         before = set(Path().glob("features/*.npz"))
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
-            time.sleep(rng.uniform(0.3, 1.5 if verb == "extract" else 4.5))
+            time.sleep(rng.uniform(0.1, 1) * lasts[verb])
             if was_running := run.poll() is None:
                 run.send_signal(rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT]))
             counts["Runs that resumed a video"] += b"resuming" in run.communicate(None, HANG_S)[1]
@@ -78,6 +83,7 @@ def kills(rng):
         counts["Runs that failed unprovoked"] += not was_running and run.returncode != 0
         if len(after) == len(whole):
             shutil.rmtree("features")
+            Path("preds.json").unlink(missing_ok=True)
     print_header(*counts)
     print_row(*counts.values())
 

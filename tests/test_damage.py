@@ -84,6 +84,17 @@ def test_sound_and_dropped_frames_are_no_damage(name):
     assert (len(frames), video.lost) == (pytest.approx(100, abs=1), [])
 
 
+@pytest.mark.parametrize("codec", ["libx265", "libvpx-vp9", "mjpeg"])
+def test_a_hole_within_a_picture_is_damage(codec):
+    path = write_video("v.mkv", moving(30, (384, 256)), codec=codec)
+    with av.open(path) as container:
+        key = next(p for p in container.demux() if p.is_keyframe and p.pts >= 300)
+    content = bytearray(path.read_bytes())
+    content[key.pos + key.size // 2 : key.pos + key.size // 2 + 300] = bytes(300)
+    path.write_bytes(content)
+    assert is_within(key.pts / 1000 + 0.02, decode(path)[1].lost)
+
+
 def test_a_damaged_start_shifts_nothing():
     path = write_video("v.mp4", [grey(30)] * 50 + [grey(220)] * 25)
     content = bytearray(path.read_bytes())

@@ -36,12 +36,10 @@ def render(
         ],
         "scores": scores and asdict(scores),
     }
-    script = "\n".join(map(_asset, SCRIPTS))
     parts = {
         "KEY": data["key"],
-        "HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "STYLE": _asset("style.css"),
-        "SCRIPT": script,
+        "SCRIPT": "\n".join(map(_asset, SCRIPTS)),
         # Last, so that no label can pass for a placeholder. With `<` escaped, none can end the tag.
         "DATA": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     }

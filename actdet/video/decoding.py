@@ -89,8 +89,8 @@ class Decoder:
 
         for parcel in parcels:
             number, packet = parcel.number, parcel.packet
-            if parcel.follows_damage:
-                self.is_damaged, damaged_at = True, number - 1
+            if parcel.follows_damage or parcel.has_hole:
+                self.is_damaged, damaged_at = True, number if parcel.has_hole else number - 1
             if parcel.suspect:
                 suspect_until = number + DECODER_DELAY
             if packet.is_keyframe and packet.pts is not None:

@@ -18,6 +18,9 @@ INDEX_BYTES, INDEX_BYTES_A_PACKET = 4096, 32  # that may follow the last packet.
 # Where recordings are joined, the packets before the next key frame look broken and are not.
 JOIN_PACKETS = 3
 LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
+# Blocks that were never written read as zeros. These codecs' data never has so many in a row.
+HOLE = bytes(256)
+CODECS_WITHOUT_HOLES = {"h264", "hevc", "vp8", "vp9", "mjpeg", "mpeg4", "wmv2"}
 LEAP_S, LEAP_FRAMES = 1.0, 20
 
 
@@ -27,6 +30,7 @@ class Parcel:
     number: int
     follows_damage: bool
     suspect: bool  # data may be missing before it, which a gap in time would confirm
+    has_hole: bool
 
 
 class Packets:
@@ -65,7 +69,8 @@ class Packets:
             doubt = 0 if packet.is_keyframe else max(doubt - 1, 0)
             if packet.is_corrupt and not doubt:
                 doubt, suspect = JOIN_PACKETS, True
-            yield Parcel(packet, next(numbers), self._broken, suspect)
+            is_holed = _has_hole(packet, self._stream.codec_context.name)
+            yield Parcel(packet, next(numbers), self._broken, suspect, is_holed)
             self._broken = suspect = False
         self.ends_in_damage = self._broken or doubt > 0
 
@@ -83,6 +88,15 @@ class Packets:
             except (av.FFmpegError, OSError):
                 errors += 1
                 self._broken = True
+
+
+def _has_hole(packet: "av.Packet[Any]", codec: str) -> bool:
+    """Zeros at the end, or before a start code or a marker, are padding."""
+    if codec not in CODECS_WITHOUT_HOLES:
+        return False
+    data = bytes(packet)
+    at = data.find(HOLE, max(data.rfind(b"\xff\xda"), 0) if codec == "mjpeg" else 0)
+    return at >= 0 and data[at:].lstrip(b"\0")[:1] not in (b"", b"\x01", b"\xff")
 
 
 def _without_stray_times(parcels: Iterator[Parcel], leap: float) -> Iterator[Parcel]:
