@@ -44,7 +44,9 @@ def contents(folder):
 def inferred(monkeypatch):
     """Counts the clips that go through the network."""
     clips, infer = [], OpenVinoRuntime._infer
-    monkeypatch.setattr(OpenVinoRuntime, "_infer", lambda *a: clips.append(1) or infer(*a))
+    monkeypatch.setattr(
+        OpenVinoRuntime, "_infer", staticmethod(lambda *a: clips.append(1) or infer(*a))
+    )
     return clips
 
 

@@ -102,7 +102,7 @@ def run(
             gather_into(DEFAULT_FILE, timeline, across_machines=shard is not None)
         if STANDARD_OUTPUT not in outputs:
             print_timeline(timeline)
-        if files := [str(path) for path in outputs or [DEFAULT_FILE] if path != STANDARD_OUTPUT]:
+        if files := [str(path) for path in outputs or [DEFAULT_FILE] if path.is_file()]:
             log.info("Wrote %s", ", ".join(files))
 
     call_and_show(

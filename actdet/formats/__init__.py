@@ -1,6 +1,7 @@
 """Timeline files, told apart by extension. A new format is a file and a line in `FORMATS`."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -169,7 +170,8 @@ def write(
     for target, content in files.items():
         write_file(target, content)
     if path not in files:
-        log.info("%s holds one video, so %s are in a folder.", path, counted(len(files), "file"))
+        folder = os.path.commonpath(list(files))
+        log.info("Wrote %s in %s, one for each video", counted(len(files), "file"), folder)
     return list(files)
 
 

@@ -1,13 +1,16 @@
 """Runs a network on a CPU with OpenVINO. Its graph is cached, so later runs skip torch."""
 
+import itertools
 import logging
 import platform
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Protocol
 
 from actdet.arrays import Floats, Pixels
@@ -19,6 +22,10 @@ from actdet.files import cache_folder, replacing
 log = logging.getLogger(__name__)
 
 GRAPH_VERSION = 2  # raise it with every change to a graph
+SHAPES_KEPT = 3
+# OpenVINO deadlocks if two threads are the first to ask for a tensor's `data`. Only lanes that are
+# made under this lock ever ask.
+_COMPILING = threading.Lock()
 _SETTINGS = {
     # A clip per core is faster than all cores on one clip.
     "PERFORMANCE_HINT": "THROUGHPUT",
@@ -46,6 +53,16 @@ class AsItIs:
         target[...] = clip
 
 
+@dataclass(frozen=True)
+class _Lane:
+    """A request, with the arrays that it reads and writes."""
+
+    request: Any
+    layout: Layout
+    input: Pixels
+    output: Floats
+
+
 class OpenVinoRuntime:
     """`graph` builds the model, in int8 or not."""
 
@@ -66,25 +83,36 @@ class OpenVinoRuntime:
         release = ov.__version__.partition("-")[0]
         name = f"{checksum}-{self.precision}-v{GRAPH_VERSION}-{release}.xml"
         self._model = self._prepared(cache_folder() / "networks" / name, graph)
-        self._compiled, self._compiling = lru_cache(maxsize=4)(self._compile), threading.Lock()
         # More clips than cores are under way, so that no core waits for Python to hand it one.
-        self._lanes = usable_cores() + 2
-        self._pool, self._lane = ThreadPoolExecutor(self._lanes), threading.local()
+        self._lane_count = usable_cores() + 2
+        self._pool = ThreadPoolExecutor(self._lane_count)
+        self._idle: dict[tuple[int, ...], SimpleQueue[_Lane]] = {}
 
     def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
-        return mapped(self._pool, self._infer, clips, ahead=self._lanes + 1)
+        source = iter(clips)
+        for first in itertools.islice(source, 1):
+            infer = partial(self._infer, self._lanes_for(first.shape))
+            yield from mapped(
+                self._pool, infer, itertools.chain([first], source), self._lane_count + 1
+            )
 
-    def _infer(self, clip: Pixels) -> Floats:
-        lane = self._lane
-        if getattr(lane, "shape", None) != clip.shape:
-            lane.layout = self._layout(clip.shape, self.precision == "int8")
-            with self._compiling:
-                lane.request = self._compiled(lane.layout.shape).create_infer_request()
-            lane.shape = clip.shape
-        lane.layout.write(clip, lane.request.get_input_tensor().data)
-        lane.request.start_async()
-        lane.request.wait()
-        return lane.request.get_output_tensor().data[0].copy()
+    @staticmethod
+    def _infer(idle: "SimpleQueue[_Lane]", clip: Pixels) -> Floats:
+        lane = idle.get()
+        try:
+            lane.layout.write(clip, lane.input)
+            lane.request.start_async()
+            lane.request.wait()
+            return lane.output[0].copy()
+        finally:
+            idle.put(lane)
+
+    def _lanes_for(self, shape: tuple[int, ...]) -> "SimpleQueue[_Lane]":
+        with _COMPILING:
+            idle = self._idle[shape] = self._idle.pop(shape, None) or self._compile(shape)
+            if len(self._idle) > SHAPES_KEPT:
+                del self._idle[next(iter(self._idle))]
+            return idle
 
     def _prepared(self, path: Path, build: Callable[[bool], Any]) -> Any:
         # A cache entry that is missing or damaged is made again.
@@ -100,7 +128,14 @@ class OpenVinoRuntime:
             named[1].replace(weights)
         return self._core.read_model(path)
 
-    def _compile(self, shape: tuple[int, ...]) -> Any:
+    def _compile(self, shape: tuple[int, ...]) -> "SimpleQueue[_Lane]":
+        layouts = [self._layout(shape, self.precision == "int8") for _ in range(self._lane_count)]
         model = self._model.clone()
-        model.reshape(list(shape))
-        return self._core.compile_model(model, "CPU", _SETTINGS)
+        model.reshape(list(layouts[0].shape))
+        compiled = self._core.compile_model(model, "CPU", _SETTINGS)
+        idle: SimpleQueue[_Lane] = SimpleQueue()
+        for layout in layouts:
+            request = compiled.create_infer_request()
+            tensors = request.get_input_tensor(), request.get_output_tensor()
+            idle.put(_Lane(request, layout, *(tensor.data for tensor in tensors)))
+        return idle
