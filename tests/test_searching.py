@@ -138,6 +138,12 @@ def test_an_example_is_found_in_other_scenes(model, trimmed):
         assert tiou(spans_of([segment]), 0.64 * np.array([[at, at + 10]])) > 0.7
 
 
+def test_an_example_from_a_short_video_finds_itself(data, real_weights):
+    video = data / "home/s2_Fall_12.mp4"
+    [(_, best), *_] = actdet.detect(video, like=f"{video}@6.9-9").rows()
+    assert tiou(spans_of([best]), np.array([[6.9, 9]])) > 0.3
+
+
 def test_an_example_in_a_searched_video_is_extracted_once(cli):
     for seed in range(2):
         noise_video(f"in/day/{seed}.mp4", 48, seed)

@@ -106,7 +106,8 @@ def _print_diagnosis(diagnosis: Diagnosis) -> None:
     print(f"At tIoU {diagnosis.tiou:g}, right: {counted(diagnosis.true_positives, 'segment')}.")
     rows = [[kind, f"{e.count:,}", _percent(e.cost)] for kind, e in errors.items()]
     print_table(["false positives", "count", "mAP lost"], rows, "<>>")
-    print(textwrap.fill(diagnosis.advice, 80))
+    if diagnosis.advice:
+        print(textwrap.fill(diagnosis.advice, 80))
     for title, groups in (
         ("by length", diagnosis.by_length),
         ("by the label's duration", diagnosis.by_duration),

@@ -24,6 +24,7 @@ LOOK_AHEAD = 3  # steps. What comes before and after tells sitting down from sta
 MOTION_WEIGHT, TREND_WEIGHT = 1.5, 0.7
 MOSTLY = 2 / 3  # an action that fills more of its video cannot be told from the scene by that video
 BACKGROUND_ROWS = 1200
+FEW_ROWS, OWN_LIKENESS = 50, 4.0  # with fewer, an example gets at least this likeness to itself
 RIDGE = 0.05  # of the background's whole variance
 NEAREST_SHARE = 0.5  # of the likeness is that to the nearest example, and the rest to their mean
 SMOOTHING = 1.5  # steps
@@ -148,7 +149,10 @@ def _discriminants(shown: list[_Shown], searched: Floats, described: Floats) -> 
     weights = targets - np.linalg.solve(gram, background @ targets.T).T @ background
     # In a still video, all is alike, and the least difference would seem vast.
     least = 0.05 * np.linalg.norm(weights, axis=1) + 1e-9
-    return weights / np.maximum((background @ weights.T).std(axis=0), least)[:, None]
+    spread = (background @ weights.T).std(axis=0)
+    if len(background) < FEW_ROWS:  # the example is then much of its own background
+        spread = np.minimum(spread, (targets * weights).sum(axis=1) / OWN_LIKENESS)
+    return weights / np.maximum(spread, least)[:, None]
 
 
 def _described(features: Floats, scene: Floats | None = None) -> Floats:
