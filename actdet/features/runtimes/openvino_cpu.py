@@ -109,7 +109,8 @@ class OpenVinoRuntime:
 
     def _lanes_for(self, shape: tuple[int, ...]) -> "SimpleQueue[_Lane]":
         with _COMPILING:
-            idle = self._idle[shape] = self._idle.pop(shape, None) or self._compile(shape)
+            idle = self._idle.pop(shape) if shape in self._idle else self._compile(shape)
+            self._idle[shape] = idle  # now the most recent
             if len(self._idle) > SHAPES_KEPT:
                 del self._idle[next(iter(self._idle))]
             return idle
