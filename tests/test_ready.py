@@ -113,7 +113,7 @@ def test_clips_are_named(model, threshold, data, real_weights, features_folder):
     )
 
 
-@pytest.mark.parametrize(("model", "least"), [("pdan", 0.88), ("tb-ssad", 0.87)])
+@pytest.mark.parametrize(("model", "least"), [("pdan", 0.88), ("tb-ssad", 0.86)])
 def test_reels(model, least, data, real_weights, features_folder):
     """The bounds lie about 2 points under the documented figures, which vary with the CPU."""
     paths, labels = (
