@@ -40,6 +40,11 @@ def file_name(text: str) -> str:
     return f"{start}~{hashlib.sha256(encoded).hexdigest()[:8]}"
 
 
+def file_path(video_id: str) -> str:
+    """A video's id as a relative path that keeps its folders, and stays below where it is put."""
+    return "/".join(map(file_name, video_id.split("/")))
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

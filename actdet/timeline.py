@@ -3,7 +3,7 @@
 Times are seconds from the first displayed frame, and intervals are half-open.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -48,6 +48,9 @@ class StepScores:
 
     edges: Floats  # step i lasts from edges[i] to edges[i + 1]
     scores: dict[str, Floats]
+
+    def only(self, labels: Container[str]) -> "StepScores":
+        return replace(self, scores={k: curve for k, curve in self.scores.items() if k in labels})
 
 
 @dataclass

@@ -65,10 +65,8 @@ class TrainedDetector(Detector):
         edges = features.edges
         prediction = self._ensemble.predict(features.streams, as_proposals(proposals, edges))
         found = to_timeline(prediction, edges, self._classes, threshold, self._calibration)
-        steps = found.steps and StepScores(
-            found.steps.edges, {label: found.steps.scores[label] for label in self.labels}
-        )
         wanted = set(self.labels)
+        steps = found.steps and found.steps.only(wanted)
         return VideoTimeline([s for s in found.segments if s.label in wanted], steps=steps)
 
     def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
@@ -88,7 +86,7 @@ def as_proposals(segments: Sequence[Segment] | None, edges: Floats) -> Predictio
         return None
     ranked = sorted(segments, key=lambda segment: -(segment.score or 0))
     spans = in_steps(ranked, edges)
-    scores = np.array([1 if s.score is None else s.score for s in ranked], float).clip(0)
+    scores = np.array([s.rank for s in ranked], float).clip(0)
     _, firsts = np.unique(spans, axis=0, return_index=True)
     kept = [index for index in sorted(firsts) if spans[index, 0] < spans[index, 1]]
     return Prediction(spans, np.zeros(len(spans), int), scores).only(kept)

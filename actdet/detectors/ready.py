@@ -24,11 +24,11 @@ FAINTEST = -8.0  # log-odds that a track must reach somewhere to be read at all
 STEPS_AT_ONCE = 16_384
 # Of a video that is longer, only the steps near enough evidence are read.
 WHOLE_UP_TO, CONTEXT = 1024, 12
+CONTENDERS = 2  # at each step of such a video, of labels that exclude each other
 BLIP_S = 2.0  # evidence this brief is more often a slip of the classifier than an action
 # The score that a span keeps if it is no episode, by its steps. Long actions are seldom just one.
 WITHOUT_EPISODE = (20, 80), (0.3, 1.0)
 MOST_PARTS = 8  # that a long step is cut into
-CONTENDERS = 2  # at each step of such a video, of labels that exclude each other
 ATTENDED_LABELS = 5
 
 
@@ -52,11 +52,7 @@ class ReadyDetector(Detector):
             return found
         ranked = with_also_rans_hidden(found.segments, self.threshold)
         segments = [segment for segment in ranked if segment.rank >= threshold]
-        reported = {segment.label for segment in segments}
-        steps = found.steps and StepScores(
-            found.steps.edges,
-            {k: curve for k, curve in found.steps.scores.items() if k in reported},
-        )
+        steps = found.steps and found.steps.only({segment.label for segment in segments})
         return VideoTimeline(segments, steps=steps)
 
     def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
@@ -90,7 +86,7 @@ def network_input(
     """(labels, steps, 3): the evidence, and the chance of a change before and after the step.
 
     The evidence is finest where actions and background meet. Zero, as in padding, is none at all.
-    The ready detectors of format 1 read the evidence alone.
+    A network with one input reads the evidence alone.
     """
     evidence = np.arcsinh((tracks.log_odds[steps].T.clip(-40, 15) + 6) / 6) + 2.4
     changes = tracks.episodes.changes
@@ -118,7 +114,7 @@ def read_tracks(
         segments += found.segments
         if found.steps and found.segments:
             curves |= found.steps.scores
-    segments.sort(key=lambda segment: -(segment.score or 0))
+    segments.sort(key=lambda segment: -segment.rank)
     return VideoTimeline(
         segments, steps=StepScores(edges.round(6), curves) if network.dense else None
     )
@@ -165,9 +161,8 @@ def _weighed(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
         prediction = _with_episodes(prediction, tracks.episodes)
     track, spans = tracks.log_odds[:, 0], prediction.spans
     seconds = np.diff(np.interp(spans, np.arange(len(edges)), edges))[:, 0]
-    lasting = np.expm1(-seconds / BLIP_S) / np.expm1(
-        -edges[-1] / BLIP_S
-    )  # a short video is no blip
+    # A short video is no blip.
+    lasting = np.expm1(-seconds / BLIP_S) / np.expm1(-edges[-1] / BLIP_S)
     least = np.interp(np.diff(spans)[:, 0], *WITHOUT_EPISODE)
     whole = least + (1 - least) * tracks.episodes.agreement(spans)
     scores = np.sqrt(prediction.scores) * _strength(mean_over(track, spans)) * lasting * whole

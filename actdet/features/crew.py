@@ -5,7 +5,6 @@ import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -76,7 +75,7 @@ class Crew:
             extractor = Extractor(self._recipe, device)
             stack.callback(extractor.cancelled.set)
             stores[device] = FeatureStore(self._folder, extractor)
-        return [partial(stores[device].ensure) for device in seats]
+        return [stores[device].ensure for device in seats]
 
     def _start(self, pool: ThreadPoolExecutor) -> None:
         """Videos of one id take turns, so that each gets the name it would get in a serial run."""

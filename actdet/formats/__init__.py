@@ -23,7 +23,7 @@ from actdet.formats import (
     workbook,
 )
 from actdet.formats.reading import POINT_WIDTH_S, Reading
-from actdet.text import counted, file_name
+from actdet.text import counted, file_path
 from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def a_file_per_video(render: Callable[[str, VideoTimeline], Content]) -> Writer:
         def place(name: str) -> Path:
             ending = _ending(path, list(FORMATS))
             folder = path.with_name(path.name[: -len(ending)] or ending[1:])
-            return folder / ("/".join(map(file_name, name.split("/"))) + ending)
+            return folder / (file_path(name) + ending)
 
         videos = timeline.videos or {path.stem: VideoTimeline()}
         return {place(n) if len(videos) > 1 else path: render(n, v) for n, v in videos.items()}

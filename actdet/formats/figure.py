@@ -49,7 +49,7 @@ def draw(name: str, video: VideoTimeline, kind: str) -> bytes:
 def _lanes(found: list[Segment], truth: list[Segment]) -> tuple[list[str], int]:
     weight: Counter[str] = Counter()
     for segment in found + truth:
-        weight[segment.label] += round(1000 * (1 if segment.score is None else segment.score))
+        weight[segment.label] += round(1000 * segment.rank)
     kept = {label for label, _ in weight.most_common(MOST_LABELS)}
     in_order = dict.fromkeys(s.label for s in sorted(found + truth, key=lambda s: s.start))
     return [label for label in in_order if label in kept], len(weight) - len(kept)

@@ -5,9 +5,10 @@ from actdet import formats, progress
 from actdet.batch import Batch
 from actdet.errors import InputError, UsageError
 from actdet.files import PathLike, refuse_to_replace
+from actdet.formats.reading import Reading
 from actdet.inputs import Paths
 from actdet.sources import locate
-from actdet.text import choose_labels, file_name
+from actdet.text import choose_labels, file_name, file_path
 from actdet.timeline import Segment, Timeline
 from actdet.video import Video, cutting
 from actdet.video.excerpts import Excerpts
@@ -29,9 +30,7 @@ def clips(
     """
     if not 0 <= margin < 1e6:
         raise UsageError(f"--margin {margin}: give seconds, 0 or more.")
-    timeline = (
-        source if isinstance(source, Timeline) else formats.read(source, label_rate=label_rate)
-    )
+    timeline = formats.as_timeline(source, Reading(label_rate))
     wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
     found = locate(timeline, videos, [path.parent for path in formats.files_of(source)[:1]])
     plans = {
@@ -68,4 +67,4 @@ def _span(segment: Segment, margin: float) -> tuple[float, float]:
 def _path(folder: Path, video: str, segment: Segment, margin: float) -> Path:
     start, end = _span(segment, margin)
     name = f"{start:08.2f}-{end:08.2f} {file_name(segment.caption)}.mp4"
-    return folder.joinpath(*map(file_name, video.split("/")), name)
+    return folder / file_path(video) / name

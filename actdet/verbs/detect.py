@@ -131,11 +131,8 @@ def detect(
         for name, found in batch.each(read, subjects):
             add_video(timeline, name, found)
     # Formats that can hold any timeline come first, so that no refusal by another loses it.
-    for path in (
-        sorted(outputs, key=lambda path: not formats.holds_anything(path))
-        if timeline.videos
-        else []
-    ):
+    outputs.sort(key=lambda path: not formats.holds_anything(path))
+    for path in outputs if timeline.videos else []:
         shown = with_truth(timeline, truth) if truth and formats.is_figure(path) else timeline
         formats.write(shown, path, inputs=sources)
     return batch.finish(timeline)

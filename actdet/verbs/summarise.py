@@ -8,6 +8,7 @@ from actdet import formats, summary
 from actdet.errors import UsageError
 from actdet.files import PathLike, refuse_to_replace, write_file
 from actdet.formats import sheet, workbook
+from actdet.formats.reading import Reading
 from actdet.summary import Summary
 from actdet.timeline import Timeline
 
@@ -26,9 +27,7 @@ def summarise(
     label_rate: float | None = None,
 ) -> list[Summary]:
     """For each video and label: the count, total and mean duration, and time to the first."""
-    timeline = (
-        source if isinstance(source, Timeline) else formats.read(source, label_rate=label_rate)
-    )
+    timeline = formats.as_timeline(source, Reading(label_rate))
     rows = summary.summarise(timeline.above(threshold))
     if output is None:
         return rows
