@@ -3,11 +3,12 @@
 import hashlib
 import itertools
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import platformdirs
 
@@ -16,6 +17,7 @@ from actdet.errors import ActdetError, InputError, UsageError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 1 << 30
+_ENDING = re.compile(r"(?:\.labelstudio|\.charades|\.classes)?\.[^.]*$|$")
 
 
 class TakenError(ActdetError):
@@ -86,10 +88,36 @@ def _claim(scratch: Path, path: Path) -> bool:
     return True
 
 
+def encoded(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
 def write_file(path: Path, content: str | bytes) -> None:
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     with replacing(path) as scratch:
-        scratch.write_bytes(data)
+        scratch.write_bytes(encoded(content))
+
+
+def portable_path(path: PathLike, folder: Path) -> str:
+    """How a file in `folder` names `path`, so that it can be shared without the user's name.
+
+    That is relative, or from `~` where the way there would spell out the home folder.
+    """
+    target, start, home = Path(path), folder.resolve(), Path(os.path.expanduser("~")).resolve()  # noqa: PTH111
+    if not target.is_absolute():
+        return str(path)
+    if home.name and target.is_relative_to(home) and not start.is_relative_to(home):
+        return f"~/{target.relative_to(home).as_posix()}"
+    if target.anchor != start.anchor:  # on another drive
+        return target.as_posix()
+    return Path(os.path.relpath(target, start)).as_posix()
+
+
+def from_portable(path: str, folder: Path) -> str:
+    """The reverse of `portable_path`. Another system's absolute path stays as it is."""
+    if PureWindowsPath(path).anchor:
+        return path
+    expanded = os.path.expanduser(path) if path.startswith("~/") else path  # noqa: PTH111
+    return os.path.normpath(folder.resolve() / expanded)
 
 
 def read_text(path: Path) -> str:
@@ -130,8 +158,13 @@ def locked(path: Path, across_machines: bool = False) -> Iterator[None]:
 
 def keep_under_number(path: Path) -> Path:
     """Renames `preds.json` to `preds.1.json`, or to the next number that is free."""
-    names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
-    return path.rename(next(name for name in names if not name.exists()))
+    return path.rename(free_numbered_name(path, _ENDING.findall(path.name)[0]))
+
+
+def free_numbered_name(path: Path, suffix: str) -> Path:
+    stem = path.name.removesuffix(suffix)
+    names = (path.with_name(f"{stem}.{number}{suffix}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def refuse_to_replace(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

@@ -22,6 +22,15 @@ def fingerprint(path: Path) -> str:
     return digest.hexdigest()[:32]
 
 
+def checksum(path: Path) -> str:
+    """The SHA-256 of all of the file."""
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
 def fingerprint_if_readable(path: Path) -> str | None:
     try:
         return fingerprint(path) if path.is_file() else None

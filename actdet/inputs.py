@@ -32,6 +32,7 @@ Item = TypeVar("Item")
 class Input:
     id: str
     path: Path
+    fps: float | None = None  # a video's true rate, if the user has stated it
 
     @property
     def is_features(self) -> bool:

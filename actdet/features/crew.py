@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from actdet.errors import ActdetError, InputError
-from actdet.features.extraction import Extractor
+from actdet.features.extraction import local_extractors
 from actdet.features.recipe import Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.store import FeatureStore, Kept
@@ -69,13 +69,12 @@ class Crew:
             from actdet.features.cluster import hire
 
             return hire(self._folder, self._recipe, self._hardware, stack)
-        seats = self._hardware.seats()
+        extractors = local_extractors(self._recipe, self._hardware)
         stores = {}
-        for device in dict.fromkeys(seats):
-            extractor = Extractor(self._recipe, device)
+        for extractor in dict.fromkeys(extractors):
             stack.callback(extractor.cancelled.set)
-            stores[device] = FeatureStore(self._folder, extractor)
-        return [stores[device].ensure for device in seats]
+            stores[extractor] = FeatureStore(self._folder, extractor)
+        return [stores[extractor].ensure for extractor in extractors]
 
     def _start(self, pool: ThreadPoolExecutor) -> None:
         """Videos of one id take turns, so that each gets the name it would get in a serial run."""

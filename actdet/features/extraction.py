@@ -72,6 +72,13 @@ def _checksum(backbones: list[Backbone], method: str | None) -> str:
     return "+".join(checksums)
 
 
+def local_extractors(recipe: Recipe, hardware: Hardware) -> list["Extractor"]:
+    """One for each video that this machine reads at once. Those of one device are one object."""
+    seats = hardware.seats()
+    by_device = {device: Extractor(recipe, device) for device in dict.fromkeys(seats)}
+    return [by_device[device] for device in seats]
+
+
 class Extractor:
     """Makes features of one recipe on one device, in any number of threads.
 
@@ -92,23 +99,23 @@ class Extractor:
             view = partial(picture.centre, short_side=backbone.centre_short_side, side=side)
         return picture.mirrored(view) if self.recipe.view.endswith(MIRRORED) else view
 
-    def __call__(self, path: Path, fingerprint: str, pieces: Path) -> Features:
-        """Resumes from the folder `pieces`, and saves its progress there."""
+    def __call__(self, path: Path, fingerprint: str, pieces: Path, fps: float | None) -> Features:
+        """Resumes from the folder `pieces`, and saves its progress there. `fps` is --fps."""
         try:
-            return self._extract(path, fingerprint, pieces)
+            return self._extract(path, fingerprint, pieces, fps)
         except (av.FFmpegError, MemoryError) as error:
             cause = getattr(error, "strerror", "there is too little memory")
             raise InputError(f"{path}: cannot be decoded: {cause}.") from error
 
-    def _extract(self, path: Path, fingerprint: str, pieces: Path) -> Features:
-        with Video(path) as video:
+    def _extract(self, path: Path, fingerprint: str, pieces: Path, fps: float | None) -> Features:
+        with Video(path, fps=fps) as video:
             with self._loading:
                 runtimes = self._runtimes
             if runtimes[0].device == "cuda" and video.pixels >= GPU_DECODES_FROM:
                 decoder = HWAccel("cuda", self.hardware.resolve_device().partition(":")[2] or "0")
                 # Whatever NVDEC cannot open or read whole is left to the software decoder.
                 with suppress(InputError, av.FFmpegError, RuntimeError):
-                    with Video(path, decoder) as on_gpu:
+                    with Video(path, decoder, fps) as on_gpu:
                         features = self._read(on_gpu, fingerprint, pieces)
                     if not features.header.source.lost:
                         return features
@@ -157,13 +164,11 @@ class Extractor:
                 *(video.path, listed_spans(video.gaps)),
             )
         by_stream = zip(recipe.stream_names, zip(*done.steps, strict=True), strict=True)
-        duration = round(video.duration, 6)
-        lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
-        source = Origin(str(video.path.resolve()), fingerprint, duration, lost)
+        source = Origin.of(video, fingerprint)
         return Features(
             Header(recipe, source, runtimes[0].device, runtimes[0].precision),
             {name: np.stack(rows) for name, rows in by_stream},
-            np.minimum(recipe.times(len(done.steps)), duration),
+            np.minimum(recipe.times(len(done.steps)), source.duration),
         )
 
     def _estimator(self) -> flow.Estimator | None:

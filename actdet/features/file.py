@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from actdet.errors import InputError
 from actdet.features.recipe import Recipe
 from actdet.files import replacing, unreadable
 from actdet.timeline import Span
+
+if TYPE_CHECKING:
+    from actdet.video import Video
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 30
@@ -29,6 +32,12 @@ class Origin:
     fingerprint: str
     duration: float
     lost: list[Span]
+
+    @classmethod
+    def of(cls, video: "Video", fingerprint: str) -> "Origin":
+        """`video` has been read to its end."""
+        lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
+        return cls(str(video.path.resolve()), fingerprint, round(video.duration, 6), lost)
 
 
 @dataclass(frozen=True)

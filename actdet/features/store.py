@@ -60,7 +60,7 @@ class FeatureStore:
             features, how = elsewhere
         else:
             started = time.monotonic()
-            features = self._extractor(video.path, content, pieces)
+            features = self._extractor(video.path, content, pieces, video.fps)
             header, extracted_s = features.header, features.header.source.duration
             how = (
                 f"{extracted_s:.1f} s of video in {time.monotonic() - started:.1f} s "

@@ -1,14 +1,14 @@
 """Timeline files, told apart by extension. A new format is a file and a line in `FORMATS`."""
 
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from actdet import outputs
 from actdet.errors import InputError, UsageError
-from actdet.files import PathLike, refuse_to_replace, write_file
+from actdet.files import PathLike, refuse_to_replace
 from actdet.formats import (
     activitynet,
     boris,
@@ -23,7 +23,7 @@ from actdet.formats import (
     workbook,
 )
 from actdet.formats.reading import POINT_WIDTH_S, Reading
-from actdet.text import counted, file_path
+from actdet.text import file_path
 from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -50,14 +50,17 @@ def a_file_per_video(render: Callable[[str, VideoTimeline], Content]) -> Writer:
 
     def write(timeline: Timeline, path: Path, rate: float | None) -> dict[Path, Content]:
         def place(name: str) -> Path:
-            ending = _ending(path, list(FORMATS))
-            folder = path.with_name(path.name[: -len(ending)] or ending[1:])
-            return folder / (file_path(name) + ending)
+            return _folder_for(path) / (file_path(name) + _ending(path, list(FORMATS)))
 
         videos = timeline.videos or {path.stem: VideoTimeline()}
         return {place(n) if len(videos) > 1 else path: render(n, v) for n, v in videos.items()}
 
     return write
+
+
+def _folder_for(path: Path) -> Path:
+    ending = _ending(path, list(FORMATS))
+    return path.with_name(path.name[: -len(ending)] or ending[1:])
 
 
 def _with_marks(write: Writer) -> Writer:
@@ -114,8 +117,8 @@ def is_figure(path: Path) -> bool:
     return writer_of(path) is _figure
 
 
-def need_a_figure(outputs: Iterable[Path]) -> None:
-    if not any(map(is_figure, outputs)):
+def need_a_figure(paths: Iterable[Path]) -> None:
+    if not any(map(is_figure, paths)):
         raise UsageError("--labels: are drawn in a figure. Name a .png or .svg file as the output.")
 
 
@@ -156,6 +159,7 @@ def write(
     *,
     label_rate: float | None = None,
     inputs: Iterable[Path] = (),
+    is_shard: bool = False,
 ) -> list[Path]:
     """Writes the format that the extension names, or CSV to standard output for `-`.
 
@@ -167,11 +171,11 @@ def write(
         sys.stdout.write(str(files[path]))
         return []
     refuse_to_replace(files, inputs)
-    for target, content in files.items():
-        write_file(target, content)
-    if path not in files:
-        folder = os.path.commonpath(list(files))
-        log.info("Wrote %s in %s, one for each video", counted(len(files), "file"), folder)
+    if path in files:
+        for target, content in files.items():
+            outputs.write_output(target, content)
+    else:
+        outputs.write_folder(path, _folder_for(path), files, is_shard)
     return list(files)
 
 

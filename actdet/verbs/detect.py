@@ -81,7 +81,7 @@ def detect(
         phrases, list(map(Example.parse, _several(like))), _several(only), backbone, fast
     )
     stored = file.load(model_file := model_path(model))
-    stored.ensemble.to(hardware.resolve_device())
+    stored.ensemble.to(hardware.detector_device())
     _check_proposals(stored.ensemble, given=proposals is not None)
 
     batch = Batch()

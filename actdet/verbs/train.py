@@ -82,7 +82,7 @@ def train(
     path = file.checked_path(output)
     refuse_to_replace([path], [*as_paths(inputs), *formats.files_of(labels)])
     hardware, timing = Hardware(device, precision), Timing(rate, stride, window)
-    training_device = hardware.resolve_device()
+    training_device = hardware.detector_device()
     truth = read_labels(labels, subset, Reading(label_rate, point_width, tiers))
     if all_coded:
         truth = Timeline({name: replace(v, exhaustive=True) for name, v in truth.videos.items()})

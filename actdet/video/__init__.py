@@ -47,8 +47,10 @@ class Bookmark:
 class Video:
     """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end."""
 
-    def __init__(self, path: Path, decoder: HWAccel | None = None) -> None:
-        self.path, self._hardware_decoder = path, decoder
+    def __init__(
+        self, path: Path, decoder: HWAccel | None = None, fps: float | None = None
+    ) -> None:
+        self.path, self._hardware_decoder, self.stated_fps = path, decoder, fps
         self.duration = 0.0
         self.lost: list[Span] = []
         self.gaps: list[Span] = []
@@ -92,6 +94,7 @@ class Video:
         self.claimed_duration = (self._container.duration or 0) / av.time_base or None
         self._packets = Packets(self._container, self._stream)
         self.frame_rate = 1 / self._packets.frame_length
+        self.has_sound = bool(self._container.streams.audio)
         self._decoder = Decoder(self._stream, self._packets.frame_length)
         self._is_joinable = Flags.ts_discont in Flags(self._container.format.flags)
 

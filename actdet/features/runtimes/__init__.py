@@ -62,6 +62,10 @@ class Hardware:
         cores_each = CORES_PER_VIDEO_ON_CPU if self.device == "cpu" else CORES_PER_VIDEO_ON_GPU
         return self.jobs or max(min(cores // cores_each, MOST_PER_DEVICE * devices), devices)
 
+    def detector_device(self) -> str:
+        """Where detectors are trained and run, on this machine."""
+        return self.resolve_device()
+
     def resolve_device(self) -> str:
         if self.device == "cpu" or (self.device == "auto" and not _may_have_gpu()):
             return "cpu"

@@ -1,0 +1,103 @@
+"""Writes the files that a user names, without losing one that a person has worked on.
+
+The cache holds a checksum of each file that actdet wrote. Any other file in the way is kept.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from actdet.errors import ActdetError
+from actdet.files import cache_folder, encoded, free_numbered_name, keep_under_number, replacing
+from actdet.fingerprints import checksum
+from actdet.text import counted, listed
+
+log = logging.getLogger(__name__)
+
+
+def check_writable(path: Path) -> None:
+    """Fails now, and not after hours of work."""
+    try:
+        if path.is_dir():
+            raise ActdetError(f"{path}: cannot be written, as it is a folder. Choose another name.")
+        nearest = next(folder for folder in path.resolve().parents if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise ActdetError(
+            f"{path}: cannot be written: {error.strerror or error}. Choose another place with -o."
+        ) from error
+
+
+@contextmanager
+def writing(path: Path, part_of: Path | None = None) -> Iterator[Path]:
+    """As `replacing`. `part_of` is the name that was asked for, if it stands for several files."""
+    with replacing(path) as scratch:
+        yield scratch
+        content = checksum(scratch)
+        if _would_be_lost(path, content):
+            log.warning(
+                "Kept the earlier %s as %s, since it may hold someone's work.",
+                *(path, keep_under_number(path.resolve() if path.is_symlink() else path)),
+            )
+    # Without a record, the next run keeps this file too, which loses nothing.
+    with suppress(OSError):
+        _record_of(path).parent.mkdir(parents=True, exist_ok=True)
+        record = {"checksum": content, "part_of": part_of and str(part_of.resolve())}
+        _record_of(path).write_text(json.dumps(record))
+
+
+def write_output(path: Path, content: str | bytes, part_of: Path | None = None) -> None:
+    with writing(path, part_of) as scratch:
+        scratch.write_bytes(encoded(content))
+
+
+def write_folder(
+    asked: Path, folder: Path, files: Mapping[Path, str | bytes], is_shard: bool = False
+) -> None:
+    """Writes `out/<id>.eaf` for `out.eaf`. What must make way goes to `out.1/`.
+
+    Kept in the same folder, it would be read as labels with the rest. Shards share the folder.
+    """
+    present = [] if is_shard else sorted(folder.rglob(f"*{asked.suffix}"))
+    others = [path for path in present if path not in files and path.is_file()]
+    earlier = [path for path in others if _record(path).get("part_of") == str(asked.resolve())]
+    edited = [
+        path
+        for path, content in files.items()
+        if _would_be_lost(path, hashlib.sha256(encoded(content)).hexdigest())
+    ]
+    if moved := earlier + edited:
+        kept_in = free_numbered_name(folder, suffix="")
+        for path in moved:
+            (kept_in / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(kept_in / path.relative_to(folder))
+        log.warning(
+            "Moved %s to %s, as left from an earlier run or changed since: %s.",
+            *(counted(len(moved), "file"), kept_in, listed(path.name for path in moved)),
+        )
+    for path, content in files.items():
+        write_output(path, content, asked)
+    log.info("Wrote %s in %s, one for each video", counted(len(files), "file"), folder)
+    if unknown := [path.name for path in others if path not in earlier]:
+        log.warning("%s also holds files that are not from this run: %s.", folder, listed(unknown))
+
+
+def _would_be_lost(path: Path, new_content: str) -> bool:
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    return checksum(path) not in (new_content, _record(path).get("checksum"))
+
+
+def _record_of(path: Path) -> Path:
+    return cache_folder() / "outputs" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
+
+
+def _record(path: Path) -> dict[str, str | None]:
+    with suppress(OSError, ValueError):
+        return json.loads(_record_of(path).read_text())
+    return {}
