@@ -1,6 +1,6 @@
 """Segments and timelines, for labels and predictions alike.
 
-Times are seconds from the first displayed frame, and intervals are half-open.
+Times are seconds from the start of the file, as in a player, and intervals are half-open.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterable
@@ -68,6 +68,7 @@ class VideoTimeline:
     coded: list[Span] | None = None  # None: all of the video was coded
     ambiguous: list[Span] = field(default_factory=list)
     exhaustive: bool = field(default=False, compare=False)  # coded to its end, as benchmarks are
+    fps: float | None = None  # the video's true rate, if the user has stated it
     # For figures only. No file holds these.
     truth: list[Segment] | None = field(default=None, compare=False, repr=False)
     attention: Floats | None = field(default=None, compare=False, repr=False)  # blocks × steps

@@ -10,6 +10,7 @@ import numpy as np
 
 from actdet.arrays import Floats
 from actdet.errors import InputError
+from actdet.files import from_portable, portable_path
 from actdet.formats import fields
 from actdet.text import tidy
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
@@ -43,9 +44,9 @@ def parse(document: Any, path: Path) -> Timeline:
                 # The proposal task's results have no labels.
                 if all("label" not in found and "score" in found for found in entry):
                     entry = [found | {"label": PROPOSAL} for found in entry]
-                timeline.videos[name] = _video(about.get(key, {}), entry)
+                timeline.videos[name] = _video(about.get(key, {}), entry, path.parent)
             else:
-                timeline.videos[name] = _video(entry, entry["annotations"])
+                timeline.videos[name] = _video(entry, entry["annotations"], path.parent)
         except KeyError as error:
             raise InputError(f"{path}: video {key}: the field {error} is missing.") from error
         except ValueError as error:
@@ -55,12 +56,13 @@ def parse(document: Any, path: Path) -> Timeline:
     return timeline
 
 
-def render(timeline: Timeline) -> str:
+def render(timeline: Timeline, folder: Path = Path()) -> str:
+    """`folder` is where the file will lie. It names the videos from there."""
     segments = {
         name: [_segment_fields(segment) for segment in video.segments]
         for name, video in timeline.videos.items()
     }
-    about = {name: _video_fields(video) for name, video in timeline.videos.items()}
+    about = {name: _video_fields(video, folder) for name, video in timeline.videos.items()}
     document: dict[str, Any] = {"version": "actdet", "format_version": FORMAT_VERSION}
     if timeline.is_scored:
         document["external_data"] = {"used": True, "details": "A backbone trained on Kinetics"}
@@ -96,6 +98,12 @@ def _text(value: Any) -> str | None:
     return tidy(str(value)) or None
 
 
+def _rate(value: Any) -> float:
+    if (rate := fields.number(value)) <= 0:
+        raise ValueError(f"its fps is {rate:g}, and not above 0")
+    return rate
+
+
 def _spans(values: Any) -> list[tuple[float, float]]:
     return [fields.span(value) for value in values]
 
@@ -108,12 +116,13 @@ def _coded(values: Any) -> list[tuple[float, float]]:
     ]
 
 
-def _video(about: dict[str, Any], segments: list[Any]) -> VideoTimeline:
+def _video(about: dict[str, Any], segments: list[Any], folder: Path) -> VideoTimeline:
     return VideoTimeline(
         segments=[_segment(entry) for entry in segments],
         duration=_optional(about, "duration", fields.number),
-        path=_optional(about, "path", str),
+        path=_optional(about, "path", lambda path: from_portable(str(path), folder)),
         fingerprint=_optional(about, "fingerprint", str),
+        fps=_optional(about, "fps", _rate),
         lost=_optional(about, "lost", _spans) or [],
         trained_on=about.get("trained_on") is True,
         steps=_optional(about, "steps", _steps),
@@ -157,12 +166,13 @@ def _segment_fields(segment: Segment) -> dict[str, Any]:
     )
 
 
-def _video_fields(video: VideoTimeline) -> dict[str, Any]:
+def _video_fields(video: VideoTimeline, folder: Path) -> dict[str, Any]:
     steps = video.steps and {"edges": video.steps.edges, "scores": video.steps.scores}
     return _stated(
-        path=video.path,
+        path=video.path and portable_path(video.path, folder),
         duration=video.duration,
         fingerprint=video.fingerprint,
+        fps=video.fps,
         lost=video.lost or None,
         trained_on=video.trained_on or None,
         subset=video.subset,

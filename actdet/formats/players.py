@@ -2,10 +2,14 @@
 
 import html
 import itertools
+import json
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
+from actdet.files import portable_path
 from actdet.text import printable
 from actdet.timeline import Segment, VideoTimeline, in_lanes
 
@@ -49,30 +53,48 @@ def chapters(name: str, video: VideoTimeline) -> str:
     return "\n".join(lines) + "\n"
 
 
-def otio(name: str, video: VideoTimeline) -> str:
-    """A track for each label, on which its segments lie at their own times, in milliseconds."""
-    from opentimelineio import opentime, schema
+def otio(name: str, video: VideoTimeline, folder: Path = Path()) -> str:
+    """A track for each label, on which its segments lie at their own times, in milliseconds.
 
-    def between(start: int, end: int) -> opentime.TimeRange:
-        return opentime.TimeRange(*(opentime.RationalTime(t, 1000) for t in (start, end - start)))
-
-    media = Path(video.path or name)
-    address = media.as_uri() if media.is_absolute() else printable(name)
-    whole = between(0, round(1000 * video.duration)) if video.duration else None
-    timeline = schema.Timeline(printable(name))
+    The JSON is written here because OpenTimelineIO's library has no wheels for the newest Pythons.
+    """
+    media = _otio(
+        "ExternalReference.1",
+        target_url=quote(portable_path(video.path or name, folder), errors="replace"),
+        available_range=_otio_range(0, round(1000 * video.duration)) if video.duration else None,
+    )
+    tracks = []
     for caption, lanes in in_lanes(video.segments, lambda s: printable(s.caption)).items():
         for lane in lanes:
-            track, reached = schema.Track(caption), 0
+            items, reached = [], 0
             for segment in lane:
                 start, end = _milliseconds(segment)
                 if start > reached:
-                    track.append(schema.Gap(source_range=between(0, start - reached)))
-                about = {} if segment.score is None else {"actdet": {"score": segment.score}}
-                source = schema.ExternalReference(address, whole)
-                track.append(schema.Clip(caption, source, between(start, end), about))
+                    items.append(_otio("Gap.1", source_range=_otio_range(0, start - reached)))
+                clip = _otio(
+                    "Clip.2",
+                    name=caption,
+                    metadata={} if segment.score is None else {"actdet": {"score": segment.score}},
+                    source_range=_otio_range(start, end),
+                    media_references={"DEFAULT_MEDIA": media},
+                    active_media_reference_key="DEFAULT_MEDIA",
+                )
+                items.append(clip)
                 reached = end
-            timeline.tracks.append(track)
-    return timeline.to_json_string() + "\n"
+            tracks.append(_otio("Track.1", name=caption, kind="Video", children=items))
+    stack = _otio("Stack.1", name="tracks", children=tracks)
+    return json.dumps(_otio("Timeline.1", name=printable(name), tracks=stack), indent=1) + "\n"
+
+
+def _otio(schema: str, **fields: Any) -> dict[str, Any]:
+    return {"OTIO_SCHEMA": schema, **fields}
+
+
+def _otio_range(start: int, end: int) -> dict[str, Any]:
+    start_time, duration = (
+        _otio("RationalTime.1", rate=1000.0, value=float(time)) for time in (start, end - start)
+    )
+    return _otio("TimeRange.1", start_time=start_time, duration=duration)
 
 
 def _subtitles(video: VideoTimeline, kind: str) -> str:
