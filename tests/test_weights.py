@@ -72,6 +72,135 @@ def test_a_file_of_ones_own_is_taken_as_it_is(server):
     assert server.requests == 0
 
 
+def damage(path):
+    """The size stays, and so does the time, as when a disk fails between two runs."""
+    before = path.stat()
+    path.write_bytes(bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    weights._blob_id_once.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "published", [{}, {"checksum": None, "sha256": "5891b5b5"}, {"checksum": None}]
+)
+def test_a_download_that_was_damaged_later_is_fetched_again(server, published):
+    source = replace(server.source, **published)
+    damage(weights.fetch(source))
+    assert weights.identity(source) == BLOB_ID
+    assert [weights.fetch(source).read_bytes() for _ in range(2)] == [CONTENT] * 2
+    assert server.requests == 2
+
+
+def test_damaged_weights_are_not_used_when_the_download_fails(server, cli):
+    damage(weights.fetch(server.source))
+    server.status = 404
+    status, _, messages = cli("extract", noise_video("v.mp4"))
+    assert status == 1
+    assert "rgb_imagenet.pt: is damaged, and is downloaded again" in messages
+    assert server.source.url in messages
+
+
+def test_the_identity_of_published_weights_costs_no_reading(server, monkeypatch):
+    weights.fetch(server.source)
+    monkeypatch.delattr(weights, "blob_id")
+    assert weights.identity(server.source) == BLOB_ID
+
+
+def test_a_cache_that_cannot_be_written_is_explained(server, cli):
+    Path("cache").write_text("Permissions do not stop root, but a file in the folder's place does.")
+    status, _, messages = cli("weights", "fetch")
+    assert (status, server.requests) == (1, 0)
+    assert "rgb_imagenet.pt: cannot be saved in cache: " in messages
+    assert "Set ACTDET_CACHE to a folder that you can write to" in messages
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A Hugging Face Hub on loopback that offers Xet, for a caller who has telemetry on."""
+    from huggingface_hub import constants
+
+    source = replace(weights.sources()["xclip-base-patch32"], checksum=BLOB_ID)
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            httpd.requests.append((self.command, self.path, self.headers["User-Agent"]))
+            name = self.path.rpartition("/")[2]
+            self.send_response(200 if name in weights.HUB_FILES else 404)
+            self.send_header("X-Repo-Commit", source.revision)
+            self.send_header("Content-Length", str(len(CONTENT)))
+            if name == weights.HUB_TENSORS:
+                self.send_header("X-Xet-Hash", "a" * 64)
+                self.send_header("X-Xet-Refresh-Route", f"{address}/api/xet-read-token")
+            self.send_header("ETag", "b" * 64 if name == weights.HUB_TENSORS else BLOB_ID)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(httpd.body)
+
+        do_POST = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    httpd = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+    httpd.source, httpd.body, httpd.requests = source, CONTENT, []
+    threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+    address = f"http://127.0.0.1:{httpd.server_port}"
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    # The library has read its variables already: this is what HF_ENDPOINT and HF_HOME would set.
+    settings = {
+        "ENDPOINT": address,
+        "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "AGENT_HARNESSES_PATH": str(tmp_path / "agents.json"),
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        **dict.fromkeys(
+            ["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_XET"], False
+        ),
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value, raising=False)
+    yield httpd
+    httpd.shutdown()
+    httpd.server_close()
+
+
+def test_the_hub_is_asked_for_the_files_and_told_nothing(hub):
+    from huggingface_hub import constants
+
+    environment = dict(os.environ)
+    assert (weights.fetch(hub.source) / weights.HUB_TENSORS).read_bytes() == CONTENT
+    folder = f"/{hub.source.repository}/resolve/{hub.source.revision}"
+    assert {path for _, path, _ in hub.requests} == {f"{folder}/{n}" for n in weights.HUB_FILES}
+    told = {part.partition("/")[0] for *_, agent in hub.requests for part in agent.split("; ")}
+    assert told <= {"unknown", "hf_hub", "python"}
+    assert (constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET) == (False, False)
+    assert dict(os.environ) == environment
+
+
+@pytest.mark.parametrize("name", [weights.HUB_TENSORS, "config.json"])
+def test_a_damaged_file_in_the_hubs_cache_is_fetched_again(hub, name):
+    damage(weights.fetch(hub.source) / name)
+    assert (weights.fetch(hub.source) / name).read_bytes() == CONTENT
+    hub.requests.clear()
+    weights.fetch(hub.source)
+    assert not hub.requests
+
+
+def test_a_wrong_file_from_the_hub_is_not_kept(hub):
+    hub.body = b"jello\n"
+    with pytest.raises(weights.MissingWeightsError, match="wrong checksum"):
+        weights.fetch(hub.source)
+    assert weights.locate(hub.source) is None
+
+
+def test_a_hub_cache_that_cannot_be_written_is_explained(hub):
+    Path("hub").write_text("no folder")
+    with pytest.raises(weights.MissingWeightsError, match=r"saved in .*hub: .* Set HF_HUB_CACHE"):
+        weights.fetch(hub.source)
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, ("ran",)
