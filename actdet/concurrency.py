@@ -1,20 +1,74 @@
-"""Work in other threads, whose results keep their order and take bounded memory."""
+"""How many cores there are, and work in other threads that keeps its order in bounded memory."""
 
+import math
 import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_PROCESS = Path("/proc/self")
+_granted_cores = math.inf
+
 
 def usable_cores() -> int:
-    """Those that a job scheduler or `taskset` has left to this process."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that `taskset`, a job scheduler, a container's quota or Ray leaves to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, _cgroup_quota(_PROCESS), _granted_cores))
+
+
+def limit_cores(cores: float) -> None:
+    """For a grant that the operating system knows nothing of, such as Ray's."""
+    global _granted_cores
+    _granted_cores = cores
+
+
+@cache
+def _cgroup_quota(process: Path) -> float:
+    """In cores. The tightest quota of the process's control group and those above it holds.
+
+    loky, joblib and Ray read only the top group, and so miss the quotas of systemd and of a
+    container that shares the host's groups.
+    """
+    quotas = [math.inf]
+    for folder in _cpu_cgroups(process):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # v2, and v1
+            # No quota is "max" in v2 and -1 in v1.
+            with suppress(OSError, ValueError):
+                numbers = b" ".join((folder / name).read_bytes() for name in names)
+                quota, period = map(int, numbers.split())
+                quotas += [quota / period] if min(quota, period) > 0 else []
+    return min(quotas)
+
+
+def _cpu_cgroups(process: Path) -> Iterator[Path]:
+    """The folders of the groups that can limit the process's CPU time. See cgroups(7)."""
+    # Other systems than Linux have no such files.
+    with suppress(OSError, ValueError):
+        groups, mounts = (
+            os.fsdecode((process / name).read_bytes()).rstrip().split("\n")
+            for name in ("cgroup", "mountinfo")
+        )
+        own = {
+            "cgroup" if controllers else "cgroup2": Path(path)
+            for _, controllers, path in (line.split(":", 2) for line in groups)
+            if not controllers or "cpu" in controllers.split(",")
+        }
+        for mount in mounts:
+            fields = mount.split(" ")
+            (root, place), kind, options = fields[3:5], fields[-3], fields[-1].split(",")
+            if kind in own and (kind == "cgroup2" or "cpu" in options):
+                # A container may have only its own part of the tree mounted.
+                inner = own[kind].relative_to(root) if own[kind].is_relative_to(root) else Path()
+                yield from (place / group for group in (inner, *inner.parents))
 
 
 def mapped(
