@@ -36,12 +36,19 @@ NOT_HELD = dict.fromkeys(
 NOT_HELD[".txt"] = "start_interval", "end_interval", "subject", "modifier"
 
 
+def _held_by_all(segment):
+    """Exact repeats are read once."""
+    return segment.label, segment.start, segment.end
+
+
 @pytest.mark.parametrize("ending", TWO_WAY)
 @pytest.mark.parametrize("segments", [labels, predictions], ids=["labels", "predictions"])
 @settings(max_examples=25)
 @given(data=st.data())
 def test_every_format_returns_what_it_was_given(ending, segments, data):
-    videos = st.builds(VideoTimeline, st.lists(segments, min_size=1, max_size=5))
+    videos = st.builds(
+        VideoTimeline, st.lists(segments, min_size=1, max_size=5, unique_by=_held_by_all)
+    )
     timeline = Timeline(data.draw(st.dictionaries(names, videos, min_size=1, max_size=3)))
     with TemporaryDirectory() as folder:
         path = Path(folder, f"t{ending}")

@@ -45,6 +45,8 @@ def write_workbook(path, **sheets):
         "clip,action,start,duration (s)\nv,café,1.5,73.75\n",
         "video,label,Start (ms),End (ms)\nv,café,1500,75250\n",
         "video,label,start,start_frame,end,end_frame\nv,café,1.5,37,75.25,1881\n",
+        "video,label,start_timestamp,stop_timestamp,start_frame,stop_frame\nv,café,1.5,75.25,3,9\n",
+        "video,label,start,end_frame,duration\nv,café,1.5,1881,73.75\n",
     ],
 )
 def test_text_sheets(text, suffix):
@@ -73,13 +75,89 @@ def test_a_typed_time_in_a_workbook_means_what_it_shows():
     assert actdet.read("l.xlsx").rows() == [("7", Segment("a", 0, 75))]
 
 
-def test_sheets_add_up_unless_they_share_a_video():
+@pytest.mark.parametrize(
+    ("first_format", "times"), [("h:mm", [75, 1530]), ("h:mm:ss", [4500, 91800])]
+)
+def test_a_typed_time_past_24_follows_its_column(first_format, times):
+    ends = datetime.time(1, 15), datetime.timedelta(hours=25.5)
+    book = write_workbook("l.xlsx", a=[HEADER[:-1].split(","), *(["v", "a", 0, e] for e in ends)])
+    book["a"]["D2"].number_format, book["a"]["D3"].number_format = first_format, "[h]:mm:ss"
+    book.save("l.xlsx")
+    assert [segment.end for _, segment in actdet.read("l.xlsx").rows()] == times
+
+
+def test_sheets_that_are_left_out_are_said_and_a_misspelt_header_is_a_fault(caplog):
+    rows = [HEADER[:-1].split(","), ["v", "a", 0, 1]]
+    book = write_workbook("l.xlsx", a=rows, old=rows, totals=[["video", "label", "count"]], no=[])
+    book["old"].sheet_state = "hidden"
+    book.save("l.xlsx")
+    assert len(actdet.read("l.xlsx").rows()) == 1
+    assert caplog.messages == [
+        "l.xlsx: left out 1 hidden sheet: old.",
+        "l.xlsx: left out 1 sheet without a header for labels: totals.",
+    ]
+    write_workbook("l.xlsx", a=rows, b=[["video", "lable", "strat", "end"]], c=[rows[0][1:]])
+    with pytest.raises(
+        InputError, match=r"sheet b: .*lable, strat.\n.*sheet c: has no column video"
+    ):
+        actdet.read("l.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "other", "cell", "end"),
+    [
+        (",", "1", "1,200", None),
+        ("\t", "1", "1,200 s", None),
+        (";", "0.5", "1,200", None),
+        (";", "0,5", "1.200", None),
+        (",", "0,5", "1,200", 1.2),
+        (";", "1", "1,200", 1.2),
+        (",", "1", "1.200", 1.2),
+    ],
+)
+def test_three_digits_after_a_mark_are_decimals_only_where_that_is_plain(
+    delimiter, other, cell, end
+):
+    Path("l.csv").write_text(
+        f'{HEADER}v,a,"A","B"\n'.replace(",", delimiter).replace("A", other).replace("B", cell)
+    )
+    if end:
+        assert actdet.read("l.csv").rows()[0][1].end == end
+    else:
+        with pytest.raises(InputError, match=r"row 2: .*thousands or decimals. Write 1200"):
+            actdet.read("l.csv")
+
+
+def test_all_faults_are_listed_up_to_a_readable_number():
+    Path("l.csv").write_text(HEADER + "v,a,x,1\nv,a,0,1\n" + "v,,0,1\n" * 24)
+    with pytest.raises(InputError) as caught:
+        actdet.read("l.csv")
+    lines = str(caught.value).splitlines()
+    assert lines[0].startswith("l.csv: row 2: start_s is 'x'")
+    assert lines[1] == "l.csv: row 4: the label is missing."
+    assert lines[20:] == ["And 5 more faults."]
+
+
+def test_two_coders_in_one_sheet_are_not_pooled(caplog):
+    rows = "v,a,1,2,Ann\nv,a,5,6,Ann\nv,a,1.1,2,Bo\nw,a,0,1,Bo\n"
+    Path("l.csv").write_text(HEADER[:-1] + ",Observer\n" + rows)
+    assert [(name, s.start) for name, s in actdet.read("l.csv").rows()] == [
+        ("v", 1),
+        ("v", 5),
+        ("w", 0),
+    ]
+    assert "read coder Ann, not coder Bo" in caplog.text
+
+
+def test_sheets_add_up_unless_they_compete():
     header = HEADER[:-1].split(",")
     write_workbook("l.xlsx", a=[header, ["v", "a", 0, 1]], b=[header, ["w", "a", 0, 1]])
     assert list(actdet.read("l.xlsx").videos) == ["v", "w"]
     write_workbook("l.xlsx", a=[header, ["v", "a", 0, 1]], b=[header, ["v", "a", 0, 2]])
-    with pytest.raises(InputError, match="sheet b has v"):
+    with pytest.raises(InputError, match="sheet a and sheet b both label v"):
         actdet.read("l.xlsx")
+    write_workbook("l.xlsx", a=[header, ["v", "a", 0, 1]], b=[header, ["v", "b", 0, 2]])
+    assert actdet.read("l.xlsx").labels == {"a", "b"}
     write_workbook("l.xlsx", a=[header, [], ["v", "a", 2, 1]])
     with pytest.raises(InputError, match="sheet a, row 3: the end"):
         actdet.read("l.xlsx")
@@ -189,3 +267,18 @@ def test_a_span_coded_to_the_end_survives_conversion():
     actdet.convert("a.csv", "b.json")
     actdet.convert("b.json", "c.xlsx")
     assert actdet.read("c.xlsx").videos["v"].coded == [(5, math.inf)]
+
+
+@pytest.mark.parametrize("ending", [".eaf", ".boris", ".labelstudio.json"])
+@pytest.mark.parametrize("coded", [[(0, math.inf)], [(0, 3), (9, math.inf)]])
+def test_a_span_coded_to_the_end_survives_the_annotation_tools(ending, coded):
+    video = actdet.VideoTimeline([Segment("walk", 1, 2)], coded=coded)
+    actdet.write(actdet.Timeline({"cam": video}), f"t{ending}", label_rate=25)
+    assert actdet.read(f"t{ending}").videos == {"cam": video}
+
+
+def test_scored_labels_keep_their_coded_spans():
+    text = HEADER[:-1] + ",score\nv,a,1.0,2.0,3.0\nv,(coded),0.0,9.0,\nquiet,(coded),0.0,60.0,\n"
+    Path("a.csv").write_text(text)
+    actdet.convert("a.csv", "b.csv")
+    assert Path("b.csv").read_text() == text

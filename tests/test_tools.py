@@ -9,7 +9,6 @@ from pathlib import Path
 
 import av
 import numpy as np
-import opentimelineio as otio
 import pympi
 import pysubs2
 import pytest
@@ -60,44 +59,6 @@ def test_real_files_keep_points_subjects_references_and_empty_tasks(data):
         actdet.read(shutil.copy(folder / "boris/aggregated_legacy.tsv", "alone.tsv"))
 
 
-def write_project(events, **changes):
-    observation = {
-        "type": "MEDIA",
-        "file": {"1": ["C:\\day\\a.mp4", "C:\\day\\b.mp4"]},
-        "media_info": {"length": {"C:\\day\\a.mp4": 10, "C:\\day\\b.mp4": 20}},
-        "time offset": 100,
-        "events": [[time, subject, code, "", ""] for time, subject, code in events],
-    }
-    kinds = {"0": {"code": "eat", "type": "State event"}, "1": {"code": "!", "type": "Point event"}}
-    project = {"behaviors_conf": kinds, "observations": {"o": observation | changes}}
-    Path("p.boris").write_text(json.dumps(project))
-    return "p.boris"
-
-
-def test_an_observation_is_split_into_its_files():
-    events = [(108, "Ann", "eat"), (110, "Bo", "eat"), (112, "Ann", "eat"), (115, "Bo", "eat")]
-    interval = {"observation time interval": [105, 125]}
-    timeline = actdet.read(write_project([*events, (120, "", "!")], **interval))
-    assert timeline.rows() == [
-        ("a.mp4", Segment("eat", 8, 10, subject="Ann")),
-        ("b.mp4", Segment("eat", 0, 2, subject="Ann")),
-        ("b.mp4", Segment("eat", 0, 5, subject="Bo")),
-        ("b.mp4", Segment("!", 9.5, 10.5)),
-    ]
-    assert [video.coded for video in timeline.videos.values()] == [[(5, 10)], [(0, 15)]]
-    with pytest.raises(InputError, match="observation o: the state eat from 110 s has no end"):
-        actdet.read(write_project(events[:3]))
-
-
-def test_an_older_export_takes_its_lengths_from_the_videos():
-    noise_video("a.mp4", 50)
-    Path("e.csv").write_text(
-        "Observation id,Media file,Subject,Behavior,Behavior type,Start (s),Stop (s)\n"
-        "o,a.mp4,,eat,STATE,0,1\no,b.mp4,,eat,STATE,3,4\n"
-    )
-    assert actdet.read("e.csv").rows()[1] == ("b.mp4", Segment("eat", 1, 2))
-
-
 def test_elan_offsets_blank_values_and_unaligned_slots():
     document = pympi.Eaf()
     document.add_linked_file("file:///d/my%20clip.mp4", mimetype="video/mp4", time_origin=500)
@@ -113,6 +74,112 @@ def test_elan_offsets_blank_values_and_unaligned_slots():
     ]
 
 
+def test_elan_decides_for_each_tier_what_blank_annotations_mean(caplog):
+    document = pympi.Eaf()
+    document.add_linked_file("", relpath="", mimetype="video/mp4")
+    for tier, values in {"wave": ["", ""], "notes": ["bump", ""], "turns": [""]}.items():
+        document.add_tier(tier)
+        for index, value in enumerate(values):
+            document.add_annotation(tier, 2000 * index, 2000 * index + 1000, value)
+    document.add_linguistic_type("about", "Symbolic_Association", timealignable=False)
+    document.add_tier("kind", "about", "turns")
+    document.add_ref_annotation("kind", "turns", 500, "ask")
+    document.to_file("day1.eaf")
+    found = [(name, s.label, s.start) for name, s in actdet.read("day1.eaf").rows()]
+    assert found == [
+        ("day1", "wave", 0),
+        ("day1", "wave", 2),
+        ("day1", "bump", 0),
+        ("day1", "ask", 0),
+    ]
+    assert "took the tier's name for 2 blank annotations: wave" in caplog.text
+    assert "left out 2 blank annotations: tier notes, tier turns" in caplog.text
+
+
+def test_two_annotators_in_one_elan_file_are_not_pooled():
+    document = pympi.Eaf()
+    for who, start in (("Ann", 1000), ("Bo", 1100)):
+        document.add_tier(who, ann=who)
+        document.add_annotation(who, start, 2000, "wave")
+    document.to_file("v.eaf")
+    assert actdet.read("v.eaf").rows() == [("v", Segment("wave", 1.1, 2))]
+    assert actdet.read("v.eaf", tiers=["Ann"]).rows() == [("v", Segment("wave", 1, 2))]
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "subject"),
+    [
+        ("hands||00:00:01.000|1.0|00:00:02.500|2.5|00:00:01.500|1.5|wave", "v", None),
+        ("hands|Ann|1.0|2.5|1.5|wave", "v", "Ann"),
+        ("hands|7|1000|2500|1500|wave", "v", "7"),
+        ("hands|00:00:01.000|00:00:02.500|wave", "v", None),
+        ("wave||1.0|2.5|1.5|", "v", None),
+        ("hands||1.0|1000|2.5|2500|1.5|1500|wave|b.eaf|D:/b.eaf", "b", None),
+        ('"#file:///D:/c.mp4 -- offset: 0, duration: 9"\n\nhands||1.0|2.5|wave', "c.mp4", None),
+        ("Begin Time - msec|End Time - msec|Duration - msec|a|b\n1000|2500|1500||wave", "v", None),
+    ],
+)
+def test_elans_tab_delimited_export(text, name, subject):
+    Path("v.txt").write_text(text.replace("|", "\t") + "\n")
+    assert actdet.read("v.txt").rows() == [(name, Segment("wave", 1, 2.5, subject=subject))]
+
+
+def test_thumos_results_with_tabs_are_not_taken_for_elans():
+    Path("r.txt").write_text("v\t2\t9\t7\t0.5\n")
+    assert actdet.read("r.txt").rows() == [("v", Segment("BaseballPitch", 2, 9, 0.5))]
+
+
+def task(video, first, last, *others, **data):
+    region = {"value": {"ranges": [{"start": first, "end": last}], "timelinelabels": ["swim"]}}
+    return {"data": {"video": video, **data}, "annotations": [{"result": [region, *others]}]}
+
+
+def test_label_studio_tasks_have_their_own_rates(caplog):
+    box = {"type": "videorectangle", "value": {"sequence": [], "labels": ["fish"]}}
+    untouched = {"data": {"video": "c.mp4"}, "annotations": []}
+    tasks = [task("a.mp4", 21, 40, box, fps=10), task("b.mp4", 61, 120, frameRate="30"), untouched]
+    Path("t.json").write_text(json.dumps(tasks))
+    for rate in (None, 25):
+        found = actdet.read("t.json", label_rate=rate).rows()
+        assert found == [(name, Segment("swim", 2, 4)) for name in ("a.mp4", "b.mp4")]
+    assert "left out 1 region without a label and a span of time: videorectangle" in caplog.text
+    assert "left out 1 task that nobody has submitted: c.mp4" in caplog.text
+    Path("t.json").write_text(json.dumps(tasks[:1]))
+    assert actdet.read("t.json", label_rate=20).rows() == [("a.mp4", Segment("swim", 1, 2))]
+
+
+def test_two_label_studio_tasks_of_one_video_are_not_pooled():
+    Path("t.json").write_text(json.dumps([task("a.mp4", 21, 40), task("a.mp4", 11, 40)]))
+    assert actdet.read("t.json", label_rate=10).rows() == [("a.mp4", Segment("swim", 1, 4))]
+
+
+def test_via_says_what_it_leaves_out(data, caplog):
+    actdet.read(data / "labels/tools/via/demo_project.json")
+    assert "marks without a span of time, such as shapes: Alioli.mp4" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "link"),
+    [
+        ("out/t.eaf", 'RELATIVE_MEDIA_URL="../videos/my v.mp4"'),
+        ("t.eaf", 'RELATIVE_MEDIA_URL="./videos/my v.mp4"'),
+        ("out/t.boris", '"../videos/my v.mp4"'),
+        ("out/t.labelstudio.json", '"/data/local-files/?d=videos/my%20v.mp4"'),
+        ("videos/t.labelstudio.json", '"/data/local-files/?d=videos/my%20v.mp4"'),
+        ("out/t.json", '"../videos/my v.mp4"'),
+    ],
+)
+def test_projects_name_their_videos_from_where_they_lie(name, link, tmp_path):
+    Path("videos").mkdir()
+    video = VideoTimeline([Segment("a", 1, 2)], path=str(noise_video("videos/my v.mp4").resolve()))
+    actdet.write(Timeline({"v": video}), name)
+    text = Path(name).read_text()
+    assert link in text
+    assert tmp_path.name not in text
+    if "labelstudio" not in name:
+        assert actdet.read(name).videos["v"].path == video.path
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
@@ -122,7 +189,9 @@ def test_elan_offsets_blank_values_and_unaligned_slots():
         ("a.eaf", "<a/>", "not an ELAN file"),
         ("a.boris", "{}", "not a BORIS project"),
         ("a.boris.gz", "{}", "cannot be unpacked"),
-        ("a.json", '[{"id": 1}]', "not a Label Studio export"),
+        ("a.json", '[{"id": 1}]', "^a.json: has neither `results`(?!.*Label Studio)"),
+        ("a.txt", "Coded on Monday\nby Ann", "^a.txt: is none of the text files(?!.*THUMOS)"),
+        ("a.txt", "v 1 2\nv 3 x\nv 5 4\n", "line 2: 'x'.*\n.*line 3: the end"),
         ("a.txt", "v 1 2 8 0.5\n", "line 1: .*must name its class, 8"),
     ],
     ids=lambda value: value[:20],
@@ -209,6 +278,7 @@ def test_chapters_are_flat_and_open_in_ffmpeg():
 
 
 def test_otio_clips_lie_at_their_own_times():
+    otio = pytest.importorskip("opentimelineio")
     actdet.write(ONE_VIDEO, "a.otio")
     timeline = otio.adapters.read_from_file("a.otio")
     for clip, segment in zip(timeline.find_clips(), SEGMENTS, strict=True):

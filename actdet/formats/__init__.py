@@ -1,9 +1,8 @@
 """Timeline files, told apart by extension. A new format is a file and a line in `FORMATS`."""
 
-import logging
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from actdet import outputs
@@ -14,19 +13,19 @@ from actdet.formats import (
     boris,
     charades,
     elan,
+    folder,
     kinds,
     label_studio,
     marks,
+    merging,
     players,
     sheet,
     thumos,
     workbook,
 )
-from actdet.formats.reading import POINT_WIDTH_S, Reading
+from actdet.formats.reading import POINT_WIDTH_S, NotLabelsError, Reading
 from actdet.text import file_path
 from actdet.timeline import Timeline, VideoTimeline
-
-log = logging.getLogger(__name__)
 
 STANDARD_OUTPUT = Path("-")
 
@@ -45,15 +44,26 @@ def in_one_file(render: Callable[[Timeline], Content]) -> Writer:
     return lambda timeline, path, rate: {path: render(timeline)}
 
 
+def _one_linked_file(render: Callable[[Timeline, Path], Content]) -> Writer:
+    """As `in_one_file`. `render` also gets the folder in which the file will lie."""
+    return lambda timeline, path, rate: {path: render(timeline, path.parent)}
+
+
 def a_file_per_video(render: Callable[[str, VideoTimeline], Content]) -> Writer:
     """For several videos, `out.vtt` stands for `out/<id>.vtt`."""
+    return _linked_file_per_video(lambda name, video, where: render(name, video))
+
+
+def _linked_file_per_video(render: Callable[[str, VideoTimeline, Path], Content]) -> Writer:
+    """As `a_file_per_video`. `render` also gets the folder in which its file will lie."""
 
     def write(timeline: Timeline, path: Path, rate: float | None) -> dict[Path, Content]:
         def place(name: str) -> Path:
             return _folder_for(path) / (file_path(name) + _ending(path, list(FORMATS)))
 
         videos = timeline.videos or {path.stem: VideoTimeline()}
-        return {place(n) if len(videos) > 1 else path: render(n, v) for n, v in videos.items()}
+        files = {name: place(name) if len(videos) > 1 else path for name in videos}
+        return {file: render(name, videos[name], file.parent) for name, file in files.items()}
 
     return write
 
@@ -83,20 +93,27 @@ def _figure(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path,
 FORMATS = {
     ".labelstudio.json": Format(
         kinds.read_json,
-        lambda timeline, path, rate: {path: label_studio.render(marks.as_segments(timeline), rate)},
+        lambda timeline, path, rate: {
+            path: label_studio.render(marks.as_segments(timeline), rate, path.parent)
+        },
     ),
-    ".json": Format(kinds.read_json, in_one_file(activitynet.render)),
+    ".json": Format(kinds.read_json, _one_linked_file(activitynet.render)),
     ".csv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t)))),
     ".tsv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t), "\t"))),
     ".xlsx": Format(kinds.read_workbook, in_one_file(lambda t: workbook.render(sheet.cells(t)))),
-    ".eaf": Format(elan.read, _with_marks(a_file_per_video(elan.render))),
-    ".boris": Format(kinds.read_boris, _with_marks(in_one_file(boris.render))),
+    ".eaf": Format(elan.read, _with_marks(_linked_file_per_video(elan.render))),
+    ".boris": Format(kinds.read_boris, _with_marks(_one_linked_file(boris.render))),
     ".boris.gz": Format(kinds.read_boris, None),
     ".charades.txt": Format(kinds.read_words, in_one_file(charades.render_submission)),
     ".txt": Format(kinds.read_words, lambda timeline, path, rate: thumos.results(timeline, path)),
     ".vtt": _to_watch(players.webvtt),
     ".srt": _to_watch(players.srt),
-    ".otio": _to_watch(players.otio),
+    ".otio": Format(
+        None,
+        _linked_file_per_video(
+            lambda name, v, where: players.otio(name, marks.with_unreadable(v), where)
+        ),
+    ),
     ".ffmetadata": _to_watch(players.chapters),
     ".ffmeta": _to_watch(players.chapters),
     ".png": Format(None, _figure),
@@ -140,17 +157,33 @@ def read(
 def as_timeline(source: Timeline | PathLike, reading: Reading | None = None) -> Timeline:
     if isinstance(source, Timeline):
         return source
-    path, reading = Path(source), reading or Reading()
+    path, reading = Path(source), replace(reading or Reading())
     if path.is_dir():
-        return _read_folder(path, reading)
-    readers = {ending: form.read for ending, form in FORMATS.items() if form.read}
-    ending = _ending(path, list(readers))
-    if reading.tiers and ending != ".eaf":
-        raise UsageError(f"--tier: {path} is no ELAN file.")
+        timeline = folder.read(path, files_of(path), _read_file, reading)
+    else:
+        _ending(path, list(_readers()))
+        timeline = _read_file(path, reading)
+    reading.refuse_unused_options(path)
+    reading.remarks.say(path)
+    return Timeline(timeline.videos, timeline.made_by)
+
+
+def _readers() -> dict[str, Callable[[Path, Reading], Timeline]]:
+    return {ending: form.read for ending, form in FORMATS.items() if form.read}
+
+
+def _read_file(path: Path, reading: Reading) -> Timeline:
+    readers = _readers()
+    if not path.name.lower().endswith(tuple(readers)):
+        raise NotLabelsError(path)
     try:
-        return marks.lift(readers[ending](path, reading))
+        timeline = readers[_ending(path, list(readers))](path, reading)
     except MemoryError as error:
         raise InputError(f"{path}: is too large for the memory. Split it.") from error
+    for video in timeline.videos.values():
+        marks.lift(video)
+    merging.drop_repeated_rows(timeline, reading.remarks, reading.keeps_repeats)
+    return timeline
 
 
 def write(
@@ -199,19 +232,3 @@ def _ending(path: Path, endings: list[str]) -> str:
         if path.name.lower().endswith(ending):
             return ending
     raise UsageError(f"{path}: a timeline's name must end in {', '.join(endings)}.")
-
-
-def _read_folder(folder: Path, reading: Reading) -> Timeline:
-    """THUMOS14 has a file per class, and TSU and ELAN a file per video."""
-    present = [path for path in files_of(folder) if path.stem.lower() not in thumos.NOT_LABELS]
-    groups = (".eaf",), (".txt", ".csv"), (".tsv", ".xlsx")
-    found = ([path for path in present if path.suffix.lower() in group] for group in groups)
-    if not (files := next(filter(None, found), None)):
-        raise InputError(f"{folder}: this folder holds no .eaf, .txt, .csv, .tsv or .xlsx files.")
-    timeline = Timeline()
-    for path in files:
-        for name, part in as_timeline(path, reading).videos.items():
-            if name in timeline.videos and part.subset != timeline.videos[name].subset:
-                raise InputError(f"{path}: {name} is in another subset in an earlier file.")
-            timeline.add(name, part)
-    return timeline

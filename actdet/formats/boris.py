@@ -6,20 +6,23 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from actdet.errors import InputError
-from actdet.formats import fields
-from actdet.formats.reading import Reading
+from actdet.errors import ActdetError
+from actdet.formats import fields, marks, media, merging
+from actdet.formats.reading import NotLabelsError, Reading
 from actdet.text import counted, listed, tidy
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes
+from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes, without
 
 log = logging.getLogger(__name__)
 
 OWN = "Written by actdet"  # describes an observation whose id is that of its video
+UNMEASURED = f"{OWN}, which could not measure the video's length"
+ASSUMED_FPS = 25.0
 NO_SUBJECT = "No focal subject"
 # States of one subject, code and modifier take turns, so one that overlaps its like needs another.
 _OVERLAP = re.compile(r"(?:^|\|)overlap \d+$")
@@ -35,7 +38,9 @@ class Observation:
     lengths: list[float | None]
     segments: list[Segment] = field(default_factory=list)
     coded: Span | None = None
-    own_id: str | None = None
+    name: str = ""
+    description: str = ""
+    open_states: list[tuple[str, float]] = field(default_factory=list)  # code and start
 
     @classmethod
     def of(cls, files: list[str], lengths: Sequence[float | None], offset: float) -> "Observation":
@@ -43,6 +48,10 @@ class Observation:
             raise ValueError(f"the length of {files[lengths.index(None)]} is not stated")
         starts = [offset + sum(filter(None, lengths[:index])) for index in range(len(files))]
         return cls(files, starts, list(lengths))
+
+    @property
+    def indices(self) -> range:
+        return range(len(self.files))
 
     def in_file(self, index: int, start: float, end: float) -> Span | None:
         """Files are half-open, and the last takes all that follows."""
@@ -65,86 +74,158 @@ def event(code: str, span: Span, subject: str, modifier: str, comment: str, plac
     )
 
 
-def timeline_of(observations: Sequence[Observation]) -> Timeline:
-    timeline = Timeline()
-    names = fields.media_names(file for observation in observations for file in observation.files)
+def timeline_of(observations: Sequence[Observation], path: Path, reading: Reading) -> Timeline:
+    if not observations:
+        reading.remarks.say(path)
+        raise NotLabelsError(f"{path}: has no observation of a video with events.")
+    parts = []
     for observation in observations:
+        source = f"observation {tidy(observation.name)}"
+        for code, start in observation.open_states:
+            reading.remarks.add(
+                "left out {} without an end, and the time from there on counts as not coded. In "
+                "BORIS, use 'Fix unpaired events'",
+                "state",
+                f"{code} from {start:g} s in {source}",
+                most=None,
+            )
+        for segment in observation.segments:
+            if not any(
+                observation.in_file(i, segment.start, segment.end) for i in observation.indices
+            ):
+                reading.remarks.add("left out {} before the video's start", "event", source)
         for index, file in enumerate(observation.files):
-            part = VideoTimeline(duration=observation.lengths[index])
-            for segment in observation.segments:
-                if span := observation.in_file(index, segment.start, segment.end):
-                    part.segments.append(replace(segment, start=span[0], end=span[1]))
-            if observation.coded:
-                part.coded = list(filter(None, [observation.in_file(index, *observation.coded)]))
-            timeline.add(observation.own_id or names[file], part)
-    return timeline
+            is_own = observation.description in (OWN, UNMEASURED) and len(observation.files) == 1
+            name = tidy(fields.repeated_key(observation.name)) if is_own else media.name_of(file)
+            video = _video(observation, index)
+            video.path = media.at_hand(file, path.parent)
+            parts.append(merging.Part(source, name, video, video.path or file))
+    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+
+
+def _video(observation: Observation, index: int) -> VideoTimeline:
+    is_measured = observation.description != UNMEASURED
+    video = VideoTimeline(duration=observation.lengths[index] if is_measured else None)
+    for segment in observation.segments:
+        if span := observation.in_file(index, segment.start, segment.end):
+            video.segments.append(replace(segment, start=span[0], end=span[1]))
+    if observation.coded:
+        video.coded = list(filter(None, [observation.in_file(index, *observation.coded)]))
+    marks.lift(video)
+    # Nobody knows how long such a state lasted, so what follows must not teach "does not happen".
+    unknown = (observation.in_file(index, start, math.inf) for _, start in observation.open_states)
+    if holes := list(filter(None, unknown)):
+        video.coded = without([(0, math.inf)] if video.coded is None else video.coded, holes)
+    return video
 
 
 def parse(document: Any, path: Path, reading: Reading) -> Timeline:
-    observations, others = [], []
-    with fields.errors_in(path, "a BORIS project"):
+    observations = []
+    with fields.errors_in(path, "a BORIS project"), fields.Faults() as faults:
         conf = document["behaviors_conf"].values()
         points = {kind["code"] for kind in conf if kind["type"].lower().startswith("point")}
         for name, entry in document["observations"].items():
-            if entry["type"] != "MEDIA":
-                others.append(name)
-            # One without events has been set up, and not coded.
-            elif entry["events"] or entry.get("description") == OWN:
-                place = f"{path}: observation {name}"
-                with fields.errors_in(place, "an observation"):
-                    observation = observation_of(entry)
-                    observation.own_id = name if entry.get("description") == OWN else None
-                    observation.segments = list(_paired(entry["events"], points, reading, place))
-                observations.append(observation)
-    if others:
-        log.warning(
-            "%s: left out %s without video: %s.",
-            *(path, counted(len(others), "observation"), listed(others, 3)),
-        )
-    if not observations:
-        raise InputError(f"{path}: has no observation of a video with events.")
-    return timeline_of(observations)
+            with faults.at(place := f"{path}: observation {tidy(name)}", "an observation"):
+                description = entry.get("description", "")
+                if entry["type"] != "MEDIA":
+                    leave_out_without_video(name, reading)
+                elif not entry["events"] and description not in (OWN, UNMEASURED):
+                    # It has been set up, and not coded.
+                    reading.remarks.add("left out {} without events", "observation", tidy(name))
+                else:
+                    observation = replace(observation_of(entry), name=name, description=description)
+                    others = (files for player, files in entry["file"].items() if player != "1")
+                    leave_out_other_players(others, reading)
+                    _add_events(observation, entry["events"], points, reading, place)
+                    observations.append(observation)
+    return timeline_of(observations, path, reading)
+
+
+def leave_out_without_video(name: str, reading: Reading) -> None:
+    reading.remarks.add("left out {} without video", "observation", tidy(name))
+
+
+def leave_out_other_players(players: Iterable[list[str]], reading: Reading) -> None:
+    for files in players:
+        for file in files:
+            reading.remarks.add("left out {} in other players", "video", media.base_name(file))
 
 
 def observation_of(entry: dict[str, Any]) -> Observation:
-    files, media = entry["file"]["1"], entry.get("media_info", {})
-    if not files:
+    files, about = entry["file"]["1"], entry.get("media_info", {})
+    if not files or not all(map(media.base_name, files)):
         raise ValueError("its first player has no file")
-    lengths = [fields.optional_number(media.get("length", {}).get(file)) for file in files]
+    lengths = [fields.optional_number(about.get("length", {}).get(file)) for file in files]
     offset = fields.number(entry.get("time offset", 0))
-    observation = Observation.of(files, lengths, offset + media.get("offset", {}).get("1", 0))
+    observation = Observation.of(files, lengths, offset + about.get("offset", {}).get("1", 0))
     if entry.get("media_creation_date_as_offset"):
-        observation.starts = [offset + media["media_creation_time"][file] for file in files]
+        observation.starts = [offset + about["media_creation_time"][file] for file in files]
     start, end = entry.get("observation time interval") or (0, 0)
     if start or end:
         observation.coded = start, end or math.inf
     return observation
 
 
-def _paired(
-    events: Iterable[list[Any]], points: set[str], reading: Reading, place: str
-) -> Iterator[Segment]:
+def _add_events(
+    observation: Observation,
+    events: Sequence[list[Any]],
+    points: set[str],
+    reading: Reading,
+    place: str,
+) -> None:
+    timed = []
     begun: dict[tuple[str, str, str], tuple[float, str]] = {}
-    for time, subject, code, modifier, comment, *_ in sorted(events, key=lambda e: float(e[0])):
+    with fields.Faults() as faults:
+        for number, row in enumerate(events, 1):
+            with faults.at(f"{place}, event {number}", "an event"):
+                fields.name(row[2], "behaviour")
+                timed.append((fields.number(row[0]), row[1], row[2], row[3], row[4]))
+    for time, subject, code, modifier, comment in sorted(timed, key=lambda row: row[0]):
+        span = None
         if code in points:
-            if reading.point_width:
-                yield event(code, reading.around(time), subject, modifier, comment, place)
+            span = reading.around(time, code)
         elif (key := (subject, code, modifier)) in begun:
             start, comment = begun.pop(key)
-            yield event(code, (start, time), subject, modifier, comment, place)
+            span = start, time
         else:
             begun[key] = time, comment
-    for (_, code, _), (start, _) in begun.items():
-        raise ValueError(unclosed(code, start))
+        if span:
+            observation.segments.append(event(code, span, subject, modifier, comment, place))
+    observation.open_states = [(code, start) for (_, code, _), (start, _) in begun.items()]
 
 
-def unclosed(code: str, start: float) -> str:
-    return f"the state {code} from {start:g} s has no end. In BORIS, use 'Fix unpaired events'"
-
-
-def render(timeline: Timeline) -> str:
+def render(timeline: Timeline, folder: Path) -> str:
     now = datetime.datetime.now().isoformat(timespec="seconds")
-    observations = {name: _observation(name, video, now) for name, video in timeline.videos.items()}
+    observations: dict[str, dict[str, Any]] = {}
+    guessed = []
+    for name, video in timeline.videos.items():
+        length, fps, has_sound = _measured(video)
+        file, events = media.link_to(name, video, folder), _events(video)
+        if not (length and fps):
+            guessed.append(name)
+        # BORIS's exports fail without these. They also stop at the length.
+        about = {
+            "length": length or math.ceil(max((row[0] for row in events), default=0)) + 1.0,
+            **{"fps": fps or ASSUMED_FPS, "hasVideo": True, "hasAudio": has_sound},
+        }
+        observations[name] = {
+            "type": "MEDIA",
+            "date": now,
+            "description": OWN if length else UNMEASURED,
+            "file": {str(player): [file] * (player == 1) for player in range(1, 9)},
+            "time offset": 0.0,
+            "events": events,
+            "independent_variables": {},
+            "close_behaviors_between_videos": False,
+            "media_info": {key: {file: fact} for key, fact in about.items()}
+            | {"offset": {"1": 0.0}},
+        }
+    if guessed:
+        log.warning(
+            "The frame rate or length of %s is assumed, as it could not be measured: %s. Before "
+            "you code on in BORIS, edit the observation and add its video anew.",
+            *(counted(len(guessed), "video"), listed(guessed, 3)),
+        )
     modifiers: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     for observation in observations.values():
         for _, _, code, modifier, _ in observation["events"]:
@@ -179,8 +260,19 @@ def _behaviour(code: str, modifiers: dict[int, set[str]]) -> dict[str, Any]:
     return {"type": "State event", "code": code, "modifiers": sets, **blank}
 
 
-def _observation(name: str, video: VideoTimeline, date: str) -> dict[str, Any]:
-    events = []
+def _measured(video: VideoTimeline) -> tuple[float | None, float | None, bool]:
+    """Its length, its frame rate and whether it has sound, as far as they can be known."""
+    if video.path and Path(video.path).is_file():
+        from actdet.video import Video
+
+        with suppress(ActdetError), Video(Path(video.path), fps=video.fps) as opened:
+            length = video.duration or opened.claimed_duration
+            return length, round(opened.frame_rate, 6), opened.has_sound
+    return video.duration, video.fps, False
+
+
+def _events(video: VideoTimeline) -> list[list[Any]]:
+    events: list[list[Any]] = []
     grouped = in_lanes(video.segments, lambda s: (s.label, s.subject, s.modifier), gap=0.0015)
     for lanes in grouped.values():
         for number, lane in enumerate(lanes, 1):
@@ -189,20 +281,4 @@ def _observation(name: str, video: VideoTimeline, date: str) -> dict[str, Any]:
                 comment = "" if s.score is None else f"score {s.score}"
                 events.append([round(s.start, 3), s.subject or "", s.label, modifier, comment])
                 events.append([round(s.end, 3), s.subject or "", s.label, modifier, ""])
-    file = video.path or name
-    return {
-        "type": "MEDIA",
-        "date": date,
-        "description": OWN,
-        "file": {str(player): [file] * (player == 1) for player in range(1, 9)},
-        "time offset": 0.0,
-        "events": sorted(events, key=lambda row: row[0]),
-        "independent_variables": {},
-        "close_behaviors_between_videos": False,
-        # BORIS measures what is missing here when it opens the video.
-        "media_info": {
-            "length": {file: video.duration} if video.duration else {},
-            **{key: {} for key in ("fps", "hasVideo", "hasAudio")},
-            "offset": {"1": 0.0},
-        },
-    }
+    return sorted(events, key=lambda row: row[0])

@@ -9,6 +9,7 @@ import numpy as np
 from actdet.arrays import Floats
 from actdet.errors import ActdetError, InputError
 from actdet.formats import fields
+from actdet.formats.reading import Reading
 from actdet.formats.table import Row, Table, named
 from actdet.text import listed
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
@@ -19,7 +20,7 @@ COLUMNS = named("id", "length", "actions")
 SUBMISSION = "charades submission"  # its steps are 25ths of a video, and not seconds
 
 
-def parse_labels(table: Table) -> Timeline:
+def parse_labels(table: Table, reading: Reading) -> Timeline:
     timeline = Timeline()
 
     def add(row: Row, place: str) -> None:
@@ -35,7 +36,7 @@ def parse_labels(table: Table) -> Timeline:
         )
 
     table.read(list(COLUMNS), add)
-    return fields.without_empty_segments(timeline, table.path)
+    return fields.without_empty_segments(timeline, reading.remarks)
 
 
 def sampled(steps: StepScores, labels: Sequence[str]) -> Floats:
@@ -62,18 +63,20 @@ def render_submission(timeline: Timeline) -> str:
 
 def parse_submission(text: str, path: Path) -> Timeline:
     by_video: dict[str, list[list[float]]] = defaultdict(list)
-    for number, cells in fields.rows_of_words(text):
-        try:
-            if len(cells) != 2 + len(CLASSES):
-                raise ValueError("it is not an id, a frame number and 157 scores")
-            by_video[cells[0]].append([fields.number(cell) for cell in cells[1:]])
-        except ValueError as error:
-            raise InputError(f"{path}: line {number}: {error}.") from error
+    with fields.Faults() as faults:
+        for number, cells in fields.rows_of_words(text):
+            with faults.at(f"{path}: line {number}", "a row"):
+                if len(cells) != 2 + len(CLASSES):
+                    raise ValueError("it is not an id, a frame number and 157 scores")
+                by_video[cells[0]].append([fields.number(cell) for cell in cells[1:]])
     timeline = Timeline(made_by={"kind": SUBMISSION, "labels": CLASSES})
-    for name, rows in by_video.items():
-        numbers, *scores = np.array(sorted(rows)).T
-        if numbers[0] not in (0, 1) or list(numbers - numbers[0]) != list(range(SAMPLES)):
-            raise InputError(f"{path}: {name}: its frame numbers are not 1 to 25, each once.")
-        steps = StepScores(np.arange(SAMPLES + 1.0), dict(zip(CLASSES, scores, strict=True)))
-        timeline.videos[name] = VideoTimeline(steps=steps)
+    with fields.Faults() as faults:
+        for name, rows in by_video.items():
+            numbers, *scores = np.array(sorted(rows)).T
+            if numbers[0] not in (0, 1) or list(numbers - numbers[0]) != list(range(SAMPLES)):
+                faults.add(
+                    InputError(f"{path}: {name}: its frame numbers are not 1 to 25, each once.")
+                )
+            steps = StepScores(np.arange(SAMPLES + 1.0), dict(zip(CLASSES, scores, strict=True)))
+            timeline.videos[name] = VideoTimeline(steps=steps)
     return timeline

@@ -9,6 +9,7 @@ from typing import Any
 
 from actdet.errors import InputError, UsageError
 from actdet.formats import fields
+from actdet.formats.reading import Reading
 from actdet.text import tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
@@ -20,21 +21,17 @@ def fits(document: Any) -> bool:
     return isinstance(first, dict) and "actions" in first
 
 
-def parse(document: dict[str, Any], path: Path, rate: float | None) -> Timeline:
-    timeline = Timeline()
-    for key, entry in document.items():
-        try:
-            segments = [_segment(action, rate or 1) for action in entry["actions"]]
-            duration = entry.get("duration") and fields.number(entry["duration"]) / (rate or 1)
-            subset = entry.get("subset") and tidy(str(entry["subset"]))
-            name = fields.name(key, "video's name")
-            timeline.videos[name] = VideoTimeline(
-                segments, duration, subset=subset, exhaustive=True
-            )
-        except ValueError as error:
-            raise InputError(f"{path}: video {key}: {error}.") from error
-        except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path}: video {key}: has no list of `actions`.") from error
+def parse(document: dict[str, Any], path: Path, reading: Reading) -> Timeline:
+    timeline, rate = Timeline(), reading.stated_rate()
+    with fields.Faults() as faults:
+        for key, entry in document.items():
+            with faults.at(f"{path}: video {key}", "a video with a list of `actions`"):
+                segments = [_segment(action, rate or 1) for action in entry["actions"]]
+                duration = entry.get("duration") and fields.number(entry["duration"]) / (rate or 1)
+                subset = entry.get("subset") and tidy(str(entry["subset"]))
+                timeline.videos[fields.name(key, "video's name")] = VideoTimeline(
+                    segments, duration, subset=subset, exhaustive=True
+                )
     times = [time for _, s in timeline.rows() for time in (s.start, s.end)]
     if rate is None and times and all(time.is_integer() for time in times):
         raise UsageError(
@@ -43,7 +40,7 @@ def parse(document: dict[str, Any], path: Path, rate: float | None) -> Timeline:
         )
     if (listing := path.with_name(CLASS_LIST)).is_file():
         _name_classes(timeline, listing)
-    return fields.without_empty_segments(timeline, path)
+    return fields.without_empty_segments(timeline, reading.remarks)
 
 
 def _segment(action: Any, rate: float) -> Segment:

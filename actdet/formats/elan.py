@@ -1,17 +1,20 @@
 """ELAN files. An annotation's value is the label, and its tier's participant the subject."""
 
 import mimetypes
+import re
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-from actdet.errors import ActdetError, InputError, UsageError
+from actdet.errors import ActdetError, InputError
 from actdet.files import MAX_TEXT_BYTES, unreadable
-from actdet.formats import fields
+from actdet.formats import fields, media, merging
 from actdet.formats.reading import Reading
-from actdet.text import listed, printable, tidy
+from actdet.text import printable, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes
 
 MAX_DEPTH = 100
@@ -20,22 +23,87 @@ VIDEO_ID = "actdet video"
 _FIELDS = {"actdet score": "score", "actdet modifier": "modifier"}
 
 
+@dataclass(frozen=True)
+class Annotation:
+    tier: str
+    value: str
+    span: Span
+    place: str
+    subject: str = ""
+    annotator: str = ""
+    score: str = ""
+    modifier: str = ""
+
+
 def read(path: Path, reading: Reading) -> Timeline:
     from pympi import Eaf
 
-    reading.in_seconds(path)
     _check_xml(path)
     with fields.errors_in(path, "an ELAN file"):
         document = Eaf(path, suppress_version_warning=True)
-        if unknown := set(reading.tiers) - set(document.tiers):
-            raise UsageError(f"--tier {listed(unknown)}: {path} has {listed(document.tiers, 30)}.")
-        media = sorted(document.media_descriptors, key=lambda m: "audio" in m.get("MIME_TYPE", ""))
-        name = fields.base_name(unquote(media[0]["MEDIA_URL"])) if media else path.stem
-        origin = int(media[0].get("TIME_ORIGIN", 0)) if media else 0
-        segments = _segments(document, reading, origin, path)
-        return Timeline(
-            {tidy(dict(document.properties).get(VIDEO_ID) or name): VideoTimeline(segments)}
+        tiers = reading.chosen_tiers(path, list(document.tiers))
+        linked = sorted(document.media_descriptors, key=lambda m: "audio" in m.get("MIME_TYPE", ""))
+        first = linked[0] if linked else {}
+        for other in linked[1:]:
+            if "audio" not in other.get("MIME_TYPE", ""):
+                sentence = "labelled only the first linked video, and not {}"
+                reading.remarks.add(sentence, "other", media.base_name(other.get("MEDIA_URL", "")))
+        addresses = [first.get(key) or "" for key in ("MEDIA_URL", "RELATIVE_MEDIA_URL")]
+        name, location, found = video_of(addresses, path)
+        name = tidy(dict(document.properties).get(VIDEO_ID) or name)
+        annotations = list(_annotations(document, tiers, int(first.get("TIME_ORIGIN", 0)), path))
+        # A blank tier that only cuts time for others, or one that depends on another, is no label.
+        parents = {tier: about.get("PARENT_REF") for tier, (*_, about, _) in document.tiers.items()}
+        structure = {parents[a.tier] for a in annotations if a.value}
+        if structure:
+            structure |= {tier for tier, parent in parents.items() if parent}
+        parts = parts_of(annotations, name, location, found, reading, structure)
+    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+
+
+def video_of(addresses: Sequence[str], path: Path, file: str = "") -> tuple[str, str, str | None]:
+    """The name, the location and, if it is at hand, the path of the video of the ELAN `file`."""
+    links = [re.sub(r"^file:/*(?=[A-Za-z]:|\.\.?/)|^file:(//(?=/))?", "", a) for a in addresses]
+    if not (links := [link for link in links if media.base_name(link)]):
+        location = (file or str(path.resolve())).rpartition(".")[0]
+        return media.base_name(location) if file else tidy(path.stem), location, None
+    # ELAN does not escape what it writes, and other programs do.
+    present = (media.at_hand(f, path.parent) for link in links for f in (link, unquote(link)))
+    found = next(filter(None, present), None)
+    return media.base_name(unquote(links[0])), found or unquote(links[0]), found
+
+
+def parts_of(
+    annotations: Sequence[Annotation],
+    name: str,
+    location: str,
+    found: str | None,
+    reading: Reading,
+    structure: Collection[str | None] = (),
+) -> list[merging.Part]:
+    """A part for each annotator. Some people name a tier for a behaviour, and leave it blank."""
+    with_values = {annotation.tier for annotation in annotations if annotation.value}
+    by_annotator: dict[str, list[Segment]] = defaultdict(list)
+    for a in annotations:
+        if not a.value and (a.tier in with_values or a.tier in structure):
+            reading.remarks.add("left out {}", "blank annotation", f"tier {a.tier}")
+            continue
+        if not a.value:
+            reading.remarks.add("took the tier's name for {}", "blank annotation", a.tier)
+        by_annotator[a.annotator].append(
+            Segment(
+                a.value or tidy(a.tier),
+                *a.span,
+                score=fields.optional_number(a.score),
+                subject=a.subject or None,
+                modifier=tidy(a.modifier) or None,
+                place=a.place,
+            )
         )
+    return [
+        merging.Part(f"annotator {who or '(none)'}", name, VideoTimeline(own, path=found), location)
+        for who, own in (by_annotator or {"": []}).items()
+    ]
 
 
 def _check_xml(path: Path) -> None:
@@ -60,32 +128,29 @@ def _check_xml(path: Path) -> None:
         raise InputError(f"{path}: is not valid XML: {error}.") from error
 
 
-def _segments(document: Any, reading: Reading, origin: int, path: Path) -> list[Segment]:
+def _annotations(
+    document: Any, tiers: Sequence[str], origin: int, path: Path
+) -> Iterator[Annotation]:
     spans = _spans(document)
     extras: dict[str, dict[str, str]] = defaultdict(dict)
-    annotations = []
-    for tier, (aligned, referring, about, _) in document.tiers.items():
+    for _, referring, about, _ in document.tiers.values():
         if field := _FIELDS.get(about.get("LINGUISTIC_TYPE_REF")):
             for parent, value, *_ in referring.values():
                 extras[parent][field] = value
-        elif tier in reading.tiers or not reading.tiers:
+    with fields.Faults() as faults:
+        for tier, (aligned, referring, about, _) in document.tiers.items():
+            if tier not in tiers or about.get("LINGUISTIC_TYPE_REF") in _FIELDS:
+                continue
             values = {key: row[2] for key, row in aligned.items()}
             values |= {key: row[1] for key, row in referring.items()}
-            annotations += [(key, tier, about, tidy(value)) for key, value in values.items()]
-    # Some people name a tier for each behaviour, and leave all its annotations blank.
-    by_tier = not any(value for *_, value in annotations)
-    return [
-        Segment(
-            value or tidy(tier),
-            *fields.span([round((time + origin) / 1000, 6) for time in spans[key]]),
-            score=fields.optional_number(extras[key].get("score")),
-            subject=tidy(about.get("PARTICIPANT") or "") or None,
-            modifier=tidy(extras[key].get("modifier", "")) or None,
-            place=f"{path}: tier {tier}",
-        )
-        for key, tier, about, value in annotations
-        if value or by_tier
-    ]
+            place = f"{path}: tier {tier}"
+            people = [tidy(about.get(key) or "") for key in ("PARTICIPANT", "ANNOTATOR")]
+            for key, value in values.items():
+                with faults.at(f"{place}, annotation {key}", "an annotation"):
+                    if None in spans.get(key, [None]):
+                        raise ValueError("it has no time. Align it in ELAN, or choose other tiers")
+                    span = fields.span([round((time + origin) / 1000, 6) for time in spans[key]])
+                    yield Annotation(tier, tidy(value), span, place, *people, **extras[key])
 
 
 def _spans(document: Any) -> dict[str, Span]:
@@ -118,17 +183,18 @@ def _align(times: dict[str, Any], following: dict[str, str]) -> None:
                 )
 
 
-def render(name: str, video: VideoTimeline) -> bytes:
+def render(name: str, video: VideoTimeline, folder: Path) -> bytes:
     from pympi import Elan
 
     document = Elan.Eaf(author="actdet")
     document.remove_tier("default")
     document.add_property(VIDEO_ID, _checked(name))
-    media = Path(video.path or name)
-    kind = mimetypes.guess_type(media.name)[0] or "video/*"
-    document.add_linked_file(
-        media.as_uri() if media.is_absolute() else name, f"./{media.name}", kind
-    )
+    link = media.link_to(name, video, folder)
+    if not (link.startswith("../") or PureWindowsPath(link).anchor):
+        link = f"./{link}"
+    kind = mimetypes.guess_type(media.base_name(link))[0] or "video/*"
+    # Where the first address leads nowhere, ELAN follows the second from the file's folder.
+    document.add_linked_file(_checked(f"file:{link}"), link, kind)
     for kind in _FIELDS:
         document.add_linguistic_type(kind, "Symbolic_Association", timealignable=False)
     # Annotations in one tier may not overlap.

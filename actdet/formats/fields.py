@@ -1,27 +1,72 @@
 """What all readers share. The checks on single values raise ValueError with the cause."""
 
 import json
-import logging
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from actdet.errors import InputError
 from actdet.files import read_text
-from actdet.text import counted, listed, tidy
+from actdet.formats.reading import Remarks
+from actdet.text import counted, tidy
 from actdet.timeline import Span, Timeline
 
-log = logging.getLogger(__name__)
+MOST_FAULTS = 20
 
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 # Only with both marks is it plain which stands between the thousands.
 _GROUPED = re.compile(r"\d{1,3}(?P<mark>[.,' ])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 _UNIT = re.compile(r"(?<=\d)\s*(s|secs?|seconds?)$", re.IGNORECASE)
+
+
+class FaultsError(InputError):
+    """All that is wrong with a file or a folder, one fault a line."""
+
+    def __init__(self, faults: Sequence[str]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        rest = len(self.faults) - MOST_FAULTS
+        more = [f"And {counted(rest, 'more fault')}."] if rest > 0 else []
+        return "\n".join([*self.faults[:MOST_FAULTS], *more])
+
+
+class Faults:
+    """Lets a reader go on after a fault. Its block ends with one error for them all."""
+
+    def __init__(self) -> None:
+        self._faults: list[str] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._faults and (error is None or isinstance(error, InputError)):
+            if error:
+                self.add(error)
+            raise FaultsError(list(dict.fromkeys(self._faults))) from error
+
+    def add(self, error: InputError) -> None:
+        self._faults += error.faults if isinstance(error, FaultsError) else [str(error)]
+
+    @contextmanager
+    def collected(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.add(error)
+
+    @contextmanager
+    def at(self, place: Path | str, kind: str) -> Iterator[None]:
+        """As `errors_in`, but the reader goes on after the block."""
+        with self.collected(), errors_in(place, kind):
+            yield
 
 
 @contextmanager
@@ -82,20 +127,6 @@ def name(value: Any, of: str) -> str:
     return text
 
 
-def base_name(file: str) -> str:
-    return tidy(re.split(r"[/\\]", file)[-1])
-
-
-def media_names(files: Iterable[str]) -> dict[str, str]:
-    """A tool records a path on its own machine. Only files of one name keep their folders."""
-    distinct = set(files)
-    uses = Counter(map(base_name, distinct))
-    return {
-        file: name(base_name(file) * (uses[base_name(file)] == 1) or file, "video's name")
-        for file in distinct
-    }
-
-
 def numbered_class(index: int) -> str:
     """The name of a class that has only a number, written as Charades writes it."""
     return f"c{index:03}"
@@ -117,30 +148,37 @@ def rows_of_words(text: str) -> Iterator[tuple[int, list[str]]]:
     return ((n, line.split()) for n, line in enumerate(text.splitlines(), 1) if line.strip())
 
 
-def without_empty_segments(timeline: Timeline, path: Path) -> Timeline:
+def without_empty_segments(timeline: Timeline, remarks: Remarks) -> Timeline:
     """Published label files hold a few segments that end where they start, or earlier."""
-    if empty := [name for name, segment in timeline.rows() if segment.end <= segment.start]:
-        log.warning(
-            "%s: left out %s of no length, in %s.",
-            *(path, counted(len(empty), "segment"), listed(set(empty), 3)),
-        )
+    for name, segment in timeline.rows():
+        if segment.end <= segment.start:
+            remarks.add("left out {} of no length", "segment", name)
     for video in timeline.videos.values():
         video.segments = [segment for segment in video.segments if segment.start < segment.end]
     return timeline
 
 
-def json_document(text: str, path: Path) -> Any:
+def json_document(text: str, path: Path, keep_repeats: bool = False) -> Any:
+    """With `keep_repeats`, a key that comes again gets a number, which `repeated_key` removes."""
+
+    def entries_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # A plain dict would keep the last of two entries for a video, and lose the first.
+        if len(entries := dict(pairs)) == len(pairs):
+            return entries
+        entries, uses = {}, Counter[str]()
+        for key, value in pairs:
+            uses[key] += 1
+            if uses[key] > 1 and not keep_repeats:
+                raise InputError(f"{path}: has the key {key!r} twice. Remove or rename one.")
+            entries[f"{key}\0 ({uses[key]})" if uses[key] > 1 else key] = value
+        return entries
+
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=entries_of)
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise InputError(f"{path}: is not valid JSON: {cause}.") from error
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A plain dict would keep the last of two entries for a video, and lose the first."""
-    entries = dict(pairs)
-    if len(entries) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {key!r} twice")
-    return entries
+def repeated_key(key: str) -> str:
+    return key.partition("\0")[0]

@@ -2,7 +2,6 @@
 
 import gzip
 import zlib
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,83 +14,107 @@ from actdet.formats import (
     boris_export,
     charades,
     dense_json,
+    elan_export,
     fields,
     label_studio,
+    merging,
     sheet,
     thumos,
     tsu,
     via,
     workbook,
 )
-from actdet.formats.reading import Reading
-from actdet.formats.table import NoTableError, Table, delimited, find_table
+from actdet.formats.reading import NotLabelsError, Reading
+from actdet.formats.table import Table, delimited, find_table
 from actdet.timeline import Timeline
 
-_OTHER_TABLES = [boris_export.AGGREGATED, boris_export.TABULAR, via.EXPORT, charades.COLUMNS]
+_OTHER_TABLES = [*boris_export.LAYOUTS, via.EXPORT, charades.COLUMNS]
 _LAYOUTS = [sheet.EXACT, *_OTHER_TABLES, tsu.COLUMNS, sheet.LAYOUT]
 
 
 def read_json(path: Path, reading: Reading) -> Timeline:
     document = fields.json_document(read_text(path), path)
     if dense_json.fits(document):
-        return dense_json.parse(document, path, reading.rate)
-    if not activitynet.fits(document) and label_studio.fits(document):
+        return dense_json.parse(document, path, reading)
+    if activitynet.fits(document):
+        # The official scorer asks for a version, so labels without one are someone's own.
+        reading.keeps_repeats = "version" in document or "results" in document
+        return activitynet.parse(document, path)
+    if label_studio.fits(document):
         return label_studio.parse(document, path, reading)
-    reading.in_seconds(path)
     if via.fits(document):
         return via.parse_project(document, path, reading)
-    return activitynet.parse(document, path)
+    raise NotLabelsError(
+        f"{path}: has neither `results` (predictions) nor `database` (labels) at its top, and is "
+        "not the file of an annotation tool or a benchmark that docs/formats.md lists."
+    )
 
 
 def read_boris(path: Path, reading: Reading) -> Timeline:
-    reading.in_seconds(path)
-    if path.suffix.lower() != ".gz":
-        return boris.parse(fields.json_document(read_text(path), path), path, reading)
+    text = _unpacked(path) if path.suffix.lower() == ".gz" else read_text(path)
+    return boris.parse(fields.json_document(text, path, keep_repeats=True), path, reading)
+
+
+def _unpacked(path: Path) -> str:
     try:
         with gzip.open(path) as file:
             content = file.read(MAX_TEXT_BYTES + 1)
         if len(content) > MAX_TEXT_BYTES:
             raise InputError(f"{path}: unpacks to over the limit of 1 GiB.")
-        text = content.decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise InputError(f"{path}: cannot be unpacked: {error}.") from error
-    return boris.parse(fields.json_document(text, path), path, reading)
 
 
 def read_delimited(path: Path, reading: Reading) -> Timeline:
-    text = read_text(path)
-    return _parse(find_table(delimited(text), path, _LAYOUTS, text=text), reading)
+    return _parse_text(read_text(path), path, reading)
 
 
 def read_workbook(path: Path, reading: Reading) -> Timeline:
     """Every sheet that has a header is read."""
-    timeline, tables, errors = Timeline(), [], []
-    for title, rows in workbook.sheets(path).items():
-        try:
-            tables.append(find_table([partial(_given, rows)], path, _LAYOUTS, title))
-        except NoTableError as error:
-            errors.append(error)
-    if not tables:
-        raise errors[0] if errors else InputError(f"{path}: has no visible sheet.")
-    for table in tables:
-        part = _parse(table, reading)
-        if shared := sorted(part.videos.keys() & timeline.videos.keys()):
-            raise InputError(
-                f"{path}: sheet {table.sheet} has {shared[0]}, as an earlier sheet does. Hide or "
-                "remove the sheets that should not count, or put a video's rows in one."
-            )
-        timeline.videos |= part.videos
+    parts, others, has_table = [], [], False
+    with fields.Faults() as faults:
+        for title, rows in workbook.sheets(path, reading.remarks).items():
+            with faults.collected():
+                try:
+                    table = find_table({"": partial(_given, rows)}, path, _LAYOUTS, title)
+                except NotLabelsError as error:
+                    if any(map(any, rows)):
+                        others.append((title, error))
+                    continue
+                has_table, timeline = True, _parse(table, reading)
+                parts += merging.parts_of(timeline, f"sheet {title}")
+        timeline = merging.timeline_of(parts, path, reading.remarks, may_choose=False)
+    if not has_table:
+        raise others[0][1] if others else NotLabelsError(f"{path}: its visible sheets are empty.")
+    for title, _ in others:
+        reading.remarks.add("left out {} without a header for labels", "sheet", title)
     return timeline
 
 
 def read_words(path: Path, reading: Reading) -> Timeline:
     text = read_text(path)
-    # Spreadsheets save tab-separated text under this extension too.
-    with suppress(NoTableError):
-        return _parse(find_table(delimited(text), path, _LAYOUTS, text=text), reading)
-    reading.in_seconds(path)
+    try:  # spreadsheets save tab-separated text under this extension too
+        return _parse_text(text, path, reading)
+    except NotLabelsError:
+        if not thumos.fits(text, path):
+            raise NotLabelsError(
+                f"{path}: is none of the text files that hold labels: a sheet whose header names "
+                "video, label, start_s and end_s, ELAN's tab-delimited export, or rows of "
+                "`video start end`."
+            ) from None
     is_submission = len(text.partition("\n")[0].split()) > len(charades.CLASSES)
     return (charades.parse_submission if is_submission else thumos.parse)(text, path)
+
+
+def _parse_text(text: str, path: Path, reading: Reading) -> Timeline:
+    try:
+        table = find_table(delimited(text), path, _LAYOUTS, text=text)
+    except InputError:
+        if columns := elan_export.columns_of(text):
+            return elan_export.parse(text, columns, path, reading)
+        raise
+    return _parse(table, reading)
 
 
 def _given(rows: list[list[str]], lenient: int) -> list[list[str]]:
@@ -103,9 +126,8 @@ def _parse(table: Table, reading: Reading) -> Timeline:
     if table.layout is tsu.COLUMNS and not replace(table, layout=sheet.LAYOUT).has("video"):
         return tsu.parse(table, reading)
     if not any(table.layout is layout for layout in _OTHER_TABLES):
-        return sheet.parse(replace(table, layout=sheet.LAYOUT), reading)
-    reading.in_seconds(table.path)
+        return sheet.parse(table, reading)
     if table.layout is charades.COLUMNS:
-        return charades.parse_labels(table)
+        return charades.parse_labels(table, reading)
     parse = via.parse_export if table.layout is via.EXPORT else boris_export.parse
     return parse(table, reading)

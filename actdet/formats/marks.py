@@ -6,25 +6,33 @@ from dataclasses import replace
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
 CODED, AMBIGUOUS, UNREADABLE = "(coded)", "(ambiguous)", "(unreadable)"
+CODED_TO_END = "(coded to the end)"  # for formats in which every span needs an end
 
 
 def as_segments(timeline: Timeline, open_ends: bool = False) -> Timeline:
-    """Unless the format has `open_ends`, a span coded to the end stops at the last known time."""
+    """Unless the format has `open_ends`, a span coded to an unknown end gets a mark of its own."""
     videos, is_scored = {}, timeline.is_scored
     for name, video in timeline.videos.items():
         coded = video.coded
-        if coded is None and not video.segments and video.duration:
+        if coded is None and not video.segments and video.duration and not is_scored:
             # Without a mark, the video would turn from "nothing happens" into "never coded".
             coded = [(0.0, video.duration)]
-        spans = {} if is_scored else {CODED: coded or [], AMBIGUOUS: video.ambiguous}
-        last = video.duration or max((segment.end for segment in video.segments), default=0)
+        elif coded == []:  # and this one from "none of it was coded" into "all of it"
+            coded = [(0.0, 0.0)]
         marks = [
-            Segment(label, start, end if open_ends or end < math.inf else max(start, last))
-            for label, own in {**spans, UNREADABLE: video.lost}.items()
-            for start, end in own
+            Segment(CODED, start, end) if open_ends or end < math.inf else _to_end(start, video)
+            for start, end in coded or []
         ]
+        marks += [Segment(AMBIGUOUS, *span) for span in video.ambiguous]
+        marks += [Segment(UNREADABLE, *span) for span in video.lost]
         videos[name] = replace(video, segments=video.segments + marks)
     return replace(timeline, videos=videos)
+
+
+def _to_end(start: float, video: VideoTimeline) -> Segment:
+    if video.duration:
+        return Segment(CODED, start, max(start, video.duration))
+    return Segment(CODED_TO_END, start, max([start + 1, *(s.end for s in video.segments)]))
 
 
 def with_unreadable(video: VideoTimeline) -> VideoTimeline:
@@ -32,16 +40,14 @@ def with_unreadable(video: VideoTimeline) -> VideoTimeline:
     return replace(video, segments=video.segments + [Segment(UNREADABLE, *s) for s in video.lost])
 
 
-def lift(timeline: Timeline) -> Timeline:
+def lift(video: VideoTimeline) -> None:
     """Takes the marks out of the segments again."""
-    for video in timeline.videos.values():
-        segments, video.segments = video.segments, []
-        for segment in segments:
-            label, span = segment.label.lower(), (segment.start, segment.end)
-            if label == CODED:
-                video.coded = [*(video.coded or []), span]
-            elif label in (AMBIGUOUS, UNREADABLE):
-                (video.ambiguous if label == AMBIGUOUS else video.lost).append(span)
-            else:
-                video.segments.append(segment)
-    return timeline
+    segments, video.segments = video.segments, []
+    for segment in segments:
+        label, span = segment.label.lower(), (segment.start, segment.end)
+        if label in (CODED, CODED_TO_END):
+            video.coded = [*(video.coded or []), span if label == CODED else (span[0], math.inf)]
+        elif label in (AMBIGUOUS, UNREADABLE):
+            (video.ambiguous if label == AMBIGUOUS else video.lost).append(span)
+        else:
+            video.segments.append(segment)

@@ -6,8 +6,9 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from actdet.formats import fields, marks
+from actdet.formats import fields, marks, merging
 from actdet.formats.marks import CODED
 from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
@@ -25,15 +26,24 @@ _COLUMNS = (*REQUIRED, "score", *INTERVALS, "subject", "modifier", "subset")
 _SECONDS = ("", "_s", "_sec", "_secs", "_second", "_seconds", "_mm_ss", "_hh_mm_ss", "_h_mm_ss")
 _MILLISECONDS = ("_ms", "_msec", "_milliseconds")
 _FRAMES = ("_frame", "_frames")
+_STARTS, _ENDS = ("start", "onset", "begin", "from"), ("end", "stop", "offset", "finish", "to")
 _DURATIONS = ("duration", "length")
+_CODER: Layout = {"coder": [["coder"], ["observer"], ["annotator"], ["rater"]]}
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\s*[a-z]+)?", re.IGNORECASE)
+_DECIMALS = re.compile(r"\d([.,])\d+\D*$")
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+\-@]")
 
 
-def _times(*words: str) -> list[list[str]]:
-    stems = [form for word in words for form in (word, f"{word}_time", f"{word}time", f"t_{word}")]
-    units = _SECONDS, _MILLISECONDS, _FRAMES
-    return [[stem + unit for stem in stems for unit in group] for group in units]
+def _times(words: Sequence[str], *units: Sequence[str]) -> list[list[str]]:
+    """For each group of units, the usual titles and then those with `timestamp`."""
+    usual = [form for word in words for form in (word, f"{word}_time", f"{word}time", f"t_{word}")]
+    stamps = [form for word in words for form in (f"{word}_timestamp", f"timestamp_{word}")]
+    return [
+        [stem + unit for stem in stems for unit in group]
+        for group in units
+        for stems in (usual, stamps)
+    ]
 
 
 EXACT = named(*REQUIRED)
@@ -48,16 +58,24 @@ LAYOUT: Layout = {
         ["behavior", "behaviour", "action", "activity", "labels", "class_name", "action_label"],
         ["class", "event", "annotation", "code", "category", "tag"],
     ],
-    "start_s": [["start_s"], *_times("start", "onset", "begin", "from")],
-    "end_s": [["end_s"], *_times("end", "stop", "offset", "finish", "to"), *_times(*_DURATIONS)],
+    # Frames come last, as they need a rate.
+    "start_s": [["start_s"], *_times(_STARTS, _SECONDS, _MILLISECONDS, _FRAMES)],
+    "end_s": [
+        ["end_s"],
+        *_times(_ENDS, _SECONDS, _MILLISECONDS),
+        *_times(_DURATIONS, _SECONDS, _MILLISECONDS),
+        *_times(_ENDS, _FRAMES),
+        *_times(_DURATIONS, _FRAMES),
+    ],
 }
 
 
 def parse(table: Table, reading: Reading) -> Timeline:
-    timeline = Timeline()
+    table = replace(table, layout={**LAYOUT, **_CODER})
+    by_coder: dict[tuple[str, str], VideoTimeline] = {}
+    subsets: dict[str, str | None] = {}
     titles = [table.title_of(column) for column in REQUIRED[2:]]
-    if not any(title.endswith(_FRAMES) for title in titles):
-        reading.in_seconds(table.path)
+    decimal_marks = _decimal_marks(table)
     units = [_per_second(title, table, reading) for title in titles]
     ends_in_duration = any(word in titles[1] for word in _DURATIONS)
 
@@ -66,22 +84,30 @@ def parse(table: Table, reading: Reading) -> Timeline:
             row |= {name: _from_text(cell) for name, cell in row.items() if cell[:1] == "'"}
         name, label = fields.name(row["video"], "video"), fields.name(row["label"], "label")
         subset = tidy(row["subset"]) or None
-        video = timeline.videos.setdefault(name, VideoTimeline(subset=subset))
-        if subset != video.subset:
+        if subset != subsets.setdefault(name, subset):
             raise ValueError(
-                f"{name} is in the subset {video.subset or '(none)'} in an earlier row"
+                f"{name} is in the subset {subsets[name] or '(none)'} in an earlier row"
             )
+        video = by_coder.setdefault((name, tidy(row["coder"])), VideoTimeline(subset=subset))
         is_coded = label.lower() == CODED
-        start = _time(row["start_s"] or ("0" if is_coded else ""), titles[0], units[0])
+        start = _time(
+            row["start_s"] or ("0" if is_coded else ""), titles[0], units[0], decimal_marks
+        )
         if is_coded and not row["end_s"]:
             span = start, math.inf
         else:
-            end = _time(row["end_s"], titles[1], units[1])
+            end = _time(row["end_s"], titles[1], units[1], decimal_marks)
             span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
         video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
 
-    table.read(_COLUMNS, add)
-    return timeline
+    table.read([*_COLUMNS, *_CODER], add)
+    parts = [
+        merging.Part(f"coder {coder or '(none)'}", name, video)
+        for (name, coder), video in by_coder.items()
+    ]
+    if len(parts) == len(subsets):
+        return Timeline({part.name: part.video for part in parts})
+    return merging.timeline_of(parts, table.path, reading.remarks, may_choose=True)
 
 
 def cells(timeline: Timeline) -> list[Sequence[Cell]]:
@@ -128,8 +154,24 @@ def _per_second(title: str, table: Table, reading: Reading) -> float:
     return 1000 if title.endswith(_MILLISECONDS) else 1
 
 
-def _time(cell: str, title: str, per_second: float) -> float:
+def _decimal_marks(table: Table) -> str:
+    """Those that cannot stand between the thousands in `1,200`, by the table's other times."""
+    cells = (cell for cell in table.cells_of(REQUIRED[2:]) if not _THOUSANDS.fullmatch(cell))
+    seen = {found[1] for cell in cells if (found := _DECIMALS.search(cell))}
+    # Spreadsheets separate by semicolons where the comma is the decimal mark.
+    has_comma = seen == {","} or (not seen and table.delimiter == ";")
+    # A workbook's numbers always come with a point.
+    has_point = seen != {","} or bool(table.sheet)
+    return "," * has_comma + "." * has_point
+
+
+def _time(cell: str, title: str, per_second: float, decimal_marks: str) -> float:
     if per_second == 1:
+        if (grouped := _THOUSANDS.fullmatch(cell)) and grouped[1] not in decimal_marks:
+            raise ValueError(
+                f"{title} is {cell!r}, which may have thousands or decimals. Write "
+                f"{cell.replace(grouped[1], '')} or {cell.replace(grouped[1], decimal_marks[0])}"
+            )
         return fields.seconds(cell, title)
     # In these, `1,500` could as well be one and a half as fifteen hundred.
     if not re.fullmatch(r"\d+([.,](\d{1,2}|\d{4,}))?", cell):

@@ -1,16 +1,20 @@
 """Tables as people save them: any usual delimiter, a title above the header, and empty rows."""
 
 import csv
+import difflib
 import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.text import tidy
+from actdet.formats import fields
+from actdet.formats.reading import NotLabelsError
+from actdet.text import listed, tidy
 
 HEADER_WITHIN_ROWS = 200
 
@@ -34,6 +38,7 @@ class Table:
     header: list[str]
     sheet: str | None = None  # of a workbook
     text: str = ""  # of a file that is none
+    delimiter: str = ""
 
     def has(self, column: str) -> bool:
         return self.title_of(column) in self.header
@@ -55,65 +60,82 @@ class Table:
     def place(self, number: int) -> str:
         return f"sheet {self.sheet}, row {number}" if self.sheet else f"row {number}"
 
+    def cells_of(self, columns: Sequence[str]) -> Iterator[str]:
+        """All that stands in these columns, as far as the rows can be split."""
+        indices = [self.header.index(self.title_of(name)) for name in columns if self.has(name)]
+        with suppress(csv.Error):
+            for cells in itertools.islice(self.rows(self.header_row), self.header_row, None):
+                yield from (cells[index] for index in indices if index < len(cells))
+
     def read(self, columns: Sequence[str], take: Callable[[Row, str], None]) -> None:
         """Hands `take` these cells of each row, and its place. A ValueError names that place."""
         titles = {column: self.title_of(column) for column in columns}
         rows = itertools.islice(enumerate(self.rows(self.header_row), 1), self.header_row, None)
         number = self.header_row
-        try:
-            for number, cells in rows:
-                if not any(cells) or _is_header(cells, self.header):
-                    continue
-                if any(cells[len(self.header) :]) and not self.sheet:
-                    raise ValueError(
-                        "it has more cells than the header; put quotes around any commas"
-                    )
-                row = dict(zip(self.header, cells, strict=False))
-                take(
-                    {name: row.get(title, "") for name, title in titles.items()}, self.place(number)
-                )
-        except ValueError as error:
-            raise InputError(f"{self.path}: {self.place(number)}: {error}.") from error
-        except csv.Error as error:
-            raise InputError(f"{self.path}: row {number + 1}: has a quote out of place.") from error
+        with fields.Faults() as faults:
+            try:
+                for number, cells in rows:
+                    if not any(cells) or _is_header(cells, self.header):
+                        continue
+                    with faults.at(f"{self.path}: {self.place(number)}", "a row of its table"):
+                        take(self._row(cells, titles), self.place(number))
+            except csv.Error as error:
+                cause = f"{self.path}: row {number + 1}: has a quote out of place."
+                raise InputError(cause) from error
+
+    def _row(self, cells: list[str], titles: Mapping[str, str]) -> Row:
+        if any(cells[len(self.header) :]) and not self.sheet:
+            raise ValueError("it has more cells than the header; put quotes around any commas")
+        row = dict(zip(self.header, cells, strict=False))
+        return {name: row.get(title, "") for name, title in titles.items()}
 
 
-def delimited(text: str) -> list[Rows]:
-    """The ways in which the text might split into cells."""
-    return [partial(_split, text, delimiter) for delimiter in ",;\t"]
+def delimited(text: str) -> dict[str, Rows]:
+    """The ways in which the text might split into cells, by their delimiter."""
+    return {delimiter: partial(_split, text, delimiter) for delimiter in ",;\t"}
 
 
 def find_table(
-    readings: Iterable[Rows],
+    readings: Mapping[str, Rows],
     path: Path,
     layouts: Sequence[Layout],
     sheet: str | None = None,
     text: str = "",
 ) -> Table:
-    """The table under the first row that has all the columns of a layout. The last is the usual."""
+    """The table under the first row that has all the columns of a layout. The last is the usual.
+
+    A header that all but fits is a fault. Without one, the error is a `NotLabelsError`.
+    """
     usual = layouts[-1]
-    nearest, missing = usual, list(usual)
-    for rows in readings:
+    nearest, missing, titles = usual, list(usual), list[str]()
+    for delimiter, rows in readings.items():
         for number, cells in enumerate(_first_rows(rows), 1):
             header = column_names(cells)
             for layout in layouts:
                 lacking = [name for name, groups in layout.items() if not _titles(header, groups)]
                 if not lacking:
-                    return Table(rows, path, layout, number, header, sheet, text)
+                    return Table(rows, path, layout, number, header, sheet, text, delimiter)
                 # Another layout than the usual one is named only where little is missing.
                 if layout is usual:
                     is_nearer = len(lacking) <= len(missing)
                 else:
                     is_nearer = len(lacking) == 1 < len(missing) and len(layout) > 2
                 if is_nearer:
-                    nearest, missing = layout, lacking
-    raise NoTableError(
-        f"{path}: has no column {', '.join(missing)}. The header must name {', '.join(nearest)}."
+                    nearest, missing, titles = layout, lacking, header
+    found = len(nearest) - len(missing)
+    others = [t for t in titles if t and not any(_titles([t], g) for g in nearest.values())]
+    is_misspelt = found > 1 and any(
+        difflib.get_close_matches(title, group, 1, 0.75)
+        for name in missing
+        for group in nearest[name]
+        for title in others
     )
-
-
-class NoTableError(InputError):
-    pass
+    place = f"{path}: sheet {sheet}" if sheet else path
+    instead = f" Its other columns are {listed(others, 8, sort=False)}." if others else ""
+    raise (InputError if len(missing) == 1 or is_misspelt else NotLabelsError)(
+        f"{place}: has no column {', '.join(missing)}. The header must name {', '.join(nearest)}."
+        + instead * (found > 1)
+    )
 
 
 def column_names(cells: list[str]) -> list[str]:

@@ -4,14 +4,18 @@ Labels are a file per class, with rows of `video start end`. Results are one fil
 `video start end class score`, whose classes are numbers.
 """
 
+import logging
 import re
+import statistics
 from collections import defaultdict
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from actdet.formats import fields
-from actdet.text import file_name
+from actdet.text import counted, file_name, listed, tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
+
+log = logging.getLogger(__name__)
 
 AMBIGUOUS = "Ambiguous"
 # What THUMOS14 and MultiTHUMOS keep beside their labels.
@@ -33,39 +37,48 @@ def class_list_of(path: Path) -> Path:
     return path.with_suffix(".classes.txt")
 
 
+def fits(text: str, path: Path) -> bool:
+    """Whether half of the lines or more start as its rows do. A class may have no rows."""
+    rows = [cells for _, cells in fields.rows_of_words(text)]
+    timed = sum(len(c) > 2 and None not in map(fields.optional_number, c[1:3]) for c in rows)
+    return 2 * timed >= len(rows) or bool(timed and _SUBSET_IN_FILE.fullmatch(path.stem))
+
+
 def parse(text: str, path: Path) -> Timeline:
     named = _SUBSET_IN_FILE.fullmatch(path.stem)
+    of_file = named[1] if named else path.stem
     rows = list(fields.rows_of_words(text))
-    width = len(rows[0][1]) if rows else 3
+    width = statistics.mode(len(cells) for _, cells in rows) if rows else 3
     classes = _classes(path) if width > 3 else {}
     timeline = Timeline()
-    for number, cells in rows:
-        place = f"{path}: line {number}"
-        with fields.errors_in(place, "a row"):
-            if len(cells) != width or width not in (3, 4, 5):
-                raise ValueError(
-                    "it is not a video, a start and an end, or those, a class and a score"
+    with fields.Faults() as faults:
+        for number, cells in rows:
+            with faults.at(place := f"{path}: line {number}", "a row"):
+                if len(cells) != width or width not in (3, 4, 5):
+                    raise ValueError(
+                        "it is not a video, a start and an end, or those, a class and a score"
+                    )
+                span = fields.span(cells[1:3])
+                if width > 3 and not (cells[3].isdecimal() and int(cells[3]) in classes):
+                    raise ValueError(f"{class_list_of(path)} must name its class, {cells[3][:40]}")
+                label = fields.name(
+                    classes[int(cells[3])] if width > 3 else unquote(of_file), "class"
                 )
-            span = fields.span(cells[1:3])
-            if width > 3 and not (cells[3].isdecimal() and int(cells[3]) in classes):
-                raise ValueError(f"{class_list_of(path)} must name its class, {cells[3][:40]}")
-            of_file = named[1] if named else path.stem
-            label = classes[int(cells[3])] if width > 3 else unquote(of_file)
-            score = fields.number(cells[4]) if width == 5 else None
-            segment = Segment(fields.name(label, "class"), *span, score, place=place)
-        in_video = _SUBSET_IN_VIDEO.match(cells[0])
-        subset = _SUBSETS.get(named[2] if named else in_video[1] if in_video else "")
-        new = VideoTimeline(subset=subset if width < 5 else None, exhaustive=True)
-        video = timeline.videos.setdefault(unquote(cells[0]), new)
-        if width == 3 and of_file == AMBIGUOUS:
-            video.ambiguous.append(span)
-        else:
-            video.segments.append(segment)
+                score = fields.number(cells[4]) if width == 5 else None
+                in_video = _SUBSET_IN_VIDEO.match(cells[0])
+                subset = _SUBSETS.get(named[2] if named else in_video[1] if in_video else "")
+                new = VideoTimeline(subset=subset if width < 5 else None, exhaustive=True)
+                video = timeline.videos.setdefault(tidy(unquote(cells[0])), new)
+                if width == 3 and of_file == AMBIGUOUS:
+                    video.ambiguous.append(span)
+                else:
+                    video.segments.append(Segment(label, *span, score, place=place))
     return timeline
 
 
 def results(timeline: Timeline, path: Path) -> dict[Path, str]:
     """The file, and beside it the classes' names unless they are THUMOS14's own."""
+    _warn_of_coded_spans(timeline)
     is_official = timeline.labels <= set(CLASSES.values()) and _classes(path) == CLASSES
     classes = CLASSES if is_official else dict(enumerate(sorted(timeline.labels), 1))
     numbers = {label: number for number, label in classes.items()}
@@ -81,6 +94,7 @@ def results(timeline: Timeline, path: Path) -> dict[Path, str]:
 
 def class_files(timeline: Timeline) -> dict[str, str]:
     """The text of each file, by its name."""
+    _warn_of_coded_spans(timeline)
     files: dict[str, str] = defaultdict(str)
     endings = {subset: f"_{ending}" for ending, subset in _SUBSETS.items()}
     for name, video in timeline.videos.items():
@@ -93,6 +107,15 @@ def class_files(timeline: Timeline) -> dict[str, str]:
         for span in video.ambiguous:
             files[f"{AMBIGUOUS}{ending}.txt"] += _row(name, *span) + "\n"
     return files
+
+
+def _warn_of_coded_spans(timeline: Timeline) -> None:
+    if names := [name for name, video in timeline.videos.items() if video.coded is not None]:
+        log.warning(
+            "THUMOS14's files cannot hold the coded spans of %s, which will count as coded from "
+            "start to end: %s.",
+            *(counted(len(names), "video"), listed(names, 3)),
+        )
 
 
 def _row(video: str, start: float, end: float) -> str:

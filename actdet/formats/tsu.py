@@ -1,6 +1,6 @@
 """Toyota Smarthome Untrimmed's labels: a CSV per video, which counts frames."""
 
-from actdet.formats import fields
+from actdet.formats import fields, media
 from actdet.formats.reading import Reading
 from actdet.formats.table import Row, Table, named
 from actdet.text import tidy
@@ -20,4 +20,6 @@ def parse(table: Table, reading: Reading) -> Timeline:
         video.segments.append(Segment(fields.name(row["event"], "event"), start / rate, end / rate))
 
     table.read(list(COLUMNS), add)
-    return fields.without_empty_segments(Timeline({tidy(path.stem): video}), path)
+    name, location = tidy(path.stem), str(path.resolve().with_suffix(""))
+    timeline = media.LocatedTimeline({name: video}, locations={name: location})
+    return fields.without_empty_segments(timeline, reading.remarks)

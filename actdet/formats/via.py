@@ -1,11 +1,12 @@
 """The temporal segments of VIA 3: its project, and its two CSV exports."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from actdet.formats import fields
+from actdet.formats import fields, media, merging
 from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
 from actdet.text import tidy
@@ -16,25 +17,29 @@ EXPORT: Layout = {**named("file_list", "metadata"), **_TIMES}
 _ATTRIBUTES = "# ATTRIBUTE = "
 _CHECKBOX = 2
 
-Entry = tuple[str, list[float], dict[str, str], str]  # file, times, values by attribute, place
-
 
 def fits(document: Any) -> bool:
     return isinstance(document, dict) and {"attribute", "view", "metadata"} <= document.keys()
 
 
 def parse_project(document: dict[str, Any], path: Path, reading: Reading) -> Timeline:
-    entries = []
-    with fields.errors_in(path, "a VIA 3 project"):
+    videos: dict[str, VideoTimeline] = defaultdict(VideoTimeline)
+    with fields.errors_in(path, "a VIA 3 project"), fields.Faults() as faults:
         for key, entry in document["metadata"].items():
-            file = document["file"][str(document["view"][str(entry["vid"])]["fid_list"][0])]
-            if not entry["xy"]:
-                entries.append((file["fname"], entry["z"], entry["av"], f"{path}: segment {key}"))
-        return _timeline(entries, document["attribute"], reading)
+            with faults.at(place := f"{path}: segment {key}", "a segment"):
+                view = document["view"][str(entry["vid"])]
+                file = fields.name(document["file"][str(view["fid_list"][0])]["fname"], "video")
+                labels = list(_labels(entry["av"], document["attribute"]))
+                _add(videos, file, [] if entry["xy"] else entry["z"], labels, place, reading)
+    return _timeline(videos, path, reading)
 
 
 def parse_export(table: Table, reading: Reading) -> Timeline:
-    entries: list[Entry] = []
+    videos: dict[str, VideoTimeline] = defaultdict(VideoTimeline)
+    with fields.errors_in(table.path, "a VIA 3 export"):
+        lines = table.text.splitlines()[: table.header_row]
+        stated = next((line for line in lines if line.startswith(_ATTRIBUTES)), "{}")
+        attributes, _ = json.JSONDecoder().raw_decode(stated.removeprefix(_ATTRIBUTES))
 
     def add(row: Row, place: str) -> None:
         end = row["temporal_segment_end"]
@@ -44,27 +49,33 @@ def parse_export(table: Table, reading: Reading) -> Timeline:
             )
         else:  # here, a single time may as well be that of a shape
             times = [fields.seconds(cell, "a time") for cell in (row["times"], end)] if end else []
-        values = json.loads(row["metadata"])
-        entries.append((json.loads(row["file_list"])[0], times, values, f"{table.path}: {place}"))
+        file = fields.name(json.loads(row["file_list"])[0], "video")
+        labels = list(_labels(json.loads(row["metadata"]), attributes))
+        _add(videos, file, times, labels, f"{table.path}: {place}", reading)
 
-    with fields.errors_in(table.path, "a VIA 3 export"):
-        table.read([*EXPORT, "temporal_segment_end", "spatial_coordinates"], add)
-        lines = table.text.splitlines()[: table.header_row]
-        stated = next((line for line in lines if line.startswith(_ATTRIBUTES)), "{}")
-        attributes, _ = json.JSONDecoder().raw_decode(stated.removeprefix(_ATTRIBUTES))
-        return _timeline(entries, attributes, reading)
+    table.read([*EXPORT, "temporal_segment_end", "spatial_coordinates"], add)
+    return _timeline(videos, table.path, reading)
 
 
-def _timeline(entries: list[Entry], attributes: dict[str, Any], reading: Reading) -> Timeline:
-    timeline = Timeline()
-    names = fields.media_names(file for file, *_ in entries)
-    for file, times, values, place in entries:
-        if len(times) > 1 or (times and reading.point_width):
-            with fields.errors_in(place, "a segment"):
-                span = fields.span(times) if len(times) > 1 else reading.around(times[0])
-            segments = [Segment(label, *span, place=place) for label in _labels(values, attributes)]
-            timeline.videos.setdefault(names[file], VideoTimeline()).segments += segments
-    return timeline
+def _add(
+    videos: dict[str, VideoTimeline],
+    file: str,
+    times: list[float],
+    labels: list[str],
+    place: str,
+    reading: Reading,
+) -> None:
+    if not times:
+        reading.remarks.add("left out {} without a span of time, such as shapes", "mark", file)
+    elif not labels:
+        reading.remarks.add("left out {} without a label", "segment", file)
+    elif span := fields.span(times) if times[1:] else reading.around(times[0], labels[0]):
+        videos[file].segments += [Segment(label, *span, place=place) for label in labels]
+
+
+def _timeline(videos: dict[str, VideoTimeline], path: Path, reading: Reading) -> Timeline:
+    parts = [merging.Part(file, media.base_name(file), v, file) for file, v in videos.items()]
+    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
 
 
 def _labels(values: dict[str, str], attributes: dict[str, Any]) -> Iterator[str]:

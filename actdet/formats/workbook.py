@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -10,12 +11,14 @@ from typing import Any
 
 from actdet.errors import ActdetError, InputError
 from actdet.files import MAX_TEXT_BYTES, unreadable
+from actdet.formats.reading import Remarks
 from actdet.formats.sheet import Cell
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 256
+DAY_S = 24 * 3600
 
 
-def sheets(path: Path) -> dict[str, list[list[str]]]:
+def sheets(path: Path, remarks: Remarks) -> dict[str, list[list[str]]]:
     """The visible sheets by name. A formula gives the value that was saved with it."""
     import openpyxl
 
@@ -24,7 +27,11 @@ def sheets(path: Path) -> dict[str, list[list[str]]]:
             if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > MAX_TEXT_BYTES:
                 raise InputError(f"{path}: unpacks to over the limit of 1 GiB.")
             book: Any = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            return {s.title: _rows(s) for s in book.worksheets if s.sheet_state == "visible"}
+            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            for sheet in book.worksheets:
+                if sheet not in visible:
+                    remarks.add("left out {}", "hidden sheet", sheet.title)
+            return {sheet.title: _rows(sheet, remarks) for sheet in visible}
     except InputError:
         raise
     except OSError as error:
@@ -57,22 +64,44 @@ def render(rows: Iterable[Sequence[Cell]]) -> bytes:
     return content.getvalue()
 
 
-def _rows(sheet: Any) -> list[list[str]]:
+def _rows(sheet: Any, remarks: Remarks) -> list[list[str]]:
+    """Excel takes a typed `1:15` for hours and minutes, but shows it and exports it as typed.
+
+    From `24:00` on it adds `:00`, so the rest of the column must tell that from true hours.
+    """
     sheet.reset_dimensions()  # some programs state too few rows
-    rows = []
+    rows: list[list[str]] = []
+    in_minutes, in_hours, doubtful = set(), set(), []
     for _, cells in zip(range(MAX_ROWS), sheet.iter_rows(), strict=False):
-        rows.append([_text(cell) for cell in cells[:MAX_COLUMNS]])
+        rows.append(row := [])
+        for column, cell in enumerate(cells[:MAX_COLUMNS]):
+            if (seconds := _seconds(cell.value)) is None:
+                row.append(_text(cell.value))
+                continue
+            shown = re.sub(r"\[\$.*?\]", "", cell.number_format.lower())  # without its language
+            if "s" not in shown:
+                in_minutes.add(column)
+                seconds /= 60
+            elif shown.startswith("[h]") and seconds >= DAY_S and not seconds % 60:
+                doubtful.append((row, column, seconds, cell.coordinate))
+            elif "h" in shown:
+                in_hours.add(column)
+            row.append(repr(round(seconds, 6)))
+    for row, column, seconds, address in doubtful:
+        if column in in_minutes or column not in in_hours:
+            row[column] = repr(seconds / 60)
+            sentence = "read {} such as 25:30:00 as minutes and seconds, which Excel shows so"
+            remarks.add(sentence, "time", f"{sheet.title}!{address}")
     return rows
 
 
-def _text(cell: Any) -> str:
-    value = cell.value
+def _seconds(value: Any) -> float | None:
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
-    if isinstance(value, datetime.timedelta):
-        # Excel takes a typed `1:15` for hours and minutes, but shows it and exports it as typed.
-        is_hours = "s" not in cell.number_format.lower()
-        return repr(round(value.total_seconds() / (60 if is_hours else 1), 6))
+    return value.total_seconds() if isinstance(value, datetime.timedelta) else None
+
+
+def _text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value).strip()

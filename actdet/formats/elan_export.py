@@ -1,0 +1,122 @@
+"""ELAN's tab-delimited export, with a row per annotation or a column per tier.
+
+The first has no header. After the tier and perhaps its participant come the begin, the end and
+perhaps the duration, each in every unit that was ticked, and then the annotation.
+"""
+
+import csv
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from actdet.errors import InputError
+from actdet.formats import elan, fields, merging
+from actdet.formats.elan import Annotation
+from actdet.formats.reading import Reading
+from actdet.text import tidy
+from actdet.timeline import Timeline
+
+# In the order of their columns.
+_UNITS = {"hh:mm:ss.ms": r"\d+:\d\d:\d\d[.,]\d+", "ss.msec": r"\d+[.,]\d+", "msec": r"\d+"}
+_MEDIA = re.compile(r"#(.+?) -- offset: (-?\d+)")
+_TIME_TITLE = re.compile(r"(Begin Time|End Time|Duration) - ")
+
+
+@dataclass(frozen=True)
+class Columns:
+    begin: int
+    end: int
+    unit: str
+    value: int = 0  # of the annotation
+    tiers: dict[int, str] | None = None  # where each has a column
+
+
+def columns_of(text: str) -> Columns | None:
+    """None for any other text."""
+    rows = [cells for _, cells in _rows(text)]
+    if not rows:
+        return None
+    header = rows[0]
+    tiers = {i: title for i, title in enumerate(header) if title and not _TIME_TITLE.match(title)}
+    tiers = {i: title for i, title in tiers.items() if title not in ("File", "File Path")}
+    for unit in _UNITS:
+        titles = f"Begin Time - {unit}", f"End Time - {unit}"
+        if set(titles) <= set(header):
+            return Columns(header.index(titles[0]), header.index(titles[1]), unit, tiers=tiers)
+    for unit in _UNITS:
+        timed = [i for i in range(1, len(header)) if _mostly(rows, i, _UNITS[unit])]
+        for begin, end in itertools.pairwise(timed):
+            after = 2 * end - begin
+            has_duration = after in timed and _adds_up(rows, begin, end, unit)
+            value = after + (end - begin) * has_duration
+            # Bare numbers may as well be THUMOS14's results or anyone's table.
+            is_plain = unit == "hh:mm:ss.ms" or _mostly(rows, 1, "")
+            is_plain = is_plain or (has_duration and not _mostly(rows, value, r"[\d.e-]+"))
+            if is_plain and begin <= 3 and value < max(map(len, rows)):
+                return Columns(begin, end, unit, value)
+    return None
+
+
+def parse(text: str, columns: Columns, path: Path, reading: Reading) -> Timeline:
+    linked = list(filter(None, (_MEDIA.match(line.lstrip('"')) for line in text.splitlines())))
+    if linked and int(linked[0][2]):
+        raise InputError(
+            f"{path}: its video has an offset, and the export does not say whether its times "
+            "include that. Read the .eaf file."
+        )
+    by_file: dict[str, list[Annotation]] = defaultdict(list)
+    with fields.Faults() as faults:
+        for number, cells in list(_rows(text))[columns.tiers is not None :]:
+            with faults.at(place := f"{path}: line {number}", "a row of ELAN's export"):
+                times = (_time(cells[i], columns.unit) for i in (columns.begin, columns.end))
+                span = fields.span(list(times))
+                # An export of several files ends each row with the name or path of its own.
+                file = cells[-1] if cells[-1].lower().endswith(".eaf") else ""
+                if columns.tiers is None:
+                    value = tidy("".join(cells[columns.value : columns.value + 1]))
+                    subject = tidy(cells[1]) if columns.begin > 1 else ""
+                    tier = fields.name(cells[0], "tier")
+                    by_file[file].append(Annotation(tier, value, span, place, subject))
+                for index, tier in (columns.tiers or {}).items():
+                    if value := tidy("".join(cells[index : index + 1])):
+                        by_file[file].append(Annotation(tier, value, span, place))
+    present = {a.tier for annotations in by_file.values() for a in annotations}
+    tiers = reading.chosen_tiers(path, sorted(present | set((columns.tiers or {}).values())))
+    parts = []
+    for file, annotations in by_file.items():
+        addresses = [linked[0][1]] if linked and not file else []
+        name, location, found = elan.video_of(addresses, path, file)
+        chosen = [annotation for annotation in annotations if annotation.tier in tiers]
+        parts += elan.parts_of(chosen, name, location, found, reading)
+    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+
+
+def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\t" in line.strip() and not line.lstrip('"').startswith("#"):
+            # One line at a time, so that a quote in an annotation cannot swallow the next.
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter="\t"))
+            yield number, [cell.strip() for cell in cells]
+
+
+def _mostly(rows: list[list[str]], column: int, pattern: str) -> bool:
+    fitting = sum(column < len(row) and bool(re.fullmatch(pattern, row[column])) for row in rows)
+    return 2 * fitting >= len(rows)
+
+
+def _adds_up(rows: list[list[str]], begin: int, end: int, unit: str) -> bool:
+    """Whether the column after the end holds the duration."""
+    fitting = 0
+    for row in rows:
+        cells = row[begin :: end - begin][:3]
+        if len(cells) == 3 and all(re.fullmatch(_UNITS[unit], cell) for cell in cells):
+            first, last, length = (_time(cell, unit) for cell in cells)
+            fitting += abs(last - first - length) < 0.002
+    return 2 * fitting >= len(rows)
+
+
+def _time(cell: str, unit: str) -> float:
+    return fields.number(cell) / 1000 if unit == "msec" else fields.seconds(cell, "a time")

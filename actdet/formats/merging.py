@@ -1,0 +1,183 @@
+"""The rule for labels of one video that come from several files, sheets, observations or coders.
+
+Equal parts are read once, and those that complement each other are joined. Parts that code the
+same thing would count it twice, so one of them is chosen or they are refused.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+from actdet.errors import InputError
+from actdet.formats import fields, marks, media
+from actdet.formats.reading import Remarks
+from actdet.timeline import Span, Timeline, VideoTimeline, merged
+
+
+@dataclass(frozen=True)
+class Part:
+    source: str  # as a message calls it
+    name: str  # of the video
+    video: VideoTimeline
+    location: str | None = None  # of the video, where its name does not tell all of that
+    copy_of: str | None = None  # the same for a file and its numbered copies
+
+    @cached_property
+    def content(self) -> set[tuple[object, ...]]:
+        """To the millisecond, which every tool keeps."""
+        return {
+            (s.label, s.subject, s.modifier, round(s.start, 3), round(s.end, 3))
+            for s in self.video.segments
+        }
+
+    @cached_property
+    def spans(self) -> dict[tuple[str, str | None], list[Span]]:
+        """By behaviour and subject."""
+        spans = defaultdict(list)
+        for s in self.video.segments:
+            spans[s.label.casefold(), s.subject and s.subject.casefold()].append((s.start, s.end))
+        return spans
+
+    @cached_property
+    def extent(self) -> list[Span]:
+        """The time that it speaks of."""
+        spans = [(s.start, s.end) for s in self.video.segments]
+        return _hull(spans) if self.video.coded is None else merged(self.video.coded + spans)
+
+
+def join(parts: Sequence[tuple[str, VideoTimeline]], name: str) -> VideoTimeline:
+    """The labels of the video `name`, from (source, labels). Parts that compete are an error."""
+    remarks = Remarks()
+    own = [Part(source, name, video) for source, video in parts]
+    video = _one_video(name, own, remarks, may_choose=False, place="The labels")
+    remarks.say("The labels")
+    return video
+
+
+def parts_of(timeline: Timeline, source: str) -> list[Part]:
+    locations = timeline.locations if isinstance(timeline, media.LocatedTimeline) else {}
+    return [
+        Part(source, name, video, locations.get(name) or video.path)
+        for name, video in timeline.videos.items()
+    ]
+
+
+def timeline_of(
+    parts: Sequence[Part], place: object, remarks: Remarks, *, may_choose: bool
+) -> media.LocatedTimeline:
+    """Only among people's codings one `may_choose`. Of two files, either may be outdated."""
+    timeline, by_video = media.LocatedTimeline(), defaultdict(list)
+    names = media.distinct_names([(part.name, part.location) for part in parts], remarks)
+    for name, part in zip(names, parts, strict=True):
+        marks.lift(part.video)
+        by_video[name].append(part)
+        if part.location:
+            timeline.locations[name] = part.location
+    with fields.Faults() as faults:
+        for name, own in by_video.items():
+            with faults.collected():
+                timeline.videos[name] = _one_video(name, own, remarks, may_choose, place)
+    return timeline
+
+
+def drop_repeated_rows(timeline: Timeline, remarks: Remarks, is_benchmark: bool) -> None:
+    """The official scorers count a benchmark's repeats, and our scores must equal theirs."""
+    for name, video in timeline.videos.items():
+        distinct = list(dict.fromkeys(video.segments))
+        is_kept = is_benchmark or video.exhaustive
+        sentence = "kept {}, as the official scorers do" if is_kept else "left out {}"
+        for _ in range(len(video.segments) - len(distinct)):
+            remarks.add(sentence, "exactly repeated segment", name)
+        if not is_kept:
+            video.segments = distinct
+
+
+def _one_video(
+    name: str, parts: Sequence[Part], remarks: Remarks, may_choose: bool, place: object
+) -> VideoTimeline:
+    if len(parts) == 1:
+        return parts[0].video
+    for a, b in itertools.combinations(parts, 2):
+        for what in ("subset", "fingerprint"):
+            if len({getattr(a.video, what), getattr(b.video, what)} - {None}) > 1:
+                raise InputError(
+                    f"{place}: {name} has another {what} in {a.source} than in {b.source}. "
+                    "Remove one, or give the videos distinct names."
+                )
+    taken: dict[int, Part] = {}
+    # A second coder often checks only a sample, so the fullest comes first.
+    for index in sorted(range(len(parts)), key=lambda i: (-len(parts[i].content), -i)):
+        part, others = parts[index], list(taken.values())
+        if twin := next((p for p in others if p.content == part.content and p.content), None):
+            where = f"{name} ({part.source} and {twin.source})"
+            remarks.add("read {} once", "repeated coding", where)
+            taken[index] = replace(part, video=replace(part.video, segments=[]), copy_of=None)
+        elif not (rival := next((p for p in others if _compete(p, part)), None)):
+            taken[index] = part
+        elif may_choose:
+            remarks.add(
+                "left out {} of the same behaviour and time. The one with the most segments is "
+                "read, or of equals the last",
+                "further coding",
+                f"{name} (read {rival.source}, not {part.source})",
+            )
+        else:
+            raise InputError(
+                f"{place}: {part.source} and {rival.source} both label {name}, and differ. "
+                "Together they would count its actions twice. Keep one, or merge them by hand."
+            )
+    if sum(bool(part.video.segments) for part in taken.values()) > 1:
+        remarks.add("joined parts for other subjects, behaviours or times in {}", "video", name)
+    return _joined([taken[index] for index in sorted(taken)])
+
+
+def _compete(a: Part, b: Part) -> bool:
+    """Whether both code one behaviour of one subject over the same time."""
+    if a.copy_of and a.copy_of == b.copy_of:
+        return a.content != b.content
+    shared = _shared(a.extent, b.extent)
+    are_bounded = a.video.coded is not None and b.video.coded is not None
+    for (label, subject), first in a.spans.items() if shared else ():
+        for (other_label, other), second in b.spans.items():
+            # A part that names no subject may speak of any.
+            if label == other_label and (subject == other or None in (subject, other)):
+                interleave = not are_bounded and _shared(_hull(first), _hull(second))
+                if interleave or (_shared(first, shared) and _shared(second, shared)):
+                    return True
+    return False
+
+
+def _joined(parts: Sequence[Part]) -> VideoTimeline:
+    videos = [part.video for part in parts]
+    video = reduce(VideoTimeline.joined, videos)
+    known = {
+        what: next(filter(None, (getattr(v, what) for v in videos)), getattr(video, what))
+        for what in ("path", "fingerprint", "fps", "subset", "steps", "trained_on", "exhaustive")
+    }
+    coded = video.coded
+    if coded is not None:
+        # One part's coded span must not hide another part that lies elsewhere.
+        if any(v.segments and v.coded is not None for v in videos):
+            unbounded = [part.extent for part in parts if part.video.coded is None]
+            coded = coded + [
+                s for extent in unbounded if not _shared(extent, coded) for s in extent
+            ]
+        coded = merged(coded)
+    lost, ambiguous = (list(dict.fromkeys(spans)) for spans in (video.lost, video.ambiguous))
+    return replace(video, **known, coded=coded, lost=lost, ambiguous=ambiguous)
+
+
+def _hull(spans: Sequence[Span]) -> list[Span]:
+    """From the first start to the last end. An instant gets a length, so that it can be shared."""
+    if not spans:
+        return []
+    start, end = min(start for start, _ in spans), max(end for _, end in spans)
+    return [(start, max(end, math.nextafter(start, math.inf)))]
+
+
+def _shared(first: Sequence[Span], second: Sequence[Span]) -> list[Span]:
+    pairs = ((max(a[0], b[0]), min(a[1], b[1])) for a in first for b in second)
+    return [(start, end) for start, end in pairs if start < end]
