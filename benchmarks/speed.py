@@ -50,7 +50,8 @@ def ms(seconds):
 
 class Benchmark:
     def __init__(self, device):
-        self.device, self.on_gpu = device, device != "cpu"
+        self.device, self.first_device = device, Hardware(device).devices()[0]
+        self.on_gpu = self.first_device != "cpu"
         self.has_data = DATA.is_dir() and not self.on_gpu
         self.videos = DATA / "reels"
         if not self.has_data:
@@ -74,8 +75,9 @@ class Benchmark:
     @torch.inference_mode()
     def baseline(self, segments, with_flow=False):
         """Seconds a segment, one centre-cropped segment at a time, without start-up."""
-        networks = [kind().network().to(self.device) for kind in [I3D, FlowI3D][: 1 + with_flow]]
-        networks[0](torch.zeros(1, 3, 16, 224, 224, device=self.device)).cpu()
+        device = self.first_device
+        networks = [kind().network().to(device) for kind in [I3D, FlowI3D][: 1 + with_flow]]
+        networks[0](torch.zeros(1, 3, 16, 224, 224, device=device)).cpu()
         with Video(self.first) as video:
             clips = windows(zip(video.frames(25, CENTRE)), 16, 16)
             if with_flow:  # TV-L1's time depends on the motion, so the sample is spread out
@@ -85,7 +87,7 @@ class Benchmark:
             started = time.perf_counter()
             for window in itertools.islice(clips, segments):
                 for network, stream in zip(networks, zip(*window, strict=True), strict=True):
-                    clip = torch.from_numpy(np.stack(stream)).to(self.device).permute(3, 0, 1, 2)
+                    clip = torch.from_numpy(np.stack(stream)).to(device).permute(3, 0, 1, 2)
                     network((clip[None] / 127.5 - 1).contiguous()).cpu()
             return (time.perf_counter() - started) / segments
 
@@ -188,13 +190,13 @@ class Benchmark:
         with Video(self.first) as video:
             steps = itertools.islice(windows(video.frames(25, CENTRE), 16, 16), 16)
             clips = [np.stack(step) for step in steps]
-        runtime = I3D().runtime(Hardware(self.device))
+        runtime = I3D().runtime(self.first_device)
         ours = np.array(list(runtime.run(clips)))
         count = 4096 if self.on_gpu else 64
         pace = seconds_of(lambda: list(runtime.run(clips * (count // 16)))) / count
         target = "1,000" if self.on_gpu else ""
         print_row("The network alone", f"{1 / pace:,.0f} segments a second", "", "", target)
-        exact = torch.from_numpy(np.array(list(I3D().runtime(Hardware("cpu", "fp32")).run(clips))))
+        exact = torch.from_numpy(np.array(list(I3D().runtime("cpu", "fp32").run(clips))))
         lowest = torch.cosine_similarity(torch.from_numpy(ours), exact).min()
         print_row("Its features", f"lowest cosine {lowest:.4f}", "fp32 on the CPU", "", "0.99")
 
@@ -239,7 +241,7 @@ def main():
     parser.add_argument("parts", nargs="*", help=", ".join([*ANYWHERE, "fp32", *NEED_DATA]))
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    benchmark = Benchmark(Hardware(arguments.device).resolve_device())
+    benchmark = Benchmark(arguments.device)
     parts = ANYWHERE + ["fp32"] * (not benchmark.on_gpu) + NEED_DATA * benchmark.has_data
     print(processor())
     if arguments.device.startswith("cuda"):

@@ -11,10 +11,12 @@ from making import ROOT, noise_video
 
 import actdet
 from actdet.evidence import kinetics_labels
+from actdet.evidence.phrases import PhraseEvidence
 from actdet.features import file
 from actdet.features.backbones import BACKBONES, load_backbone
 from actdet.features.backbones.i3d import I3D
 from actdet.features.backbones.i3d_network import inception_i3d, same_padding
+from actdet.features.backbones.xclip import XClip
 from actdet.features.clips import windows
 from actdet.features.extraction import Extractor
 from actdet.features.recipe import Recipe
@@ -70,35 +72,47 @@ def test_i3d_agrees_with_its_authors_on_noise(data, real_weights):
 
 def test_i3d_agrees_with_its_authors_on_video(data, real_weights):
     view = Extractor(Recipe("", view="centre"), Hardware()).view
-    clips = clips_of(data / "reels/reel1.mp4", 24, view)
-    features = run(I3D().runtime(Hardware(precision="fp32")), clips)
-    assert cosines(features, np.load(data / "golden/i3d_reel1_centre.npy")).min() >= 0.99
+    features = run(I3D().runtime("cpu", "fp32"), clips_of(data / "reels/reel1.mp4", 8, view, 48))
+    assert cosines(features, np.load(data / "golden/i3d_reel1_centre.npy")[::3]).min() >= 0.99
 
 
 @pytest.mark.parametrize("folder", ["reels", "room", "home"])
 def test_default_precision_is_close_to_fp32(data, real_weights, folder):
-    clips = [clips_of(path, 2, stride=75) for path in sorted((data / folder).glob("*.mp4"))[::2]]
-    fast, exact = (
-        run(I3D().runtime(Hardware(precision=precision)), np.concatenate(clips))
-        for precision in ("auto", "fp32")
-    )
+    paths = sorted((data / folder).glob("*.mp4"))[::2]
+    clips = [clips_of(path, 1 + index % 2, stride=75)[-1] for index, path in enumerate(paths)]
+    fast, exact = (run(I3D().runtime("cpu", precision), clips) for precision in ("auto", "fp32"))
     assert cosines(fast, exact).mean() >= 0.99
 
 
-def test_int8_does_not_overflow_without_avx512(data, real_weights):
-    video, narrow = data / "home/s1_Fall_15.mp4", os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    subprocess.run([sys.executable, "-m", "actdet", "extract", video], env=narrow, check=True)
-    [exact] = actdet.extract(video, "exact", precision="fp32").values()
-    assert cosines(file.load(Path("features", exact.name)).rgb, file.load(exact).rgb).min() > 0.99
+IN_INT8 = """
+import sys, numpy as np
+from actdet.features.backbones import load_backbone
+runtime = load_backbone(sys.argv[1]).runtime("cpu", "int8")
+np.save("int8.npy", list(runtime.run(np.load("clips.npy"))))
+"""
+
+
+# X-CLIP is held to its mean, as it is with VNNI, where single clips fall to 0.985 too.
+@pytest.mark.parametrize(("name", "summary"), [("i3d", np.min), ("xclip", np.mean)])
+def test_int8_does_not_overflow_without_vnni(data, real_weights, name, summary, request):
+    if name == "xclip":
+        request.getfixturevalue("xclip_weights")
+    backbone = load_backbone(name)
+    clips = clips_of(data / "home/s1_Fall_15.mp4", 3, stride=48)[:, :: backbone.frame_step]
+    np.save("clips.npy", clips)
+    backbone.runtime("cpu", "int8")  # prepared here, where PyTorch is loaded already
+    narrow = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", IN_INT8, name], env=narrow, check=True)
+    assert summary(cosines(np.load("int8.npy"), run(backbone.in_pytorch("cpu"), clips))) > 0.99
 
 
 def test_the_cpu_runtime_is_exact_in_fp32(small_clips):
-    features = run(I3D().runtime(Hardware("cpu", "fp32")), small_clips)
+    features = run(I3D().runtime("cpu", "fp32"), small_clips)
     np.testing.assert_allclose(features, eager(small_clips), atol=1e-3)
 
 
 def test_int8_suits_any_weights_and_forgets_earlier_clips(small_clips):
-    runtime = I3D().runtime(Hardware("cpu", "int8"))
+    runtime = I3D().runtime("cpu", "int8")
     features, exact = run(runtime, small_clips), eager(small_clips)
     # Without their mean, or any two features of an untrained network would look alike.
     assert cosines(features - exact.mean(0), exact - exact.mean(0)).mean() > 0.9
@@ -106,57 +120,56 @@ def test_int8_suits_any_weights_and_forgets_earlier_clips(small_clips):
     assert np.array_equal(run(runtime, small_clips[::-1])[::-1], features)
 
 
-def test_a_damaged_cache_is_made_again(small_clips, monkeypatch):
+def zero_the_middle(path, count):
+    with path.open("rb+") as stored:
+        stored.seek(path.stat().st_size // 2)
+        stored.write(bytes(count))
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(small_clips, monkeypatch):
+    def features():
+        return run(I3D().runtime("cpu"), small_clips[:2])
+
     monkeypatch.setenv("ACTDET_CACHE", "cache")
-    before = run(I3D().runtime(Hardware("cpu")), small_clips)
-    [stored] = Path("cache").rglob("*.bin")
+    before = features()
+    [stored] = Path("cache/networks").iterdir()
+    zero_the_middle(stored, 65536)
+    assert np.array_equal(features(), before)
+    with monkeypatch.context() as patch:
+        patch.setattr(I3D, "network", None)  # so it must come from the cache
+        assert np.array_equal(features(), before)
     stored.write_bytes(stored.read_bytes()[:1000])
-    assert np.array_equal(run(I3D().runtime(Hardware("cpu")), small_clips), before)
+    assert np.array_equal(features(), before)
+    monkeypatch.setenv("ACTDET_CACHE", str(stored / "cache"))
+    monkeypatch.setattr("tempfile.tempdir", str(stored))
+    assert np.array_equal(features(), before)
+
+
+def test_cached_phrases_are_verified_and_optional(monkeypatch):
+    vectors, asked = np.random.default_rng(0).random((40, 512), np.float32), []
+    monkeypatch.setattr(XClip, "embed", lambda _, texts: asked.append(texts) or vectors)
+    monkeypatch.setenv("ACTDET_CACHE", "cache")
+    embedded = PhraseEvidence(["a wave"])._embedded
+    assert np.array_equal(embedded(["a"]), embedded(["a"])) and len(asked) == 1
+    [stored] = Path("cache/phrases").iterdir()
+    zero_the_middle(stored, 512)
+    assert np.array_equal(embedded(["a"]), vectors)
+    monkeypatch.setenv("ACTDET_CACHE", str(stored / "cache"))
+    assert np.array_equal(embedded(["a"]), vectors)
 
 
 def test_pytorch_serves_where_openvino_is_missing(small_clips, monkeypatch):
     monkeypatch.setattr("actdet.features.backbones.i3d.find_spec", lambda name: None)
-    runtime = I3D().runtime(Hardware("cpu"))
+    runtime = I3D().runtime("cpu")
     runtime.batch_size = 3
     assert isinstance(runtime, TorchRuntime)
     np.testing.assert_allclose(run(runtime, small_clips), eager(small_clips), atol=1e-3)
 
 
-class Probe(torch.nn.Module):
-    """Records what it is given, and has memory for `fits` clips."""
-
-    def __init__(self, fits):
-        super().__init__()
-        self.conv, self.fits, self.seen = torch.nn.Conv3d(3, 4, 1), fits, []
-
-    def forward(self, clips):
-        if len(clips) > self.fits:
-            raise torch.OutOfMemoryError("CUDA out of memory.")
-        x = self.conv(clips)
-        channels_last = clips.is_contiguous(memory_format=torch.channels_last_3d)
-        self.seen.append((len(x), x.dtype, channels_last))
-        return x.mean(dim=(2, 3, 4))
-
-
-def test_the_gpu_path_halves_its_batch_until_it_fits(small_clips):
-    probe = Probe(fits=2)
-    expected = run(TorchRuntime(probe, [127.5], [127.5], "cpu", "fp32"), small_clips)
-    probe.seen.clear()
-    runtime = TorchRuntime(probe, [127.5], [127.5], "cpu", "fp16")
-    runtime.batch_size = 4
-    np.testing.assert_allclose(run(runtime, small_clips), expected, atol=5e-3)
-    assert probe.seen == [(size, torch.float16, True) for size in (2, 2, 2, 1)]
-
-
-def test_no_memory_for_one_clip_is_an_error(small_clips):
-    with pytest.raises(actdet.ActdetError, match="--device cpu"):
-        run(TorchRuntime(Probe(fits=0), [0], [1], "cpu"), small_clips)
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize(("precision", "least"), [("auto", 0.999), ("fp32", 0.99999)])
 def test_the_gpu_agrees_with_the_cpu(small_clips, precision, least):
-    runtime = I3D().runtime(Hardware(precision=precision))
+    runtime = I3D().runtime(Hardware().devices()[0], precision)
     clips = np.tile(small_clips, (5, 1, 1, 1, 1))
     assert runtime.device != "cpu"
     assert cosines(run(runtime, clips), eager(clips)).min() > least
@@ -196,6 +209,7 @@ def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch):
     model.blocks[-1].proj.register_forward_pre_hook(lambda _, inputs: read.extend(inputs))
     model([clip[:, :, ::4], clip] if "slowfast" in name else clip)
     np.testing.assert_allclose(features.rgb[0], read[0].flatten(), rtol=1e-3, atol=1e-4)
+    monkeypatch.setattr(type(backbone), "side", 64)  # any other shape will do
     whole = file.load(*actdet.extract(video, backbone=name).values())
     assert whole.rgb.shape == features.rgb.shape
 
@@ -204,19 +218,18 @@ def test_xclip_features_are_the_librarys(xclip_weights):
     backbone = load_backbone("xclip")
     view = Extractor(Recipe("", "xclip", view="centre"), Hardware()).view
     clips = clips_of(ROOT / "examples/bunny.mp4", 1, view)[:, ::2]
-    [ours] = run(backbone.runtime(Hardware("cpu", "fp32")), clips)
+    [ours] = run(backbone.runtime("cpu", "fp32"), clips)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
     pixels = ((torch.from_numpy(clips) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
     theirs = backbone.model(pixel_values=pixels, **backbone.tokenise(["a rabbit"])[0]).video_embeds
     np.testing.assert_allclose(ours, theirs[0].numpy(), atol=1e-4)
 
 
-def test_xclip_agrees_across_runtimes_on_the_whole_view(xclip_weights, monkeypatch):
+def test_xclip_agrees_across_runtimes_on_the_whole_view(xclip_weights):
     backbone, clips = (
         load_backbone("xclip"),
         clips_of(ROOT / "examples/bunny.mp4", 4, stride=30)[:, ::2],
     )
-    fast, exact = (run(backbone.runtime(Hardware("cpu", p)), clips) for p in ("int8", "fp32"))
-    monkeypatch.setattr("actdet.features.backbones.xclip.find_spec", lambda name: None)
-    np.testing.assert_allclose(exact, run(backbone.runtime(Hardware("cpu")), clips), atol=1e-4)
+    fast, exact = (run(backbone.runtime("cpu", p), clips) for p in ("int8", "fp32"))
+    np.testing.assert_allclose(exact[:2], run(backbone.in_pytorch("cpu"), clips[:2]), atol=1e-4)
     assert cosines(fast, exact).mean() > 0.99

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -11,7 +12,7 @@ import actdet
 from actdet import weights
 from actdet.detectors import ARCHITECTURES
 from actdet.features import file, flow
-from actdet.features.backbones.i3d import FlowI3D
+from actdet.features.backbones.i3d import I3D, FlowI3D
 from actdet.features.recipe import Recipe
 from actdet.video import Video
 from actdet.video.picture import whole
@@ -29,7 +30,15 @@ def in_pixels(field):
     return np.median(field.reshape(-1, 2), axis=0) / 127.5 * 20 - 20
 
 
-@pytest.mark.parametrize("method", ["dis", "tvl1"])
+@pytest.fixture
+def small_pictures(monkeypatch):
+    monkeypatch.setattr(I3D, "side", 64)
+
+
+needs_contrib = pytest.mark.skipif(not hasattr(cv2, "optflow"), reason="needs OpenCV's contrib")
+
+
+@pytest.mark.parametrize("method", ["dis", pytest.param("tvl1", marks=needs_contrib)])
 def test_known_motion_is_measured_and_the_last_frame_stands_still(method):
     pairs = flow.with_fields(drifting(3, right=3, down=-2), flow.estimator(method, "cpu"))
     motions = [in_pixels(field) for _, field in pairs]
@@ -47,6 +56,22 @@ def test_a_field_does_not_depend_on_the_frames_before_it():
     assert (used(*pair) == flow.estimator("dis", "cpu")(*pair)).all()
 
 
+def test_tvl1_says_what_to_install(monkeypatch):
+    monkeypatch.delattr(cv2, "optflow", raising=False)
+    with pytest.raises(actdet.ActdetError, match=r"contrib modules\. Run `pip install --force-r"):
+        flow.estimator("tvl1", "cpu")
+
+
+def test_dis_takes_one_thread_and_gives_the_callers_back(small_pictures, monkeypatch, request):
+    during, convert, before = set(), cv2.cvtColor, cv2.getNumThreads()
+    request.addfinalizer(lambda: cv2.setNumThreads(before))
+    monkeypatch.setattr(cv2, "cvtColor", lambda *a: during.add(cv2.getNumThreads()) or convert(*a))
+    cv2.setNumThreads(3)
+    chosen = cv2.getNumThreads()
+    actdet.extract([noise_video(f"{n}.mp4", 4 * n) for n in (1, 2, 3)], streams="flow", jobs=3)
+    assert (during, cv2.getNumThreads()) == ({1}, chosen)
+
+
 def test_raft_is_given_what_torchvision_would_give_it(monkeypatch):
     torch.manual_seed(0)
     network, pair = raft_large().eval(), drifting(2, 3, 0, size=(160, 128))
@@ -62,7 +87,7 @@ def test_raft_is_given_what_torchvision_would_give_it(monkeypatch):
 
 
 @torch.no_grad()
-def test_both_streams_of_one_decoding_are_those_of_the_network():
+def test_both_streams_of_one_decoding_are_those_of_the_network(small_pictures):
     video = write_video("v.mp4", drifting(20, right=2, down=0))
     [path] = actdet.extract(video, streams="rgb+flow", precision="fp32").values()
     both = file.load(path)
@@ -73,7 +98,9 @@ def test_both_streams_of_one_decoding_are_those_of_the_network():
         assert (alone.streams[stream] == both.streams[stream]).all()
 
     with Video(video) as opened:
-        pairs = flow.with_fields(opened.frames(25, whole), flow.estimator("dis", "cpu"))
+        pairs = flow.with_fields(
+            opened.frames(25, partial(whole, side=I3D.side)), flow.estimator("dis", "cpu")
+        )
         clip = torch.from_numpy(np.stack([field for _, field in pairs][:16]))
     expected = FlowI3D().network()(clip.permute(3, 0, 1, 2)[None] / 127.5 - 1)[0]
     np.testing.assert_allclose(both.streams["flow"][0], expected, atol=1e-3)
@@ -93,7 +120,7 @@ def test_int8_agrees_with_fp32_on_the_flow_of_real_video(data, real_weights, mon
     assert torch.cosine_similarity(torch.tensor(fast), torch.tensor(exact)).mean() > 0.99
 
 
-def test_the_mirrored_view_is_the_mirrored_video():
+def test_the_mirrored_view_is_the_mirrored_video(small_pictures):
     def features(name, pictures, view):
         video = write_video(name, pictures, codec="ffv1")
         return file.load(*actdet.extract(video, view=view, precision="fp32").values()).rgb
@@ -120,7 +147,8 @@ def test_a_network_is_trained_for_each_stream(model, brief, cli):
     assert actdet.detect("both", model=one).rows() == actdet.detect("rgb", model=one).rows()
 
 
-def test_a_detector_extracts_the_flow_that_its_config_pinned(brief):
+@needs_contrib
+def test_a_detector_extracts_the_flow_that_its_config_pinned(brief, small_pictures):
     Path("c.toml").write_text('mirror = false\n[features]\nstreams = "flow"\nflow = "tvl1"\n')
     labels = write_labels("l.csv", [("a", "wave", 0, 0.1)])
     training = actdet.train(noise_video("a.mp4", frames=3), labels, config="c.toml")

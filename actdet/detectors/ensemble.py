@@ -9,6 +9,7 @@ from torch import nn
 from actdet.arrays import Floats
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.network import Network, Prediction, Voice
+from actdet.features.runtimes.devices import failures_of, limit_torch_threads
 
 MAX_MEMBERS = 100
 
@@ -43,7 +44,8 @@ class Ensemble(nn.Module):
             for name, team in self.by_stream.items()
             for network in team
         ]
-        with torch.inference_mode():
+        limit_torch_threads()
+        with torch.inference_mode(), failures_of(str(self.first.device)):
             [prediction] = self.first.fuse(voices, proposals)
         return prediction
 

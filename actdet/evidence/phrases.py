@@ -5,9 +5,7 @@ other phrases. So its track does not depend on what else was asked for, and wher
 something else wins.
 """
 
-import hashlib
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import cv2
@@ -19,7 +17,7 @@ from actdet.evidence import Tracks, background, kinetics_labels
 from actdet.evidence.episodes import steadied
 from actdet.features.backbones.xclip import XClip
 from actdet.features.recipe import Recipe
-from actdet.files import cache_folder, replacing
+from actdet.features.runtimes import cache
 from actdet.text import tidy
 
 SYNONYMS = 3  # the bank's nearest to a phrase, which do not compete with it
@@ -102,11 +100,9 @@ class PhraseEvidence:
 
     def _embedded(self, texts: list[str]) -> Floats:
         """Kept in the cache, so that a search that is repeated need not load the model."""
-        key = hashlib.sha256(repr([self.recipe.weights, texts]).encode()).hexdigest()[:32]
-        path = cache_folder() / "phrases" / f"{key}.npy"
-        with suppress(OSError, ValueError, EOFError):
-            return np.load(path)
+        path = cache.entry("phrases", self.recipe.weights, texts)
+        if stored := cache.load(path):
+            return stored["vectors"]
         vectors = self._backbone.embed(texts)
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            np.save(file, vectors)
+        cache.save(path, vectors=vectors)
         return vectors

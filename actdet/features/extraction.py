@@ -5,25 +5,27 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import av
 import numpy as np
 from av.codec.hwaccel import HWAccel
 
-from actdet import progress, weights
+from actdet import progress
 from actdet.arrays import Pixels
-from actdet.concurrency import in_background
-from actdet.errors import ActdetError, InputError, UsageError
+from actdet.concurrency import in_background, usable_cores
+from actdet.errors import InputError, UsageError
 from actdet.features import flow
 from actdet.features.backbones import Backbone, load_backbone
 from actdet.features.clips import Instant, stacked, unzip, windows
 from actdet.features.file import Features, Header, Origin
+from actdet.features.networks import DevicePool, Networks, checksum_of
 from actdet.features.recipe import FAST_SHARE, MIRRORED, VIEWS, Recipe, check_streams
-from actdet.features.runtimes import Hardware, Runtime
+from actdet.features.runtimes import Hardware
+from actdet.features.runtimes.devices import DeviceError
 from actdet.features.unfinished import Unfinished, discard
 from actdet.text import clock_time, listed_spans
 from actdet.video import Video, picture
@@ -56,7 +58,7 @@ def recipe_for(
     networks = _backbones(backbone, streams)
     rate, window = networks[0].rate * (FAST_SHARE if fast else 1), networks[0].window
     return Recipe(
-        _checksum(networks, method), backbone, streams, method, view, rate, window, stride
+        checksum_of(networks, method), backbone, streams, method, view, rate, window, stride
     )
 
 
@@ -65,31 +67,28 @@ def _backbones(name: str, streams: str) -> list[Backbone]:
     return [rgb if stream == "rgb" else rgb.for_flow() for stream in streams.split("+")]
 
 
-def _checksum(backbones: list[Backbone], method: str | None) -> str:
-    checksums = [backbone.checksum for backbone in backbones]
-    if method == "raft":
-        checksums.append(weights.identity(weights.sources()[flow.RAFT_WEIGHTS]))
-    return "+".join(checksums)
-
-
 def local_extractors(recipe: Recipe, hardware: Hardware) -> list["Extractor"]:
-    """One for each video that this machine reads at once. Those of one device are one object."""
-    seats = hardware.seats()
-    by_device = {device: Extractor(recipe, device) for device in dict.fromkeys(seats)}
-    return [by_device[device] for device in seats]
+    """The extractor of this machine, once for each video that it reads at once."""
+    devices = hardware.devices()
+    jobs = replace(hardware, device=devices[0]).videos_at_once(usable_cores(), len(devices))
+    return [Extractor(recipe, hardware)] * jobs
+
+
+class _NotFiniteError(Exception):
+    pass
 
 
 class Extractor:
-    """Makes features of one recipe on one device, in any number of threads.
+    """Makes features of one recipe, in any number of threads, on the devices of `hardware`.
 
-    The networks are loaded when the first video needs them.
+    A device is checked, and its networks are loaded, when a video first needs it.
     """
 
     def __init__(self, recipe: Recipe, hardware: Hardware) -> None:
         self.recipe, self.hardware = recipe, hardware
         self.cancelled = threading.Event()
         self._backbones = _backbones(recipe.backbone, recipe.streams)
-        self._loading, self._own = threading.Lock(), threading.local()
+        self._pool = DevicePool(recipe, self._backbones, hardware)
 
     @property
     def view(self) -> picture.View:
@@ -108,42 +107,57 @@ class Extractor:
             raise InputError(f"{path}: cannot be decoded: {cause}.") from error
 
     def _extract(self, path: Path, fingerprint: str, pieces: Path, fps: float | None) -> Features:
-        with Video(path, fps=fps) as video:
-            with self._loading:
-                runtimes = self._runtimes
-            if runtimes[0].device == "cuda" and video.pixels >= GPU_DECODES_FROM:
-                decoder = HWAccel("cuda", self.hardware.resolve_device().partition(":")[2] or "0")
-                # Whatever NVDEC cannot open or read whole is left to the software decoder.
-                with suppress(InputError, av.FFmpegError, RuntimeError):
-                    with Video(path, decoder, fps) as on_gpu:
-                        features = self._read(on_gpu, fingerprint, pieces)
-                    if not features.header.source.lost:
-                        return features
-                    discard(pieces)
-            return self._read(video, fingerprint, pieces)
+        precision = self.hardware.precision
+        while True:
+            try:
+                with Video(path, fps=fps) as video, self._pool.least_busy(precision) as networks:
+                    on_gpu = self._read_with_nvdec(video, networks, fingerprint, pieces)
+                    return on_gpu or self._read(video, networks, fingerprint, pieces)
+            except DeviceError as error:
+                self._pool.leave_out(error)
+            except _NotFiniteError:
+                problem = f"{path}: the network's output is not finite in {networks.precision}."
+                if networks.precision == "fp32":
+                    raise InputError(f"{problem} Check the weights.") from None
+                if precision != "auto":
+                    raise InputError(f"{problem} Try --precision fp32.") from None
+                log.warning("%s It is done again in fp32.", problem)
+                precision = "fp32"
 
-    @cached_property
-    def _runtimes(self) -> list[Runtime]:
-        in_use = replace(self.recipe, weights=_checksum(self._backbones, self.recipe.flow))
-        if different := in_use.differences(self.recipe):
-            raise ActdetError(
-                f"The detector needs other {self.recipe.backbone} weights: in use are "
-                f"{different[0]}. Set ACTDET_WEIGHTS to the folder of those it was trained with."
-            )
-        return [backbone.runtime(self.hardware) for backbone in self._backbones]
+    def _read_with_nvdec(
+        self, video: Video, networks: Networks, fingerprint: str, pieces: Path
+    ) -> Features | None:
+        """None leaves to the software decoder whatever NVDEC cannot open or read whole."""
+        kind, _, index = networks.device.partition(":")
+        if kind != "cuda" or video.pixels < GPU_DECODES_FROM:
+            return None
+        try:
+            # Otherwise FFmpeg would go on in software without a word.
+            decoder = HWAccel("cuda", index, allow_software_fallback=False)
+            with Video(video.path, decoder, video.stated_fps) as on_gpu:
+                features = self._read(on_gpu, networks, fingerprint, pieces)
+            if not features.header.source.lost:
+                log.info("%s: decoded by NVDEC.", video.path)
+                return features
+            discard(pieces)
+        except (InputError, av.FFmpegError, RuntimeError):
+            pass
+        log.info("%s: NVDEC cannot read it, so the CPU decodes it.", video.path)
+        return None
 
-    def _read(self, video: Video, fingerprint: str, pieces: Path) -> Features:
-        recipe, runtimes = self.recipe, self._runtimes
+    def _read(self, video: Video, networks: Networks, fingerprint: str, pieces: Path) -> Features:
+        recipe, runtimes = self.recipe, networks.runtimes
         step_s = recipe.stride / recipe.rate
-        done = Unfinished(pieces, recipe, runtimes[0].precision)
+        done = Unfinished(pieces, recipe, networks.precision)
         if done.steps:
             log.info("%s: resuming at %s", video.path, clock_time(len(done.steps) * step_s))
         frames = video.frames(
             recipe.rate, self.view, len(done.steps) * recipe.stride, done.bookmark
         )
         counts: deque[int] = deque()
-        clips = self._clips(frames, counts, self._estimator())
+        clips = self._clips(frames, counts, networks.estimator)
         with (
+            flow.one_opencv_thread() if recipe.flow == "dis" else nullcontext(),
             closing(in_background(clips, BUFFERED_CLIPS)) as decoded,
             progress.bar(video.path.name, video.claimed_duration, is_video=True) as report,
         ):
@@ -152,10 +166,7 @@ class Extractor:
                 if self.cancelled.is_set():
                     raise CancelledError
                 if not all(np.isfinite(row).all() for row in step):
-                    raise ActdetError(
-                        f"{video.path}: the network's output is not finite in "
-                        f"{runtimes[0].precision}. Check the weights, or try --precision fp32."
-                    )
+                    raise _NotFiniteError
                 done.add(step, counts.popleft(), video.bookmarks)
                 report(len(done.steps) * step_s)
         if video.gaps and not video.lost:
@@ -166,16 +177,10 @@ class Extractor:
         by_stream = zip(recipe.stream_names, zip(*done.steps, strict=True), strict=True)
         source = Origin.of(video, fingerprint)
         return Features(
-            Header(recipe, source, runtimes[0].device, runtimes[0].precision),
+            Header(recipe, source, runtimes[0].device, networks.precision),
             {name: np.stack(rows) for name, rows in by_stream},
             np.minimum(recipe.times(len(done.steps)), source.duration),
         )
-
-    def _estimator(self) -> flow.Estimator | None:
-        """OpenCV's keep buffers, so each thread has its own."""
-        if self.recipe.flow and not hasattr(self._own, "estimator"):
-            self._own.estimator = flow.estimator(self.recipe.flow, self.hardware.resolve_device())
-        return getattr(self._own, "estimator", None)
 
     def _clips(
         self, frames: Iterable[Pixels], counts: deque[int], estimator: flow.Estimator | None

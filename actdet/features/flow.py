@@ -5,7 +5,9 @@ flow pictures that the network was trained on.
 """
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from actdet import weights
 from actdet.arrays import Floats, Pixels
 from actdet.errors import ActdetError
+from actdet.features.runtimes.devices import failures_of, limit_torch_threads
 
 METHODS = ("dis", "tvl1", "raft")
 LIMIT = 20
@@ -23,8 +26,34 @@ RAFT_MIN_SIDE = 128
 Estimator = Callable[[Pixels, Pixels], Floats]
 
 
+# OpenCV's number of threads as each video that is being read found it. The first is the caller's.
+_threads_before: list[int] = []
+_CHANGING_THREADS = threading.Lock()
+
+
 def estimator(method: str, device: str) -> Estimator:
+    """It may be used from several threads."""
     return _raft(device) if method == "raft" else _opencv(method)
+
+
+@contextmanager
+def one_opencv_thread() -> Iterator[None]:
+    """For DIS: the cores are busy, and more threads would add half to its work.
+
+    The setting is the whole process's, so the last block to end puts the caller's back.
+    """
+    import cv2
+
+    with _CHANGING_THREADS:
+        _threads_before.append(cv2.getNumThreads())
+        if _threads_before[-1] != 1:
+            cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        with _CHANGING_THREADS:
+            if (before := _threads_before.pop()) != 1:
+                cv2.setNumThreads(before)
 
 
 def with_fields(frames: Iterable[Pixels], estimate: Estimator) -> Iterator[tuple[Pixels, Pixels]]:
@@ -47,20 +76,22 @@ def _stored(field: Floats) -> Pixels:
 def _opencv(method: str) -> Estimator:
     import cv2
 
-    algorithm: Any
-    if method == "dis":
-        cv2.setNumThreads(1)  # the cores are busy, and more threads would add half to its work
-        algorithm = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    elif hasattr(cv2, "optflow"):
-        algorithm = cv2.optflow.DualTVL1OpticalFlow.create()
-    else:
+    if method == "tvl1" and not hasattr(cv2, "optflow"):
         raise ActdetError(
-            "--flow tvl1 needs OpenCV's contrib modules, but another OpenCV package has replaced "
-            "them. Run `pip install --force-reinstall --no-deps opencv-contrib-python-headless`."
+            "--flow tvl1 needs OpenCV's contrib modules. "
+            "Run `pip install --force-reinstall --no-deps opencv-contrib-python-headless`."
         )
+    own = threading.local()  # the algorithms keep buffers
+
+    def algorithm() -> Any:
+        if method == "dis":
+            return cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+        return cv2.optflow.DualTVL1OpticalFlow.create()
 
     def estimate(*pair: Pixels) -> Floats:
-        return algorithm.calc(*(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in pair), None)
+        if not hasattr(own, "algorithm"):
+            own.algorithm = algorithm()
+        return own.algorithm.calc(*(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in pair), None)
 
     return estimate
 
@@ -69,18 +100,23 @@ def _raft(device: str) -> Estimator:
     import torch
     from torchvision.models.optical_flow import raft_large
 
-    network = raft_large().eval()
+    from actdet.features.runtimes.pytorch import exclusive
+
+    limit_torch_threads()
+    network, running = raft_large().eval(), threading.Lock()  # it keeps a pair's correlations
     with weights.state_of(weights.sources()[RAFT_WEIGHTS], "RAFT") as state:
         network.load_state_dict(state)
-    network.to(device)
+    with failures_of(device), exclusive(device):
+        network.to(device)
 
     @torch.inference_mode()
     def estimate(*pair: Pixels) -> Floats:
         height, width = pair[0].shape[:2]
         pads = 0, max(RAFT_MIN_SIDE - width, 0), 0, max(RAFT_MIN_SIDE - height, 0)
-        pictures = torch.from_numpy(np.stack(pair)).to(device).permute(0, 3, 1, 2) / 127.5 - 1
-        pictures = torch.nn.functional.pad(pictures.contiguous(), pads, mode="replicate")
-        field = network(*pictures.split(1))[-1]
-        return field[0, :, :height, :width].permute(1, 2, 0).cpu().numpy()
+        with running, failures_of(device), exclusive(device):
+            pictures = torch.from_numpy(np.stack(pair)).to(device).permute(0, 3, 1, 2) / 127.5 - 1
+            pictures = torch.nn.functional.pad(pictures.contiguous(), pads, mode="replicate")
+            field = network(*pictures.split(1))[-1]
+            return field[0, :, :height, :width].permute(1, 2, 0).cpu().numpy()
 
     return estimate

@@ -16,6 +16,7 @@ from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Network
 from actdet.detectors.settings import Schedule
 from actdet.errors import ActdetError
+from actdet.features.runtimes.devices import failures_of, limit_torch_threads
 from actdet.scoring.scores import Scores
 from actdet.text import counted, listed
 from actdet.training.checkpoints import Checkpoints
@@ -123,7 +124,8 @@ class Trainer:
         examples = [stretch.example(self.labels, stream) for stretch in training]
         # Each network has a seed of its own, so that a resumed run can skip the finished ones.
         rng = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-        with _seeded(int(rng.integers(2**63)), self.device):
+        limit_torch_threads()
+        with failures_of(self.device), _seeded(int(rng.integers(2**63)), self.device):
             network = start if isinstance(start, Network) else self.plan.architecture(**start)
             if network is not start:
                 network.prepare(examples)

@@ -1,5 +1,6 @@
 """Backbones turn a clip into a feature vector. A new one is a file and a line in `BACKBONES`."""
 
+import threading
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pkgutil import resolve_name
@@ -7,7 +8,7 @@ from typing import ClassVar
 
 from actdet import weights
 from actdet.errors import UsageError
-from actdet.features.runtimes import Hardware, Runtime
+from actdet.features.runtimes import Runtime
 
 BACKBONES = {
     "i3d": "actdet.features.backbones.i3d:I3D",
@@ -16,12 +17,16 @@ BACKBONES = {
     "x3d-s": "actdet.features.backbones.zoo:X3DSmall",
     "slowfast-r50": "actdet.features.backbones.zoo:SlowFast",
 }
+# Networks are loaded in turn. transformers fails if two threads are the first to import a model,
+# and it changes PyTorch's global settings while it loads one.
+LOADING = threading.RLock()
 
 
 class Backbone(ABC):
     weights_name: ClassVar[str]  # its entry in weights/sources.toml
     width: ClassVar[int]
     centre_short_side: ClassVar[int]  # the picture's short side before a centre crop
+    channels: ClassVar[int] = 3
     side: ClassVar[int] = 224  # of the square that the network was trained on
     rate: ClassVar[int] = 25
     window: ClassVar[int] = 16
@@ -38,9 +43,13 @@ class Backbone(ABC):
         """The network for optical flow that goes with this one."""
         raise UsageError("Of the backbones, only i3d has a flow stream. Use --streams rgb.")
 
+    def runtime(self, device: str, precision: str = "auto") -> Runtime:
+        """The network, in the fastest form that `device` allows."""
+        return self.in_pytorch(device, precision)
+
     @abstractmethod
-    def runtime(self, hardware: Hardware) -> Runtime:
-        """The network, in the fastest form that `hardware` allows."""
+    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
+        """A network of its own for each call. On the CPU, it is what GPUs are checked against."""
 
 
 def load_backbone(name: str) -> Backbone:

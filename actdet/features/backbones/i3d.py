@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from actdet import weights
 from actdet.arrays import Floats
 from actdet.features.backbones import Backbone
-from actdet.features.runtimes import Hardware, Runtime
+from actdet.features.runtimes import Runtime
 from actdet.features.runtimes.stem import MID_GREY, StemInput
 
 if TYPE_CHECKING:
@@ -15,22 +15,23 @@ if TYPE_CHECKING:
 
 class I3D(Backbone):
     weights_name = "rgb_imagenet.pt"
-    channels = 3
     width = 1024
     centre_short_side = 256
 
-    def runtime(self, hardware: Hardware) -> Runtime:
-        device = hardware.resolve_device()
+    def runtime(self, device: str, precision: str = "auto") -> Runtime:
         if device == "cpu" and find_spec("openvino"):
             from actdet.features.runtimes.openvino_cpu import OpenVinoRuntime
 
             weights.fetch(self.source)
-            return OpenVinoRuntime(self._graph, self.checksum, hardware.precision, StemInput)
+            return OpenVinoRuntime(self._graph, self.checksum, precision, StemInput)
+        return self.in_pytorch(device, precision)
+
+    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
         from actdet.features.backbones.i3d_network import fused
         from actdet.features.runtimes.pytorch import TorchRuntime
 
         network, grey = fused(self.network()), [MID_GREY]
-        return TorchRuntime(network, grey, grey, device, hardware.precision, replayable=True)
+        return TorchRuntime(network, grey, grey, device, precision, replayable=True)
 
     def for_flow(self) -> Backbone:
         return FlowI3D()

@@ -14,8 +14,9 @@ import numpy as np
 from actdet import weights
 from actdet.arrays import Floats
 from actdet.errors import ActdetError
-from actdet.features.backbones import Backbone
-from actdet.features.runtimes import Hardware, Runtime
+from actdet.features.backbones import LOADING, Backbone
+from actdet.features.runtimes import Runtime
+from actdet.features.runtimes.devices import limit_torch_threads
 
 # ImageNet's, as in the model's preprocessor_config.json.
 MEAN = [255 * value for value in (0.485, 0.456, 0.406)]
@@ -36,29 +37,37 @@ class XClip(Backbone):
 
     @cached_property
     def model(self) -> Any:
-        from transformers import XCLIPModel
-        from transformers.utils import logging
+        """Stays on the CPU, for phrases."""
+        return self._load()
 
-        folder = weights.fetch(self.source)
-        logging.disable_progress_bar()
-        model = XCLIPModel.from_pretrained(folder, use_safetensors=True, local_files_only=True)
+    def _load(self) -> Any:
+        with LOADING:
+            from transformers import XCLIPModel
+            from transformers.utils import logging
+
+            folder = weights.fetch(self.source)
+            limit_torch_threads()
+            logging.disable_progress_bar()
+            model = XCLIPModel.from_pretrained(folder, use_safetensors=True, local_files_only=True)
         return model.eval().requires_grad_(False)
 
-    def runtime(self, hardware: Hardware) -> Runtime:
-        device = hardware.resolve_device()
+    def runtime(self, device: str, precision: str = "auto") -> Runtime:
         if device == "cpu" and find_spec("openvino"):
             from actdet.features.runtimes.openvino_cpu import OpenVinoRuntime
 
-            return OpenVinoRuntime(self._graph, self.checksum, hardware.precision)
+            return OpenVinoRuntime(self._graph, self.checksum, precision)
+        return self.in_pytorch(device, precision)
+
+    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
         from actdet.features.backbones.xclip_network import VideoEncoder
         from actdet.features.runtimes.pytorch import TorchRuntime
 
-        return TorchRuntime(VideoEncoder(self.model), MEAN, DEVIATION, device, hardware.precision)
+        return TorchRuntime(VideoEncoder(self._load()), MEAN, DEVIATION, device, precision)
 
     def _graph(self, int8: bool) -> Any:
         from actdet.features.runtimes.xclip_graph import translate
 
-        return translate(self.model, MEAN, DEVIATION, int8)
+        return translate(self._load(), MEAN, DEVIATION, int8)
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """A vector per text, scaled so that its product with a feature is the model's logit."""
@@ -72,9 +81,10 @@ class XClip(Backbone):
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
+        with LOADING:
+            from transformers import AutoTokenizer
 
-        return AutoTokenizer.from_pretrained(weights.fetch(self.source), local_files_only=True)
+            return AutoTokenizer.from_pretrained(weights.fetch(self.source), local_files_only=True)
 
     def tokenise(self, texts: Sequence[str]) -> list[dict[str, Any]]:
         batches = [texts[i : i + TEXTS_PER_BATCH] for i in range(0, len(texts), TEXTS_PER_BATCH)]

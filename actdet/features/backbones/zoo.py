@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from actdet import weights
 from actdet.errors import ActdetError
 from actdet.features.backbones import Backbone
-from actdet.features.runtimes import Hardware, Runtime
+from actdet.features.runtimes import Runtime
 from actdet.features.runtimes.pytorch import TorchRuntime
 
 MEAN, DEVIATION = 255 * 0.45, 255 * 0.225
@@ -29,9 +29,8 @@ class ZooBackbone(Backbone):
             )
         super().__init__()
 
-    def runtime(self, hardware: Hardware) -> Runtime:
-        device = hardware.resolve_device()
-        return TorchRuntime(self.network(), [MEAN], [DEVIATION], device, hardware.precision)
+    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
+        return TorchRuntime(self.network(), [MEAN], [DEVIATION], device, precision)
 
     def network(self) -> nn.Module:
         from pytorchvideo.models import hub

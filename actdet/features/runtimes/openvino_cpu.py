@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
+
+import numpy as np
 
 from actdet.arrays import Floats, Pixels
 from actdet.concurrency import mapped, usable_cores
 from actdet.errors import UsageError
+from actdet.features.runtimes import cache
 from actdet.features.runtimes.openvino_import import ov
-from actdet.files import cache_folder, replacing
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +70,7 @@ class OpenVinoRuntime:
     """`graph` builds the model, in int8 or not."""
 
     device = "cpu"
+    batch_size = 1
 
     def __init__(
         self,
@@ -80,11 +84,12 @@ class OpenVinoRuntime:
         fastest = "int8" if platform.machine().lower() in ("x86_64", "amd64") else "fp32"
         self.precision = fastest if precision == "auto" else precision
         self._core, self._layout = ov.Core(), layout
-        release = ov.__version__.partition("-")[0]
-        name = f"{checksum}-{self.precision}-v{GRAPH_VERSION}-{release}.xml"
-        self._model = self._prepared(cache_folder() / "networks" / name, graph)
+        key = checksum, self.precision, GRAPH_VERSION, ov.__version__
+        self._model = self._prepared(cache.entry("networks", *key), graph)
+        # Left alone, OpenVINO counts the host's cores, whatever a container's CPU quota is.
+        self._cores = usable_cores()
         # More clips than cores are under way, so that no core waits for Python to hand it one.
-        self._lane_count = usable_cores() + 2
+        self._lane_count = self._cores + 2
         self._pool = ThreadPoolExecutor(self._lane_count)
         self._idle: dict[tuple[int, ...], SimpleQueue[_Lane]] = {}
 
@@ -116,24 +121,27 @@ class OpenVinoRuntime:
             return idle
 
     def _prepared(self, path: Path, build: Callable[[bool], Any]) -> Any:
-        # A cache entry that is missing or damaged is made again.
-        with suppress(RuntimeError):
-            return self._core.read_model(path)
-        log.info("Preparing the network for this CPU. This is done once.")
-        model = build(self.precision == "int8")
-        # The inner block ends first, so the graph never appears before its weights.
-        with replacing(path) as graph, replacing(path.with_suffix(".bin")) as weights:
-            named = graph.with_suffix(".xml"), graph.with_suffix(".bin")
-            ov.serialize(model, *named)
-            named[0].replace(graph)
-            named[1].replace(weights)
-        return self._core.read_model(path)
+        if not (stored := cache.load(path)):
+            log.info("Preparing the network for this CPU. This is done once.")
+            model = build(self.precision == "int8")
+            # OpenVINO serialises to files only, and reports a full disk as a RuntimeError.
+            with suppress(OSError, RuntimeError), TemporaryDirectory() as folder:
+                files = {"graph": Path(folder, "model.xml"), "weights": Path(folder, "model.bin")}
+                ov.serialize(model, *files.values())
+                stored = {name: np.fromfile(file, np.uint8) for name, file in files.items()}
+            if not stored:
+                return model
+            cache.save(path, **stored)
+        self._weights = stored["weights"]  # which the model reads in place
+        weights = ov.Tensor(self._weights, shared_memory=True)
+        return self._core.read_model(stored["graph"].tobytes(), weights)
 
     def _compile(self, shape: tuple[int, ...]) -> "SimpleQueue[_Lane]":
         layouts = [self._layout(shape, self.precision == "int8") for _ in range(self._lane_count)]
         model = self._model.clone()
         model.reshape(list(layouts[0].shape))
-        compiled = self._core.compile_model(model, "CPU", _SETTINGS)
+        settings = _SETTINGS | {"INFERENCE_NUM_THREADS": self._cores}
+        compiled = self._core.compile_model(model, "CPU", settings)
         idle: SimpleQueue[_Lane] = SimpleQueue()
         for layout in layouts:
             request = compiled.create_infer_request()

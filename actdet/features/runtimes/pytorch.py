@@ -4,14 +4,16 @@ import itertools
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from actdet.arrays import Floats, Pixels
-from actdet.errors import ActdetError, UsageError
+from actdet.errors import UsageError
 from actdet.features.runtimes.cuda_graph import Replays
+from actdet.features.runtimes.devices import failures_of, is_out_of_memory, limit_torch_threads
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,11 @@ BATCH_SIZES = {"cuda": 16, "mps": 4, "cpu": 1}
 # cuDNN's flags are global, and a process may capture one graph at a time. A launch does not wait
 # for the device, so several GPUs still work at once.
 _LAUNCHING = threading.Lock()
+
+
+def exclusive(device: str) -> AbstractContextManager[object]:
+    """Must surround all use of `device`, copies included: MPS is not safe from several threads."""
+    return _LAUNCHING if device == "mps" else nullcontext()
 
 
 class TorchRuntime:
@@ -47,14 +54,16 @@ class TorchRuntime:
         self.batch_size = BATCH_SIZES[self.device]
         # MPS gets the layout that all of its 3-D kernels take.
         self._layout = torch.contiguous_format if self.device == "mps" else torch.channels_last_3d
-        self._network = network.eval().to(self._device)
-        for layer in network.modules():
-            if isinstance(layer, nn.Conv3d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
-        self._mean = torch.tensor(mean, device=self._device).view(-1, 1, 1, 1)
-        self._deviation = torch.tensor(deviation, device=self._device).view(-1, 1, 1, 1)
-        replays = replayable and self.device == "cuda"
-        self._replays = Replays(self._compute, self._device) if replays else None
+        limit_torch_threads()
+        with failures_of(device), _LAUNCHING:
+            self._network = network.eval().to(self._device)
+            for layer in network.modules():
+                if isinstance(layer, nn.Conv3d):
+                    layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
+            self._mean = torch.tensor(mean, device=self._device).view(-1, 1, 1, 1)
+            self._deviation = torch.tensor(deviation, device=self._device).view(-1, 1, 1, 1)
+            replays = replayable and self.device == "cuda"
+            self._replays = Replays(self._compute, self._device) if replays else None
 
     def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
         source = iter(clips)
@@ -62,10 +71,16 @@ class TorchRuntime:
         running: list[Tensor] = []
         while batch := list(itertools.islice(source, size)):
             # A batch is gathered while the device still works on the one before.
-            pixels = self._stack(batch)
-            yield from _rows(running)
-            running, size = self._start(pixels, size)
-        yield from _rows(running)
+            with failures_of(str(self._device)):
+                pixels = self._stack(batch)
+            yield from self._rows(running)
+            with failures_of(str(self._device)):
+                running, size = self._start(pixels, size)
+        yield from self._rows(running)
+
+    def _rows(self, batches: list[Tensor]) -> list[Floats]:
+        with failures_of(str(self._device)):
+            return [row for batch in batches for row in batch.cpu().numpy()]
 
     def _stack(self, batch: list[Pixels]) -> Tensor:
         shape = (len(batch), *batch[0].shape)
@@ -79,17 +94,14 @@ class TorchRuntime:
             try:
                 return [self._forward(part, size) for part in pixels.split(size)], size
             except RuntimeError as error:
-                # MPS has no class of its own for this error.
-                if "out of memory" not in str(error):
+                if size == 1 or not is_out_of_memory(error):
                     raise
-                if size == 1:
-                    raise ActdetError(
-                        f"The {self.device} device has too little free memory for one clip. "
-                        "Close other programs that use it, or pass --device cpu."
-                    ) from error
             size //= 2
             log.info("The %s device ran out of memory. Trying batches of %d.", self.device, size)
-            torch.cuda.empty_cache()
+            with _LAUNCHING:  # or it could meet another thread's capture
+                if self._replays:
+                    self._replays.clear()
+                torch.cuda.empty_cache()
 
     def _forward(self, pixels: Tensor, size: int) -> Tensor:
         half = self.precision == "fp16"
@@ -105,15 +117,13 @@ class TorchRuntime:
                 try:
                     return self._replays(pixels, size)
                 except RuntimeError as error:
+                    if is_out_of_memory(error):
+                        raise
                     log.info("Going on without a CUDA graph: %s", str(error).partition("\n")[0])
                     self._replays = None
-            return self._compute(pixels.to(self._device, non_blocking=self.device == "cuda"))
+            result = self._compute(pixels.to(self._device, non_blocking=self.device == "cuda"))
+            return result.cpu() if self.device == "mps" else result  # still under the lock
 
     def _compute(self, pixels: Tensor) -> Tensor:
         clips = (pixels.permute(0, 4, 1, 2, 3) - self._mean) / self._deviation
         return self._network(clips.contiguous(memory_format=self._layout)).float()
-
-
-def _rows(batches: list[Tensor]) -> Iterator[Floats]:
-    for batch in batches:
-        yield from batch.cpu().numpy()

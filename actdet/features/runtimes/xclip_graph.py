@@ -13,6 +13,8 @@ from torch import nn
 
 from actdet.features.runtimes.openvino_import import ops, ov
 
+# Without VNNI, pairs of products are summed in 16 bits, and a few overflow. Unlike I3D's pixels,
+# tokens lose less by that than they would if the weights gave up a bit (docs/speed.md).
 LIMIT = 127
 GELU_FLOOR = 0.165  # no activation is lower, so with this added they need no sign
 
