@@ -1,6 +1,5 @@
 """Runs the same function for each video of a batch: in this thread, in several, or on a cluster."""
 
-import logging
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -8,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from actdet.errors import ActdetError, InputError
+from actdet.errors import InputError
 from actdet.features.extraction import local_extractors
 from actdet.features.recipe import Recipe
 from actdet.features.runtimes import Hardware
@@ -16,18 +15,7 @@ from actdet.features.store import FeatureStore, Kept
 from actdet.features.tally import Tally
 from actdet.inputs import Input
 
-log = logging.getLogger(__name__)
-
-MOST_ATTEMPTS = 3
-
 Seat = Callable[[Input], Kept]
-
-
-class WorkerLostError(Exception):
-    """A worker died with the video in hand. If it `is_gone`, its seat takes no other."""
-
-    def __init__(self, is_gone: bool) -> None:
-        self.is_gone = is_gone
 
 
 class Crew:
@@ -45,11 +33,11 @@ class Crew:
             self._tally = stack.enter_context(Tally(self._videos))
             # Entered before the workers, so that they are told to stop before it waits for them.
             threads = stack.enter_context(ExitStack())
-            self._seats = self._hire(stack) if self._videos else []
-            for seat in self._seats:
+            seats = self._hire(stack) if self._videos else []
+            for seat in seats:
                 self._free.put(seat)
-            if min(len(self._seats), len(self._videos)) > 1:
-                pool = threads.enter_context(ThreadPoolExecutor(len(self._seats)))
+            if min(len(seats), len(self._videos)) > 1:
+                pool = threads.enter_context(ThreadPoolExecutor(len(seats)))
                 stack.callback(pool.shutdown, wait=False, cancel_futures=True)
                 self._start(pool)
             self._stack = stack.pop_all()
@@ -85,34 +73,13 @@ class Crew:
 
     def _run(self, video: Input, after: Sequence[Future[Kept]] = ()) -> Kept:
         wait(after)
+        seat = self._free.get()
         try:
-            kept = self._attempt(video)
+            kept = seat(video)
         except InputError:
             self._tally.add(video, None)
             raise
+        finally:
+            self._free.put(seat)
         self._tally.add(video, kept)
         return kept
-
-    def _attempt(self, video: Input) -> Kept:
-        deaths = 0
-        while deaths < MOST_ATTEMPTS:
-            seat = self._take_seat()
-            try:
-                return seat(video)
-            except WorkerLostError as loss:
-                log.warning("%s: its worker was lost. It is handed out again.", video.path)
-                deaths += not loss.is_gone
-                if loss.is_gone:
-                    self._seats.remove(seat)
-            finally:
-                if seat in self._seats:
-                    self._free.put(seat)
-        raise InputError(f"{video.path}: {deaths} workers died on it. Check their memory.")
-
-    def _take_seat(self) -> Seat:
-        while self._seats:
-            try:
-                return self._free.get(timeout=1)
-            except queue.Empty:
-                continue
-        raise ActdetError("All workers were lost. Run the command again to go on where it stopped.")
