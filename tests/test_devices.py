@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -77,7 +78,7 @@ def machine(monkeypatch, caplog):
     monkeypatch.setattr(devices, "may_have_gpu", lambda: True)
     monkeypatch.setattr(devices, "has_nvidia_driver", lambda: True)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", cache(lambda: False))
     monkeypatch.setattr(torch.cuda, "init", lambda: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(
@@ -264,7 +265,7 @@ def test_detectors_take_a_gpu_that_computes(machine):
 def test_detectors_stay_on_the_cpu_under_mps_and_ray(machine, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     assert Hardware("cuda", ray="auto").detector_device() == "cpu"
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.mps, "is_available", cache(lambda: True))
     for hardware in (Hardware(), Hardware("mps")):
         assert (hardware.devices(), hardware.detector_device()) == (["mps"], "cpu")
 

@@ -84,7 +84,7 @@ class Hardware:
             gpus = devices.cuda_devices()
         except DeviceError as error:
             if self.device.startswith("cuda"):
-                fault = f": {error.cause}"
+                fault = f". {error.cause[:1].upper()}{error.cause[1:]}"
             elif self.device == "auto" and devices.has_nvidia_driver():
                 devices.say_left_out(error.device, error.cause)
         others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]

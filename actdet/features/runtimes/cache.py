@@ -1,5 +1,6 @@
 """Keeps what takes time to prepare. A damaged or unwritable cache costs only that time again."""
 
+import functools
 import hashlib
 import logging
 import zipfile
@@ -37,5 +38,10 @@ def save(path: Path, **arrays: Any) -> None:
     try:
         with replacing(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays)
-    except ActdetError as error:
-        log.info("%s Set ACTDET_CACHE to a writable folder, to save time in later runs.", error)
+    except ActdetError:
+        _say_unwritable(cache_folder())
+
+
+@functools.cache
+def _say_unwritable(folder: Path) -> None:
+    log.info("%s: cannot be written. To save time, set ACTDET_CACHE to a folder that can.", folder)
