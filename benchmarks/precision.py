@@ -1,10 +1,12 @@
 """What speed costs in accuracy: the default precision and `--fast`, against fp32.
 
-On room, one pyramid network of 50 epochs is cross-validated with three seeds.
+On room, one pyramid network of 50 epochs is cross-validated with three seeds. With the argument
+`xclip`, it compares X-CLIP's int8 features instead, on the first step of 27 videos.
 """
 
 import csv
 import multiprocessing
+import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +19,9 @@ from room import BRIEFLY, LABELS, Run, prepare, train
 
 import actdet
 from actdet.features import file
+from actdet.features.backbones import load_backbone
+from actdet.features.clips import windows
+from actdet.video import Video, picture
 
 FORMS = {"fp32": {"precision": "fp32"}, "default": {}, "--fast": {"fast": True}}
 READS = {"fp32": ["fp32", "default"], "default": ["default", "fp32"], "--fast": ["--fast"]}
@@ -28,6 +33,18 @@ def cosines(name):
     for video in default:
         a, b = file.load(default[video]).rgb, file.load(exact[video]).rgb
         yield from (a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def xclip():
+    clips = []
+    for name in ("reels", "room", "home", "falls", "golf", "fixed"):
+        for path in sorted((DATA / name).glob("*.mp4"))[:5]:
+            with Video(path) as video:
+                clips.append(np.stack(next(windows(video.frames(25, picture.whole), 16, 16))[::2]))
+    fast, exact = (load_backbone("xclip").runtime("cpu", form) for form in ("int8", "fp32"))
+    values = [next(fast.run([clip])) @ next(exact.run([clip])) for clip in clips]  # unit vectors
+    print_header("Steps", "Mean cosine", "Lowest")
+    print_row(len(values), f"{np.mean(values):.4f}", f"{min(values):.4f}")
 
 
 def cross_validate(trained_on, seed):
@@ -49,6 +66,9 @@ def cross_validate(trained_on, seed):
 
 def main():
     print(processor())
+    if sys.argv[1:] == ["xclip"]:
+        xclip()
+        return
     print_header("Videos", "Steps", "Mean cosine", "Lowest")
     for name in ("reels", "home", "room"):
         values = list(cosines(name))
