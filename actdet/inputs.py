@@ -2,15 +2,18 @@
 
 import glob
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
 from actdet.errors import UsageError
 from actdet.files import PathLike
+
+log = logging.getLogger(__name__)
 
 BARE_SUFFIX = ".npy"
 FEATURE_SUFFIXES = frozenset({".npz", BARE_SUFFIX})
@@ -20,7 +23,21 @@ VIDEO_SUFFIXES = frozenset(
     for suffix in (
         *("3g2", "3gp", "264", "265", "asf", "avi", "dav", "dv", "f4v", "flv", "gif", "h264"),
         *("h265", "hevc", "m2ts", "m2v", "m4v", "mjpeg", "mjpg", "mkv", "mod", "mov", "mp4"),
-        *("mpeg", "mpg", "mts", "mxf", "ogv", "qt", "tod", "ts", "vob", "webm", "wmv", "y4m"),
+        *(
+            "mpeg",
+            "mpg",
+            "mts",
+            "mxf",
+            "ogv",
+            "qt",
+            "seq",
+            "tod",
+            "ts",
+            "vob",
+            "webm",
+            "wmv",
+            "y4m",
+        ),
     )
 )
 
@@ -64,8 +81,20 @@ def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
 
 
-def expand(paths: Paths, suffixes: frozenset[str]) -> tuple[list[Input], list[str]]:
+def check_fps(fps: float | None) -> None:
+    if fps is not None and not 0.001 <= fps <= 1e6:
+        raise UsageError(f"--fps {fps:g}: give the video's frames a second, such as 30 or 29.97.")
+
+
+def note_assumed_rate(video: PathLike, fps: float) -> None:
+    log.warning("%s: states no frame rate, so %g fps was assumed. Set it with --fps.", video, fps)
+
+
+def expand(
+    paths: Paths, suffixes: frozenset[str], fps: float | None = None
+) -> tuple[list[Input], list[str]]:
     """The files in or at `paths`, each once, and a message for each path that gave none."""
+    check_fps(fps)
     found: dict[Path, Input] = {}
     problems: list[str] = []
     for path in as_paths(paths):
@@ -93,7 +122,7 @@ def expand(paths: Paths, suffixes: frozenset[str]) -> tuple[list[Input], list[st
             cause = "is not a regular file" if path.exists() else "no such file or folder"
             problems.append(f"{path}: {cause}.")
         for item in inputs:
-            found.setdefault(item.path.absolute(), item)
+            found.setdefault(item.path.absolute(), replace(item, fps=fps))
     return list(found.values()), problems
 
 

@@ -3,6 +3,7 @@
 Times are seconds from the start of the file, as in a player, and intervals are half-open.
 """
 
+import math
 from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from actdet.arrays import Floats
+from actdet.inputs import check_fps
 
 if TYPE_CHECKING:
     import pandas
@@ -73,6 +75,11 @@ class VideoTimeline:
     truth: list[Segment] | None = field(default=None, compare=False, repr=False)
     attention: Floats | None = field(default=None, compare=False, repr=False)  # blocks × steps
 
+    @property
+    def observed(self) -> list[Span]:
+        """The spans that were coded and could be read. An end of infinity is the video's."""
+        return without([(0, math.inf)] if self.coded is None else self.coded, self.lost)
+
     def joined(self, other: "VideoTimeline") -> "VideoTimeline":
         """The labels of one video that were given in two parts."""
         stated = [part.coded for part in (self, other) if part.coded is not None]
@@ -106,6 +113,12 @@ class Timeline:
             for name, video in self.videos.items()
         }
         return replace(self, videos=videos) if threshold else self
+
+    def at_fps(self, fps: float | None) -> "Timeline":
+        """The same, with this true rate for its videos if one is stated. No segment moves."""
+        check_fps(fps)
+        videos = {name: replace(video, fps=fps or video.fps) for name, video in self.videos.items()}
+        return replace(self, videos=videos)
 
     def add(self, name: str, part: VideoTimeline) -> None:
         self.videos[name] = self.videos[name].joined(part) if name in self.videos else part

@@ -28,7 +28,7 @@ def thumbnails(
         if source is not None:
             view = full_size(FEWER_PIXELS if len(instants) > MANY else PIXELS)
             with (
-                Excerpts(source, view, video.duration) as excerpts,
+                Excerpts(source, view, video.duration, video.fps) as excerpts,
                 progress.bar(name, len(instants)) as report,
             ):
                 length = excerpts.claimed_duration

@@ -15,11 +15,11 @@ from av.format import Flags
 from actdet.arrays import Pixels
 from actdet.errors import InputError
 from actdet.timeline import Span, merged
-from actdet.video import truncation
-from actdet.video.clock import display_spans
+from actdet.video import hdr, headers, truncation
+from actdet.video.clock import Timebase, display_spans
 from actdet.video.decoding import Decoded, Decoder
-from actdet.video.deinterlacing import deinterlaced
-from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
+from actdet.video.filters import cropped, deinterlaced
+from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video, pixels_of
 from actdet.video.packets import Packets, Parcel
 from actdet.video.picture import Renderer, View
 
@@ -27,6 +27,8 @@ from actdet.video.picture import Renderer, View
 # a longer leap for the start of another recording.
 GAP_S = 10
 MAX_GAPS_S = 24 * 3600
+# A sound encoder's lead-in starts most files a little before their picture. That is no delay.
+SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.03, 60
 BOOKMARKS_APART_S = 5
 LEADING_FRAMES = 16  # that may come out of the decoder before the key frame that it started at
 
@@ -45,7 +47,14 @@ class Bookmark:
 
 
 class Video:
-    """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end."""
+    """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end.
+
+    `fps` is its true rate, where the file states none or a wrong one.
+    """
+
+    # Feature files record it. A fix that changes frames or times raises it, and adds the videos
+    # that it concerns to `was_misread_by`.
+    REVISION = 1
 
     def __init__(
         self, path: Path, decoder: HWAccel | None = None, fps: float | None = None
@@ -85,46 +94,83 @@ class Video:
             yield self._rendered(render, opening)
         self._check_the_end(last_start=previous[0])
 
+    def was_misread_by(self, revision: int) -> bool:
+        """Whether an earlier `REVISION` gave other frames or times for this video."""
+        if revision >= self.REVISION:
+            return False
+        opening = self._first_of(self._decoded(self._packets))
+        return (
+            hdr.needs_mapping(opening.frame)
+            or opening.frame.interlaced_frame
+            or any(self._margins)
+            or not self.timebase.tick
+            or self._delay(opening) > self._missed_start(opening) + SHORTEST_DELAY_S
+        )
+
     def _open(self) -> None:
         with ExitStack() as stack:
             self._container, self._stream = open_video(self.path, stack, self._hardware_decoder)
             self._close = stack.pop_all().close
-        self.pixels = self._stream.width * self._stream.height
+        self.pixels = pixels_of(self._stream)
+        self.timebase = Timebase.of(self.path, self._stream, self.stated_fps)
         # What the header says, which may be wrong.
-        self.claimed_duration = (self._container.duration or 0) / av.time_base or None
-        self._packets = Packets(self._container, self._stream)
-        self.frame_rate = 1 / self._packets.frame_length
+        in_header = (self._container.duration or 0) / av.time_base if self.timebase.tick else 0
+        self.claimed_duration = in_header * self.timebase.stretch or None
+        self.frame_rate = self.timebase.fps
         self.has_sound = bool(self._container.streams.audio)
-        self._decoder = Decoder(self._stream, self._packets.frame_length)
+        self._margins = headers.crop_margins(self.path, self._stream)
+        self._packets = Packets(self.path, self._container, self._stream, self.timebase)
+        self._decoder = Decoder(self._stream, self.timebase)
         self._is_joinable = Flags.ts_discont in Flags(self._container.format.flags)
 
-    def _begin(self, bookmark: Bookmark | None) -> tuple[Decoded, Iterator[Shown]]:
-        """The first frame, which decides the picture's size, and all frames from the bookmark."""
-        parcels = iter(self._packets)
-        decoded = self._decoder.frames(parcels)
+    def _decoded(self, parcels: Iterable[Parcel]) -> Iterator[Decoded]:
+        return cropped(self._decoder.frames(parcels), self._margins)
+
+    def _first_of(self, decoded: Iterator[Decoded]) -> Decoded:
         if (opening := next(decoded, None)) is None:
             raise InputError(
                 f"{self.path}: no frame of it can be decoded. It is damaged, or its picture is "
                 f"over {PICTURE_LIMIT}."
             )
+        return opening
+
+    def _begin(self, bookmark: Bookmark | None) -> tuple[Decoded, Iterator[Shown]]:
+        """The first frame, which decides the picture's size, and all frames from the bookmark."""
+        parcels = iter(self._packets)
+        opening = self._first_of(decoded := self._decoded(parcels))
         if bookmark is None:
-            origin = self._missed_start(opening)
-            self.lost = [(0.0, origin)] if origin else []
-            return opening, self._timed(itertools.chain([opening], decoded), origin)
-        if shown := self._from(bookmark, parcels):
-            return opening, shown
+            self._first_frame_at = max(missed := self._missed_start(opening), self._delay(opening))
+            self.lost = [(0.0, self._first_frame_at)] if missed else []
+            shown = self._timed(itertools.chain([opening], decoded), self._first_frame_at)
+            # Until the picture begins, its first frame stands in.
+            first, _, end = next(shown)
+            return opening, itertools.chain([(first, 0.0, end)], shown)
+        if resumed := self._from(bookmark, parcels):
+            return opening, resumed
         self._close()
         self._open()
         return self._begin(None)
 
     def _missed_start(self, opening: Decoded) -> float:
+        """The seconds of picture before the first frame that could be decoded."""
         first = self._decoder.due_from
         missed = 0 if first is None or opening.time is None else opening.time - first
         return missed if 0.5 * opening.length < missed < MAX_GAPS_S else 0.0
 
+    def _delay(self, opening: Decoded) -> float:
+        """How long after the file's start the picture begins, as where the sound comes first."""
+        file_start, own_start = self._container.start_time, self._stream.start_time
+        if file_start is None or own_start is None or opening.time is None:
+            return 0.0
+        first = opening.time if self._decoder.times_are_true else own_start * self.timebase.tick
+        delay = first - file_start / av.time_base * self.timebase.stretch
+        # Some cameras run their sound on a clock of its own.
+        longest = LONGEST_DELAY_S if self._is_joinable else MAX_GAPS_S
+        return delay if SHORTEST_DELAY_S < delay < longest else 0.0
+
     def _from(self, bookmark: Bookmark, parcels: Iterator[Parcel]) -> Iterator[Shown] | None:
         """None where decoding does not start at the bookmark as it once went through it."""
-        decoded = self._decoder.frames(p for p in parcels if p.number >= bookmark.packet)
+        decoded = self._decoded(p for p in parcels if p.number >= bookmark.packet)
         early = itertools.islice(decoded, LEADING_FRAMES)
         key = next((frame for frame in early if frame.key_packet == bookmark.packet), None)
         if key is None or key.damaged:
@@ -149,7 +195,7 @@ class Video:
     ) -> tuple[float, float, bool]:
         """`previous` and the result are a frame's start, its length and whether it is spoilt."""
         previous_start, previous_length, spoilt = previous
-        is_late = start - previous_start > 1.5 * max(previous_length, self._packets.frame_length)
+        is_late = start - previous_start > 1.5 * max(previous_length, 1 / self.frame_rate)
         follows_loss = decoded.suspect and is_late and previous_length > 0
         spoilt = decoded.damaged or (not decoded.frame.key_frame and (spoilt or follows_loss))
         if spoilt or follows_loss:
@@ -180,7 +226,8 @@ class Video:
             ) from error
 
     def _check_the_end(self, last_start: float) -> None:
-        claimed, read_up_to = self.claimed_duration, self._packets.read_up_to
+        stretch = self.timebase.stretch
+        claimed, read_up_to = self.claimed_duration, stretch * self._packets.read_up_to
         if (
             claimed
             and not self._is_joinable
@@ -193,7 +240,7 @@ class Video:
             )
         ):
             # Where sound has been read further than the picture, the picture lacks that much more.
-            end = self.duration + missing + min(max(read_up_to - self.duration, 0), 1)
+            end = self.duration + stretch * missing + min(max(read_up_to - self.duration, 0), 1)
             self.lost = merged([*self.lost, (self.duration, min(end, self.duration + MAX_GAPS_S))])
         if self._packets.ends_in_damage or self._decoder.is_damaged or self._decoder.dropped_end:
             self.lost = merged(

@@ -1,9 +1,17 @@
-"""Turns a file's timestamps into seconds from its first displayed frame."""
+"""Turns a file's timestamps into seconds, as a player counts them."""
 
 import heapq
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+import av
+from av.format import Flags
+
+from actdet.video import headers
 
 Frame = TypeVar("Frame")
 
@@ -11,6 +19,33 @@ Frame = TypeVar("Frame")
 # timestamps of their neighbours.
 REORDER_DEPTH = 4
 RESTART_S = 1.0
+STRAGGLERS = 16  # frames. A decoder holds back no more
+ASSUMED_FPS = 25
+_PICTURE_SEQUENCES = ("jpeg_pipe", "mpjpeg")
+
+
+@dataclass(frozen=True)
+class Timebase:
+    """What a stream's units of time mean."""
+
+    fps: float
+    tick: float  # the seconds of one unit. It is 0 where the frames are only counted
+    stretch: float  # true seconds for each of the file's, which --fps changes
+    file_fps: float | None  # what the file itself states, if anything
+
+    @classmethod
+    def of(cls, path: Path, stream: av.VideoStream, stated_fps: float | None) -> Self:
+        container = stream.container.format
+        is_bare = Flags.no_timestamps in Flags(container.flags)
+        if (is_bare or container.name in _PICTURE_SEQUENCES) and not stream.codec_context.framerate:
+            # FFmpeg makes up times for these, and not even steadily.
+            file_fps = headers.norpix_rate(path)
+            return cls(stated_fps or file_fps or ASSUMED_FPS, 0, 1, file_fps)
+        usual = float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
+        # Where frames come unevenly, the guess is the finest rate that fits them all.
+        file_fps = usual if is_bare else min(usual, float(stream.average_rate or usual))
+        stretch = file_fps / stated_fps if stated_fps else 1
+        return cls(usual / stretch, float(stream.time_base or 0) * stretch, stretch, file_fps)
 
 
 def display_spans(
@@ -23,14 +58,15 @@ def display_spans(
     waiting: deque[Frame] = deque()
     times: list[float] = []
     origin: float | None = None
-    last_length = 0.0
+    reached = last_length = 0.0
 
     def release() -> tuple[Frame, float, float]:
-        nonlocal origin
-        start = heapq.heappop(times)
-        origin = start if origin is None else origin
-        end = times[0] if times else start + last_length
-        return waiting.popleft(), start - origin, end - origin
+        nonlocal origin, reached
+        own = heapq.heappop(times)
+        origin = own if origin is None else origin
+        # A timestamp that comes too late to be sorted in must not turn the clock back.
+        start, reached = reached, max((times[0] if times else own + last_length) - origin, reached)
+        return waiting.popleft(), start, reached
 
     for frame, time, length in _on_one_clock(frames):
         waiting.append(frame)
@@ -49,12 +85,19 @@ def _on_one_clock(
     shift = 0.0
     latest: float | None = None
     expected = 0.0
+    earlier_shift, since_restart = 0.0, math.inf
     for frame, timestamp, length, longest_pause in frames:
         time = expected if timestamp is None else timestamp + shift
         slack = max(RESTART_S, REORDER_DEPTH * length)
-        if latest is not None and not -slack <= time - latest <= max(longest_pause, slack):
-            shift += expected - time
-            time = expected
+        if latest is not None and abs(time - latest) > slack:
+            # After damage, a decoder may release old frames late. That was no restart.
+            resumed = time - shift + earlier_shift
+            if since_restart <= STRAGGLERS and abs(resumed - latest) <= slack:
+                shift, time = earlier_shift, resumed
+            elif not 0 < time - latest <= longest_pause:
+                earlier_shift, since_restart = shift, 0
+                shift, time = shift + expected - time, expected
+        since_restart += 1
         latest = time if latest is None else max(latest, time)
         expected = latest + length
         yield frame, time, length

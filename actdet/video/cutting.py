@@ -12,7 +12,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
 from actdet.errors import InputError
-from actdet.files import replacing
+from actdet.outputs import writing
 from actdet.video.excerpts import Excerpts
 from actdet.video.opening import open_video
 from actdet.video.picture import Framing, View
@@ -34,15 +34,16 @@ def cut(video: Excerpts, start: float, end: float, path: Path) -> None:
     if (first := next(pictures, None)) is None:
         raise InputError(f"{video.path}: ends before the segment at {start:g} s.")
     with (
-        replacing(path) as scratch,
+        writing(path) as scratch,
         scratch.open("wb") as file,
         av.open(file, "w", "mp4") as output,
     ):
         rate = Fraction(video.frame_rate).limit_denominator(1001)
         stream: Any = output.add_stream("libx264", rate, {"crf": "18", "preset": "veryfast"})
-        stream.height, stream.width = first[0].shape[:2]
-        stream.colorspace, stream.codec_context.time_base = BT_709, TICK
-        stream.max_b_frames = 0  # with them, a variable rate would shift the first frame
+        codec = stream.codec_context
+        codec.height, codec.width = first[0].shape[:2]
+        codec.colorspace, codec.time_base = BT_709, TICK
+        codec.max_b_frames = 0  # with them, a variable rate would shift the first frame
         samples = list(_sound(video, start, end))
         sound: Any = output.add_stream("aac", SAMPLE_RATE, layout="stereo") if samples else None
         lengths: dict[int, int] = {}
@@ -70,7 +71,7 @@ def cut(video: Excerpts, start: float, end: float, path: Path) -> None:
 
 def _sound(video: Excerpts, start: float, end: float) -> Iterator[av.AudioFrame]:
     """None where the file's timestamps cannot place it. Damage ends it."""
-    if video.origin is None:
+    if video.origin is None or video.timebase.stretch != 1:
         return
     with ExitStack() as stack, suppress(av.FFmpegError):
         container, _ = open_video(video.path, stack)

@@ -7,6 +7,7 @@ from typing import Any
 
 import av
 
+from actdet.video.clock import Timebase
 from actdet.video.packets import Parcel
 
 DECODER_DELAY = 40  # packets. Threads and reordering hold back no more
@@ -45,13 +46,12 @@ class _Awaited:
 
 
 class Decoder:
-    def __init__(self, stream: av.VideoStream, frame_length: float) -> None:
-        self._stream, self._frame_length = stream, frame_length
-        self._tick = float(stream.time_base or 0)
+    def __init__(self, stream: av.VideoStream, timebase: Timebase) -> None:
+        self._stream, self._frame_length, self._tick = stream, 1 / timebase.fps, timebase.tick
         self._first_size: tuple[int, int] | None = None
         # AVI's timestamps are in the order of decoding, and so say nothing of what is missing.
         is_avi = stream.container.format.name == "avi"
-        self._times_are_true = not (is_avi and stream.codec_context.has_b_frames)
+        self.times_are_true = not (is_avi and stream.codec_context.has_b_frames)
         self.is_damaged = False
         self.dropped_end = 0.0  # seconds whose packets gave no frames
         self.due_from: float | None = (
@@ -84,7 +84,7 @@ class Decoder:
                 self.is_damaged |= frame.is_corrupt
                 # A camcorder gives a frame's second field a packet and a time of its own.
                 passed = awaited.passed_over_by(frame.pts) - frame.interlaced_frame
-                skips = passed > 0 and self._times_are_true
+                skips = passed > 0 and self.times_are_true
                 yield self._described(frame, skips or number <= suspect_until, key_packet)
 
         for parcel in parcels:

@@ -7,6 +7,7 @@ from pathlib import Path
 import av
 
 from actdet.arrays import Pixels
+from actdet.inputs import note_assumed_rate
 from actdet.video import Shown, Video, truncation
 from actdet.video.picture import Renderer, View
 
@@ -17,20 +18,21 @@ SEEK_BACK_S = (0, 2, 15, 120)  # some formats land after the time that is asked 
 class Excerpts(Video):
     """`duration` is the video's as it was once decoded, if that is known."""
 
-    def __init__(self, path: Path, view: View, duration: float | None) -> None:
-        super().__init__(path)
+    def __init__(
+        self, path: Path, view: View, duration: float | None, fps: float | None = None
+    ) -> None:
+        super().__init__(path, fps=fps)
+        if not (fps or self.timebase.file_fps):
+            note_assumed_rate(path, self.frame_rate)
         opening, self._shown = self._begin(None)
         self._render = Renderer(opening.frame, opening.pixel_aspect, view)
         self._current: Shown | None = next(self._shown)
         # Where recordings were joined, the timestamps do not span what was decoded.
         claimed = self.claimed_duration or 0
         fits = abs(claimed - duration) <= truncation.SLACK_S if duration else not self._is_joinable
-        is_shuffled = (
-            self._container.format.name == "avi" and self._stream.codec_context.has_b_frames
-        )
-        is_timed = opening.time is not None and claimed > 0 and fits and not is_shuffled
+        is_timed = opening.time is not None and claimed > 0 and self._decoder.times_are_true
         # The timestamp of time 0, if all others follow from it.
-        self.origin = (opening.time or 0) - self._current[1] if is_timed else None
+        self.origin = (opening.time or 0) - self._first_frame_at if is_timed and fits else None
 
     def pictures(self, start: float, end: float) -> Iterator[tuple[Pixels, float, float]]:
         """Those on show from `start` to `end`, each with its own start and end."""
@@ -58,14 +60,13 @@ class Excerpts(Video):
         self._shown, self._current = shown, next(shown, None)
 
     def _sought(self, target: float, wanted: float) -> Iterator[Shown] | None:
-        assert self.origin is not None and self._stream.time_base
+        assert self.origin is not None
         try:
-            self._container.seek(
-                int((self.origin + target) / self._stream.time_base), stream=self._stream
-            )
+            ticks = int((self.origin + target) / self.timebase.tick)
+            self._container.seek(ticks, stream=self._stream)
         except av.FFmpegError:
             return None
-        decoded = self._decoder.frames(self._packets)
+        decoded = self._decoded(self._packets)
         key = next((frame for frame in decoded if frame.frame.key_frame), None)
         if key is None or key.time is None or key.time - self.origin > wanted:
             return None

@@ -2,23 +2,28 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 
+from actdet.concurrency import usable_cores
 from actdet.errors import InputError
 from actdet.files import unreadable
 
 MAX_PIXELS = 16_384 * 8_192
 THREADS_FROM = 640 * 360  # pixels. For less, threads cost more than they save
+MOST_THREADS = 16  # as in FFmpeg's own choice
 PICTURE_LIMIT = "the limit of 16,384×8,192"
 JPEG_OR_MJPEG = "jpeg_pipe"
 # FFmpeg can show text files and single pictures as video.
 _NOT_VIDEO_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "image2"}
 _PLAYLIST_STARTS = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"v=0")
 _MP4_BOXES = (b"ftyp", b"mdat", b"wide", b"free")
+# PyAV 18, the last for Python 3.11, must be told not to fail on tags that are not UTF-8.
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 def open_video(
@@ -34,13 +39,18 @@ def open_video(
     stream = max(moving, key=_prominence)
     if stream.codec_context is None:
         raise InputError(f"{path}: its video codec is unknown. Re-encode it as H.264.")
-    if stream.width * stream.height > MAX_PIXELS:
+    if pixels_of(stream) > MAX_PIXELS:
         raise InputError(f"{path}: its picture is over {PICTURE_LIMIT}. Scale it down.")
-    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
-    stream.thread_type = "AUTO"
-    if 0 < stream.width * stream.height < THREADS_FROM:
-        stream.thread_count = 1
+    codec = stream.codec_context
+    codec.options, codec.thread_type = {"max_pixels": str(MAX_PIXELS)}, "AUTO"
+    # Left to itself, FFmpeg counts the host's cores, and not those of a container.
+    is_small = 0 < pixels_of(stream) < THREADS_FROM
+    codec.thread_count = 1 if is_small else min(usable_cores() + 1, MOST_THREADS)
     return container, stream
+
+
+def pixels_of(stream: av.VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height
 
 
 def not_a_video(path: Path) -> InputError:
@@ -70,9 +80,7 @@ def _container(path: Path, stack: ExitStack, decoder: HWAccel | None) -> InputCo
         if file.peek(4).startswith(b"RIFF"):
             # An AVI's only clock is the count of frames. Read by its index, it survives damage.
             options["fflags"] = "+sortdts"
-        return av.open(
-            file, "r", container_options=options, metadata_errors="replace", hwaccel=decoder
-        )
+        return av.open(file, "r", container_options=options, hwaccel=decoder, **_ANY_METADATA)
     except av.FFmpegError as error:
         raise not_a_video(path) from error
     except OSError as error:
@@ -81,5 +89,5 @@ def _container(path: Path, stack: ExitStack, decoder: HWAccel | None) -> InputCo
 
 def _prominence(stream: av.VideoStream) -> tuple[bool, bool, int]:
     """A player shows the default stream, and else the largest, but not a lone picture."""
-    pixels = stream.width * stream.height if stream.codec_context else -1
+    pixels = pixels_of(stream) if stream.codec_context else -1
     return stream.frames != 1, bool(stream.disposition & Disposition.default), pixels

@@ -5,10 +5,13 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import av
 from av.container import InputContainer
+
+from actdet.video.clock import Timebase
 
 MAX_ERRORS_IN_A_ROW = 100
 # These skip what they cannot parse, without an error. By format, the bytes that a packet may lie
@@ -22,6 +25,10 @@ LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
 HOLE = bytes(256)
 CODECS_WITHOUT_HOLES = {"h264", "hevc", "vp8", "vp9", "mjpeg", "mpeg4", "wmv2"}
 LEAP_S, LEAP_FRAMES = 1.0, 20
+# A transport packet's size and the place of its G: plain, after a camera's 4-byte time, and before
+# a 16-byte check.
+TRANSPORT_LAYOUTS = (188, 0), (192, 4), (204, 0)
+SYNC_BYTES = 16 << 20  # the most that is checked between two frames
 
 
 @dataclass(slots=True)
@@ -34,17 +41,22 @@ class Parcel:
 
 
 class Packets:
-    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
-        self._container, self._stream = container, stream
-        self.frame_length = 1 / float(stream.guessed_rate or stream.average_rate or 25)
-        self.read_up_to = 0.0  # the latest time in any stream
+    def __init__(
+        self, path: Path, container: InputContainer, stream: av.VideoStream, timebase: Timebase
+    ) -> None:
+        self._path, self._container, self._stream = path, container, stream
+        self._timebase = timebase
+        self.read_up_to = 0.0  # the latest time in any stream, in the file's own seconds
         self.accounted_bytes = 0  # up to the last packet, and for an index
         self.ends_in_damage = False
         self._broken = False
 
     def __iter__(self) -> Iterator[Parcel]:
-        leap = max(LEAP_S, LEAP_FRAMES * self.frame_length) / float(self._stream.time_base or 1)
-        return _without_stray_times(self._parcels(), leap)
+        leap = max(LEAP_S, LEAP_FRAMES / self._timebase.fps) / (self._timebase.tick or 1)
+        parcels = self._parcels()
+        if self._container.format.name == "mpegts":
+            parcels = _with_sync_checked(parcels, self._path)
+        return _without_stray_times(parcels, leap)
 
     def _parcels(self) -> Iterator[Parcel]:
         numbers, index = itertools.count(), self._stream.index
@@ -97,6 +109,31 @@ def _has_hole(packet: "av.Packet[Any]", codec: str) -> bool:
     data = bytes(packet)
     at = data.find(HOLE, max(data.rfind(b"\xff\xda"), 0) if codec == "mjpeg" else 0)
     return at >= 0 and data[at:].lstrip(b"\0")[:1] not in (b"", b"\x01", b"\xff")
+
+
+def _with_sync_checked(parcels: Iterator[Parcel], path: Path) -> Iterator[Parcel]:
+    """Marks the frames of a transport stream that were followed by bytes of no packet.
+
+    FFmpeg skips such bytes, and its 4-bit continuity counter misses one loss in sixteen.
+    """
+    with path.open("rb") as file:
+        held: list[Parcel] = []  # since the last whose place in the file is known
+        start: int | None = None
+        for parcel in parcels:
+            if (end := parcel.packet.pos) is not None or len(held) > LOOK_AHEAD_PACKETS:
+                if start is not None and end is not None:
+                    file.seek(start)
+                    if not _is_in_sync(file.read(min(max(end - start, 0), SYNC_BYTES))):
+                        held[0].has_hole = held[-1].has_hole = parcel.suspect = True
+                yield from held
+                held, start = [], end
+            held.append(parcel)
+        yield from held
+
+
+def _is_in_sync(data: bytes) -> bool:
+    """Whether each transport packet in `data` has its G, in one of the layouts."""
+    return any(not data[at::size].strip(b"G") for size, at in TRANSPORT_LAYOUTS)
 
 
 def _without_stray_times(parcels: Iterator[Parcel], leap: float) -> Iterator[Parcel]:

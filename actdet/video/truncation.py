@@ -6,7 +6,7 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 
-from actdet.video.packets import Packets
+from actdet.video.packets import TRANSPORT_LAYOUTS, Packets
 
 # Headers round their duration, or estimate it.
 SLACK_S, SLACK_SHARE = 1.0, 0.01
@@ -21,7 +21,7 @@ def slack(duration: float) -> float:
 def missing_end(
     path: Path, container: InputContainer, stream: av.VideoStream, packets: Packets
 ) -> float:
-    """The seconds that are gone. Sound may outlast the picture, so all streams count."""
+    """The file's seconds that are gone. Sound may outlast the picture, so all streams count."""
     with path.open("rb") as file:
         header, size = file.read(1 << 16), file.seek(0, 2)
         file.seek(max(size - 1024, 0))
@@ -61,6 +61,4 @@ def missing_end(
 
 
 def _ends_in_whole_packets(tail: bytes) -> bool:
-    """Each starts with a G, after a 4-byte time on a camera's card. Some have a 16-byte check."""
-    layouts = (188, 188), (192, 188), (204, 204)
-    return any(tail[-last::-size][:3] == b"GGG" for size, last in layouts)
+    return any(tail[at - size :: -size][:3] == b"GGG" for size, at in TRANSPORT_LAYOUTS)

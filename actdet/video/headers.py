@@ -1,0 +1,108 @@
+"""What a file's header states and PyAV does not pass on: a container's crop, and Norpix's rate.
+
+PyAV gives the crop from release 19, which Python 3.11 cannot have.
+"""
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+
+Margins = tuple[int, int, int, int]  # the pixels to cut off the top, bottom, left and right
+Element = tuple[bytes, int, int]  # its id, and the start and end of its content in the file
+Children = Callable[[BinaryIO, int, int], Iterator[Element]]
+
+NO_MARGINS: Margins = (0, 0, 0, 0)
+MOST_CHILDREN = 1000  # that are looked through. Headers come early among their siblings
+
+_NORPIX_MAGIC, _NORPIX_RATE_AT = b"\xed\xfe\0\0", 584
+_SAMPLE_ENTRY_BYTES = 78  # before a visual sample entry's own boxes (ISO 14496-12)
+_SEGMENT, _TRACKS, _TRACK, _VIDEO = b"\x18\x53\x80\x67", b"\x16\x54\xae\x6b", b"\xae", b"\xe0"
+_PIXEL_CROPS = b"\x54\xbb", b"\x54\xaa", b"\x54\xcc", b"\x54\xdd"
+
+
+def norpix_rate(path: Path) -> float | None:
+    """FFmpeg reads a StreamPix .seq file as bare JPEG pictures."""
+    with path.open("rb") as file:
+        header = file.read(1024)
+    if len(header) < 1024 or not header.startswith(_NORPIX_MAGIC):
+        return None
+    [rate] = struct.unpack_from("<d", header, _NORPIX_RATE_AT)
+    return rate if 1e-3 < rate < 1e6 else None
+
+
+def crop_margins(path: Path, stream: av.VideoStream) -> Margins:
+    """A crop within the codec's own data is not meant here. The decoder applies that."""
+    formats = stream.container.format.name.split(",")
+    # A header that lacks one of the parts states no crop.
+    with path.open("rb") as file, suppress(LookupError, struct.error, ZeroDivisionError):
+        whole = b"", 0, file.seek(0, 2)
+        if "mov" in formats:
+            return _clean_aperture(file, whole, stream.index)
+        if "matroska" in formats:
+            return _pixel_crop(file, whole, stream.index)
+    return NO_MARGINS
+
+
+def _clean_aperture(file: BinaryIO, whole: Element, track: int) -> Margins:
+    trak = _find(file, _boxes, whole, b"moov", b"trak")[track]
+    _, start, end = _find(file, _boxes, trak, b"mdia", b"minf", b"stbl", b"stsd")[0]
+    _, start, end = list(_boxes(file, start + 8, end))[0]  # noqa: RUF015
+    clap = _find(file, _boxes, (b"", start + _SAMPLE_ENTRY_BYTES, end), b"clap")[0]
+    file.seek(start + 24)
+    width, height = struct.unpack(">HH", file.read(4))
+    file.seek(clap[1])
+    parts = struct.unpack(">4I4i", file.read(32))
+    kept_width, kept_height, across, down = (parts[i] / parts[i + 1] for i in (0, 2, 4, 6))
+    # The offsets are those of the aperture's centre from the picture's.
+    spare_rows, spare_columns = (height - kept_height) / 2, (width - kept_width) / 2
+    sides = spare_rows + down, spare_rows - down, spare_columns + across, spare_columns - across
+    top, bottom, left, right = (max(int(side), 0) for side in sides)
+    return top, bottom, left, right
+
+
+def _pixel_crop(file: BinaryIO, whole: Element, track: int) -> Margins:
+    entry = _find(file, _ebml_elements, whole, _SEGMENT, _TRACKS, _TRACK)[track]
+    _, start, end = _find(file, _ebml_elements, entry, _VIDEO)[0]
+    values = {name: file.read(min(b - a, 8)) for name, a, b in _ebml_elements(file, start, end)}
+    top, bottom, left, right = (int.from_bytes(values.get(name, b"")) for name in _PIXEL_CROPS)
+    return top, bottom, left, right
+
+
+def _find(file: BinaryIO, children: Children, parent: Element, *path: bytes) -> list[Element]:
+    """All elements of the path's last id, within the first of each id before it."""
+    within = itertools.islice(children(file, *parent[1:]), MOST_CHILDREN)
+    found = (element for element in within if element[0] == path[0])
+    if len(path) == 1:
+        return list(found)
+    first = next(found, None)
+    return _find(file, children, first, *path[1:]) if first else []
+
+
+def _boxes(file: BinaryIO, start: int, end: int) -> Iterator[Element]:
+    while start + 8 <= end:
+        file.seek(start)
+        size, name = struct.unpack(">I4s", file.read(8))
+        if size == 1:
+            [size] = struct.unpack(">Q", file.read(8))
+        stop = min(start + size, end) if size >= 8 else end
+        yield name, file.tell(), stop
+        start = stop
+
+
+def _ebml_elements(file: BinaryIO, start: int, end: int) -> Iterator[Element]:
+    """The file stands at each element's content when that is given."""
+
+    def variable_length() -> bytes:
+        first = file.read(1)
+        return first + file.read(8 - first[0].bit_length())
+
+    while start < end:
+        file.seek(start)
+        name, size = variable_length(), variable_length()
+        start = min(file.tell() + (int.from_bytes(size) & ((1 << 7 * len(size)) - 1)), end)
+        yield name, file.tell(), start
