@@ -8,7 +8,7 @@ from making import write_labels
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
-from actdet.labels import match
+from actdet.matching import KnownVideo, match
 from actdet.timeline import StepScores
 
 
@@ -76,6 +76,24 @@ def test_nothing_is_scored_outside_coded_and_readable_spans():
     assert actdet.evaluate(found, truth, protocol="activitynet").average_map == 0
 
 
+def test_nothing_is_scored_where_the_labels_could_not_be_read():
+    found = timeline(v=[("jump", 70, 80, 0.9), FOUND])
+    labels = write_labels("l.csv", [("v", *JUMP), ("v", "(unreadable)", 60, 90)])
+    assert actdet.evaluate(found, labels).average_map == 1
+
+
+@pytest.mark.parametrize("protocol", ["default", "thumos14"])
+def test_a_detection_counts_only_for_its_own_subject(protocol):
+    def by(first, second):
+        spans = {(0, 5): first, (10, 15): second}
+        return timeline(v=VideoTimeline([Segment("a", *k, subject=s) for k, s in spans.items()]))
+
+    for found, expected in ((by("x", "y"), 1), (by("y", "x"), 0), (by(None, None), 1)):
+        scores = actdet.evaluate(found, by("x", "y"), protocol=protocol, diagnose=True)
+        assert scores.average_map == scores.diagnosis.map == expected
+    assert "who does an action is not scored" in scores.notes[-1]
+
+
 def test_a_detector_that_knows_a_label_and_finds_nothing_scores_zero():
     scores = actdet.evaluate(timeline({"labels": ["jump"]}, v=[]), timeline(v=[JUMP]))
     assert (scores.average_map, scores.frame_map) == (0, None)
@@ -133,7 +151,11 @@ def test_truth_scores_one_and_the_order_of_rows_does_not_matter(seed, protocol):
     assert all(0 <= value <= 1 for value in forward)
 
 
-VIDEOS = [("cam", "/d/day1/cam.avi"), ("cam~1", "/d/day2/cam.avi"), ("x/take.2", "/x/take.2.mov")]
+VIDEOS = [
+    KnownVideo("cam", "/d/day1/cam.avi"),
+    KnownVideo("cam~1", "/d/day2/cam.avi"),
+    KnownVideo("x/take.2", "/x/take.2.mov"),
+]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +172,7 @@ def test_labels_find_their_video(name, index):
 
 
 def test_a_name_that_fits_two_videos_is_an_error():
-    with pytest.raises(actdet.ActdetError, match=r"day1/cam\.avi, /d/day2/cam\.avi"):
+    with pytest.raises(actdet.ActdetError, match=r"day1/cam\.avi\), cam~1 \(/d/day2/cam\.avi"):
         match(timeline(**{"cam.avi": [JUMP]}), VIDEOS)
 
 

@@ -76,11 +76,22 @@ def test_the_summary(cli):
     segments = [Segment("=a", 2, 6, 0.9), Segment("=a", 4, 10, 0.8), Segment("=a", 0, 1, 0.1)]
     actdet.write(Timeline({"v": VideoTimeline(segments), "w": VideoTimeline()}), "p.json")
     assert actdet.summarise("p.json", threshold=0.5) == [
-        Summary("v", "=a", None, 2, 8, 5, 2),
+        Summary("v", "=a", None, 1, 8, 8, 2),
         Summary("w", "=a", None, 0, 0, None, None),
     ]
-    assert cli("summary", "p.json", "-o", "-")[1].splitlines()[1] == "v,'=a,,3,9.0,3.667,0.0"
-    assert cli("summary", "p.json")[1].split()[6:] == ["v", "=a", "3", "0:09.0", "0:03.7", "0:00.0"]
+    assert cli("summary", "p.json", "-o", "-")[1].splitlines()[1] == "v,'=a,,2,9.0,4.5,0.0"
+    assert cli("summary", "p.json")[1].split()[6:] == ["v", "=a", "2", "0:09.0", "0:04.5", "0:00.0"]
+
+
+def test_the_summary_counts_what_was_observed_and_each_point_event():
+    rows = [("sit", 1, 3), ("sit", 3, 5), ("sit", 8, 14), ("sit", 20, 25)]
+    segments = [Segment(*row) for row in (*rows, ("peck", 1, 2), ("peck", 1.5, 2.5))]
+    video = VideoTimeline(segments, coded=[(0, 12)], lost=[(9, 10)])
+    assert actdet.summarise(Timeline({"v": video})) == [
+        Summary("v", "peck", None, 2, 1.5, 1, 1),
+        Summary("v", "sit", None, 3, 7, 2.333, 1),
+        Summary("v", "(unreadable)", None, 1, 1, 1, 9),
+    ]
 
 
 @pytest.mark.parametrize("name", ["v.mp4", "v.mkv", "v.ts", "v.avi", "v.h264", "joined.ts"])

@@ -7,9 +7,15 @@ from statistics import fmean
 
 import numpy as np
 
-from actdet.arrays import Floats
-from actdet.scoring.segments import Ranking, Videos, average_precisions, by_label, partners
-from actdet.timeline import Segment, VideoTimeline, spans_of, tiou
+from actdet.scoring.segments import (
+    Ranking,
+    Videos,
+    average_precisions,
+    by_label,
+    overlaps_of,
+    partners,
+)
+from actdet.timeline import Segment, VideoTimeline
 
 KINDS = {
     "double detection": "A better segment has found the same action. Raise --threshold.",
@@ -146,8 +152,8 @@ def _judged(
     ranked: list[Segment], true: list[Segment], place: tuple[str, str], overlap: float
 ) -> Iterator[_Verdict]:
     is_own = np.array([segment.label == place[0] for segment in true], bool)
-    [taken] = partners(spans_of(ranked), spans_of(true)[is_own], [overlap])
-    overlaps: Floats = tiou(spans_of(ranked), spans_of(true))
+    overlaps = overlaps_of(ranked, true)
+    [taken] = partners(overlaps[:, is_own], [overlap])
     for segment, partner, row in zip(ranked, taken, overlaps, strict=True):
         if partner >= 0:
             yield _Verdict(segment.rank, (*place, int(partner)))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from actdet.arrays import Floats
-from actdet.scoring.segments import Videos, by_label, partners
-from actdet.timeline import Segment, spans_of
+from actdet.scoring.segments import Videos, by_label, overlaps_of, partners
+from actdet.timeline import Segment
 
 TIOU = 0.5  # from which a detection and a true segment count as the same
 
@@ -27,7 +27,7 @@ def matched(found: Videos, truth: Videos) -> list[tuple[Segment, Segment]]:
         for name, segments in videos.items():
             ranked = sorted(segments, key=lambda segment: -(segment.score or 0))
             true = true_by_label[label][name]
-            [taken] = partners(spans_of(ranked), spans_of(true), [TIOU])
+            [taken] = partners(overlaps_of(ranked, true), [TIOU])
             pairs += [(s, true[i]) for s, i in zip(ranked, taken, strict=True) if i >= 0]
     return pairs
 

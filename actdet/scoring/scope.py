@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from actdet.errors import ActdetError
 from actdet.formats.charades import SUBMISSION
-from actdet.labels import check_units, match
+from actdet.labels import check_units
+from actdet.matching import match, videos_of
 from actdet.scoring.scores import PROTOCOLS
 from actdet.text import counted, listed
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, without
@@ -34,7 +35,7 @@ class Scope:
 
 def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
     names = list(predictions.videos)
-    matched, unpredicted = match(labels, [(name, predictions.videos[name].path) for name in names])
+    matched, unpredicted = match(labels, videos_of(predictions))
     if not matched:
         raise ActdetError(_nothing_shared("video", names, labels.videos))
     truth = {names[index]: video for index, video in matched.items()} | unpredicted
@@ -64,6 +65,7 @@ def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
         scope.drop([*unlabelled, *trained_on, *(unpredicted if never_run else [])])
         _keep_coded_spans(scope)
     _compare_labels(scope, predictions)
+    _compare_subjects(scope)
     return scope
 
 
@@ -81,9 +83,7 @@ def _keep_coded_spans(scope: Scope) -> None:
     partial = []
     for name, labelled in scope.truth.items():
         found = scope.found.get(name, VideoTimeline())
-        if labelled.coded is None and not found.lost:
-            continue
-        coded = without([(0, math.inf)] if labelled.coded is None else labelled.coded, found.lost)
+        coded = without(labelled.observed, found.lost)
         if coded == [(0, math.inf)]:
             continue
         scope.truth[name] = replace(
@@ -105,6 +105,18 @@ def _compare_labels(scope: Scope, predictions: Timeline) -> None:
     scope.record("labels_only_in_predictions", found - true, "label", "never true, left out")
     if predictions.made_by.get("kind") != SUBMISSION:
         scope.record("labels_only_in_labels", true - found, "label", "never predicted")
+
+
+def _compare_subjects(scope: Scope) -> None:
+    found, true = (
+        {segment.subject for _, segment in Timeline(side).rows() if segment.subject}
+        for side in (scope.found, scope.truth)
+    )
+    if found and true:
+        scope.record("subjects_on_one_side", found ^ true, "subject", "on one side only")
+    elif len(found | true) > 1:
+        side = "predictions" if true else "labels"
+        scope.notes.append(f"The {side} name no subjects, so who does an action is not scored.")
 
 
 def _nothing_shared(noun: str, predicted: Iterable[str], labelled: Iterable[str]) -> str:

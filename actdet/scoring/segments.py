@@ -12,30 +12,47 @@ from actdet.timeline import Segment, VideoTimeline, intersections, spans_of, tio
 Videos = Mapping[str, VideoTimeline]
 
 
-def partners(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Integers:
+def same_subject(found: Sequence[Segment], truth: Sequence[Segment]) -> Flags:
+    """Found × true. A segment without a subject may be anyone's."""
+    ours, theirs = (np.array([s.subject or "" for s in side], str) for side in (found, truth))
+    return (ours[:, None] == theirs) | (ours[:, None] == "") | (theirs == "")
+
+
+def overlaps_of(found: Sequence[Segment], truth: Sequence[Segment]) -> Floats:
+    """Found × true: the tIoU, which is 0 between different subjects."""
+    return tiou(spans_of(found), spans_of(truth)) * same_subject(found, truth)
+
+
+def partners(overlaps: Floats, thresholds: Sequence[float]) -> Integers:
     """Each detection, best first, takes the free true segment that it overlaps most, or -1."""
-    overlaps = tiou(found, truth)
-    taken = np.full((len(thresholds), len(found)), -1)
+    detections, truths = overlaps.shape
+    taken = np.full((len(thresholds), detections), -1)
     for row, threshold in enumerate(thresholds):
-        free = np.ones(len(truth), bool)
+        free = np.ones(truths, bool)
         for index in np.flatnonzero((overlaps >= threshold).any(axis=1)):
             choices = np.where(free, overlaps[index], -1)
             # Of equal overlaps, the official scorer takes the last.
-            best = len(truth) - 1 - choices[::-1].argmax()
+            best = truths - 1 - choices[::-1].argmax()
             if choices[best] >= threshold:
                 taken[row, index], free[best] = best, False
     return taken
 
 
-def match_by_score(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Flags:
-    return partners(found, truth, thresholds) >= 0
+def match_by_score(
+    found: list[Segment], truth: list[Segment], thresholds: Sequence[float]
+) -> Flags:
+    return partners(overlaps_of(found, truth), thresholds) >= 0
 
 
-def match_by_truth(found: Floats, truth: Floats, thresholds: Sequence[float]) -> Flags:
+def match_by_truth(
+    found: list[Segment], truth: list[Segment], thresholds: Sequence[float]
+) -> Flags:
     """Each true segment, in file order, takes the free detection that overlaps it most."""
+    ours, true = spans_of(found), spans_of(truth)
     # This form of the union rounds as the toolkit's does, which decides overlaps at a threshold.
-    hull = np.maximum(truth[:, None, 1], found[:, 1]) - np.minimum(truth[:, None, 0], found[:, 0])
-    overlaps = np.divide(intersections(truth, found), hull, out=np.zeros_like(hull), where=hull > 0)
+    hull = np.maximum(true[:, None, 1], ours[:, 1]) - np.minimum(true[:, None, 0], ours[:, 0])
+    overlaps = np.divide(intersections(true, ours), hull, out=np.zeros_like(hull), where=hull > 0)
+    overlaps *= same_subject(found, truth).T
     hits = np.zeros((len(thresholds), len(found)), bool)
     for taken, threshold in zip(hits, thresholds, strict=True):
         for row in overlaps:
@@ -47,7 +64,7 @@ def match_by_truth(found: Floats, truth: Floats, thresholds: Sequence[float]) ->
 
 @dataclass(frozen=True)
 class Rules:
-    match: Callable[[Floats, Floats, Sequence[float]], Flags]
+    match: Callable[[list[Segment], list[Segment], Sequence[float]], Flags]
     interpolates: bool
     forgives_ambiguous: bool
 
@@ -93,7 +110,7 @@ def rank(
             spans = spans_of(segments)
             scores += (segment.rank for segment in segments)
             videos += [numbers[name]] * len(segments)
-            hits.append(rules.match(spans, spans_of(truth_by_label[label][name]), thresholds))
+            hits.append(rules.match(segments, truth_by_label[label][name], thresholds))
             unclear = np.reshape(truth[name].ambiguous if name in truth else [], (-1, 2))
             ambiguous += map(any, intersections(spans, unclear) > 0)
         order = np.argsort(-np.array(scores), kind="stable")

@@ -13,7 +13,7 @@ from actdet.detectors.network import Example
 from actdet.features.file import Origin
 from actdet.scoring.scope import within
 from actdet.text import counted
-from actdet.timeline import Segment, Span, without
+from actdet.timeline import Segment, Span, VideoTimeline, without
 
 log = logging.getLogger(__name__)
 
@@ -67,10 +67,10 @@ def labels_in(stretches: Iterable[Stretch]) -> list[str]:
     return sorted({segment.label for stretch in stretches for segment in stretch.segments})
 
 
-def coded_steps(whole: Stretch, source: Origin, coded: list[Span] | None) -> list[tuple[int, int]]:
+def coded_steps(whole: Stretch, source: Origin, labels: VideoTimeline) -> list[tuple[int, int]]:
     """The first and the stop of each run of steps that was coded and could be read."""
     edges = whole.edges
-    usable = without([(0, source.duration)] if coded is None else coded, source.lost)
+    usable = without(labels.observed, source.lost)
     bounds = np.searchsorted((edges[:-1] + edges[1:]) / 2, np.reshape(usable, (-1, 2)))
     runs = [(first, stop) for first, stop in bounds.tolist() if first < stop]
     spans = [(edges[first], edges[stop]) for first, stop in runs]

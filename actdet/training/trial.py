@@ -14,7 +14,7 @@ from actdet.scoring import intervals
 from actdet.scoring.scope import within
 from actdet.scoring.scores import Scores, score
 from actdet.scoring.segments import partners
-from actdet.timeline import VideoTimeline, without
+from actdet.timeline import VideoTimeline, tiou, without
 from actdet.training.footage import Stretch
 from actdet.training.tuning import best_threshold
 
@@ -66,7 +66,7 @@ class Trial:
             for label in {segment.label for segment in stretch.segments}:
                 true = in_steps([s for s in stretch.segments if s.label == label], stretch.edges)
                 rows = ranked[prediction.classes[ranked] == self._labels.index(label)]
-                [taken] = partners(prediction.spans[rows], true, [intervals.TIOU])
+                [taken] = partners(tiou(prediction.spans[rows], true), [intervals.TIOU])
                 deviations.append(prediction.deviations[rows[taken >= 0]])
                 errors.append(prediction.spans[rows[taken >= 0]] - true[taken[taken >= 0]])
         return calibrate(np.concatenate(deviations), np.concatenate(errors))
