@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from actdet.errors import IncompleteError, InputError
 from actdet.features.file import Origin
+from actdet.inputs import note_assumed_rate
 from actdet.text import listed_spans
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,10 @@ class Batch:
             log.error("%s", problem)
         self.problems += problems
 
-    def report_damage(self, source: Origin) -> None:
+    def report_on(self, source: Origin) -> None:
+        """Says what was assumed about the video, and what was lost of it."""
+        if source.assumed_fps:
+            note_assumed_rate(source.path, source.assumed_fps)
         if source.lost:
             spans = listed_spans(source.lost)
             self.report(f"{source.path}: is damaged or cut short at {spans}. The rest was read.")

@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PureWindowsPath
 
 import platformdirs
@@ -17,6 +17,7 @@ from actdet.errors import ActdetError, InputError, UsageError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 1 << 30
+LEASE_S = 40
 _ENDING = re.compile(r"(?:\.labelstudio|\.charades|\.classes)?\.[^.]*$|$")
 
 
@@ -54,7 +55,7 @@ def replacing(path: Path, is_new: bool = False) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise ActdetError(f"{path}: cannot be written: {error.strerror or error}.") from error
+        raise unwritable(path, error) from error
 
 
 @contextmanager
@@ -140,19 +141,27 @@ def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"{path}: cannot be read: {cause}.")
 
 
+def unwritable(path: Path, error: OSError) -> ActdetError:
+    return ActdetError(f"{path}: cannot be written: {error.strerror or error}.")
+
+
 @contextmanager
-def locked(path: Path, across_machines: bool = False) -> Iterator[None]:
-    """Keeps this user's other actdet processes from changing `path` during the block.
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other actdet processes, on any machine, from changing `path` during the block.
 
-    Machines may not share a cache, so a lock across them is a hidden file beside `path`.
+    Network file systems may refuse the system's locks or apply them to one machine only. So this
+    is a hidden file beside `path`, which is taken over if its holder has stopped renewing it.
     """
-    from filelock import FileLock
+    from filelock import SoftFileLease
 
-    locks = cache_folder() / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
-    # 256 locks serve all paths, so that lock files do not pile up.
-    own = FileLock(locks / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:2])
-    with own, FileLock(path.with_name(f".{path.name}.lock")) if across_machines else nullcontext():
+    target = path.resolve()
+    name = hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]
+    lease = SoftFileLease(target.with_name(f".actdet-{name}.lock"), lease_duration=LEASE_S)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lease)
+        except OSError as error:
+            raise unwritable(path, error) from error
         yield
 
 

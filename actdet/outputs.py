@@ -11,39 +11,50 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from actdet.errors import ActdetError
-from actdet.files import cache_folder, encoded, free_numbered_name, keep_under_number, replacing
+from actdet.files import (
+    cache_folder,
+    encoded,
+    free_numbered_name,
+    keep_under_number,
+    replacing,
+    unwritable,
+)
 from actdet.fingerprints import checksum
 from actdet.text import counted, listed
 
 log = logging.getLogger(__name__)
 
+Keep = Literal["always", "foreign", "never"]
+
 
 def check_writable(path: Path) -> None:
     """Fails now, and not after hours of work."""
+    if path.is_dir():
+        raise ActdetError(f"{path}: cannot be written, as it is a folder. Choose another name.")
     try:
-        if path.is_dir():
-            raise ActdetError(f"{path}: cannot be written, as it is a folder. Choose another name.")
         nearest = next(folder for folder in path.resolve().parents if folder.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise ActdetError(
-            f"{path}: cannot be written: {error.strerror or error}. Choose another place with -o."
-        ) from error
+        raise unwritable(path, error) from error
 
 
 @contextmanager
-def writing(path: Path, part_of: Path | None = None) -> Iterator[Path]:
-    """As `replacing`. `part_of` is the name that was asked for, if it stands for several files."""
+def writing(path: Path, part_of: Path | None = None, keep: Keep = "foreign") -> Iterator[Path]:
+    """As `replacing`. `part_of` is the name that was asked for, if it stands for several files.
+
+    An earlier file is kept under a number: `always`, `never`, or if it is `foreign`.
+    """
     with replacing(path) as scratch:
         yield scratch
         content = checksum(scratch)
-        if _would_be_lost(path, content):
-            log.warning(
-                "Kept the earlier %s as %s, since it may hold someone's work.",
-                *(path, keep_under_number(path.resolve() if path.is_symlink() else path)),
-            )
+        is_foreign = keep == "foreign" and _is_foreign(path, content)
+        if is_foreign or (keep == "always" and path.exists()):
+            kept = keep_under_number(path.resolve() if path.is_symlink() else path)
+            why = ", since it may hold someone's work" * is_foreign
+            log.info("Kept the earlier %s as %s%s", path, kept, why)
     # Without a record, the next run keeps this file too, which loses nothing.
     with suppress(OSError):
         _record_of(path).parent.mkdir(parents=True, exist_ok=True)
@@ -51,8 +62,10 @@ def writing(path: Path, part_of: Path | None = None) -> Iterator[Path]:
         _record_of(path).write_text(json.dumps(record))
 
 
-def write_output(path: Path, content: str | bytes, part_of: Path | None = None) -> None:
-    with writing(path, part_of) as scratch:
+def write_output(
+    path: Path, content: str | bytes, part_of: Path | None = None, keep: Keep = "foreign"
+) -> None:
+    with writing(path, part_of, keep) as scratch:
         scratch.write_bytes(encoded(content))
 
 
@@ -69,7 +82,7 @@ def write_folder(
     edited = [
         path
         for path, content in files.items()
-        if _would_be_lost(path, hashlib.sha256(encoded(content)).hexdigest())
+        if _is_foreign(path, hashlib.sha256(encoded(content)).hexdigest())
     ]
     if moved := earlier + edited:
         kept_in = free_numbered_name(folder, suffix="")
@@ -87,7 +100,8 @@ def write_folder(
         log.warning("%s also holds files that are not from this run: %s.", folder, listed(unknown))
 
 
-def _would_be_lost(path: Path, new_content: str) -> bool:
+def _is_foreign(path: Path, new_content: str) -> bool:
+    """Whether something lies there that actdet did not write, or that was changed since."""
     if not path.is_file() or not path.stat().st_size:
         return False
     return checksum(path) not in (new_content, _record(path).get("checksum"))

@@ -12,7 +12,7 @@ from actdet.errors import InputError
 from actdet.features.selection import Subject
 from actdet.files import PathLike
 from actdet.formats import video_labels
-from actdet.labels import match
+from actdet.matching import match
 from actdet.timeline import Segment, Timeline, VideoTimeline, spans_of
 
 TOP_CLASSES = 2
@@ -23,13 +23,13 @@ class BySubject:
     """The segments that a timeline has for each subject."""
 
     def __init__(self, timeline: Timeline, name: str, subjects: Sequence[Subject]) -> None:
-        known = [(subject.id, subject.video_path) for subject in subjects]
+        known = [subject.known for subject in subjects]
         matched, _ = match(timeline, known)
         self._by_video = {known[index]: video.segments for index, video in matched.items()}
         self._name, self.labels = name, sorted(timeline.labels)
 
     def of(self, subject: Subject) -> list[Segment]:
-        if (key := (subject.id, subject.video_path)) not in self._by_video:
+        if (key := subject.known) not in self._by_video:
             raise InputError(f"{self._name}: does not list the video {subject.id}.")
         return self._by_video[key]
 

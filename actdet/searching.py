@@ -53,6 +53,7 @@ class Search:
     only: Sequence[str]
     backbone: str | None
     fast: bool
+    fps: float | None
 
     def __post_init__(self) -> None:
         if self.phrases and self.examples:
@@ -96,7 +97,7 @@ class Search:
         """Their recipe is that of any feature files at hand, and else the backbone's own."""
         batch, sources = Batch(), {}
         for path in dict.fromkeys(example.path for example in self.examples):
-            found = subjects_of(path, batch, timing)
+            found = subjects_of(path, batch, timing, fps=self.fps)
             if not found:
                 raise ActdetError(f"--like {path}: this example cannot be used.")
             # A video that is also searched keeps the id that it has there, and so its features.

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from actdet.errors import ActdetError
 from actdet.fingerprints import fingerprint_if_readable
-from actdet.inputs import VIDEO_SUFFIXES, Paths, expand
-from actdet.labels import match
+from actdet.inputs import BARE_SUFFIX, VIDEO_SUFFIXES, Paths, expand
+from actdet.matching import KnownVideo, match_names, may_mean
 from actdet.timeline import Timeline, VideoTimeline
 
 
@@ -20,32 +20,23 @@ def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict
         raise ActdetError(problems[0])
     knows_content = any(video.fingerprint for video in timeline.videos.values())
     by_content = {fingerprint_if_readable(i.path): i.path for i in offered} if knows_content else {}
-    # Each video stands in for its own labels, so that `match` says which name it has.
-    names = Timeline(
-        {n: VideoTimeline(path=n) for n, v in timeline.videos.items() if not v.fingerprint}
-    )
-    matched, _ = match(names, [(item.id, str(item.path.resolve())) for item in offered])
-    by_name = {video.path: offered[index].path for index, video in matched.items()}
+    unknown = Timeline({n: v for n, v in timeline.videos.items() if not v.fingerprint})
+    names = match_names(unknown, [KnownVideo(i.id, str(i.path.resolve())) for i in offered])
+    by_name = {name: offered[index].path for index, own in names.items() for name in own}
 
     found = {}
     folders = [*near, Path()]
     for name, video in timeline.videos.items():
-        tried = [
-            by_content.get(video.fingerprint or ""),
-            by_name.get(name),
-            video.path and Path(video.path),
-        ]
-        tried += [folder / Path(video.path or name).name for folder in folders]
-        for path in tried:
-            if isinstance(path, Path) and path.suffix.lower() != ".npy" and _is(video, path):
-                found[name] = path
-                break
+        recorded = (video.path or name).replace("\\", "/")
+        tried = [by_content.get(video.fingerprint or ""), by_name.get(name)]
+        tried += [folder / recorded for folder in folders]
+        namesakes = (folder / Path(recorded).name for folder in folders)
+        tried += [path for path in namesakes if video.fingerprint or may_mean(name, path)]
+        if path := next((path for path in tried if path and _is(video, path)), None):
+            found[name] = path
     return found
 
 
 def _is(video: VideoTimeline, path: Path) -> bool:
-    try:
-        content = fingerprint_if_readable(path)
-    except (OSError, ValueError):  # a name that no file could have
-        return False
+    content = fingerprint_if_readable(path) if path.suffix.lower() != BARE_SUFFIX else None
     return content is not None and video.fingerprint in (None, content)

@@ -75,6 +75,21 @@ def brief(monkeypatch):
 
 
 @pytest.fixture
+def extracted(monkeypatch):
+    """The names of the videos that went through the network."""
+    from actdet.features.extraction import Extractor
+
+    names, original = [], Extractor.__call__
+
+    def counting(self, path, *rest):
+        names.append(path.as_posix())
+        return original(self, path, *rest)
+
+    monkeypatch.setattr(Extractor, "__call__", counting)
+    return names
+
+
+@pytest.fixture
 def cli(capsys, monkeypatch):
     """Runs the command line in this process, and returns (status, output, messages)."""
     import logging

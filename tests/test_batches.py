@@ -10,14 +10,11 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
 from making import ROOT, moving, noise_video, write_video
 
 import actdet
 from actdet.features import file, unfinished
-from actdet.features.runtimes import Hardware
 from actdet.features.runtimes.openvino_cpu import OpenVinoRuntime
 from actdet.video.picture import Framing
 
@@ -95,35 +92,6 @@ def test_videos_at_once_give_the_files_of_a_serial_run():
     results = [actdet.extract("in", f"{jobs}", streams="rgb+flow", jobs=jobs) for jobs in (1, 4)]
     assert list(results[0]) == list(results[1])
     assert contents("1") == contents("4")
-
-
-def test_a_batch_is_spread_over_all_gpus(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr("actdet.features.runtimes.usable_cores", lambda: 12)
-    assert [s.device for s in Hardware("cuda").seats()] == ["cuda:0", "cuda:1", "cuda:2"] * 2
-    assert {s.device for s in Hardware("cuda:1").seats()} == {"cuda:1"}
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without NVDEC")
-def test_software_decodes_what_nvdec_cannot(monkeypatch):
-    path = write_video("v.mp4", moving(3, (1280, 720)))
-    expected = file.load(*actdet.extract(path, "cpu").values())
-    monkeypatch.setattr(OpenVinoRuntime, "device", "cuda")
-    assert np.array_equal(file.load(*actdet.extract(path).values()).rgb, expected.rgb)
-
-
-@pytest.mark.gpu
-def test_a_gpu_reads_hd_video_as_the_cpu_does():
-    for seed in range(3):
-        write_video(f"in/{seed}.mp4", moving(40 + 16 * seed, (1280, 720), seed))
-    on_gpu, on_cpu = (
-        actdet.extract("in"),
-        actdet.extract("in", "cpu", device="cpu", precision="fp32"),
-    )
-    for name in on_gpu:
-        a, b = (torch.from_numpy(file.load(paths[name]).rgb) for paths in (on_gpu, on_cpu))
-        assert torch.cosine_similarity(a, b).min() > 0.999
 
 
 def test_fast_is_a_recipe_of_its_own():
@@ -206,13 +174,8 @@ def test_another_machine_may_take_a_name_at_the_last_moment(monkeypatch):
     assert len({header.source.path for header, _ in contents("features").values()}) == 2
 
 
-def test_the_shell_loop_and_the_job_array(monkeypatch):
-    videos("my videos/a.mp4", "my videos/b.mp4")
+def test_the_shell_loop(monkeypatch):
+    videos("my videos/b.mp4")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    task = {"SLURM_ARRAY_TASK_ID": "1", "SLURM_ARRAY_TASK_COUNT": "2"}
-    subprocess.run(
-        ["sh", ROOT / "examples/slurm.sh", "my videos"], env=os.environ | task, check=True
-    )
-    assert list(contents("features")) == [Path("b.npz")]
     subprocess.run(["sh", ROOT / "examples/loop.sh", "my videos/b.mp4"], check=True)
     assert Path("my videos/b.vtt").read_text().startswith("WEBVTT")

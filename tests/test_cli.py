@@ -31,8 +31,8 @@ def test_the_three_lines(cli, model):
 
 
 def test_the_default_file_gathers_runs_and_is_never_lost(cli):
-    for seed, name in enumerate(["a.mp4", "b.mp4", "other/a.mp4", "a.mp4"]):
-        cli("detect", noise_video(name, seed=seed))
+    for name in ["a.mp4", "b.mp4", "other/a.mp4", "a.mp4"]:
+        cli("detect", noise_video(name, seed=sum(name.encode())))
     assert [name.partition("~")[0] for name in results()] == ["a", "b", "a"]
     gathered = Path("preds.json").read_text()
     cli("detect", "b.mp4", "--threshold", "0.1")

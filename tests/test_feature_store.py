@@ -10,21 +10,7 @@ from making import noise_video, write_features
 import actdet
 from actdet.errors import InputError
 from actdet.features import file
-from actdet.features.extraction import Extractor
 from actdet.files import write_file
-
-
-@pytest.fixture
-def extracted(monkeypatch):
-    """The names of the videos that went through the network."""
-    names, original = [], Extractor.__call__
-
-    def counting(self, path, *rest):
-        names.append(path.as_posix())
-        return original(self, path, *rest)
-
-    monkeypatch.setattr(Extractor, "__call__", counting)
-    return names
 
 
 def stored():

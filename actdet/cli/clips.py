@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import LabelRate, LeastScore, Only, Videos, call_and_show
+from actdet.cli.common import Fps, LabelRate, LeastScore, Only, Videos, call_and_show
 from actdet.cli.console import print_paths
 
 
@@ -14,6 +14,7 @@ def run(
         Path, typer.Option("--output", "-o", metavar="FOLDER", help="For the clips.")
     ] = Path("clips"),
     videos: Videos = None,
+    fps: Fps = None,
     only: Only = None,
     threshold: LeastScore = 0,
     margin: Annotated[float, typer.Option(metavar="S", help="Seconds to add on each side.")] = 0,
@@ -25,6 +26,7 @@ def run(
             source,
             output,
             videos=videos or [],
+            fps=fps,
             only=only or [],
             threshold=threshold,
             margin=margin,

@@ -20,6 +20,10 @@ Precision = Annotated[
 Fast = Annotated[
     bool, typer.Option("--fast", help="Half the frame rate: twice as fast, and coarser in time.")
 ]
+Fps = Annotated[
+    float | None,
+    typer.Option(metavar="N", help="The true frame rate, if the video states none or a wrong one."),
+]
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Videos at once. Default: by the cores and GPUs.")
 ]

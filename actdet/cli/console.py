@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,14 +22,23 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = {logging.WARNING: ("note: ", "yellow"), logging.ERROR: ("error: ", "bold red")}
-        line = Text.assemble(prefix.get(record.levelno, ""), printable(record.getMessage()))
-        self._console.print(line, soft_wrap=True)
+        # Only errors list several faults. The indent keeps a file's name from posing as a message.
+        lines = record.getMessage().split("\n") if record.levelno == logging.ERROR else None
+        text = "\n  ".join(map(printable, lines or [record.getMessage()]))
+        self._console.print(Text.assemble(prefix.get(record.levelno, ""), text), soft_wrap=True)
+
+
+class _StandardError(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and lose the work of `actdet ... 2>&1 | head`."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def attach_to_terminal() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    console = Console(stderr=True, highlight=False)
+    console = _StandardError(stderr=True, highlight=False)
     progress.show_on(console)
     log = logging.getLogger("actdet")
     log.handlers, log.propagate = [_Messages(console)], False

@@ -10,6 +10,7 @@ from actdet.cli.common import (
     Device,
     Fast,
     FigureLabels,
+    Fps,
     Jobs,
     Only,
     Precision,
@@ -24,6 +25,7 @@ from actdet.cli.common import (
 )
 from actdet.formats import STANDARD_OUTPUT
 from actdet.gathering import gather_into
+from actdet.outputs import check_writable
 from actdet.timeline import Timeline
 
 log = logging.getLogger(__name__)
@@ -86,6 +88,7 @@ def run(
     stride: Stride = None,
     window: Window = None,
     fast: Fast = False,
+    fps: Fps = None,
     precision: Precision = "auto",
     device: Device = "auto",
     jobs: Jobs = None,
@@ -94,12 +97,14 @@ def run(
 ) -> None:
     """Find actions, print the timeline and write it to a file."""
     outputs = output or []
+    if not outputs:
+        check_writable(DEFAULT_FILE)
 
     def show(timeline: Timeline) -> None:
         if not timeline.videos:
             return
         if not outputs:
-            gather_into(DEFAULT_FILE, timeline, across_machines=shard is not None)
+            gather_into(DEFAULT_FILE, timeline)
         if STANDARD_OUTPUT not in outputs:
             print_timeline(timeline)
         if files := [str(path) for path in outputs or [DEFAULT_FILE] if path.is_file()]:
@@ -125,6 +130,7 @@ def run(
             precision=precision,
             device=device,
             fast=fast,
+            fps=fps,
             jobs=jobs,
             shard=shard,
             ray=ray,

@@ -7,6 +7,7 @@ import actdet
 from actdet.cli.common import (
     Device,
     Fast,
+    Fps,
     Jobs,
     Precision,
     Ray,
@@ -44,6 +45,7 @@ def run(
         int, typer.Option(metavar="N", help="Frames from one step to the next, at 25 fps.")
     ] = 16,
     fast: Fast = False,
+    fps: Fps = None,
     precision: Precision = "auto",
     device: Device = "auto",
     jobs: Jobs = None,
@@ -63,6 +65,7 @@ def run(
             precision=precision,
             device=device,
             fast=fast,
+            fps=fps,
             jobs=jobs,
             shard=shard,
             ray=ray,

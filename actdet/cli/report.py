@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import LabelRate, PointWidth, Subset, Tiers, Videos
+from actdet.cli.common import Fps, LabelRate, PointWidth, Subset, Tiers, Videos
 from actdet.formats.reading import POINT_WIDTH_S
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ def run(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: report.html")
     ] = None,
     videos: Videos = None,
+    fps: Fps = None,
     subset: Subset = None,
     label_rate: LabelRate = None,
     point_width: PointWidth = POINT_WIDTH_S,
@@ -31,6 +32,7 @@ def run(
         output,
         labels=labels,
         videos=videos or [],
+        fps=fps,
         subset=subset,
         label_rate=label_rate,
         point_width=point_width,

@@ -9,6 +9,7 @@ import actdet
 from actdet.cli.common import (
     Device,
     Fast,
+    Fps,
     LabelRate,
     PointWidth,
     Precision,
@@ -68,6 +69,7 @@ def run(
         typer.Option("--all-coded", help="Videos without a stated span were coded to the end."),
     ] = False,
     fast: Fast = False,
+    fps: Fps = None,
     precision: Precision = "auto",
     device: Device = "auto",
 ) -> None:
@@ -94,6 +96,7 @@ def run(
             precision=precision,
             device=device,
             fast=fast,
+            fps=fps,
             all_coded=all_coded,
         ),
         lambda training: _print_training(training, needs_proposals=proposals is not None),

@@ -64,6 +64,12 @@ class TrainedDetector(Detector):
         self._check_width(features, self._ensemble.first.settings.inputs)
         edges = features.edges
         prediction = self._ensemble.predict(features.streams, as_proposals(proposals, edges))
+        outputs = prediction.scores, prediction.spans, prediction.deviations, prediction.step_scores
+        if not all(np.isfinite(values).all() for values in outputs if values is not None):
+            raise InputError(
+                f"{features.header.source.path}: the detector's output is not finite. These "
+                "features are far from those that it was trained on."
+            )
         found = to_timeline(prediction, edges, self._classes, threshold, self._calibration)
         wanted = set(self.labels)
         steps = found.steps and found.steps.only(wanted)

@@ -1,11 +1,12 @@
 """The detector file: the networks' weights, and in its metadata all else that `detect` needs."""
 
+import hashlib
 import json
-import logging
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -15,9 +16,8 @@ from actdet.detectors.calibration import Calibration
 from actdet.detectors.ensemble import Ensemble
 from actdet.errors import InputError, UsageError
 from actdet.features.recipe import Recipe
-from actdet.files import PathLike, keep_under_number, locked, replacing, unreadable
-
-log = logging.getLogger(__name__)
+from actdet.files import PathLike, locked, unreadable
+from actdet.outputs import check_writable, write_output
 
 FORMAT_VERSION = 2
 DEFAULT_FILE = Path("detector.safetensors")
@@ -49,6 +49,7 @@ class DetectorFile:
             "calibration": self.calibration and asdict(self.calibration),
         }
         tensors = {name: t.cpu().contiguous() for name, t in self.ensemble.state_dict().items()}
+        description["checksum"] = _checksum(tensors)
         # One key, because safetensors writes several in random order, and equal runs should give
         # equal files.
         return safetensors.torch.save(tensors, {"actdet": json.dumps(description)})
@@ -58,15 +59,13 @@ def checked_path(output: PathLike | None) -> Path:
     path = Path(output or DEFAULT_FILE)
     if path.suffix != ".safetensors" or path.is_dir():
         raise UsageError(f"{path}: a detector is a file whose name ends in .safetensors.")
+    check_writable(path)
     return path
 
 
 def save(path: Path, detector: DetectorFile, keep_earlier: bool = False) -> None:
     with locked(path):
-        if keep_earlier and path.exists():
-            log.info("Kept the earlier %s as %s", path, keep_under_number(path))
-        with replacing(path) as scratch:
-            scratch.write_bytes(detector.to_bytes())
+        write_output(path, detector.to_bytes(), keep="always" if keep_earlier else "foreign")
 
 
 def load(path: Path) -> DetectorFile:
@@ -76,6 +75,8 @@ def load(path: Path) -> DetectorFile:
         if about["format_version"] > FORMAT_VERSION or about["architecture"] not in ARCHITECTURES:
             raise InputError(f"{path}: was written by a newer actdet. Upgrade actdet to use it.")
         tensors = safetensors.torch.load(path.read_bytes())
+        if not _is_intact(about, tensors):
+            raise InputError(f"{path}: is damaged. Copy it again, or train it again.")
         if about["format_version"] == 1:
             about, tensors = _from_format_1(about), {f"rgb.0.{k}": t for k, t in tensors.items()}
         # On the meta device, settings that do not fit the tensors cost no memory.
@@ -103,6 +104,21 @@ def load(path: Path) -> DetectorFile:
         raise InputError(
             f"{path}: is damaged, or is not an actdet detector. Make one with `actdet train`."
         ) from error
+
+
+def _checksum(tensors: dict[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _is_intact(about: dict[str, Any], tensors: dict[str, torch.Tensor]) -> bool:
+    if "checksum" in about:
+        return about["checksum"] == _checksum(tensors)
+    # Files of 0.3.0 and earlier have none, but no trained matrix holds a disk block of zeros.
+    matrices = (tensor.numpy() for tensor in tensors.values() if tensor.ndim > 1)
+    return all(np.isfinite(m).all() and bytes(4096) not in m.tobytes() for m in matrices)
 
 
 def _from_format_1(about: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from actdet.arrays import Floats
 from actdet.errors import InputError, UsageError
-from actdet.features.file import MAX_BYTES, Features, Header, Origin
+from actdet.features.file import MAX_BYTES, Features, Header, Origin, check_values
 from actdet.features.recipe import OUTSIDE, Recipe
 from actdet.files import unreadable
 from actdet.fingerprints import fingerprint
@@ -78,8 +78,7 @@ def load(files: Mapping[str, Path], timing: Timing) -> Features:
     mapped = _streams(files)
     header = _header(files, mapped, timing)
     streams = {name: np.array(rows, np.float32, order="C") for name, rows in mapped.items()}
-    if not all(np.isfinite(rows).all() for rows in streams.values()):
-        raise InputError(f"{header.source.path}: holds values that are not finite.")
+    check_values(header.source.path, streams.values())
     return Features(header, streams, header.recipe.times(len(next(iter(streams.values())))))
 
 

@@ -1,25 +1,31 @@
 """From a run's inputs, which may be videos or feature files, to the features of one recipe."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
 from actdet.batch import Batch
-from actdet.errors import InputError
+from actdet.errors import ActdetError, InputError, UsageError
 from actdet.features import file, outside
 from actdet.features.crew import Crew
+from actdet.features.extraction import local_extractors
 from actdet.features.file import Features, Header
 from actdet.features.outside import Timing
 from actdet.features.recipe import OUTSIDE, Recipe
 from actdet.features.runtimes import Hardware
-from actdet.features.store import without_tag
+from actdet.features.store import extracted, has_changed, was_misread, without_tag
 from actdet.fingerprints import fingerprint_if_readable
 from actdet.inputs import BARE_SUFFIX, FEATURE_SUFFIXES, VIDEO_SUFFIXES, Input, Paths, Shard, expand
+from actdet.matching import KnownVideo
+from actdet.outputs import check_writable
 from actdet.video import Video
+
+log = logging.getLogger(__name__)
 
 DEFAULT_FOLDER = Path("features")
 
@@ -39,13 +45,19 @@ class Subject:
     video_path: str
     video: Input | None
     stored: list[Stored]
+    fps: float | None = None  # if the user stated it
+
+    @property
+    def known(self) -> KnownVideo:
+        fingerprint = self.stored[0].header.source.fingerprint if self.stored else None
+        return KnownVideo(self.id, self.video_path, fingerprint)
 
     @property
     def stated_duration(self) -> float:
         """What a header says, or 0."""
         if not self.video:
             return self.stored[0].header.source.duration
-        with suppress(InputError), Video(self.video.path) as video:
+        with suppress(InputError), Video(self.video.path, fps=self.fps) as video:
             return video.claimed_duration or 0
         return 0
 
@@ -55,13 +67,13 @@ class Subject:
 
 
 def subjects_of(
-    paths: Paths, batch: Batch, timing: Timing, shard: Shard | None = None
+    paths: Paths, batch: Batch, timing: Timing, shard: Shard | None = None, fps: float | None = None
 ) -> list[Subject]:
     """`timing` is that of any bare arrays."""
-    inputs, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES)
+    inputs, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES, fps)
     batch.report(*problems)
     videos = [item for item in inputs if not item.is_features]
-    subjects = [Subject(video.id, str(video.path.resolve()), video, []) for video in videos]
+    subjects = [Subject(video.id, str(video.path.resolve()), video, [], fps) for video in videos]
     bare = [item for item in inputs if item.path.suffix.lower() == BARE_SUFFIX]
 
     grouped: dict[tuple[str, str], list[Stored]] = defaultdict(list)
@@ -77,7 +89,9 @@ def subjects_of(
     for (name, content), stored in grouped.items():
         video_path = stored[0].header.source.path
         if content not in content_given and video_path not in paths_given:
-            subjects.append(Subject(name, video_path, None, stored))
+            subjects.append(Subject(name, video_path, None, stored, fps))
+    if fps and bare:
+        raise UsageError("--fps: is a video's rate. For that of bare .npy features, use --rate.")
     subjects += _bare_subjects(bare, batch, timing)
     return (
         shard.of(subjects, lambda subject: (subject.id, subject.video_path)) if shard else subjects
@@ -127,6 +141,7 @@ class Supply:
     ) -> None:
         self._recipe, self._indifferent_to = recipe, indifferent_to
         videos = [s.video for s in subjects if s.video and recipe.backbone != OUTSIDE]
+        self._extractor = cache(lambda own: local_extractors(own, replace(hardware, ray=None))[0])
         self._crew = Crew(videos, DEFAULT_FOLDER, recipe, hardware)
 
     def __enter__(self) -> Self:
@@ -150,10 +165,44 @@ class Supply:
             stored = self._crew.ensure(subject.video)
             name, features = stored.id, file.load(stored.path)
         else:
-            name, features = subject.id, self._fitting(subject.stored).load()
+            name, features = subject.id, self._up_to_date(subject, self._fitting(subject.stored))
         if batch:
-            batch.report_damage(features.header.source)
+            batch.report_on(features.header.source)
         return name, features.of_streams(self._recipe.stream_names)
+
+    def _up_to_date(self, subject: Subject, stored: Stored) -> Features:
+        """A feature file that is damaged or outdated is made again, if its video is at hand."""
+        if subject.is_bare:
+            return stored.load()
+        source = stored.header.source
+        video = Input(subject.id, Path(source.path), subject.fps or source.fps)
+        now_there = fingerprint_if_readable(video.path)
+        if now_there != source.fingerprint or has_changed(video.path, source, stored.path):
+            if video.fps != source.fps:
+                raise InputError(f"{stored.path}: was not made with this --fps. Name its video.")
+            if now_there:
+                log.warning(
+                    "%s: has changed since %s was made, so the results are those of the earlier "
+                    "video. For the present one, name it as the input.",
+                    *(video.path, stored.path),
+                )
+            return stored.load()
+        try:
+            if video.fps == source.fps and not was_misread(video.path, source):
+                return stored.load()
+            cause = "was made with another --fps, or by a release that misread its video"
+        except InputError:
+            cause = "is damaged"
+        log.info("%s: %s. Extracting %s again.", stored.path, cause, video.path)
+        try:
+            check_writable(stored.path)
+            with extracted(self._extractor(stored.header.recipe), video, stored.path.parent) as new:
+                file.save(stored.path, new)
+        except ActdetError as error:
+            raise InputError(
+                f"{stored.path}: {cause}, and cannot be made again. {error}"
+            ) from error
+        return new
 
     def _differences(self, stored: Stored) -> list[str]:
         return stored.header.recipe.differences(self._recipe, self._indifferent_to)

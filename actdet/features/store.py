@@ -1,19 +1,22 @@
 """A folder of feature files: which file belongs to which video, and when one can be reused."""
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from actdet.errors import InputError
+from actdet.errors import ActdetError, InputError
 from actdet.features import file, unfinished
 from actdet.features.extraction import Extractor
-from actdet.features.file import Features, Header, Origin
+from actdet.features.file import Features, Header, NewerFormatError, Origin
 from actdet.features.recipe import Recipe
-from actdet.files import TakenError, locked
-from actdet.fingerprints import fingerprint, fingerprint_if_readable
+from actdet.files import TakenError, locked, unreadable
+from actdet.fingerprints import BLOCK, SAMPLES, checksum, fingerprint, fingerprint_if_readable
 from actdet.inputs import Input, distinct_id
+from actdet.outputs import check_writable
+from actdet.video import Video
 
 
 def _tags(recipe: Recipe) -> tuple[str, str]:
@@ -47,105 +50,137 @@ class FeatureStore:
     def ensure(self, video: Input) -> Kept:
         """The video's feature file, which is made unless the folder already holds its features."""
         content = fingerprint(video.path)
-        place, header = self._place(video, content)
-        pieces = unfinished.folder_for(self._folder, content, self._recipe)
-        extracted_s, how = 0.0, f"reusing {place.path}"
-        if header and self._serves(header, content) and self._is_sound(place.path, header, video):
-            # A stale path would let the next video that lands there pass for this one, changed.
-            recorded = Path(header.source.path)
-            if recorded == video.path.resolve() or fingerprint_if_readable(recorded) == content:
-                return Kept(place.id, place.path, header.source, how=how)
-            features = _moved(file.load(place.path), video.path)
-        elif elsewhere := self._stored_elsewhere(video, content):
-            features, how = elsewhere
-        else:
-            started = time.monotonic()
-            features = self._extractor(video.path, content, pieces, video.fps)
-            header, extracted_s = features.header, features.header.source.duration
-            how = (
-                f"{extracted_s:.1f} s of video in {time.monotonic() - started:.1f} s "
-                f"({header.recipe.backbone}, {header.device}, {header.precision})"
+        place, _ = self._place(video, content)
+        reused = place.path
+        if not (stored := self._reusable(reused, video, content)):
+            # A renamed or copied video has features under its other id.
+            reused = self._by_content.get((content, video.fps), reused)
+            stored = self._reusable(reused, video, content) if reused != place.path else None
+        if stored:
+            source, how = stored.header.source, f"reusing {reused}"
+            here = replace(
+                source, path=str(video.path.resolve()), modified_ns=_modified(video.path)
             )
-        place = self._save(video, features)
-        unfinished.discard(pieces)
-        return Kept(place.id, place.path, features.header.source, extracted_s, how)
+            # A stale path would let the next video that lands there pass for this one, changed.
+            is_copy = (
+                source.path != here.path and fingerprint_if_readable(Path(source.path)) == content
+            )
+            if reused != place.path or (source.path != here.path and not is_copy):
+                place, source = self._save(video, _with_source(stored, here)), here
+            elif source.checksum and source != here and not is_copy:
+                with suppress(ActdetError):  # it only spares the next run the checksum
+                    self._save(video, _with_source(stored, here))
+            return Kept(place.id, place.path, source, how=how)
+
+        started = time.monotonic()
+        check_writable(place.path)
+        with extracted(self._extractor, video, self._folder) as features:
+            place, header = self._save(video, features), features.header
+        how = (
+            f"{header.source.duration:.1f} s of video in {time.monotonic() - started:.1f} s "
+            f"({header.recipe.backbone}, {header.device}, {header.precision})"
+        )
+        return Kept(place.id, place.path, header.source, header.source.duration, how)
+
+    def _reusable(self, path: Path, video: Input, content: str) -> Features | None:
+        """Loading verifies the checksums of the file's arrays."""
+        with suppress(InputError):
+            features = file.load(path)
+            source = features.header.source
+            if (
+                self._serves(features.header)
+                and (source.fingerprint, source.fps) == (content, video.fps)
+                and not has_changed(video.path, source, path)
+                and not was_misread(video.path, source)
+            ):
+                return features
+        return None
 
     def _save(self, video: Input, features: Features) -> Input:
         """Another process, on this machine or not, may have taken the name in the meantime."""
         while True:
-            with locked(self._folder), suppress(TakenError):
-                place, header = self._place(video, features.header.source.fingerprint)
-                file.save(place.path, features, is_new=header is None)
+            with locked(self._folder / "names"), suppress(TakenError):
+                place, is_vacant = self._place(video, features.header.source.fingerprint)
+                file.save(place.path, features, is_new=is_vacant)
                 return place
 
-    @staticmethod
-    def _is_sound(path: Path, header: Header, video: Input) -> bool:
-        """A damaged video may have been copied again, and differ only between the samples."""
-        is_newer = video.path.stat().st_mtime > path.stat().st_mtime
-        return not (
-            header.source.lost and is_newer and header.source.path == str(video.path.resolve())
-        )
-
-    def _place(self, video: Input, content: str) -> tuple[Input, Header | None]:
-        """Where the video's features belong, and the header of what lies there now."""
+    def _place(self, video: Input, content: str) -> tuple[Input, bool]:
+        """Where the video's features belong, and whether nothing lies there yet."""
         here = str(video.path.resolve())
-        vacant: list[tuple[Input, Header | None]] = []
-        outdated: list[tuple[Input, Header | None]] = []
+        vacant: list[tuple[Input, bool]] = []
+        outdated: list[tuple[Input, bool]] = []
         for name in (video.id, distinct_id(video.id, here), distinct_id(video.id, content)):
             for tag in _tags(self._recipe):
                 place = Input(name, self._folder / f"{name}{tag}.npz")
                 if not place.path.exists():
-                    vacant.append((place, None))
+                    vacant.append((place, True))
                     break
-                header = _header_if_readable(place.path)
-                if header is None:
+                try:
+                    header = file.load_header(place.path)
+                except InputError as error:
+                    if not isinstance(error, NewerFormatError) and file.is_damaged(place.path):
+                        outdated.append((place, False))
                     break
                 same_content = header.source.fingerprint == content
                 if not same_content and header.source.path != here:
                     break
                 if header.recipe == self._recipe:
                     if same_content:
-                        return place, header
-                    outdated.append((place, header))
+                        return place, False
+                    outdated.append((place, False))
                     break
         if not (outdated or vacant):
             raise InputError(f"{video.path}: other files in {self._folder} have taken its name.")
         return (outdated or vacant)[0]
 
-    def _serves(self, header: Header, content: str) -> bool:
-        return (
-            header.source.fingerprint == content
-            and header.recipe == self._recipe
-            and self._extractor.hardware.precision in ("auto", header.precision)
-        )
+    def _serves(self, header: Header) -> bool:
+        precision = self._extractor.hardware.precision
+        return header.recipe == self._recipe and precision in ("auto", header.precision)
 
     @cached_property
-    def _by_content(self) -> dict[str, Path]:
-        headers = {path: _header_if_readable(path) for path in sorted(self._folder.rglob("*.npz"))}
-        return {
-            header.source.fingerprint: path
-            for path, header in headers.items()
-            if header and self._serves(header, header.source.fingerprint)
-        }
-
-    def _stored_elsewhere(self, video: Input, content: str) -> tuple[Features, str] | None:
-        """The features that a renamed or copied video has under its other id."""
-        if path := self._by_content.get(content):
+    def _by_content(self) -> dict[tuple[str, float | None], Path]:
+        found = {}
+        for path in sorted(self._folder.rglob("*.npz")):
             with suppress(InputError):
-                features = file.load(path)
-                header = features.header
-                if self._serves(header, content) and self._is_sound(path, header, video):
-                    return _moved(features, video.path), f"reusing {path}"
-        return None
+                if self._serves(header := file.load_header(path)):
+                    found[header.source.fingerprint, header.source.fps] = path
+        return found
 
 
-def _header_if_readable(path: Path) -> Header | None:
+@contextmanager
+def extracted(extractor: Extractor, video: Input, folder: Path) -> Iterator[Features]:
+    """The progress that is saved in `folder` is discarded once the block has stored the result."""
+    modified, whole = _modified(video.path), checksum(video.path)
+    pieces = unfinished.folder_for(folder, f"{whole} {video.fps}", extractor.recipe)
+    features = extractor(video.path, fingerprint(video.path), pieces, video.fps)
+    source = replace(features.header.source, checksum=whole, modified_ns=modified)
+    yield _with_source(features, source)
+    unfinished.discard(pieces)
+
+
+def has_changed(video: Path, source: Origin, feature_file: Path) -> bool:
+    """Whether a video that has the fingerprint of `source` differs between its samples."""
+    if video.stat().st_size <= SAMPLES * BLOCK or _modified(video) == source.modified_ns:
+        return False
+    if source.checksum:
+        return checksum(video) != source.checksum
+    return source.path == str(video.resolve()) and _modified(video) > _modified(feature_file)
+
+
+def was_misread(video: Path, source: Origin) -> bool:
+    """Whether the features come from a fault in reading this video that has since been fixed."""
+    if source.reader >= Video.REVISION:
+        return False
+    with Video(video) as opened:
+        return bool(source.lost) or opened.was_misread_by(source.reader)
+
+
+def _modified(path: Path) -> int:
     try:
-        return file.load_header(path)
-    except InputError:
-        return None
+        return path.stat().st_mtime_ns
+    except OSError as error:
+        raise unreadable(path, error) from error
 
 
-def _moved(features: Features, video: Path) -> Features:
-    source = replace(features.header.source, path=str(video.resolve()))
+def _with_source(features: Features, source: Origin) -> Features:
     return replace(features, header=replace(features.header, source=source))

@@ -24,8 +24,9 @@ LEAD_S = 0.5  # the deinterlacer needs frames before the first that is used
 Step = Sequence[Floats]  # a vector per stream
 
 
-def folder_for(features: Path, fingerprint: str, recipe: Recipe) -> Path:
-    key = hashlib.sha256(f"{fingerprint} {recipe}".encode()).hexdigest()[:16]
+def folder_for(features: Path, video: str, recipe: Recipe) -> Path:
+    """`video` is any text that identifies the video's content and rate."""
+    key = hashlib.sha256(f"{video} {recipe}".encode()).hexdigest()[:16]
     return features / f".actdet-{key}.unfinished"
 
 

@@ -1,9 +1,11 @@
 """A training's state in the cache, from which the same command takes it up again."""
 
 import hashlib
+import io
 import logging
 import shutil
 import time
+import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from actdet.files import cache_folder, replacing
+from actdet.errors import ActdetError
+from actdet.files import cache_folder, write_file
 from actdet.training.footage import Stretch
 from actdet.version import __version__
 
@@ -36,6 +39,9 @@ class Checkpoint:
 
     def load(self) -> dict[str, Any] | None:
         try:
+            with zipfile.ZipFile(self._path) as archive:  # torch.load skips the checksums
+                if archive.testzip():
+                    return None
             return torch.load(self._path, map_location="cpu", weights_only=True)
         # What is missing or damaged is trained again. Damage raises errors of many classes.
         except Exception:
@@ -43,8 +49,11 @@ class Checkpoint:
 
     def save(self, state: dict[str, Any]) -> None:
         started = time.monotonic()
-        with replacing(self._path) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+        # A cache that is full or read-only only means that an interrupted run starts anew.
+        content = io.BytesIO()
+        torch.save(state, content)
+        with suppress(ActdetError):
+            write_file(self._path, content.getvalue())
         now = time.monotonic()
         self._due = now + max(INTERVAL_S, (now - started) / MAX_SHARE_OF_TIME)
 

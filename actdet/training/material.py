@@ -11,7 +11,8 @@ from actdet.features.extraction import recipe_for
 from actdet.features.recipe import Recipe
 from actdet.features.runtimes import Hardware
 from actdet.features.selection import Subject, Supply, commonest_recipe
-from actdet.labels import check_coded_to_the_end, check_units, match, with_places
+from actdet.labels import check_coded_to_the_end, check_units
+from actdet.matching import match, with_places
 from actdet.outside_results import Proposals
 from actdet.text import counted, listed
 from actdet.timeline import Timeline, VideoTimeline
@@ -57,7 +58,7 @@ class Material:
                 check_units(name, truth, source.duration)
             whole = Stretch(name, features.streams, features.edges, truth.segments)
             check_coded_to_the_end([(name, truth, source.duration)])
-            coded = coded_steps(whole, source, truth.coded)
+            coded = coded_steps(whole, source, truth)
             return _Video(subject, source.fingerprint, whole, coded)
 
         with Supply(self.subjects, self.recipe, hardware) as supply:
@@ -127,7 +128,7 @@ def _labelled(subjects: list[Subject], labels: Timeline) -> list[tuple[Subject, 
     """Pairs videos with their labels. A video without labels is unknown, and not empty."""
     if not subjects:
         raise ActdetError("There is no video to train on.")
-    matched, unmatched = match(labels, [(subject.id, subject.video_path) for subject in subjects])
+    matched, unmatched = match(labels, [subject.known for subject in subjects])
     unlabelled = [subject.id for index, subject in enumerate(subjects) if index not in matched]
     absent = with_places(unmatched)
     if not matched:
@@ -138,4 +139,10 @@ def _labelled(subjects: list[Subject], labels: Timeline) -> list[tuple[Subject, 
     for names, state in ((unlabelled, "without labels"), (absent, "labelled but not given")):
         if names:
             log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
+    if actors := {s.subject for video in matched.values() for s in video.segments if s.subject}:
+        log.warning(
+            "The detector learns what is done, and not by whom: the subjects %s are pooled. To "
+            "tell them apart, put the subject into the label.",
+            listed(actors),
+        )
     return [(subjects[index], video) for index, video in matched.items()]

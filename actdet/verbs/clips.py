@@ -23,6 +23,7 @@ def clips(
     threshold: float = 0,
     margin: float = 0,
     label_rate: float | None = None,
+    fps: float | None = None,
 ) -> list[Path]:
     """Cuts out each segment as `<output>/<video>/<start>-<end> <label>.mp4`, and returns the paths.
 
@@ -30,7 +31,7 @@ def clips(
     """
     if not 0 <= margin < 1e6:
         raise UsageError(f"--margin {margin}: give seconds, 0 or more.")
-    timeline = formats.as_timeline(source, Reading(label_rate))
+    timeline = formats.as_timeline(source, Reading(label_rate)).at_fps(fps)
     wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
     found = locate(timeline, videos, [path.parent for path in formats.files_of(source)[:1]])
     plans = {
@@ -43,10 +44,11 @@ def clips(
     def cut_all(name: str) -> None:
         if name not in found:
             raise InputError(f"{name}: its video is not where it was. Say where with --videos.")
+        about = timeline.videos[name]
         with Video(found[name]) as video:
             view = cutting.full_size(video.pixels)
         with (
-            Excerpts(found[name], view, timeline.videos[name].duration) as excerpts,
+            Excerpts(found[name], view, about.duration, about.fps) as excerpts,
             progress.bar(name, len(plans[name])) as report,
         ):
             in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)

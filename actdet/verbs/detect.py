@@ -8,7 +8,7 @@ from actdet import formats
 from actdet.batch import Batch
 from actdet.detectors import file
 from actdet.detectors.ensemble import Ensemble
-from actdet.errors import UsageError
+from actdet.errors import ActdetError, UsageError
 from actdet.evidence.examples import Example
 from actdet.features.outside import Timing
 from actdet.features.recipe import OUTSIDE
@@ -19,6 +19,7 @@ from actdet.fingerprints import fingerprint
 from actdet.gathering import add_video
 from actdet.inputs import Paths, Shard, as_paths
 from actdet.labels import with_truth
+from actdet.outputs import check_writable
 from actdet.outside_results import Proposals, VideoLabels
 from actdet.searching import Search, model_path, phrases_in
 from actdet.text import counted
@@ -46,6 +47,7 @@ def detect(
     stride: int | None = None,
     window: int | None = None,
     fast: bool = False,
+    fps: float | None = None,
     precision: str = "auto",
     device: str = "auto",
     jobs: int | None = None,
@@ -70,6 +72,8 @@ def detect(
     extras = {"proposals": proposals, "video_labels": video_labels}
     files = {key: Path(x) for key, x in extras.items() if x and not isinstance(x, Timeline)}
     refuse_to_replace(outputs, [*paths, *files.values()])
+    for path in set(outputs) - {formats.STANDARD_OUTPUT}:
+        check_writable(path)
     if not paths and not DEFAULT_FOLDER.is_dir():
         raise UsageError("There is no features/ folder here. Name a video: actdet detect VIDEO")
 
@@ -78,7 +82,7 @@ def detect(
     truth = None if labels is None else formats.as_timeline(labels)
     phrases = _several(find) + (phrases_in(Path(find_file)) if find_file else [])
     search = Search(
-        phrases, list(map(Example.parse, _several(like))), _several(only), backbone, fast
+        phrases, list(map(Example.parse, _several(like))), _several(only), backbone, fast, fps
     )
     stored = file.load(model_file := model_path(model))
     stored.ensemble.to(hardware.detector_device())
@@ -86,7 +90,7 @@ def detect(
 
     batch = Batch()
     of_arrays = timing.or_that_of(stored.recipe)
-    subjects = subjects_of(paths or DEFAULT_FOLDER, batch, of_arrays, Shard.parse(shard))
+    subjects = subjects_of(paths or DEFAULT_FOLDER, batch, of_arrays, Shard.parse(shard), fps)
     sources = [model_file, *files.values(), *formats.files_of(labels), *formats.files_of(find_file)]
     sources += [e.path for e in search.examples] + [s.video.path for s in subjects if s.video]
     refuse_to_replace(outputs, sources)
@@ -124,17 +128,26 @@ def detect(
         if any(map(formats.is_figure, outputs)):
             found.attention = detector.attention(features, found)
         source = features.header.source
-        trained_on = source.fingerprint in stored.trained_on
-        return name, replace(found, **asdict(source), trained_on=trained_on)
+        about = {
+            key: getattr(source, key) for key in ("path", "fingerprint", "duration", "lost", "fps")
+        }
+        return name, replace(found, **about, trained_on=source.fingerprint in stored.trained_on)
 
     with Supply(subjects, detector.recipe, hardware, detector.indifferent_to) as supply:
         for name, found in batch.each(read, subjects):
             add_video(timeline, name, found)
-    # Formats that can hold any timeline come first, so that no refusal by another loses it.
-    outputs.sort(key=lambda path: not formats.holds_anything(path))
+    failures: list[ActdetError] = []
+    # Standard output comes last, since its reader may have gone, as `head` does.
+    outputs.sort(key=lambda path: path == formats.STANDARD_OUTPUT)
     for path in outputs if timeline.videos else []:
-        shown = with_truth(timeline, truth) if truth and formats.is_figure(path) else timeline
-        formats.write(shown, path, inputs=sources)
+        try:
+            shown = with_truth(timeline, truth) if truth and formats.is_figure(path) else timeline
+            formats.write(shown, path, inputs=sources, is_shard=shard is not None)
+        except ActdetError as error:  # the other outputs are still written
+            failures.append(error)
+    if failures:
+        batch.report(*map(str, failures[1:]))
+        raise failures[0]
     return batch.finish(timeline)
 
 

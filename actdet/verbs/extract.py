@@ -19,6 +19,7 @@ def extract(
     view: str = "whole",
     stride: int = 16,
     fast: bool = False,
+    fps: float | None = None,
     precision: str = "auto",
     device: str = "auto",
     jobs: int | None = None,
@@ -36,13 +37,13 @@ def extract(
     hardware, part = Hardware(device, precision, jobs, ray), Shard.parse(shard)
 
     batch = Batch()
-    inputs, problems = expand(videos, VIDEO_SUFFIXES)
+    inputs, problems = expand(videos, VIDEO_SUFFIXES, fps)
     batch.report(*problems)
     if part:
         inputs = part.of(inputs, lambda video: (video.id, str(video.path.resolve())))
     paths = {}
     with Crew(inputs, Path(output), recipe, hardware) as crew:
         for kept in batch.each(crew.ensure, inputs):
-            batch.report_damage(kept.source)
+            batch.report_on(kept.source)
             paths[kept.id] = kept.path
     return batch.finish(paths)

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from actdet import formats, page
 from actdet.errors import ActdetError, UsageError
-from actdet.files import PathLike, keep_under_number, locked, refuse_to_replace, write_file
+from actdet.files import PathLike, locked, refuse_to_replace
 from actdet.formats.reading import POINT_WIDTH_S, Reading
 from actdet.inputs import Paths
 from actdet.labels import read_labels, with_truth
+from actdet.outputs import check_writable, write_output
 from actdet.sources import locate
 from actdet.text import counted, listed
 from actdet.timeline import Timeline
@@ -24,6 +25,7 @@ def report(
     *,
     labels: Timeline | PathLike | None = None,
     videos: Paths = (),
+    fps: float | None = None,
     subset: str | None = None,
     label_rate: float | None = None,
     point_width: float = POINT_WIDTH_S,
@@ -39,7 +41,8 @@ def report(
         raise UsageError(f"{path}: a report's name must end in .html.")
     inputs = formats.files_of(predictions)
     refuse_to_replace([path], inputs + formats.files_of(labels))
-    timeline = formats.as_timeline(predictions, reading if labels is None else None)
+    check_writable(path)
+    timeline = formats.as_timeline(predictions, reading if labels is None else None).at_fps(fps)
     if not timeline.videos:
         raise ActdetError("The timeline holds no video, so there is nothing to show.")
     scores = None
@@ -58,7 +61,6 @@ def report(
         )
     text = page.render(timeline, found, scores, path.resolve().parent)
     with locked(path):
-        if output is None and path.exists() and not page.shows_the_same(path, timeline):
-            log.info("Kept the earlier %s as %s", path, keep_under_number(path))
-        write_file(path, text)
+        is_other = output is None and path.exists() and not page.shows_the_same(path, timeline)
+        write_output(path, text, keep="always" if is_other else "foreign")
     return path

@@ -6,9 +6,10 @@ from typing import Any
 
 from actdet import formats, summary
 from actdet.errors import UsageError
-from actdet.files import PathLike, refuse_to_replace, write_file
+from actdet.files import PathLike, refuse_to_replace
 from actdet.formats import sheet, workbook
 from actdet.formats.reading import Reading
+from actdet.outputs import write_output
 from actdet.summary import Summary
 from actdet.timeline import Timeline
 
@@ -36,7 +37,7 @@ def summarise(
         sys.stdout.write(sheet.render(table))
     elif render := _RENDERERS.get(path.suffix.lower()):
         refuse_to_replace([path], formats.files_of(source))
-        write_file(path, render(table))
+        write_output(path, render(table))
     else:
         raise UsageError(f"{path}: a summary's name must end in {', '.join(_RENDERERS)}.")
     return rows

@@ -60,6 +60,7 @@ def train(
     tiers: Sequence[str] = (),
     all_coded: bool = False,
     fast: bool = False,
+    fps: float | None = None,
     precision: str = "auto",
     device: str = "auto",
 ) -> Training:
@@ -88,7 +89,7 @@ def train(
         truth = Timeline({name: replace(v, exhaustive=True) for name, v in truth.videos.items()})
 
     batch = Batch()
-    subjects = subjects_of(inputs, batch, timing)
+    subjects = subjects_of(inputs, batch, timing, fps=fps)
     timing.check_used(subject.is_bare for subject in subjects)
     extraction = {**plan.features, "fast": fast}
     material = Material(subjects, truth, streams, extraction, hardware, batch)
@@ -102,7 +103,7 @@ def train(
         material.add_mirrored()
 
     footage = material.footage
-    checkpoints = Checkpoints.of([asdict(plan), seed, training_device], footage)
+    checkpoints = Checkpoints.of([asdict(plan), seed, folds, training_device], footage)
     trainer = Trainer(plan, learnt, seed, training_device, checkpoints)
     validation = trainer.cross_validate(footage, folds) if folds else None
     outcome = trainer.train(footage)

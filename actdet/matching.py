@@ -1,0 +1,182 @@
+"""Which video a name in a label file means. Folders and fingerprints outrank the bare name."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from actdet.errors import ActdetError
+from actdet.fingerprints import fingerprint_if_readable
+from actdet.inputs import BARE_SUFFIX, FEATURE_SUFFIXES, VIDEO_SUFFIXES
+from actdet.text import counted, listed, tidy
+from actdet.timeline import Timeline, VideoTimeline
+
+log = logging.getLogger(__name__)
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
+
+
+@dataclass(frozen=True)
+class KnownVideo:
+    id: str
+    path: str | None = None
+    fingerprint: str | None = None
+
+    @cached_property
+    def content(self) -> str | None:
+        return self.fingerprint or (fingerprint_if_readable(Path(self.path)) if self.path else None)
+
+
+def videos_of(timeline: Timeline) -> list[KnownVideo]:
+    return [KnownVideo(name, v.path, v.fingerprint) for name, v in timeline.videos.items()]
+
+
+def match(
+    labels: Timeline, videos: Sequence[KnownVideo]
+) -> tuple[dict[int, VideoTimeline], dict[str, VideoTimeline]]:
+    """The labels of each video, by its index in `videos`, and the labels that fit no video."""
+    names = match_names(labels, videos)
+    matched = {
+        index: reduce(VideoTimeline.joined, (labels.videos[name] for name in own))
+        for index, own in names.items()
+    }
+    used = {name for own in names.values() for name in own}
+    return matched, {name: video for name, video in labels.videos.items() if name not in used}
+
+
+def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, list[str]]:
+    """The names that the labels have for each video.
+
+    A name fits by id or by the end of the path, with or without extension, or else by a stem that
+    only one name and one video have. Labels that know their video's content go by that.
+    """
+    by_stem: dict[str, set[int]] = defaultdict(set)
+    by_content: dict[str | None, list[int]] = defaultdict(list)
+    knows_content = any(video.fingerprint for video in labels.videos.values())
+    for index, video in enumerate(videos):
+        for form in filter(None, (video.id, video.path)):
+            by_stem[_bare(form).name].add(index)
+        if knows_content and video.content:
+            by_content[video.content].append(index)
+
+    sure: dict[int, list[str]] = defaultdict(list)
+    by_stem_only: dict[int, list[str]] = defaultdict(list)
+    contradicted = []
+    for name, labelled in labels.videos.items():
+        known_as = name if _bare(name).name in by_stem else _UPLOAD_PREFIX.sub("", name)
+        namesakes = sorted(by_stem.get(_bare(known_as).name, ()))
+        same = by_content.get(labelled.fingerprint, [])
+        candidates = same or [i for i in namesakes if not _is_other_content(videos[i], labelled)]
+        for test in (_has_id, _has_path, _may_be):
+            fitting = [index for index in candidates if test(videos[index], known_as)]
+            if len(fitting) > 1:
+                files = listed(f"{videos[i].id} ({videos[i].path or 'no path'})" for i in fitting)
+                raise ActdetError(
+                    f"The labels' video {with_places({name: labelled})[0]} could be any of "
+                    f"{files}. Give its id, or its folder and extension, in the labels."
+                )
+            if fitting:
+                (by_stem_only if test is _may_be else sure)[fitting[0]].append(name)
+                break
+        else:
+            if same:  # it has been renamed
+                by_stem_only[same[0]].append(name)
+            else:
+                contradicted += [(name, index) for index in namesakes]
+    guessed = []
+    for index, names in by_stem_only.items():
+        if index not in sure and len(names) > 1:
+            raise ActdetError(
+                f"The video {videos[index].id} could be any of {listed(names)} in the labels. "
+                "Name the folder above it, so that its id has the folder too."
+            )
+        if index not in sure and not _ends_with(_bare(_place(videos[index])), _bare(names[0])):
+            guessed.append(f"{names[0]} for {_place(videos[index])}")
+        sure.setdefault(index, names)
+    _tell(guessed, [(name, videos[index]) for name, index in contradicted if index not in sure])
+    return dict(sorted(sure.items()))
+
+
+def with_places(videos: dict[str, VideoTimeline]) -> list[str]:
+    """Each name, with the first row that has it."""
+    places = {name: v.segments[0].place if v.segments else None for name, v in videos.items()}
+    return [f"{name} ({place})" if place else name for name, place in places.items()]
+
+
+def may_mean(name: str, path: Path) -> bool:
+    """Whether a file of the right name lies in no folder that contradicts `name`."""
+    return _may_be(KnownVideo(path.name, str(path.resolve())), name)
+
+
+def _tell(guessed: list[str], refused: list[tuple[str, KnownVideo]]) -> None:
+    if guessed:
+        log.warning(
+            "%s of the labels matched without their folders: %s.",
+            *(counted(len(guessed), "name"), listed(guessed, 3)),
+        )
+    if refused:
+        log.warning(
+            "Not the same video, by folder or content: %s. If a video has only moved or been "
+            "converted, give its file name alone in a sheet of labels.",
+            listed((f"{name} and {_place(video)}" for name, video in refused), 3),
+        )
+
+
+def _place(video: KnownVideo) -> str:
+    """Another tool's features lie where they like, so their path says nothing of the video."""
+    return video.id if video.path is None or video.path.endswith(BARE_SUFFIX) else video.path
+
+
+def _is_other_content(video: KnownVideo, labelled: VideoTimeline) -> bool:
+    if any((path or "").endswith(BARE_SUFFIX) for path in (video.path, labelled.path)):
+        return False
+    return bool(labelled.fingerprint and video.content not in (None, labelled.fingerprint))
+
+
+def _path(name: str) -> PurePosixPath:
+    return PurePosixPath(tidy(name).replace("\\", "/"))
+
+
+def _bare(name: str) -> PurePosixPath:
+    path = _path(name)
+    is_media = path.suffix.lower() in VIDEO_SUFFIXES | FEATURE_SUFFIXES
+    return path.with_suffix("") if is_media else path
+
+
+def _ends_with(path: PurePosixPath, end: PurePosixPath) -> bool:
+    return path.parts[-len(end.parts) :] == end.parts
+
+
+def _agree(a: PurePosixPath, b: PurePosixPath) -> bool:
+    """As far as both go, and in any letter case, as Windows and macOS have it."""
+    parts = ([p.casefold() for p in path.parts if p not in ("/", "..")][::-1] for path in (a, b))
+    return all(x == y for x, y in zip(*parts, strict=False))
+
+
+def _has_id(video: KnownVideo, name: str) -> bool:
+    return _path(video.id) == _path(name)
+
+
+def _has_path(video: KnownVideo, name: str) -> bool:
+    if video.path is None:
+        return _bare(video.id) == _path(name) or _path(video.id) == _bare(name)
+    return _ends_with(_path(video.path), _path(name)) or _ends_with(_bare(video.path), _path(name))
+
+
+def _may_be(video: KnownVideo, name: str) -> bool:
+    """The stems agree, and no folder tells the two apart."""
+    place, named = _bare(_place(video)), _bare(name)
+    if not _agree(_bare(video.id), named):
+        return False
+    if _agree(place, named):
+        return True
+    if content := fingerprint_if_readable(Path(name)):  # a copy, or a link to another folder
+        return content == video.content
+    # A full path on another machine says where the video was kept there, and not which it is,
+    # unless the folder in which the two differ is known here too.
+    pairs = zip(place.parents, named.parents, strict=False)
+    ours, theirs = next((a, b) for a, b in pairs if a.name.casefold() != b.name.casefold())
+    return bool(PureWindowsPath(name).root) and not Path(ours.parent, theirs.name).is_dir()
