@@ -93,6 +93,11 @@ def test_open_states_are_all_listed_and_end_the_coded_span(caplog):
     assert actdet.read("l.csv").videos["0.mp4"].coded == [(0, 0)]
 
 
+def test_a_state_ends_in_either_form_of_its_accent():
+    events = states("caf\xe9", 2) + states("cafe\u0301", 8)
+    assert spans(write_project(o=observation(events))) == [("v.mp4", 2, 8)]
+
+
 def test_observations_of_one_name_are_both_read():
     a, b = (observation(states("eat", 2, 8), {file: 9}) for file in ("a.mp4", "b.mp4"))
     project = Path(write_project(first=a, second=b))

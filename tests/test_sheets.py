@@ -128,6 +128,14 @@ def test_three_digits_after_a_mark_are_decimals_only_where_that_is_plain(
             actdet.read("l.csv")
 
 
+def test_only_a_workbooks_text_can_have_thousands():
+    write_workbook("l.xlsx", a=[HEADER[:-1].split(","), ["v", "a", "0,5", 1.125]])
+    assert actdet.read("l.xlsx").rows() == [("v", Segment("a", 0.5, 1.125))]
+    write_workbook("l.xlsx", a=[HEADER[:-1].split(","), ["v", "a", "0,5", "1.125"]])
+    with pytest.raises(InputError, match="thousands or decimals"):
+        actdet.read("l.xlsx")
+
+
 def test_all_faults_are_listed_up_to_a_readable_number():
     Path("l.csv").write_text(HEADER + "v,a,x,1\nv,a,0,1\n" + "v,,0,1\n" * 24)
     with pytest.raises(InputError) as caught:
@@ -192,6 +200,8 @@ def test_thousands_marks_are_read_where_they_are_plain(cell):
         ("l.csv", HEADER + "v,a,1,5,2,5\n", "row 2: it has more cells"),
         ("l.csv", HEADER[:-1] + ',note\nv,a,1,2,"6 ft\nv,a,3,4,\n', "row 2: has a quote"),
         ("l.csv", HEADER + "v,café,1,2\n", "not UTF-8.*Save it"),
+        ("l.csv", "id,length,actions\nA,9,c001 1 2\nTotal,9,\n", "row 3: it is a row of totals"),
+        ("l.tsv", "v\ta\t0:00:01.000\t0:00:02.000\tnote\n", "no column video"),
         ("l.xlsx", HEADER, "not an .xlsx workbook"),
     ],
     ids=lambda value: value[:30],

@@ -123,7 +123,7 @@ def parse(document: Any, path: Path, reading: Reading) -> Timeline:
     observations = []
     with fields.errors_in(path, "a BORIS project"), fields.Faults() as faults:
         conf = document["behaviors_conf"].values()
-        points = {kind["code"] for kind in conf if kind["type"].lower().startswith("point")}
+        points = {tidy(kind["code"]) for kind in conf if kind["type"].lower().startswith("point")}
         for name, entry in document["observations"].items():
             with faults.at(place := f"{path}: observation {tidy(name)}", "an observation"):
                 description = entry.get("description", "")
@@ -157,7 +157,9 @@ def observation_of(entry: dict[str, Any]) -> Observation:
         raise ValueError("its first player has no file")
     lengths = [fields.optional_number(about.get("length", {}).get(file)) for file in files]
     offset = fields.number(entry.get("time offset", 0))
-    observation = Observation.of(files, lengths, offset + about.get("offset", {}).get("1", 0))
+    observation = Observation.of(
+        files, lengths, offset + fields.number(about.get("offset", {}).get("1", 0))
+    )
     if entry.get("media_creation_date_as_offset"):
         observation.starts = [offset + about["media_creation_time"][file] for file in files]
     start, end = entry.get("observation time interval") or (0, 0)
@@ -178,8 +180,8 @@ def _add_events(
     with fields.Faults() as faults:
         for number, row in enumerate(events, 1):
             with faults.at(f"{place}, event {number}", "an event"):
-                fields.name(row[2], "behaviour")
-                timed.append((fields.number(row[0]), row[1], row[2], row[3], row[4]))
+                code = fields.name(row[2], "behaviour")
+                timed.append((fields.number(row[0]), tidy(row[1]), code, tidy(row[3]), row[4]))
     for time, subject, code, modifier, comment in sorted(timed, key=lambda row: row[0]):
         span = None
         if code in points:

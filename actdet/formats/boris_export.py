@@ -12,6 +12,7 @@ from actdet.formats import boris, fields, media
 from actdet.formats.boris import Observation
 from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
+from actdet.text import tidy
 from actdet.timeline import Timeline
 
 _KIND = {"kind": [["behavior_type"], ["status"]]}
@@ -47,7 +48,8 @@ def parse(table: Table, reading: Reading) -> Timeline:
         for (name, *_), rows in by_observation.items():
             first = rows[0][0]
             is_other = first["observation_type"].lower().startswith(("live", "from"))
-            if is_other or {first["media"], first["source"]} <= {"", "NA", "LIVE"}:
+            named_media = {row[column] for row, _ in rows for column in ("media", "source")}
+            if is_other or named_media <= {"", "NA", "LIVE"}:
                 boris.leave_out_without_video(name, reading)
                 continue
             with faults.at(f"{table.path}: observation {name}", "an observation"):
@@ -118,7 +120,8 @@ def _add_events(observation: Observation, rows: list[tuple[Row, str]], reading: 
     seen: set[tuple[str, ...]] = set()
     with fields.Faults() as faults:
         for row, place in rows:
-            kind, key = row["kind"].upper(), (row["behavior"], row["subject"], row["modifier"])
+            kind = row["kind"].upper()
+            key = tidy(row["behavior"]), tidy(row["subject"]), tidy(row["modifier"])
             comment, span = row["comment"] or row["comment_start"], None
             if kind in ("START", "STOP") and tuple(row.values()) in seen:
                 reading.remarks.add("left out {}", "exactly repeated row", place.split(": ")[-1])

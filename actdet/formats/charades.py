@@ -24,7 +24,7 @@ def parse_labels(table: Table, reading: Reading) -> Timeline:
     timeline = Timeline()
 
     def add(row: Row, place: str) -> None:
-        name = fields.name(row["id"], "id")
+        name = fields.row_name(row["id"], "id")
         if name in timeline.videos:
             raise ValueError(f"{name} is listed twice")
         actions = [action.split() for action in row["actions"].split(";") if action.strip()]

@@ -52,10 +52,12 @@ def columns_of(text: str) -> Columns | None:
             after = 2 * end - begin
             has_duration = after in timed and _adds_up(rows, begin, end, unit)
             value = after + (end - begin) * has_duration
-            # Bare numbers may as well be THUMOS14's results or anyone's table.
-            is_plain = unit == "hh:mm:ss.ms" or _mostly(rows, 1, "")
+            # `video label start end note` is anyone's sheet, and bare numbers may be THUMOS14's.
+            is_clock = unit == "hh:mm:ss.ms"
+            is_plain = _mostly(rows, 1, "") or (is_clock and (has_duration or begin == 1))
             is_plain = is_plain or (has_duration and not _mostly(rows, value, r"[\d.e-]+"))
-            if is_plain and begin <= 3 and value < max(map(len, rows)):
+            has_header = not re.fullmatch(_UNITS[unit], header[begin])
+            if is_plain and not has_header and begin <= 3 and value < max(map(len, rows)):
                 return Columns(begin, end, unit, value)
     return None
 

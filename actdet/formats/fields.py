@@ -127,6 +127,13 @@ def name(value: Any, of: str) -> str:
     return text
 
 
+def row_name(cell: str, of: str) -> str:
+    """As `name`, in a table where a spreadsheet's row of totals would pass for a sound one."""
+    if (text := name(cell, of)).lower() in ("total", "totals", "sum"):
+        raise ValueError("it is a row of totals. Remove it")
+    return text
+
+
 def numbered_class(index: int) -> str:
     """The name of a class that has only a number, written as Charades writes it."""
     return f"c{index:03}"

@@ -11,7 +11,7 @@ from dataclasses import replace
 from actdet.formats import fields, marks, merging
 from actdet.formats.marks import CODED
 from actdet.formats.reading import Reading
-from actdet.formats.table import Layout, Row, Table, named
+from actdet.formats.table import Layout, Number, Row, Table, named
 from actdet.text import counted, listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
@@ -157,17 +157,17 @@ def _per_second(title: str, table: Table, reading: Reading) -> float:
 def _decimal_marks(table: Table) -> str:
     """Those that cannot stand between the thousands in `1,200`, by the table's other times."""
     cells = (cell for cell in table.cells_of(REQUIRED[2:]) if not _THOUSANDS.fullmatch(cell))
-    seen = {found[1] for cell in cells if (found := _DECIMALS.search(cell))}
+    typed = (cell for cell in cells if not isinstance(cell, Number))
+    seen = {found[1] for cell in typed if (found := _DECIMALS.search(cell))}
     # Spreadsheets separate by semicolons where the comma is the decimal mark.
     has_comma = seen == {","} or (not seen and table.delimiter == ";")
-    # A workbook's numbers always come with a point.
-    has_point = seen != {","} or bool(table.sheet)
-    return "," * has_comma + "." * has_point
+    return "," * has_comma + "." * (seen != {","})
 
 
 def _time(cell: str, title: str, per_second: float, decimal_marks: str) -> float:
     if per_second == 1:
-        if (grouped := _THOUSANDS.fullmatch(cell)) and grouped[1] not in decimal_marks:
+        grouped = None if isinstance(cell, Number) else _THOUSANDS.fullmatch(cell)
+        if grouped and grouped[1] not in decimal_marks:
             raise ValueError(
                 f"{title} is {cell!r}, which may have thousands or decimals. Write "
                 f"{cell.replace(grouped[1], '')} or {cell.replace(grouped[1], decimal_marks[0])}"

@@ -25,6 +25,12 @@ Rows = Callable[[int], Iterable[list[str]]]  # takes the first rows, in which an
 Layout = Mapping[str, Sequence[Sequence[str]]]
 
 
+class Number(str):
+    """The text of a cell that a workbook holds as a number, whose point is surely a decimal one."""
+
+    __slots__ = ()
+
+
 def named(*columns: str) -> Layout:
     return {column: [[column]] for column in columns}
 

@@ -17,7 +17,9 @@ def parse(table: Table, reading: Reading) -> Timeline:
         start, end = (fields.number(row[column]) for column in ("start_frame", "end_frame"))
         if not (start.is_integer() and end.is_integer()):
             raise ValueError("frames must be whole numbers, without thousands separators")
-        video.segments.append(Segment(fields.name(row["event"], "event"), start / rate, end / rate))
+        video.segments.append(
+            Segment(fields.row_name(row["event"], "event"), start / rate, end / rate)
+        )
 
     table.read(list(COLUMNS), add)
     name, location = tidy(path.stem), str(path.resolve().with_suffix(""))

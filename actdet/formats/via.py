@@ -44,17 +44,24 @@ def parse_export(table: Table, reading: Reading) -> Timeline:
     def add(row: Row, place: str) -> None:
         end = row["temporal_segment_end"]
         if "temporal_coordinates" in table.header:
-            times = (
-                [] if json.loads(row["spatial_coordinates"] or "[]") else json.loads(row["times"])
-            )
+            times = [] if _value(row, "spatial_coordinates") else _value(row, "times")
         else:  # here, a single time may as well be that of a shape
             times = [fields.seconds(cell, "a time") for cell in (row["times"], end)] if end else []
-        file = fields.name(json.loads(row["file_list"])[0], "video")
-        labels = list(_labels(json.loads(row["metadata"]), attributes))
+        file = fields.name(_value(row, "file_list")[0], "video")
+        labels = list(_labels(_value(row, "metadata"), attributes))
         _add(videos, file, times, labels, f"{table.path}: {place}", reading)
 
     table.read([*EXPORT, "temporal_segment_end", "spatial_coordinates"], add)
     return _timeline(videos, table.path, reading)
+
+
+def _value(row: Row, column: str) -> Any:
+    try:
+        return json.loads(row[column] or "[]")
+    except json.JSONDecodeError:
+        raise ValueError(
+            f"{column} is {row[column][:40]!r}, not the JSON that VIA writes"
+        ) from None
 
 
 def _add(

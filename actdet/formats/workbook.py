@@ -13,6 +13,7 @@ from actdet.errors import ActdetError, InputError
 from actdet.files import MAX_TEXT_BYTES, unreadable
 from actdet.formats.reading import Remarks
 from actdet.formats.sheet import Cell
+from actdet.formats.table import Number
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 256
 DAY_S = 24 * 3600
@@ -86,10 +87,10 @@ def _rows(sheet: Any, remarks: Remarks) -> list[list[str]]:
                 doubtful.append((row, column, seconds, cell.coordinate))
             elif "h" in shown:
                 in_hours.add(column)
-            row.append(repr(round(seconds, 6)))
+            row.append(Number(round(seconds, 6)))
     for row, column, seconds, address in doubtful:
         if column in in_minutes or column not in in_hours:
-            row[column] = repr(seconds / 60)
+            row[column] = Number(seconds / 60)
             sentence = "read {} such as 25:30:00 as minutes and seconds, which Excel shows so"
             remarks.add(sentence, "time", f"{sheet.title}!{address}")
     return rows
@@ -102,6 +103,6 @@ def _seconds(value: Any) -> float | None:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
+    if isinstance(value, float):
+        return Number(int(value) if value.is_integer() else value)
     return "" if value is None else str(value).strip()
