@@ -99,6 +99,7 @@ def test_int8_does_not_overflow_without_vnni(data, real_weights, name, summary, 
         request.getfixturevalue("xclip_weights")
     backbone = load_backbone(name)
     clips = clips_of(data / "home/s1_Fall_15.mp4", 3, stride=48)[:, :: backbone.frame_step]
+    clips[0] = 2 * clips[0].clip(max=127)  # overexposed, as bright pixels overflow first
     np.save("clips.npy", clips)
     backbone.runtime("cpu", "int8")  # prepared here, where PyTorch is loaded already
     narrow = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -214,22 +215,20 @@ def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch):
     assert whole.rgb.shape == features.rgb.shape
 
 
-def test_xclip_features_are_the_librarys(xclip_weights):
-    backbone = load_backbone("xclip")
+def test_xclip_gives_the_librarys_features_on_every_runtime(xclip_weights, monkeypatch):
+    backbone, video = load_backbone("xclip"), ROOT / "examples/bunny.mp4"
+    int8 = backbone.runtime("cpu", "int8")
+    monkeypatch.setattr("tempfile.tempdir", str(video))  # spares writing 490 MB to the cache
+    fp32 = backbone.runtime("cpu", "fp32")
+
     view = Extractor(Recipe("", "xclip", view="centre"), Hardware()).view
-    clips = clips_of(ROOT / "examples/bunny.mp4", 1, view)[:, ::2]
-    [ours] = run(backbone.runtime("cpu", "fp32"), clips)
+    centre = clips_of(video, 1, view)[:, ::2]
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-    pixels = ((torch.from_numpy(clips) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
+    pixels = ((torch.from_numpy(centre) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
     theirs = backbone.model(pixel_values=pixels, **backbone.tokenise(["a rabbit"])[0]).video_embeds
-    np.testing.assert_allclose(ours, theirs[0].numpy(), atol=1e-4)
+    np.testing.assert_allclose(run(fp32, centre), theirs.numpy(), atol=1e-4)
 
-
-def test_xclip_agrees_across_runtimes_on_the_whole_view(xclip_weights):
-    backbone, clips = (
-        load_backbone("xclip"),
-        clips_of(ROOT / "examples/bunny.mp4", 4, stride=30)[:, ::2],
-    )
-    fast, exact = (run(backbone.runtime("cpu", p), clips) for p in ("int8", "fp32"))
-    np.testing.assert_allclose(exact[:2], run(backbone.in_pytorch("cpu"), clips[:2]), atol=1e-4)
-    assert cosines(fast, exact).mean() > 0.99
+    whole = clips_of(video, 4, stride=30)[:, ::2]
+    exact = run(fp32, whole)
+    np.testing.assert_allclose(exact[:2], run(backbone.in_pytorch("cpu"), whole[:2]), atol=1e-4)
+    assert cosines(run(int8, whole), exact).mean() > 0.99
