@@ -142,6 +142,19 @@ def test_videos_of_one_name_stay_apart():
     assert list(actdet.read("l").videos) == ["day1/cam.mp4", "day2/cam.mp4"]
 
 
+def test_an_elan_file_is_not_used_for_another_video_of_its_name():
+    found = {}
+    for day in ("day1", "day2"):
+        (path := Path(day, "cam.mp4").resolve()).parent.mkdir()
+        path.write_text(day)
+        video = VideoTimeline([Segment("walk", 1, 2, 1.0)], path=str(path))
+        found[day] = Timeline({"cam": video})
+    write_eaf("l.eaf", Path("day1/cam.mp4").resolve().as_uri())
+    assert actdet.evaluate(found["day1"], "l.eaf").average_map == 1
+    with pytest.raises(actdet.ActdetError):
+        actdet.evaluate(found["day2"], "l.eaf")
+
+
 def test_our_files_for_videos_of_one_id_stay_apart():
     for day, ending in (("day1", ".eaf"), ("day2", ".boris")):
         Path(day).mkdir()

@@ -240,8 +240,8 @@ def test_labels_become_a_folder_of_thumos_files():
 def test_a_workbook_holds_text_and_no_formula():
     actdet.write(ONE_VIDEO, "a.xlsx")
     rows = (
-        CalamineWorkbook.from_path("a.xlsx", load_merged_cells=False)
-        .get_sheet_by_index(0)
+        CalamineWorkbook.from_path("a.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
         .to_python()
     )
     assert rows[1:] == [["v", s.label, s.start, s.end, s.score] for s in SEGMENTS]

@@ -97,15 +97,15 @@ def timeline_of(observations: Sequence[Observation], path: Path, reading: Readin
         for index, file in enumerate(observation.files):
             is_own = observation.description in (OWN, UNMEASURED) and len(observation.files) == 1
             name = tidy(fields.repeated_key(observation.name)) if is_own else media.name_of(file)
-            video = _video(observation, index)
-            video.path = media.at_hand(file, path.parent)
+            video = _video(observation, index, path.parent)
             parts.append(merging.Part(source, name, video, video.path or file))
     return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
 
 
-def _video(observation: Observation, index: int) -> VideoTimeline:
-    is_measured = observation.description != UNMEASURED
-    video = VideoTimeline(duration=observation.lengths[index] if is_measured else None)
+def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
+    video = media.video_at(media.at_hand(observation.files[index], folder))
+    if observation.description != UNMEASURED:
+        video.duration = observation.lengths[index]
     for segment in observation.segments:
         if span := observation.in_file(index, segment.start, segment.end):
             video.segments.append(replace(segment, start=span[0], end=span[1]))

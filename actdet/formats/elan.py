@@ -4,7 +4,7 @@ import mimetypes
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
@@ -101,7 +101,12 @@ def parts_of(
             )
         )
     return [
-        merging.Part(f"annotator {who or '(none)'}", name, VideoTimeline(own, path=found), location)
+        merging.Part(
+            f"annotator {who or '(none)'}",
+            name,
+            replace(media.video_at(found), segments=own),
+            location,
+        )
         for who, own in (by_annotator or {"": []}).items()
     ]
 

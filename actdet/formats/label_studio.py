@@ -61,7 +61,7 @@ def parse(document: Any, path: Path, reading: Reading) -> Timeline:
             if is_stated and own and own != reading.rate:
                 whose = "--label-rate, and not their own" if overrides else "their own rate"
                 reading.remarks.add(f"read {{}} at {whose}", "task", media.base_name(file))
-            video = VideoTimeline(path=media.at_hand(file, path.parent))
+            video = media.video_at(media.at_hand(file, path.parent))
             for number, region in enumerate(chosen["result"], 1):
                 with faults.at(f"{path}: task {key}, region {number}", "a region"):
                     spans = _spans(region, None if overrides else own, path, reading)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from actdet.files import from_portable, portable_path
+from actdet.fingerprints import fingerprint_if_readable
 from actdet.formats.reading import Remarks
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from actdet.text import tidy
@@ -40,6 +41,11 @@ def at_hand(file: str, folder: Path) -> str | None:
     # Looking for a path on a server would touch the network, and `Path` raises for odd ones.
     is_there = not path.startswith("//") and os.path.isfile(path)  # noqa: PTH113
     return os.path.realpath(path) if is_there else None
+
+
+def video_at(path: str | None) -> VideoTimeline:
+    """Labels that know their video's content are never used for another of its name."""
+    return VideoTimeline(path=path, fingerprint=path and fingerprint_if_readable(Path(path)))
 
 
 def link_to(name: str, video: VideoTimeline, folder: Path) -> str:
