@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEMO := build/demo-venv
+# PyPI's torch for Linux brings 5 GB of CUDA libraries. The one here has none.
+CPU_TORCH ?= https://download.pytorch.org/whl/cpu
 
 .PHONY: install demo test lint
 
@@ -7,12 +10,20 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[xclip,pytorchvideo,ray,dev]"
+	$(BIN)/pip install --quiet --editable ".[xclip,pytorchvideo,ray,test,lint]"
 	touch $@
 
-demo: install
+$(DEMO)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DEMO)
+	-@[ "$$(uname)" != Linux ] || command -v nvidia-smi >/dev/null || \
+	  $(DEMO)/bin/pip install --quiet --retries 0 --index-url $(CPU_TORCH) torch torchvision
+	$(DEMO)/bin/pip install --quiet --editable .
+	@$(DEMO)/bin/actdet weights fetch i3d >/dev/null || $(DEMO)/bin/pip install --quiet --editable ".[xclip]"
+	touch $@
+
+demo: $(DEMO)/installed
 	@mkdir -p build/demo
-	@cd build/demo && PATH="$(CURDIR)/$(BIN):$$PATH" sh ../../examples/demo.sh
+	@cd build/demo && PATH="$(CURDIR)/$(DEMO)/bin:$$PATH" sh ../../examples/demo.sh
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

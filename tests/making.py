@@ -27,11 +27,11 @@ def write_video(path, pictures, times=None, codec="libx264", rate=25, configure=
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as target, av.open(target, "w", **options) as container:
         stream = container.add_stream(codec, rate=rate)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.gop_size = 10
-        stream.pix_fmt = PIXEL_FORMATS.get(codec, "yuv420p")
+        encoder = stream.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.gop_size, encoder.pix_fmt = 10, PIXEL_FORMATS.get(codec, "yuv420p")
         tick = Fraction(1, 1000) if times is not None else 1 / Fraction(rate)
-        stream.codec_context.time_base = tick
+        encoder.time_base = tick
         if configure:
             configure(stream)
         for index, pixels in enumerate(pictures):

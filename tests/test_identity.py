@@ -1,4 +1,4 @@
-"""A video is its content: names only find it, and stored features serve only while they are right."""
+"""A video is its content: names only find it, and features serve only while they are right."""
 
 import json
 import os

@@ -103,6 +103,18 @@ def test_a_review_survives_a_reload_and_becomes_labels(timeline, open_page):
     assert rows == [("sit", *near[:2]), ("walk", 1, near[2]), ("run", 7, 9)]
 
 
+def test_stored_edits_are_not_read_while_the_page_loads(timeline, open_page):
+    """Chromium then gives an empty storage in a few of a hundred reloads."""
+    page = open_page(actdet.report(timeline))
+    page.add_init_script(
+        "const read = Storage.prototype.getItem; window.states = [];"
+        "Storage.prototype.getItem = function (key) {"
+        "  states.push(document.readyState); return read.call(this, key); }"
+    )
+    page.reload()
+    assert page.evaluate("states") == ["complete"]
+
+
 def test_pictures_stand_in_for_a_video_that_has_moved(timeline, open_page):
     actdet.report(timeline)
     shutil.move("in", "elsewhere")

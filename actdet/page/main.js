@@ -26,9 +26,7 @@ function judge(verdict) {
 }
 
 // `train` refuses labels that differ only in case, so a known spelling is taken.
-const labels = new Map(
-  data.videos.flatMap((v) => [...v.segments, ...(v.truth ?? [])]).map((s) => [s.label.toLowerCase(), s.label]),
-);
+const labels = new Map();
 
 function typedLabel() {
   const typed = $("name").value.trim().replace(/\s+/g, " ").normalize("NFC");
@@ -146,14 +144,22 @@ $("save").onclick = review.save;
 $("zoom-in").onclick = KEYS.get("+");
 $("zoom-out").onclick = KEYS.get("-");
 $("zoom-all").onclick = () => lanes.show(0, Infinity);
-addEventListener("hashchange", route);
 
 $("detector").textContent = data.detector;
 $("to-index").hidden = data.videos.length < 2;
 $("to-scores").hidden = !data.scores;
 $("threshold-box").hidden = !data.videos.some((video) => video.segments.some((s) => "score" in s));
-for (const value of [...labels.values()].sort()) $("names").append(element("option", { value }));
-if (data.scores) charts.scores();
-player.open();
-lanes.show(0, Infinity);
-route();
+
+// Stored edits must not be read before this event: see page.html.
+addEventListener("load", () => {
+  data.videos.forEach(review.load);
+  for (const { label } of data.videos.flatMap((v) => [...v.segments, ...(v.truth ?? [])])) {
+    labels.set(label.toLowerCase(), label);
+  }
+  for (const value of [...labels.values()].sort()) $("names").append(element("option", { value }));
+  if (data.scores) charts.scores();
+  player.open();
+  lanes.show(0, Infinity);
+  route();
+  addEventListener("hashchange", route);
+});

@@ -91,6 +91,5 @@ const review = (() => {
     );
   }
 
-  data.videos.forEach(load);
-  return { change, add, undo, store, save };
+  return { load, change, add, undo, store, save };
 })();
