@@ -6,6 +6,7 @@ from dataclasses import replace
 from actdet import formats
 from actdet.errors import ActdetError, InputError, UsageError
 from actdet.files import PathLike
+from actdet.formats.activitynet import DEFAULT_SUBSET
 from actdet.formats.reading import Reading
 from actdet.matching import match, videos_of
 from actdet.text import clock_time, listed
@@ -74,6 +75,8 @@ def _choose_subset(labels: Timeline, subset: str | None) -> Timeline:
             raise UsageError(
                 f"The labels hold several subsets: {listed(subsets)}. Choose one with --subset."
             )
+        return labels
+    if subset == DEFAULT_SUBSET and subsets == {"(none)"}:  # as their JSON calls them
         return labels
     if subset not in subsets:
         raise UsageError(f"--subset {subset}: the labels hold only {listed(subsets) or 'none'}.")

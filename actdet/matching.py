@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from actdet.errors import ActdetError
 from actdet.fingerprints import fingerprint_if_readable
+from actdet.formats.merging import join_spellings
 from actdet.inputs import BARE_SUFFIX, FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from actdet.text import counted, listed, tidy
 from actdet.timeline import Timeline, VideoTimeline
@@ -40,7 +41,7 @@ def match(
     """The labels of each video, by its index in `videos`, and the labels that fit no video."""
     names = match_names(labels, videos)
     matched = {
-        index: reduce(VideoTimeline.joined, (labels.videos[name] for name in own))
+        index: join_spellings({name: labels.videos[name] for name in own}, videos[index].id)
         for index, own in names.items()
     }
     used = {name for own in names.values() for name in own}

@@ -179,3 +179,22 @@ def test_other_folds_never_resume_networks_that_saw_the_scored_videos(brief, mon
             patch.setattr(supervised.Trial, "threshold", interrupt)
             actdet.train("f", labels, folds=folds, **options)
         assert ("Resuming" in caplog.text) == resumes
+
+
+def test_two_spellings_of_a_video_add_up_and_never_double():
+    found = Timeline({"v": VideoTimeline([Segment("a", at, at + 1, 0.5) for at in (0, 2, 4)])})
+    rows = [("v", "a", 0, 1), ("v.mp4", "a", 2, 3), ("v", "a", 4, 5)]
+    twice = [(name, *row[1:]) for name in ("v", "v.mp4") for row in rows]
+    for given in (rows, twice):
+        assert actdet.evaluate(found, write_labels("l.csv", given)).average_map == 1
+    with pytest.raises(actdet.ActdetError, match="count its actions twice"):
+        actdet.evaluate(found, write_labels("l.csv", [*rows, ("v.mp4", "a", 0.1, 1)]))
+
+
+def test_converted_labels_belong_to_no_subset():
+    Path("labels").mkdir()
+    write_labels("labels/a.csv", [("a", "walk", 0, 0.2)])
+    actdet.convert(write_labels("b.csv", [("b", "walk", 0, 0.2)]), "labels/b.json")
+    found = Timeline({name: VideoTimeline(WALK) for name in "ab"})
+    assert actdet.evaluate(found, "labels").videos == 2
+    assert actdet.evaluate(found, "labels/b.json", subset="validation").videos == 1

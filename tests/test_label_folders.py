@@ -11,7 +11,6 @@ import pytest
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.errors import InputError
-from actdet.formats import merging
 
 WALK = [Segment("walk", 1, 2), Segment("walk", 5, 6)]
 MOVED = [Segment("walk", 1, 2), Segment("walk", 5, 6.4)]
@@ -102,13 +101,6 @@ def test_files_for_other_subjects_behaviours_and_times_add_up(caplog):
     whole = VideoTimeline([segment for part in parts for segment in part], coded=[(0, 60)])
     assert actdet.read("l").videos == {"cam": whole}
     assert "joined parts for other subjects, behaviours or times in 1 video: cam" in caplog.text
-
-
-def test_join_applies_the_rule_to_two_spellings():
-    first, second = VideoTimeline(WALK), VideoTimeline(MOVED)
-    assert merging.join([("cam", first), ("cam.mp4", first)], "cam") == first
-    with pytest.raises(InputError, match=r"cam and cam.mp4 both label"):
-        merging.join([("cam", first), ("cam.mp4", second)], "cam")
 
 
 def test_repeated_rows_count_once_except_in_a_benchmark(caplog):

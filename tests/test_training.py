@@ -105,7 +105,7 @@ def test_only_coded_and_readable_steps_are_trained_on():
     features = file.load(write_features("v.npz", np.ones((100, 2)), lost=[(6.4, 12.8)]))
     labels = VideoTimeline([Segment("a", 3.2, 16), Segment("b", 13, 13.1)], coded=[(0, 32)])
     whole = Stretch("v", features.streams, features.edges, labels.segments)
-    runs = coded_steps(whole, features.header.source, labels.coded)
+    runs = coded_steps(whole, features.header.source, labels)
     first, second = (whole.part(*run).example(["a", "b"], "rgb") for run in runs)
     assert (len(first.features), len(second.features)) == (10, 30)
     np.testing.assert_allclose(first.spans, [[5, 10]])

@@ -126,8 +126,10 @@ def writer_of(path: Path) -> Writer:
     return writable[".csv" if path == STANDARD_OUTPUT else _ending(path, list(writable))]
 
 
-def holds_anything(path: Path) -> bool:
-    return any(writer_of(path) is FORMATS[ending].write for ending in (".json", ".csv", ".tsv"))
+def marks_training(path: Path) -> bool:
+    """Whether a file of this name can say which videos the detector was trained on."""
+    name = path.name.lower()
+    return name.endswith((".json", ".csv", ".tsv", ".xlsx")) and ".labelstudio" not in name
 
 
 def is_figure(path: Path) -> bool:

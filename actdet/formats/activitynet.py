@@ -16,6 +16,7 @@ from actdet.text import tidy
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
 FORMAT_VERSION = 1
+DEFAULT_SUBSET = "validation"
 PROPOSAL = "(proposal)"
 
 
@@ -35,28 +36,23 @@ def parse(document: Any, path: Path) -> Timeline:
 
     timeline = Timeline(made_by=document["made_by"] if _has_object(document, "made_by") else {})
     about = document["videos"] if _has_object(document, "videos") else {}
-    for key, entry in document[layout].items():
-        try:
-            name = fields.name(key, "video's name")
-            if name in timeline.videos:
-                raise ValueError("it is listed twice")
-            if layout == "results":
-                # The proposal task's results have no labels.
-                if all("label" not in found and "score" in found for found in entry):
-                    entry = [found | {"label": PROPOSAL} for found in entry]
-                timeline.videos[name] = _video(about.get(key, {}), entry, path.parent)
-            else:
-                timeline.videos[name] = _video(entry, entry["annotations"], path.parent)
-        except KeyError as error:
-            raise InputError(f"{path}: video {key}: the field {error} is missing.") from error
-        except ValueError as error:
-            raise InputError(f"{path}: video {key}: {error}.") from error
-        except (TypeError, AttributeError) as error:
-            raise InputError(f"{path}: video {key}: is not in ActivityNet's layout.") from error
+    with fields.Faults() as faults:
+        for key, entry in document[layout].items():
+            with faults.at(f"{path}: video {key}", "an entry of ActivityNet's layout"):
+                name = fields.name(key, "video's name")
+                if name in timeline.videos:
+                    raise ValueError("it is listed twice")
+                if layout == "results":
+                    # The proposal task's results have no labels.
+                    if all("label" not in found and "score" in found for found in entry):
+                        entry = [found | {"label": PROPOSAL} for found in entry]
+                    timeline.videos[name] = _video(about.get(key, {}), entry, path.parent)
+                else:
+                    timeline.videos[name] = _video(entry, entry["annotations"], path.parent)
     return timeline
 
 
-def render(timeline: Timeline, folder: Path = Path()) -> str:
+def render(timeline: Timeline, folder: Path) -> str:
     """`folder` is where the file will lie. It names the videos from there."""
     segments = {
         name: [_segment_fields(segment) for segment in video.segments]
@@ -69,9 +65,10 @@ def render(timeline: Timeline, folder: Path = Path()) -> str:
         document |= {"results": segments, "videos": about, "made_by": timeline.made_by}
     else:
         # The official scorer needs a subset on every video, and takes this one by default.
+        unstated = {"subset": DEFAULT_SUBSET, "subset_is_default": True}
         database = {
-            name: {"subset": "validation", **about[name], "annotations": segments[name]}
-            for name in segments
+            name: ({} if video.subset else unstated) | about[name] | {"annotations": segments[name]}
+            for name, video in timeline.videos.items()
         }
         document |= {"taxonomy": [], "database": database}
     # Arrays become lists one at a time. All at once, a long video's would take gigabytes.
@@ -126,7 +123,7 @@ def _video(about: dict[str, Any], segments: list[Any], folder: Path) -> VideoTim
         lost=_optional(about, "lost", _spans) or [],
         trained_on=about.get("trained_on") is True,
         steps=_optional(about, "steps", _steps),
-        subset=_optional(about, "subset", _text),
+        subset=None if about.get("subset_is_default") else _optional(about, "subset", _text),
         coded=_optional(about, "coded", _coded),
         ambiguous=_optional(about, "ambiguous", _spans) or [],
     )

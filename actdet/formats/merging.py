@@ -7,7 +7,7 @@ same thing would count it twice, so one of them is chosen or they are refused.
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
@@ -48,11 +48,16 @@ class Part:
         return _hull(spans) if self.video.coded is None else merged(self.video.coded + spans)
 
 
-def join(parts: Sequence[tuple[str, VideoTimeline]], name: str) -> VideoTimeline:
-    """The labels of the video `name`, from (source, labels). Parts that compete are an error."""
-    remarks = Remarks()
-    own = [Part(source, name, video) for source, video in parts]
-    video = _one_video(name, own, remarks, may_choose=False, place="The labels")
+def join_spellings(spellings: Mapping[str, VideoTimeline], name: str) -> VideoTimeline:
+    """The labels of the video `name`, which they spell in several ways, such as `a` and `a.mp4`.
+
+    Rows that take turns are one coding that was typed unevenly. Those that overlap compete.
+    """
+    parts, remarks = [Part(source, name, video) for source, video in spellings.items()], Remarks()
+    pairs = itertools.combinations(parts, 2)
+    if not any(_shared(own, b.spans.get(k, [])) for a, b in pairs for k, own in a.spans.items()):
+        return _joined(parts) if parts[1:] else parts[0].video
+    video = _one_video(name, parts, remarks, may_choose=False, place="The labels")
     remarks.say("The labels")
     return video
 

@@ -53,7 +53,7 @@ def chapters(name: str, video: VideoTimeline) -> str:
     return "\n".join(lines) + "\n"
 
 
-def otio(name: str, video: VideoTimeline, folder: Path = Path()) -> str:
+def otio(name: str, video: VideoTimeline, folder: Path) -> str:
     """A track for each label, on which its segments lie at their own times, in milliseconds.
 
     The JSON is written here because OpenTimelineIO's library has no wheels for the newest Pythons.

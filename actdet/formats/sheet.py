@@ -22,7 +22,7 @@ Cell = str | float | None
 REQUIRED = ("video", "label", "start_s", "end_s")
 INTERVALS = ("start_low_s", "start_high_s", "end_low_s", "end_high_s")
 
-_COLUMNS = (*REQUIRED, "score", *INTERVALS, "subject", "modifier", "subset")
+_COLUMNS = (*REQUIRED, "score", *INTERVALS, "subject", "modifier", "subset", "trained_on")
 _SECONDS = ("", "_s", "_sec", "_secs", "_second", "_seconds", "_mm_ss", "_hh_mm_ss", "_h_mm_ss")
 _MILLISECONDS = ("_ms", "_msec", "_milliseconds")
 _FRAMES = ("_frame", "_frames")
@@ -89,6 +89,7 @@ def parse(table: Table, reading: Reading) -> Timeline:
                 f"{name} is in the subset {subsets[name] or '(none)'} in an earlier row"
             )
         video = by_coder.setdefault((name, tidy(row["coder"])), VideoTimeline(subset=subset))
+        video.trained_on |= row["trained_on"].lower() in ("yes", "true", "1")
         is_coded = label.lower() == CODED
         start = _time(
             row["start_s"] or ("0" if is_coded else ""), titles[0], units[0], decimal_marks
@@ -118,8 +119,9 @@ def cells(timeline: Timeline) -> list[Sequence[Cell]]:
         for s in video.segments:
             intervals = *(s.start_interval or (None, None)), *(s.end_interval or (None, None))
             times = s.start, None if s.end == math.inf else s.end
+            of_video = video.subset, "yes" if video.trained_on else None
             rows.append(
-                (name, s.label, *times, s.score, *intervals, s.subject, s.modifier, video.subset)
+                (name, s.label, *times, s.score, *intervals, s.subject, s.modifier, *of_video)
             )
     if not is_scored and (silent := timeline.videos.keys() - {row[0] for row in rows}):
         log.warning(

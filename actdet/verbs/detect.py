@@ -13,6 +13,7 @@ from actdet.evidence.examples import Example
 from actdet.features.outside import Timing
 from actdet.features.recipe import OUTSIDE
 from actdet.features.runtimes import Hardware
+from actdet.features.runtimes.devices import failures_of
 from actdet.features.selection import DEFAULT_FOLDER, Subject, Supply, subjects_of
 from actdet.files import PathLike, refuse_to_replace
 from actdet.fingerprints import fingerprint
@@ -85,7 +86,8 @@ def detect(
         phrases, list(map(Example.parse, _several(like))), _several(only), backbone, fast, fps
     )
     stored = file.load(model_file := model_path(model))
-    stored.ensemble.to(hardware.detector_device())
+    with failures_of(detector_device := hardware.detector_device()):
+        stored.ensemble.to(detector_device)
     _check_proposals(stored.ensemble, given=proposals is not None)
 
     batch = Batch()

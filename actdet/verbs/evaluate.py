@@ -47,6 +47,12 @@ def evaluate(
             "Use the JSON timeline of a dense detector such as pdan."
         )
     notes = scope.notes
+    files = formats.files_of(predictions)
+    if found.is_scored and protocol == "default" and not all(map(formats.marks_training, files)):
+        notes.append(
+            "The predictions' format cannot mark the videos that the detector was trained on, so "
+            "any such videos are scored too. JSON and sheets can."
+        )
     threshold = found.made_by.get("threshold")
     if threshold and (PROTOCOLS[protocol] or found.made_by.get("kind") == "ready"):
         notes.append(

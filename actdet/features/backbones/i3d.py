@@ -22,7 +22,6 @@ class I3D(Backbone):
         if device == "cpu" and find_spec("openvino"):
             from actdet.features.runtimes.openvino_cpu import OpenVinoRuntime
 
-            weights.fetch(self.source)
             return OpenVinoRuntime(self._graph, self.checksum, precision, StemInput)
         return self.in_pytorch(device, precision)
 
