@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 from actdet import progress
 from actdet.errors import ActdetError
 from actdet.files import cache_folder, replacing, shipped, write_file
+from actdet.state_dicts import load_state
 
 log = logging.getLogger(__name__)
 
@@ -90,18 +91,6 @@ def state_of(source: Source, network: str) -> Iterator[dict[str, Any]]:
         raise ActdetError(
             f"{path}: is damaged, or is not a state dict of {network}. Replace it with {source.url}"
         ) from error
-
-
-def load_state(path: Path) -> dict[str, Any]:
-    import torch
-
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        # A network that was trained under DataParallel is saved with this prefix.
-        return {key.removeprefix("module."): value for key, value in state.items()}
-    # A damaged file fails in torch.load with errors of many unrelated classes.
-    except Exception as error:
-        raise ValueError(f"{path} is no state dict") from error
 
 
 def blob_id(path: Path) -> str:

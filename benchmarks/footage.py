@@ -54,7 +54,7 @@ def at_30_fps(source, width, height):
     def encode(path):
         with Video(source) as video, av.open(path, "w") as container:
             stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
-            stream.width, stream.height = width, height
+            stream.codec_context.width, stream.codec_context.height = width, height
             frames = video.frames(30, lambda _: picture.Framing((width, height), (width, height)))
             for index, pixels in zip(range(600), frames, strict=False):
                 frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")

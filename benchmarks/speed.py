@@ -32,6 +32,7 @@ from actdet.features.runtimes import Hardware
 from actdet.features.runtimes.i3d_graph import translate
 from actdet.features.runtimes.openvino_import import ov
 from actdet.features.runtimes.stem import StemInput
+from actdet.state_dicts import load_state
 from actdet.video import Video, picture
 
 GFLOP = 55.6  # of a 16×224×224 segment
@@ -248,7 +249,7 @@ def main():
         print(f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}")
     with tempfile.TemporaryDirectory() as folder:
         real = weights.locate(I3D().source)
-        write_weights(Path(folder), weights.load_state(real) if real else untrained_state())
+        write_weights(Path(folder), load_state(real) if real else untrained_state())
         if real:  # the very file, so that cached features still fit
             Path(folder, real.name).write_bytes(real.read_bytes())
         os.environ["ACTDET_WEIGHTS"] = folder

@@ -14,6 +14,7 @@ from actdet.detectors import ARCHITECTURES
 from actdet.features import file, flow
 from actdet.features.backbones.i3d import I3D, FlowI3D
 from actdet.features.recipe import Recipe
+from actdet.state_dicts import load_state
 from actdet.video import Video
 from actdet.video.picture import whole
 
@@ -109,7 +110,7 @@ def test_both_streams_of_one_decoding_are_those_of_the_network(small_pictures):
 def test_int8_agrees_with_fp32_on_the_flow_of_real_video(data, real_weights, monkeypatch):
     from making import flow_stand_in
 
-    state = weights.load_state(weights.fetch(weights.sources()["rgb_imagenet.pt"]))
+    state = load_state(weights.fetch(weights.sources()["rgb_imagenet.pt"]))
     torch.save(flow_stand_in(state), "flow_imagenet.pt")
     monkeypatch.setenv("ACTDET_WEIGHTS", ".")
     video = data / "clips/v_PushUps_g02_c03.avi"

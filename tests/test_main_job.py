@@ -15,7 +15,9 @@ def test_the_three_lines_name_the_actions_of_real_video(cli, data, real_weights)
     labels = actdet.read(data / "reels/labels.csv").videos
     truth = next(video for name, video in labels.items() if name.startswith("reel1"))
     actdet.write(actdet.Timeline({"video": truth}), "gt.json")
-    assert cli("extract", "video.mp4")[0] == cli("detect", "--model", "pdan")[0] == 0
+    for line in ("extract video.mp4", "detect --model pdan"):
+        status, _, messages = cli(*line.split())
+        assert status == 0, messages
     status, output, _ = cli("eval", "preds.json", "gt.json", "--json")
     assert status == 0
     assert json.loads(output)["map"][0] > 0.4

@@ -45,9 +45,15 @@ def test_colours(matrix, full_range, yuv):
     planes = np.repeat(np.array(yuv, np.uint8), [64 * 48, 32 * 24, 32 * 24]).reshape(72, 64)
     with av.open("v.mkv", "w") as container:
         stream = container.add_stream("ffv1", rate=25, width=64, height=48)
-        stream.colorspace, stream.color_range = matrix, 2 if full_range else 1
+        stream.codec_context.colorspace, stream.codec_context.color_range = (
+            matrix,
+            2 if full_range else 1,
+        )
         frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
-        frame.colorspace, frame.color_range = stream.colorspace, stream.color_range
+        frame.colorspace, frame.color_range = (
+            stream.codec_context.colorspace,
+            stream.codec_context.color_range,
+        )
         container.mux([*stream.encode(frame), *stream.encode()])
     [shown], _ = decode("v.mkv")
     assert shown[50, 50].tolist() == pytest.approx([200, 60, 32], abs=2)
@@ -120,7 +126,7 @@ def test_interlaced_video_shows_one_field_and_no_combs():
     woven[:, ::2] = np.array(fields[1::2])[:, ::2]  # the bottom field comes first
 
     def interlace(stream):
-        stream.options = {"x264-params": "bff=1", "crf": "10"}
+        stream.codec_context.options = {"x264-params": "bff=1", "crf": "10"}
 
     frames, video = decode(write_video("v.MTS", woven, configure=interlace, format="mpegts"))
     assert (len(frames), video.lost) == (10, [])

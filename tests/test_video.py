@@ -98,7 +98,10 @@ def test_the_main_stream_is_read(other):
         extra = container.add_stream("mjpeg", 25, width=32, height=32, pix_fmt="yuvj420p")
         main = container.add_stream("libx264", 25, width=64, height=48)
         if other == "cover art":
-            extra.width, extra.disposition = 640, av.stream.Disposition.attached_pic.value
+            extra.codec_context.width, extra.disposition = (
+                640,
+                av.stream.Disposition.attached_pic.value,
+            )
         else:
             main.disposition = av.stream.Disposition.default.value
         for stream, level, count in ((extra, 30, 1 if other == "cover art" else 5), (main, 220, 9)):
@@ -125,7 +128,7 @@ def test_a_long_gap_keeps_its_time_and_is_computed_once(monkeypatch, caplog):
 )
 def test_reading_from_a_bookmark_gives_the_same_frames(name, codec, monkeypatch):
     def open_groups(stream):
-        stream.max_b_frames = 2
+        stream.codec_context.max_b_frames = 2
 
     path = write_video(name, moving(400), codec=codec, rate=30, configure=open_groups)
     whole, read = decode(path)

@@ -11,6 +11,7 @@ import torch
 from making import noise_video
 
 from actdet import weights
+from actdet.state_dicts import load_state
 
 CONTENT = b"hello\n"
 BLOB_ID = "ce013625030ba8dba906f756967f9e9ca394464a"  # from `echo hello | git hash-object --stdin`
@@ -264,3 +265,23 @@ def test_weights_without_a_blob_id_are_checked_as_far_as_can_be(server, sha256, 
         weights.fetch(source)
     server.body = CONTENT
     assert weights.identity(source) == BLOB_ID
+
+
+def test_files_from_before_pytorch_1_6_are_read_without_running_code():
+    matrix = torch.arange(12.0).view(3, 4)
+    state = {"a": matrix.T, "b": matrix[1], "n": torch.tensor(7), "p": torch.nn.Parameter(matrix)}
+    path, old_format = Path("old.pt"), {"_use_new_zipfile_serialization": False}
+    torch.save(state, path, **old_format)
+    torch.testing.assert_close(load_state(path), state)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(ValueError, match="no state dict"):
+        load_state(path)
+
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, ("made",)
+
+    torch.save({"a": MakesAFolder()}, path, **old_format)
+    with pytest.raises(ValueError, match="no state dict"):
+        load_state(path)
+    assert not Path("made").exists()

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from actdet import weights
 from actdet.detectors.pdan import Pdan
 from actdet.errors import InputError
+from actdet.state_dicts import load_state
 
 
 def read_pdan(path: Path) -> Pdan:
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     try:
-        state = {key.removeprefix("stage1."): t for key, t in weights.load_state(path).items()}
+        state = {key.removeprefix("stage1."): t for key, t in load_state(path).items()}
     except ValueError as error:
         raise InputError(
             f"{path}: is damaged, or holds a whole pickled model, which could run any code. If you "
