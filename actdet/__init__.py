@@ -6,24 +6,24 @@ They are imported when first used, because torch takes seconds to load and scori
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from actdet.version import __version__
+from actdet.support.version import __version__
 
 if TYPE_CHECKING:
+    from actdet.api.clips import clips
+    from actdet.api.convert import convert
+    from actdet.api.detect import detect
+    from actdet.api.evaluate import evaluate
+    from actdet.api.evaluate import evaluate as eval
+    from actdet.api.extract import extract
+    from actdet.api.import_weights import import_weights
+    from actdet.api.report import report
+    from actdet.api.summarise import summarise
+    from actdet.api.train import Training, train
     from actdet.errors import ActdetError, IncompleteError, UsageError
     from actdet.formats import read, write
+    from actdet.reports.summary import Summary
     from actdet.scoring.scores import Scores
-    from actdet.summary import Summary
     from actdet.timeline import Segment, Timeline, VideoTimeline
-    from actdet.verbs.clips import clips
-    from actdet.verbs.convert import convert
-    from actdet.verbs.detect import detect
-    from actdet.verbs.evaluate import evaluate
-    from actdet.verbs.evaluate import evaluate as eval
-    from actdet.verbs.extract import extract
-    from actdet.verbs.import_weights import import_weights
-    from actdet.verbs.report import report
-    from actdet.verbs.summarise import summarise
-    from actdet.verbs.train import Training, train
 
 __all__ = [
     "ActdetError",
@@ -54,17 +54,17 @@ _MODULES = {
     "errors": ("ActdetError", "IncompleteError", "UsageError"),
     "formats": ("read", "write"),
     "scoring.scores": ("Scores",),
-    "summary": ("Summary",),
+    "reports.summary": ("Summary",),
     "timeline": ("Segment", "Timeline", "VideoTimeline"),
-    "verbs.clips": ("clips",),
-    "verbs.convert": ("convert",),
-    "verbs.detect": ("detect",),
-    "verbs.evaluate": ("eval", "evaluate"),
-    "verbs.extract": ("extract",),
-    "verbs.import_weights": ("import_weights",),
-    "verbs.report": ("report",),
-    "verbs.summarise": ("summarise",),
-    "verbs.train": ("Training", "train"),
+    "api.clips": ("clips",),
+    "api.convert": ("convert",),
+    "api.detect": ("detect",),
+    "api.evaluate": ("eval", "evaluate"),
+    "api.extract": ("extract",),
+    "api.import_weights": ("import_weights",),
+    "api.report": ("report",),
+    "api.summarise": ("summarise",),
+    "api.train": ("Training", "train"),
 }
 
 

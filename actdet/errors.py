@@ -1,7 +1,13 @@
 """The errors that a user can act on. Their text names the file, the cause and the way out."""
 
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class ActdetError(Exception):
@@ -23,3 +29,27 @@ class IncompleteError(ActdetError):
         super().__init__("\n".join(problems))
         self.problems = list(problems)
         self.result = result
+
+
+class Failures:
+    """Collects the inputs that fail, so that the others can be finished first."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+
+    def report(self, *problems: str) -> None:
+        for problem in problems:
+            log.error("%s", problem)
+        self.problems += problems
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        for item in items:
+            try:
+                yield work(item)
+            except InputError as error:
+                self.report(str(error))
+
+    def finish(self, result: Result) -> Result:
+        if self.problems:
+            raise IncompleteError(self.problems, result)
+        return result

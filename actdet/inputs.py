@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from actdet.errors import UsageError
-from actdet.files import PathLike
+from actdet.support.files import PathLike
 
 log = logging.getLogger(__name__)
 
-BARE_SUFFIX = ".npy"
-FEATURE_SUFFIXES = frozenset({".npz", BARE_SUFFIX})
+NPY_SUFFIX = ".npy"
+FEATURE_SUFFIXES = frozenset({".npz", NPY_SUFFIX})
 # These count inside a folder. A file that is named directly may have any extension.
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
@@ -46,7 +46,7 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Input:
+class InputFile:
     id: str
     path: Path
     fps: float | None = None  # a video's true rate, if the user has stated it
@@ -92,10 +92,10 @@ def note_assumed_rate(video: PathLike, fps: float) -> None:
 
 def expand(
     paths: Paths, suffixes: frozenset[str], fps: float | None = None
-) -> tuple[list[Input], list[str]]:
+) -> tuple[list[InputFile], list[str]]:
     """The files in or at `paths`, each once, and a message for each path that gave none."""
     check_fps(fps)
-    found: dict[Path, Input] = {}
+    found: dict[Path, InputFile] = {}
     problems: list[str] = []
     for path in as_paths(paths):
         # A name that exists is never a pattern.
@@ -107,16 +107,16 @@ def expand(
             files = [file for file in files if file.suffix.lower() in suffixes]
             problems += [f"{file}: is not a regular file." for file in files if not file.is_file()]
             files = [file for file in files if file.is_file()]  # opening a pipe would never end
-            if any(file.suffix.lower() != BARE_SUFFIX for file in files):
+            if any(file.suffix.lower() != NPY_SUFFIX for file in files):
                 # Beside videos or feature files, arrays are the user's other data.
-                files = [file for file in files if file.suffix.lower() != BARE_SUFFIX]
-            inputs = [Input(f.relative_to(root).with_suffix("").as_posix(), f) for f in files]
+                files = [file for file in files if file.suffix.lower() != NPY_SUFFIX]
+            inputs = [InputFile(f.relative_to(root).with_suffix("").as_posix(), f) for f in files]
             if not inputs:
                 kinds = "videos or feature files" if suffixes & FEATURE_SUFFIXES else "videos"
                 lacks = "pattern matches" if is_pattern else "folder holds"
                 problems.append(f"{path}: this {lacks} no {kinds}.")
         elif path.is_file():
-            inputs = [Input(path.stem, path)]
+            inputs = [InputFile(path.stem, path)]
         else:
             inputs = []
             cause = "is not a regular file" if path.exists() else "no such file or folder"

@@ -1,25 +1,38 @@
-"""Reads labels for training and scoring, and checks that they mean what they seem to."""
+"""Reads labels for training and scoring, and finds the video that each name in them means.
 
-from collections.abc import Sequence
-from dataclasses import replace
+Folders and fingerprints outrank the bare name.
+"""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from actdet import formats
 from actdet.errors import ActdetError, InputError, UsageError
-from actdet.files import PathLike
 from actdet.formats.activitynet import DEFAULT_SUBSET
-from actdet.formats.reading import Reading
-from actdet.matching import match, videos_of
-from actdet.text import clock_time, listed
+from actdet.formats.merging import join_spellings
+from actdet.formats.read_options import ReadOptions
+from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, Paths, expand
+from actdet.support.files import PathLike, fingerprint_if_readable
+from actdet.support.text import clock_time, counted, listed, tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
+
+log = logging.getLogger(__name__)
 
 UNCODED_END_S = 300
 
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
+
 
 def read_labels(
-    source: Timeline | PathLike, subset: str | None, reading: Reading | None = None
+    source: Timeline | PathLike, subset: str | None, read_options: ReadOptions | None = None
 ) -> Timeline:
     """The labels to train on or to score against."""
-    labels = _choose_subset(formats.as_timeline(source, reading), subset)
+    labels = _choose_subset(formats.as_timeline(source, read_options), subset)
     spellings: dict[str, str] = {}
     for name, segment in labels.rows():
         first = spellings.setdefault(segment.label.casefold(), segment.label)
@@ -86,11 +99,209 @@ def _choose_subset(labels: Timeline, subset: str | None) -> Timeline:
 
 def with_truth(timeline: Timeline, labels: Timeline) -> Timeline:
     """The same timeline, in which each labelled video has its true segments for a figure."""
-    videos = dict(timeline.videos)
-    names = list(videos)
-    matched, _ = match(labels, videos_of(timeline))
+    videos, (matched, _) = dict(timeline.videos), match_timeline(labels, timeline)
     if not matched:
-        raise ActdetError(f"The labels name none of the videos, which are {listed(names, 3)}.")
-    for index, truth in matched.items():
-        videos[names[index]] = replace(videos[names[index]], truth=truth.segments)
+        raise ActdetError(f"The labels name none of the videos, which are {listed(videos, 3)}.")
+    for name, truth in matched.items():
+        videos[name] = replace(videos[name], truth=truth.segments)
     return replace(timeline, videos=videos)
+
+
+@dataclass(frozen=True)
+class KnownVideo:
+    id: str
+    path: str | None = None
+    fingerprint: str | None = None
+
+    @cached_property
+    def content(self) -> str | None:
+        return self.fingerprint or (fingerprint_if_readable(Path(self.path)) if self.path else None)
+
+
+def match_timeline(
+    labels: Timeline, timeline: Timeline
+) -> tuple[dict[str, VideoTimeline], dict[str, VideoTimeline]]:
+    """As `match`, with the labels under the names that `timeline` has for their videos."""
+    videos = [KnownVideo(name, v.path, v.fingerprint) for name, v in timeline.videos.items()]
+    matched, others = match(labels, videos)
+    return {videos[index].id: video for index, video in matched.items()}, others
+
+
+def match(
+    labels: Timeline, videos: Sequence[KnownVideo]
+) -> tuple[dict[int, VideoTimeline], dict[str, VideoTimeline]]:
+    """The labels of each video, by its index in `videos`, and the labels that fit no video."""
+    names = match_names(labels, videos)
+    matched = {
+        index: join_spellings({name: labels.videos[name] for name in own}, videos[index].id)
+        for index, own in names.items()
+    }
+    used = {name for own in names.values() for name in own}
+    return matched, {name: video for name, video in labels.videos.items() if name not in used}
+
+
+def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, list[str]]:
+    """The names that the labels have for each video.
+
+    A name fits by id or by the end of the path, with or without extension, or else by a stem that
+    only one name and one video have. Labels that know their video's content go by that.
+    """
+    by_stem: dict[str, set[int]] = defaultdict(set)
+    by_content: dict[str | None, list[int]] = defaultdict(list)
+    knows_content = any(video.fingerprint for video in labels.videos.values())
+    for index, video in enumerate(videos):
+        for form in filter(None, (video.id, video.path)):
+            by_stem[_bare(form).name].add(index)
+        if knows_content and video.content:
+            by_content[video.content].append(index)
+
+    sure: dict[int, list[str]] = defaultdict(list)
+    by_stem_only: dict[int, list[str]] = defaultdict(list)
+    contradicted = []
+    for name, labelled in labels.videos.items():
+        known_as = name if _bare(name).name in by_stem else _UPLOAD_PREFIX.sub("", name)
+        namesakes = sorted(by_stem.get(_bare(known_as).name, ()))
+        same = by_content.get(labelled.fingerprint, [])
+        candidates = same or [i for i in namesakes if not _is_other_content(videos[i], labelled)]
+        for test in (_has_id, _has_path, _may_be):
+            fitting = [index for index in candidates if test(videos[index], known_as)]
+            if len(fitting) > 1:
+                files = listed(f"{videos[i].id} ({videos[i].path or 'no path'})" for i in fitting)
+                raise ActdetError(
+                    f"The labels' video {with_places({name: labelled})[0]} could be any of "
+                    f"{files}. Give its id, or its folder and extension, in the labels."
+                )
+            if fitting:
+                (by_stem_only if test is _may_be else sure)[fitting[0]].append(name)
+                break
+        else:
+            if same:  # it has been renamed
+                by_stem_only[same[0]].append(name)
+            else:
+                contradicted += [(name, index) for index in namesakes]
+    guessed = []
+    for index, names in by_stem_only.items():
+        if index not in sure and len(names) > 1:
+            raise ActdetError(
+                f"The video {videos[index].id} could be any of {listed(names)} in the labels. "
+                "Name the folder above it, so that its id has the folder too."
+            )
+        if index not in sure and not _ends_with(_bare(_place(videos[index])), _bare(names[0])):
+            guessed.append(f"{names[0]} for {_place(videos[index])}")
+        sure.setdefault(index, names)
+    _tell(guessed, [(name, videos[index]) for name, index in contradicted if index not in sure])
+    return dict(sorted(sure.items()))
+
+
+def with_places(videos: dict[str, VideoTimeline]) -> list[str]:
+    """Each name, with the first row that has it."""
+    places = {name: v.segments[0].place if v.segments else None for name, v in videos.items()}
+    return [f"{name} ({place})" if place else name for name, place in places.items()]
+
+
+def may_mean(name: str, path: Path) -> bool:
+    """Whether a file of the right name lies in no folder that contradicts `name`."""
+    return _may_be(KnownVideo(path.name, str(path.resolve())), name)
+
+
+def _tell(guessed: list[str], refused: list[tuple[str, KnownVideo]]) -> None:
+    if guessed:
+        log.warning(
+            "%s of the labels matched without their folders: %s.",
+            *(counted(len(guessed), "name"), listed(guessed, 3)),
+        )
+    if refused:
+        log.warning(
+            "Not the same video, by folder or content: %s. If a video has only moved or been "
+            "converted, give its file name alone in a sheet of labels.",
+            listed((f"{name} and {_place(video)}" for name, video in refused), 3),
+        )
+
+
+def _place(video: KnownVideo) -> str:
+    """Another tool's features lie where they like, so their path says nothing of the video."""
+    return video.id if video.path is None or video.path.endswith(NPY_SUFFIX) else video.path
+
+
+def _is_other_content(video: KnownVideo, labelled: VideoTimeline) -> bool:
+    if any((path or "").endswith(NPY_SUFFIX) for path in (video.path, labelled.path)):
+        return False
+    return bool(labelled.fingerprint and video.content not in (None, labelled.fingerprint))
+
+
+def _path(name: str) -> PurePosixPath:
+    return PurePosixPath(tidy(name).replace("\\", "/"))
+
+
+def _bare(name: str) -> PurePosixPath:
+    path = _path(name)
+    is_media = path.suffix.lower() in VIDEO_SUFFIXES | FEATURE_SUFFIXES
+    return path.with_suffix("") if is_media else path
+
+
+def _ends_with(path: PurePosixPath, end: PurePosixPath) -> bool:
+    return path.parts[-len(end.parts) :] == end.parts
+
+
+def _agree(a: PurePosixPath, b: PurePosixPath) -> bool:
+    """As far as both go, and in any letter case, as Windows and macOS have it."""
+    parts = ([p.casefold() for p in path.parts if p not in ("/", "..")][::-1] for path in (a, b))
+    return all(x == y for x, y in zip(*parts, strict=False))
+
+
+def _has_id(video: KnownVideo, name: str) -> bool:
+    return _path(video.id) == _path(name)
+
+
+def _has_path(video: KnownVideo, name: str) -> bool:
+    if video.path is None:
+        return _bare(video.id) == _path(name) or _path(video.id) == _bare(name)
+    return _ends_with(_path(video.path), _path(name)) or _ends_with(_bare(video.path), _path(name))
+
+
+def _may_be(video: KnownVideo, name: str) -> bool:
+    """The stems agree, and no folder tells the two apart."""
+    place, named = _bare(_place(video)), _bare(name)
+    if not _agree(_bare(video.id), named):
+        return False
+    if _agree(place, named):
+        return True
+    if content := fingerprint_if_readable(Path(name)):  # a copy, or a link to another folder
+        return content == video.content
+    # A full path on another machine says where the video was kept there, and not which it is,
+    # unless the folder in which the two differ is known here too.
+    pairs = zip(place.parents, named.parents, strict=False)
+    ours, theirs = next((a, b) for a, b in pairs if a.name.casefold() != b.name.casefold())
+    return bool(PureWindowsPath(name).root) and not Path(ours.parent, theirs.name).is_dir()
+
+
+def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict[str, Path]:
+    """Looks where each video was, in the folders `near`, and among the videos in `places`.
+
+    Where the timeline knows a video's content, no other file is taken for it.
+    """
+    offered, problems = expand(places, VIDEO_SUFFIXES)
+    if problems:
+        raise ActdetError(problems[0])
+    knows_content = any(video.fingerprint for video in timeline.videos.values())
+    by_content = {fingerprint_if_readable(i.path): i.path for i in offered} if knows_content else {}
+    unknown = Timeline({n: v for n, v in timeline.videos.items() if not v.fingerprint})
+    names = match_names(unknown, [KnownVideo(i.id, str(i.path.resolve())) for i in offered])
+    by_name = {name: offered[index].path for index, own in names.items() for name in own}
+
+    found = {}
+    folders = [*near, Path()]
+    for name, video in timeline.videos.items():
+        recorded = (video.path or name).replace("\\", "/")
+        tried = [by_content.get(video.fingerprint or ""), by_name.get(name)]
+        tried += [folder / recorded for folder in folders]
+        namesakes = (folder / Path(recorded).name for folder in folders)
+        tried += [path for path in namesakes if video.fingerprint or may_mean(name, path)]
+        if path := next((path for path in tried if path and _is_the_video(video, path)), None):
+            found[name] = path
+    return found
+
+
+def _is_the_video(video: VideoTimeline, path: Path) -> bool:
+    content = fingerprint_if_readable(path) if path.suffix.lower() != NPY_SUFFIX else None
+    return content is not None and video.fingerprint in (None, content)

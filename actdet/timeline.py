@@ -4,20 +4,21 @@ Times are seconds from the start of the file, as in a player, and intervals are 
 """
 
 import math
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from actdet.arrays import Floats
-from actdet.inputs import check_fps
+from actdet.support.arrays import Floats
 
 if TYPE_CHECKING:
     import pandas
 
 Span = tuple[float, float]
 STEP_S = 0.64  # of the default recipe: 16 frames at 25 a second
+CHARADES_SAMPLES = 25  # instants of each video that its benchmark scores
+CHARADES_SUBMISSION = "charades submission"  # a kind of timeline whose steps are those instants
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -53,6 +54,13 @@ class StepScores:
 
     def only(self, labels: Container[str]) -> "StepScores":
         return replace(self, scores={k: curve for k, curve in self.scores.items() if k in labels})
+
+    def sampled(self, labels: Sequence[str], count: int) -> Floats:
+        """The scores at j/count of the video, for j from 0: samples × labels."""
+        instants = np.arange(count) * self.edges[-1] / count
+        at = np.searchsorted(self.edges[1:-1], instants, side="right")
+        unknown = np.zeros(len(self.edges))
+        return np.array([self.scores.get(label, unknown)[at] for label in labels]).T
 
 
 @dataclass
@@ -116,7 +124,6 @@ class Timeline:
 
     def at_fps(self, fps: float | None) -> "Timeline":
         """The same, with this true rate for its videos if one is stated. No segment moves."""
-        check_fps(fps)
         videos = {name: replace(video, fps=fps or video.fps) for name, video in self.videos.items()}
         return replace(self, videos=videos)
 
@@ -153,6 +160,16 @@ def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
         after = [(max(start, hole_end), end) for start, end in result]
         result = sorted(span for span in before + after if span[0] < span[1])
     return result
+
+
+def within(segments: Iterable[Segment], spans: list[Span]) -> list[Segment]:
+    """The parts of the segments that lie in `spans`, which must not overlap each other."""
+    return [
+        replace(segment, start=max(segment.start, start), end=min(segment.end, end))
+        for segment in segments
+        for start, end in spans
+        if start <= segment.start < end or segment.start < start < segment.end
+    ]
 
 
 def in_lanes(

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from actdet import progress
 from actdet.errors import ActdetError
-from actdet.files import cache_folder, replacing, shipped, write_file
-from actdet.state_dicts import load_state
+from actdet.support import progress
+from actdet.support.files import cache_folder, replacing, shipped, write_file
+from actdet.support.state_dicts import load_state
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import actdet
-from actdet.files import cache_folder
+from actdet.support.files import cache_folder
 
 DATA = Path(os.environ.get("ACTDET_DATA", Path(__file__).parents[2] / "shared" / "data"))
 # The benchmarks make their videos and stand-in weights as the tests do.

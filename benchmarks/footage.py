@@ -7,11 +7,11 @@ import av
 import cv2
 import numpy as np
 from common import DATA, features_of
-from making import looped, write_video
+from factories import looped, write_video
 
 import actdet
 from actdet.features import file
-from actdet.files import cache_folder
+from actdet.support.files import cache_folder
 from actdet.video import Video, picture
 
 FOLDER = cache_folder() / "benchmarks" / "footage"

@@ -18,8 +18,8 @@ from common import DATA, features_of, percent, print_header, print_row, processo
 from room import BRIEFLY, LABELS, Run, prepare, train
 
 import actdet
+from actdet.backbones import load_backbone
 from actdet.features import file
-from actdet.features.backbones import load_backbone
 from actdet.features.clips import windows
 from actdet.video import Video, picture
 

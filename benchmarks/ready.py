@@ -14,11 +14,11 @@ import numpy as np
 from common import DATA, features_of, percent, print_header, print_row
 
 import actdet
-from actdet.evidence import kinetics_labels, log_odds
+from actdet.backbones.i3d import I3D
 from actdet.features import file
-from actdet.features.backbones.i3d import I3D
 from actdet.scoring.segments import rank
-from actdet.searching import READY
+from actdet.search import READY
+from actdet.search.evidence import kinetics_labels, log_odds
 from actdet.timeline import spans_of, tiou
 
 TUNING_CLASSES = 5  # of the reels, in alphabetical order

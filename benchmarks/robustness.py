@@ -20,7 +20,7 @@ import numpy as np
 from common import cost_of, print_header, print_row, processor
 
 # isort: split
-from making import ROOT, decode, moving, noise_video, write_video
+from factories import ROOT, decode, moving, noise_video, write_video
 
 import actdet
 from actdet.errors import InputError
@@ -30,7 +30,7 @@ from actdet.video import Video, picture
 KILLS, DAMAGED_FILES, BATCH = 100, 200, 1000
 # Progress is saved far more often than usual, so that kills also hit that and resuming.
 EAGER_TO_SAVE = (
-    "from actdet.features import unfinished; unfinished.SAVE_EVERY_S = 0.1; "
+    "from actdet.features import resume; resume.SAVE_EVERY_S = 0.1; "
     "from actdet.cli import main; main()"
 )
 FORMS = [

@@ -22,17 +22,17 @@ from common import DATA, cost_of, print_header, print_row, processor
 
 # isort: split
 import footage
-from making import untrained_state, write_weights
+from factories import untrained_state, write_weights
 
 from actdet import weights
+from actdet.backbones.i3d import I3D, FlowI3D
+from actdet.backbones.i3d.stem import StemInput
+from actdet.backbones.i3d.translation import translate
 from actdet.features import file, flow
-from actdet.features.backbones.i3d import I3D, FlowI3D
 from actdet.features.clips import windows
-from actdet.features.runtimes import Hardware
-from actdet.features.runtimes.i3d_graph import translate
-from actdet.features.runtimes.openvino_import import ov
-from actdet.features.runtimes.stem import StemInput
-from actdet.state_dicts import load_state
+from actdet.runtimes import Hardware
+from actdet.runtimes.openvino_import import ov
+from actdet.support.state_dicts import load_state
 from actdet.video import Video, picture
 
 GFLOP = 55.6  # of a 16×224×224 segment

@@ -6,9 +6,9 @@ from common import DATA, percent, print_header, print_row
 from torch.nn import functional as F
 
 import actdet
-from actdet.evidence import kinetics_labels
-from actdet.features.backbones.xclip import DEVIATION, MEAN, XClip
-from actdet.features.backbones.xclip_network import VideoEncoder
+from actdet.backbones.xclip import DEVIATION, MEAN, XClip
+from actdet.backbones.xclip_network import VideoEncoder
+from actdet.search.evidence import kinetics_labels
 from actdet.video import Video, picture
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from factories import untrained_state, write_weights
 from hypothesis import settings
-from making import untrained_state, write_weights
 
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = Path(os.environ.get("ACTDET_DATA", SHARED / "data"))
@@ -64,14 +64,14 @@ def xclip_weights():
 @pytest.fixture
 def brief(monkeypatch):
     """Two epochs, for tests that are not about how well a detector learns."""
-    from actdet.training import supervised
+    from actdet.training import trainer
 
-    fit = supervised.fit
+    fit = trainer.fit
 
-    def fit_briefly(network, examples, judge, schedule, *rest):
-        return fit(network, examples, judge, schedule.model_copy(update={"epochs": 2}), *rest)
+    def fit_briefly(network, examples, validate, schedule, *rest):
+        return fit(network, examples, validate, schedule.model_copy(update={"epochs": 2}), *rest)
 
-    monkeypatch.setattr(supervised, "fit", fit_briefly)
+    monkeypatch.setattr(trainer, "fit", fit_briefly)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from making import ROOT, noise_video
+from factories import ROOT, noise_video
 
 import actdet
 
@@ -36,7 +36,7 @@ def test_an_installed_copy_detects_with_both_ready_detectors(source, tmp_path):
     options = "--no-deps", "--no-build-isolation", "--no-index", "--target", "site"
     succeed(sys.executable, "-m", "pip", "install", *options, package)
     installed = {"PYTHONPATH": str(tmp_path / "site")}
-    where = "from actdet.files import shipped; print(shipped('pdan.safetensors'))"
+    where = "from actdet.support.files import shipped; print(shipped('pdan.safetensors'))"
     assert Path(succeed(sys.executable, "-c", where, **installed)).is_relative_to(tmp_path)
     noise_video("v.mp4", 64)
     for model in ("pdan", "tb-ssad"):

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from making import noise_video
+from factories import noise_video
 
 from actdet import weights
-from actdet.state_dicts import load_state
+from actdet.support.state_dicts import load_state
 
 CONTENT = b"hello\n"
 BLOB_ID = "ce013625030ba8dba906f756967f9e9ca394464a"  # from `echo hello | git hash-object --stdin`

@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import torch
+from simulation import train_ready
 
 from actdet.detectors import file
+from actdet.detectors.network import Schedule
 from actdet.detectors.pdan import Pdan
-from actdet.detectors.settings import Schedule
 from actdet.detectors.ssad import DEPARTURES, TbSsad
-from actdet.training.ready import train_ready
 
 VIDEOS = 1500
 NETWORKS = {

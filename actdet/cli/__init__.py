@@ -9,8 +9,8 @@ import typer
 from actdet.cli import clips, convert, detect, evaluate, extract, report, summary, train, weights
 from actdet.cli.console import attach_to_terminal
 from actdet.errors import ActdetError, IncompleteError, UsageError
-from actdet.text import counted
-from actdet.version import __version__
+from actdet.support.text import counted
+from actdet.support.version import __version__
 
 log = logging.getLogger(__name__)
 

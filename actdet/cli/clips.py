@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import Fps, LabelRate, LeastScore, Only, Videos, call_and_show
 from actdet.cli.console import print_paths
+from actdet.cli.options import Fps, LabelRate, LeastScore, Only, Videos, call_and_show
 
 
 def run(

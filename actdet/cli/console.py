@@ -11,8 +11,8 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from actdet import progress
-from actdet.text import printable
+from actdet.support import progress
+from actdet.support.text import printable
 
 
 class _Messages(logging.Handler):

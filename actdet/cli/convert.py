@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import FigureLabels, LabelRate, PointWidth, Tiers
+from actdet.cli.options import FigureLabels, LabelRate, PointWidth, Tiers
 from actdet.formats import FORMATS
-from actdet.formats.reading import POINT_WIDTH_S
+from actdet.formats.read_options import POINT_WIDTH_S
 
 WRITTEN = ", ".join(ending for ending, form in FORMATS.items() if form.write)
 

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.bars import print_timeline
-from actdet.cli.common import (
+from actdet.api.gathering import gather_into
+from actdet.cli.options import (
     Device,
     Fast,
     FigureLabels,
@@ -23,9 +23,9 @@ from actdet.cli.common import (
     call_and_show,
     with_standard_input,
 )
+from actdet.cli.timeline import print_timeline
 from actdet.formats import STANDARD_OUTPUT
-from actdet.gathering import gather_into
-from actdet.outputs import check_writable
+from actdet.support.outputs import check_writable
 from actdet.timeline import Timeline
 
 log = logging.getLogger(__name__)

@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import LabelRate, PointWidth, Subset, Tiers
 from actdet.cli.console import print_table
+from actdet.cli.options import LabelRate, PointWidth, Subset, Tiers
 from actdet.errors import UsageError
-from actdet.formats.reading import POINT_WIDTH_S
+from actdet.formats.read_options import POINT_WIDTH_S
 from actdet.scoring.diagnosis import Diagnosis
 from actdet.scoring.scores import DEFAULT_TIOU, Scores
-from actdet.text import counted
+from actdet.support.text import counted
 
 log = logging.getLogger(__name__)
 

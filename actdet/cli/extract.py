@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import (
+from actdet.cli.console import print_paths
+from actdet.cli.options import (
     Device,
     Fast,
     Fps,
@@ -15,7 +16,6 @@ from actdet.cli.common import (
     call_and_show,
     with_standard_input,
 )
-from actdet.cli.console import print_paths
 
 
 def run(

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import Fps, LabelRate, PointWidth, Subset, Tiers, Videos
-from actdet.formats.reading import POINT_WIDTH_S
+from actdet.cli.options import Fps, LabelRate, PointWidth, Subset, Tiers, Videos
+from actdet.formats.read_options import POINT_WIDTH_S
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import LabelRate, LeastScore
 from actdet.cli.console import print_table
+from actdet.cli.options import LabelRate, LeastScore
 from actdet.formats import STANDARD_OUTPUT
-from actdet.text import clock_time
+from actdet.support.text import clock_time
 
 log = logging.getLogger(__name__)
 

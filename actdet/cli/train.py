@@ -6,7 +6,8 @@ from typing import Annotated, Any
 import typer
 
 import actdet
-from actdet.cli.common import (
+from actdet.cli.evaluate import print_scores
+from actdet.cli.options import (
     Device,
     Fast,
     Fps,
@@ -22,10 +23,9 @@ from actdet.cli.common import (
     call_and_show,
     with_standard_input,
 )
-from actdet.cli.evaluate import print_scores
 from actdet.errors import UsageError
-from actdet.formats.reading import POINT_WIDTH_S
-from actdet.text import counted, printable
+from actdet.formats.read_options import POINT_WIDTH_S
+from actdet.support.text import counted, printable
 
 
 def run(
@@ -47,6 +47,10 @@ def run(
     seed: Annotated[int, typer.Option(metavar="N", help="One seed gives one detector.")] = 0,
     folds: Annotated[
         int | None, typer.Option(metavar="K", help="Cross-validate first, in K more trainings.")
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="As in extract. Default: the features', or i3d."),
     ] = None,
     streams: Annotated[
         str | None,
@@ -86,6 +90,7 @@ def run(
             config=config,
             settings=dict(map(_setting, settings or [])),
             proposals=proposals,
+            backbone=backbone,
             streams=streams,
             rate=rate,
             stride=stride,

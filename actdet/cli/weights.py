@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 import actdet
-from actdet.cli.common import Rate, Stride, Window
+from actdet.cli.options import Rate, Stride, Window
 from actdet.errors import UsageError
-from actdet.text import printable
+from actdet.support.text import printable
 
 app = typer.Typer(help="List, download or import weights.", no_args_is_help=True)
 
@@ -31,7 +31,7 @@ def fetch(
 ) -> None:
     """Download weights now, for later use without a network, and print their paths."""
     from actdet import weights
-    from actdet.features.backbones import BACKBONES, load_backbone
+    from actdet.backbones import BACKBONES, load_backbone
 
     sources = weights.sources()
     for name in names or ["i3d"]:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from actdet.arrays import Floats, Integers
-from actdet.detectors.network import MIN_SCORE, Prediction, joined
-from actdet.detectors.selection import SAME_IOU, with_runners_up_lowered, without_duplicates
+from actdet.detectors.network import MIN_SCORE, Prediction, concatenate
+from actdet.detectors.nms import SAME_IOU, per_class_nms, soft_nms
+from actdet.support.arrays import Floats, Integers
 from actdet.timeline import intersections
 
 LEVELS = (0.003, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -25,7 +25,7 @@ def cut_segments(step_scores: Floats) -> Prediction:
         spans = runs(curve)
         found = Prediction(spans, np.full(len(spans), index), contrast_of(curve, spans))
         parts.append(found.only(np.flatnonzero(found.scores > MIN_SCORE)))
-    found = with_runners_up_lowered(without_duplicates(joined(parts), SAME_IOU))
+    found = soft_nms(per_class_nms(concatenate(parts), SAME_IOU))
     return replace(found, step_scores=step_scores)
 
 

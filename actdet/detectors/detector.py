@@ -7,15 +7,15 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from actdet.arrays import Floats
-from actdet.detectors.calibration import Calibration
 from actdet.detectors.file import DetectorFile
 from actdet.detectors.network import Prediction
 from actdet.detectors.pdan import Pdan
+from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError
 from actdet.features.file import Features
 from actdet.features.recipe import Recipe
-from actdet.text import choose_labels
+from actdet.support.arrays import Floats
+from actdet.support.text import choose_labels
 from actdet.timeline import Segment, Span, StepScores, VideoTimeline, spans_of
 
 
@@ -26,7 +26,8 @@ class Detector(ABC):
 
     def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
         self.labels, self.recipe = labels, recipe
-        self.reads = f"{recipe.backbone} features"
+        self.reads = recipe.stream_names
+        self.description = f"{recipe.backbone} features"
 
     @abstractmethod
     def detect(
@@ -40,10 +41,10 @@ class Detector(ABC):
     def narrow_to(self, wanted: Sequence[str]) -> None:
         self.labels = choose_labels(wanted, self.labels)
 
-    def _check_width(self, features: Features, width: int) -> None:
-        if others := {rows.shape[1] for rows in features.streams.values()} - {width}:
+    def _check_width(self, features: Features, rows: Floats, width: int) -> None:
+        if rows.shape[1] != width:
             raise InputError(
-                f"{features.header.source.path}: its features are {others.pop()} wide, but the "
+                f"{features.header.source.path}: its features are {rows.shape[1]} wide, but the "
                 f"detector reads {width}."
             )
 
@@ -56,12 +57,14 @@ class TrainedDetector(Detector):
     def __init__(self, stored: DetectorFile, recipe: Recipe) -> None:
         super().__init__(stored.labels, recipe)
         self._ensemble, self._calibration = stored.ensemble, stored.calibration
+        self.reads = list(stored.ensemble.by_stream)
         self._classes, self.threshold = stored.labels, stored.threshold
 
     def detect(
         self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
     ) -> VideoTimeline:
-        self._check_width(features, self._ensemble.first.settings.inputs)
+        for stream, width in self._ensemble.widths.items():
+            self._check_width(features, features.streams[stream], width)
         edges = features.edges
         prediction = self._ensemble.predict(features.streams, as_proposals(proposals, edges))
         outputs = prediction.scores, prediction.spans, prediction.deviations, prediction.step_scores

@@ -12,12 +12,12 @@ import safetensors.torch
 import torch
 
 from actdet.detectors import ARCHITECTURES
-from actdet.detectors.calibration import Calibration
 from actdet.detectors.ensemble import Ensemble
+from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError, UsageError
 from actdet.features.recipe import Recipe
-from actdet.files import PathLike, locked, unreadable
-from actdet.outputs import check_writable, write_output
+from actdet.support.files import PathLike, locked, unreadable
+from actdet.support.outputs import check_writable, write_output
 
 FORMAT_VERSION = 2
 DEFAULT_FILE = Path("detector.safetensors")

@@ -39,7 +39,7 @@ class Temporal(nn.Linear):
         return super().forward(torch.cat(taps(x, self.dilation), dim=-1))
 
 
-def drop(x: Tensor, share: float, training: bool = True) -> Tensor:
+def fast_dropout(x: Tensor, share: float, training: bool = True) -> Tensor:
     """Dropout. On a CPU it draws eight bytes at a time, or drawing would outlast learning."""
     if not (share and training):
         return x

@@ -1,21 +1,68 @@
-"""What every architecture offers. Time is counted in steps here: step i spans [i, i + 1)."""
+"""What every architecture offers, and the settings that `--set` and `--config` can change.
+
+Time is counted in steps here: step i spans [i, i + 1).
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
-from actdet.arrays import Floats, Integers
-from actdet.detectors.settings import Schedule, Settings
+from actdet.support.arrays import Floats, Integers
+
+Count = Annotated[int, Field(ge=1)]
+Width = Annotated[int, Field(ge=2, le=8192)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Amount = Annotated[float, Field(ge=0)]
 
 MIN_SCORE = 1e-4  # even the whole ranked list ends here
 HALF_HOUR = 2800  # steps
+
+
+class _Checked(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Settings(_Checked):
+    """Each architecture adds its own, whose defaults are its paper's."""
+
+    inputs: Count
+    classes: Count
+    change: bool = False  # also read how fast each feature changes
+
+
+class Schedule(_Checked):
+    """The defaults add nothing to plain training."""
+
+    epochs: Count
+    learning_rate: Annotated[float, Field(gt=0)]
+    batch_size: Count
+    optimiser: Literal["adam", "sgd"] = "adam"
+    weight_decay: Amount = 0
+    # `plateau` multiplies the rate by `decay_factor` when the loss has not fallen for
+    # `decay_epochs`, and `steps` does so every `decay_epochs`, three times.
+    decay: Literal["none", "cosine", "plateau", "steps"] = "none"
+    decay_factor: Share = 0.1
+    decay_epochs: Count = 10
+    max_gradient: Amount = 0  # 0 leaves gradients as they are
+    average_weights: bool = False
+
+    crop: Annotated[int, Field(ge=0)] = 0  # steps; 0 takes whole videos
+    stretch: Annotated[float, Field(ge=1, le=2)] = 1  # the most that time is sped up or slowed
+    input_dropout: Share = 0
+    scene_swap: Amount = 0  # how far a crop's scene may be moved towards another video's
+    mirror: bool = False  # also learn from the mirrored video, where its features can be had
+
+    keep_aside: bool = False  # some footage, for the epoch, the threshold and the intervals
+    checks: Count = 1  # epochs that are scored there, of which the best is taken
+    members: Annotated[int, Field(ge=1, le=20)] = 1  # networks per stream, each with a fold aside
 
 
 @dataclass(frozen=True)
@@ -34,7 +81,7 @@ class Prediction:
         )
 
 
-def joined(parts: Sequence[Prediction]) -> Prediction:
+def concatenate(parts: Sequence[Prediction]) -> Prediction:
     """The segments of all parts, which must all have deviations or all have none."""
     columns = zip(*((p.spans, p.classes, p.scores) for p in parts), strict=True)
     spans, classes, scores = map(np.concatenate, columns)
@@ -43,7 +90,7 @@ def joined(parts: Sequence[Prediction]) -> Prediction:
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class TrainingExample:
     """A fully labelled stretch of video, in one stream."""
 
     features: Tensor  # steps × width
@@ -61,7 +108,7 @@ class Example:
 N = TypeVar("N", bound="Network", covariant=True)
 
 
-class Voice(NamedTuple, Generic[N]):
+class EnsembleMember(NamedTuple, Generic[N]):
     """One network's say in a fused prediction."""
 
     network: N
@@ -86,41 +133,45 @@ class Network(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def suited_to(cls, examples: Sequence[Example]) -> dict[str, Any]:
+    def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         """Settings and a schedule for this amount of footage and these lengths of action."""
 
-    def prepare(self, examples: Sequence[Example]) -> None:
+    def prepare(self, examples: Sequence[TrainingExample]) -> None:
         """Takes what it needs to know of the examples as a whole, before training."""
 
     @abstractmethod
     def losses(
-        self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
+        self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
         """The loss of each batch of one epoch."""
 
     @classmethod
     @abstractmethod
-    def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:
+    def fuse(
+        cls, members: Sequence[EnsembleMember[Self]], proposals: Prediction | None
+    ) -> list[Prediction]:
         """What the voices find together in each sequence, for any number of steps."""
 
     def predict(self, features: Tensor, proposals: Prediction | None = None) -> list[Prediction]:
-        return self.fuse([Voice(self, features, 1)], proposals)
+        return self.fuse([EnsembleMember(self, features, 1)], proposals)
 
 
-def blend(voices: Sequence[Voice[Network]], outputs: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+def weighted_mean(
+    members: Sequence[EnsembleMember[Network]], outputs: Iterable[Sequence[Tensor]]
+) -> list[Tensor]:
     """The weighted mean of each of the tensors that every voice puts out, on the CPU."""
     weighted = [
-        [voice.weight * part for part in parts]
-        for voice, parts in zip(voices, outputs, strict=True)
+        [member.weight * part for part in parts]
+        for member, parts in zip(members, outputs, strict=True)
     ]
     return [torch.stack(parts).sum(dim=0).cpu() for parts in zip(*weighted, strict=True)]
 
 
-def steps_in(examples: Sequence[Example]) -> int:
+def steps_in(examples: Sequence[TrainingExample]) -> int:
     return sum(len(example.features) for example in examples)
 
 
-def usual_settings(examples: Sequence[Example]) -> dict[str, Any]:
+def common_settings(examples: Sequence[TrainingExample]) -> dict[str, Any]:
     """What every architecture's own choice starts from."""
     return {
         "weight_decay": 0.05,
@@ -135,7 +186,9 @@ def usual_settings(examples: Sequence[Example]) -> dict[str, Any]:
     }
 
 
-def scale_to(examples: Sequence[Example], smallest_width: int, epochs: int) -> tuple[int, int]:
+def scale_to(
+    examples: Sequence[TrainingExample], smallest_width: int, epochs: int
+) -> tuple[int, int]:
     """A width and a number of epochs, given those that suit half an hour of video.
 
     From about ten hours on, the width is four times as large, and the epochs are 30.
@@ -145,5 +198,5 @@ def scale_to(examples: Sequence[Example], smallest_width: int, epochs: int) -> t
     return smallest_width << doublings, max(round(epochs / math.sqrt(half_hours)), 30)
 
 
-def action_lengths(examples: Sequence[Example]) -> Floats:
+def action_lengths(examples: Sequence[TrainingExample]) -> Floats:
     return np.concatenate([np.diff(example.spans)[:, 0] for example in examples])

@@ -5,34 +5,144 @@ Where the paper and its released code differ, this follows the code, whose param
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from actdet.arrays import Floats
-from actdet.detectors.crops import crops_for
+from actdet.detectors.augmentation import crops_for
 from actdet.detectors.dense import cut_segments
-from actdet.detectors.layers import STEPS_AT_ONCE, Pointwise, steps_of
+from actdet.detectors.layers import STEPS_AT_ONCE, Pointwise, Temporal, fast_dropout, steps_of, taps
 from actdet.detectors.network import (
-    Example,
+    Count,
+    EnsembleMember,
     Network,
     Prediction,
-    Voice,
-    blend,
+    Schedule,
+    Settings,
+    Share,
+    TrainingExample,
+    Width,
+    common_settings,
     scale_to,
-    usual_settings,
+    weighted_mean,
 )
-from actdet.detectors.pdan_layers import (
-    TIMECEPTION_GROUPS,
-    Block,
-    DilatedAttention,
-    NonLocal,
-    Timeception,
-)
-from actdet.detectors.settings import Count, Schedule, Settings, Share, Width
+from actdet.errors import InputError
+from actdet.support.arrays import Floats
+from actdet.support.state_dicts import load_state
+
+TIMECEPTION_GROUPS = 8
+
+
+class DilatedAttention(nn.Module):
+    """The DAL (eq. 1): each channel attends to three steps, `dilation` apart."""
+
+    def __init__(self, width: int, dilation: int, groups: int = 1) -> None:
+        super().__init__()
+        self.dilation = dilation
+        self.rel_t = nn.Parameter(torch.randn(width, 1, 3))
+        self.query_conv, self.key_conv, self.value_conv = (
+            Pointwise(width, width, bias=False, groups=groups) for _ in range(3)
+        )
+        for projection in (self.query_conv, self.key_conv, self.value_conv):
+            nn.init.kaiming_normal_(projection.weight, mode="fan_out", nonlinearity="relu")
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = torch.stack(taps(self.value_conv(x), self.dilation))
+        return (self.weights(x) * (values + self.rel_t.permute(2, 1, 0)[:, None])).sum(dim=0)
+
+    def weights(self, x: Tensor) -> Tensor:
+        """Of the past, the present and the future: (3, N, steps, channels)."""
+        keys = torch.stack(taps(self.key_conv(x), self.dilation))
+        return (self.query_conv(x) * keys).softmax(dim=0)
+
+    def received(self, x: Tensor) -> Tensor:
+        """The attention that each step gets from the three that see it, over all channels."""
+        past, present, future = self.weights(x).mean(dim=(1, 3))[:, None, :, None]
+        return (taps(past, self.dilation)[2] + present + taps(future, self.dilation)[0])[0, :, 0]
+
+
+class NonLocal(nn.Module):
+    """Wang et al. 2018: every step attends to all others. It starts as the identity."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, 3 * (width // 2))
+        self.restore = nn.Linear(width // 2, width)
+        nn.init.zeros_(self.restore.weight)
+        nn.init.zeros_(self.restore.bias)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        query, key, value = self.project(x)[:, None].chunk(3, dim=-1)
+        attended = F.scaled_dot_product_attention(query, key, value, mask.mT[:, None] > 0, scale=1)
+        return x + self.restore(attended[:, 0])
+
+
+class Block(nn.Module):
+    """Eq. 3. Without `attends`, a standard temporal convolution (STCL) stands in for the DAL."""
+
+    def __init__(
+        self,
+        width: int,
+        dilation: int,
+        dropout: float,
+        attends: bool,
+        residual: bool,
+        non_local: bool,
+    ) -> None:
+        super().__init__()
+        self.dropout, self.residual = dropout, residual
+        self.conv_attention = (
+            DilatedAttention(width, dilation) if attends else Temporal(width, width, dilation)
+        )
+        self.non_local = NonLocal(width) if non_local else None
+        self.conv_1x1 = Pointwise(width, width)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        mixed = self.conv_attention(x)
+        if self.non_local:
+            mixed = self.non_local(mixed, mask)
+        update = fast_dropout(self.conv_1x1(F.relu(mixed)), self.dropout, self.training)
+        return x + update if self.residual else update
+
+
+class Depthwise(nn.Conv1d):
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__(width, width, 3, padding=dilation, dilation=dilation, groups=width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.mT).mT
+
+
+class Timeception(nn.Module):
+    """A layer of Hussein et al. 2019, without its pooling in time: 8 groups of 5 branches."""
+
+    def __init__(self, inputs: int, attends: bool) -> None:
+        super().__init__()
+        groups = TIMECEPTION_GROUPS
+        width = groups * max(int(1.25 * inputs / (5 * groups)), 1)
+        self.outputs = 5 * width
+        self.narrow = nn.ModuleList(Pointwise(inputs, width, groups=groups) for _ in range(5))
+        self.filters = nn.ModuleList(
+            DilatedAttention(width, dilation, groups) if attends else Depthwise(width, dilation)
+            for dilation in (1, 2, 3)
+        )
+        self.norm = nn.BatchNorm1d(self.outputs)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        plain, pooled, *rest = (narrow(x) * mask for narrow in self.narrow)
+        filtered = [layer(branch) for layer, branch in zip(self.filters, rest, strict=True)]
+        branches = plain, *filtered, torch.maximum(pooled, taps(pooled, 1)[2])
+        by_group = torch.cat([b.unflatten(-1, (TIMECEPTION_GROUPS, -1)) for b in branches], dim=-1)
+        shuffled = by_group.mT.flatten(-2)
+        # Padding must not count in the batch's statistics, and one step has none.
+        counted = mask[..., 0] > 0
+        norm = self.norm.train(self.training and bool(counted.sum() > 1))
+        return F.relu(shuffled.index_put((counted,), norm(shuffled[counted])))
 
 
 class PdanSettings(Settings):
@@ -83,9 +193,9 @@ class Pdan(Network):
         nn.init.constant_(self.conv_out.get_parameter("bias"), -2.0)  # most steps are negative
 
     @classmethod
-    def suited_to(cls, examples: Sequence[Example]) -> dict[str, Any]:
+    def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         width, epochs = scale_to(examples, smallest_width=128, epochs=100)
-        return usual_settings(examples) | {
+        return common_settings(examples) | {
             "width": width,
             "epochs": epochs,
             "learning_rate": 0.128 / width,
@@ -96,24 +206,28 @@ class Pdan(Network):
             "checks": 5,
         }
 
-    def forward(self, features: Tensor, real: Tensor | None = None) -> Tensor:
-        """Logits (N, T, classes) of features (N, T, channels). `real` (N, T, 1) is 0 on padding."""
-        real = torch.ones_like(features[..., :1]) if real is None else real
+    def forward(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Logits (N, T, classes) of features (N, T, channels). `mask` (N, T, 1) is 0 on padding."""
+        mask = torch.ones_like(features[..., :1]) if mask is None else mask
         # The authors' code does not mask here, and so lets padding leak into the last 31 steps.
-        x = self.conv_1x1(features) * real
+        x = self.conv_1x1(features) * mask
         for layer in self.layers:
-            x = layer(x, real) * real
+            x = layer(x, mask) * mask
         return self.conv_out(x)
 
     def losses(
-        self, examples: Sequence[Example], schedule: Schedule, rng: np.random.Generator
+        self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
         for crops in crops_for(self, examples, schedule, rng):
-            yield crops.step_loss(self(crops.features, crops.real))
+            yield crops.step_loss(self(crops.features, crops.mask))
 
     @classmethod
-    def fuse(cls, voices: Sequence[Voice[Self]], proposals: Prediction | None) -> list[Prediction]:
-        [logits] = blend(voices, ([network.logits(features)] for network, features, _ in voices))
+    def fuse(
+        cls, members: Sequence[EnsembleMember[Self]], proposals: Prediction | None
+    ) -> list[Prediction]:
+        [logits] = weighted_mean(
+            members, ([network.logits(features)] for network, features, _ in members)
+        )
         return [cut_segments(scores) for scores in logits.sigmoid().numpy()]
 
     def logits(self, features: Tensor) -> Tensor:
@@ -149,3 +263,27 @@ class Pdan(Network):
             seen = steps_of(features, start - reach, start + chunk + reach, self.settings.change)
             parts.append(read(seen.to(self.device))[:, min(start, reach) :][:, :chunk])
         return torch.cat(parts, dim=1)
+
+
+def read_pdan(path: Path) -> Pdan:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    try:
+        state = {key.removeprefix("stage1."): t for key, t in load_state(path).items()}
+    except ValueError as error:
+        raise InputError(
+            f"{path}: is damaged, or holds a whole pickled model, which could run any code. If you "
+            "trust it, load it with its authors' code and save model.state_dict() instead."
+        ) from error
+    try:
+        width, inputs, _ = state["conv_1x1.weight"].shape
+        network = Pdan(
+            inputs=inputs,
+            classes=len(state["conv_out.bias"]),
+            width=width,
+            blocks=sum(key.endswith("rel_t") for key in state),
+        )
+        network.load_state_dict(state)
+    except (KeyError, ValueError, RuntimeError, AttributeError, TypeError) as error:
+        raise InputError(f"{path}: is not a state dict of the authors' one-stage PDAN.") from error
+    return network.eval()

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from actdet.arrays import Pixels
+from actdet.support.arrays import Pixels
 
 Item = TypeVar("Item")
-Instant = Sequence[Pixels]  # a picture per stream
+Step = list[list[Pixels]]  # for each backbone, the pictures of its clip
 
 
 def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
@@ -26,9 +26,9 @@ def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[I
         yield rest + rest[-1:] * (length - len(rest))
 
 
-def stacked(steps: Iterable[list[Instant]]) -> Iterator[tuple[list[Pixels], int]]:
-    """A clip per stream, and for how many steps it stands: a gap of hours is computed once."""
-    held: list[Instant] = []
+def stacked(steps: Iterable[Step]) -> Iterator[tuple[list[Pixels], int]]:
+    """A clip per backbone, and for how many steps it stands: a gap of hours is computed once."""
+    held: Step = []
     count = 0
     for step in steps:
         if count and all(a is b for a, b in zip(_pictures(step), _pictures(held), strict=True)):
@@ -57,9 +57,9 @@ def unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
     return [column(own) for own in waiting]
 
 
-def _pictures(step: list[Instant]) -> Iterator[Pixels]:
-    return (picture for instant in step for picture in instant)
+def _pictures(step: Step) -> Iterator[Pixels]:
+    return (picture for clip in step for picture in clip)
 
 
-def _stack(step: list[Instant]) -> list[Pixels]:
-    return [np.stack(stream) for stream in zip(*step, strict=True)]
+def _stack(step: Step) -> list[Pixels]:
+    return [np.stack(clip) for clip in step]

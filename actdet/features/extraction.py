@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -14,20 +14,20 @@ import av
 import numpy as np
 from av.codec.hwaccel import HWAccel
 
-from actdet import progress
-from actdet.arrays import Pixels
-from actdet.concurrency import in_background, usable_cores
+from actdet.backbones import Backbone, load_backbone
 from actdet.errors import InputError, UsageError
 from actdet.features import flow
-from actdet.features.backbones import Backbone, load_backbone
-from actdet.features.clips import Instant, stacked, unzip, windows
-from actdet.features.file import Features, Header, Origin
-from actdet.features.networks import DevicePool, Networks, checksum_of
+from actdet.features.clips import stacked, unzip, windows
+from actdet.features.device_pool import DevicePool, Networks, checksum_of
+from actdet.features.file import Features, Header, VideoSource
 from actdet.features.recipe import FAST_SHARE, MIRRORED, VIEWS, Recipe, check_streams
-from actdet.features.runtimes import Hardware
-from actdet.features.runtimes.devices import DeviceError
-from actdet.features.unfinished import Unfinished, discard
-from actdet.text import clock_time, listed_spans
+from actdet.features.resume import PartialFeatures, discard
+from actdet.runtimes import Hardware
+from actdet.runtimes.devices import DeviceError
+from actdet.support import progress
+from actdet.support.arrays import Floats, Pixels
+from actdet.support.concurrency import in_background, usable_cores
+from actdet.support.text import clock_time, listed_spans
 from actdet.video import Video, picture
 
 log = logging.getLogger(__name__)
@@ -62,9 +62,14 @@ def recipe_for(
     )
 
 
-def _backbones(name: str, streams: str) -> list[Backbone]:
-    rgb = load_backbone(name)
-    return [rgb if stream == "rgb" else rgb.for_flow() for stream in streams.split("+")]
+def _backbones(names: str, streams: str) -> list[Backbone]:
+    """One for each of the recipe's `stream_names`."""
+    first, *others = map(load_backbone, parts := names.split("+"))
+    if len(set(parts)) < len(parts) or any(
+        (other.rate, other.window) != (first.rate, first.window) for other in others
+    ):
+        raise UsageError(f"--backbone {names}: name different ones of the same rate and window.")
+    return [*(first if name == "rgb" else first.for_flow() for name in streams.split("+")), *others]
 
 
 def local_extractors(recipe: Recipe, hardware: Hardware) -> list["Extractor"]:
@@ -148,11 +153,11 @@ class Extractor:
     def _read(self, video: Video, networks: Networks, fingerprint: str, pieces: Path) -> Features:
         recipe, runtimes = self.recipe, networks.runtimes
         step_s = recipe.stride / recipe.rate
-        done = Unfinished(pieces, recipe, networks.precision)
+        done = PartialFeatures(pieces, recipe, networks.precision)
         if done.steps:
             log.info("%s: resuming at %s", video.path, clock_time(len(done.steps) * step_s))
         frames = video.frames(
-            recipe.rate, self.view, len(done.steps) * recipe.stride, done.bookmark
+            recipe.rate, self.view, len(done.steps) * recipe.stride, done.resume_point
         )
         counts: deque[int] = deque()
         clips = self._clips(frames, counts, networks.estimator)
@@ -165,32 +170,46 @@ class Extractor:
             for step in zip(*(runtime.run(stream) for runtime, stream in fed), strict=True):
                 if self.cancelled.is_set():
                     raise CancelledError
-                if not all(np.isfinite(row).all() for row in step):
+                if not np.isfinite(outputs := np.concatenate(step)).all():
                     raise _NotFiniteError
-                done.add(step, counts.popleft(), video.bookmarks)
+                done.add(outputs, counts.popleft(), video.resume_points)
                 report(len(done.steps) * step_s)
         if video.gaps and not video.lost:
             log.warning(
                 "%s: has no new picture at %s. The last one stays, as in a player.",
                 *(video.path, listed_spans(video.gaps)),
             )
-        by_stream = zip(recipe.stream_names, zip(*done.steps, strict=True), strict=True)
-        source = Origin.of(video, fingerprint)
+        source = VideoSource.of(video, fingerprint)
         return Features(
             Header(recipe, source, runtimes[0].device, networks.precision),
-            {name: np.stack(rows) for name, rows in by_stream},
+            self._streams(done.steps),
             np.minimum(recipe.times(len(done.steps)), source.duration),
         )
 
     def _clips(
         self, frames: Iterable[Pixels], counts: deque[int], estimator: flow.Estimator | None
     ) -> Iterator[list[Pixels]]:
-        """A clip per stream, from one decoding. The steps that each stands for go to `counts`."""
-        instants: Iterable[Instant] = zip(frames)
-        if estimator:
-            pairs = flow.with_fields(frames, estimator)
-            instants = (pair[-len(self._backbones) :] for pair in pairs)
-        steps = windows(instants, self.recipe.window, self.recipe.stride)
-        for clips, count in stacked(step[:: self._backbones[0].frame_step] for step in steps):
+        """A clip per backbone, from one decoding. The steps that each stands for go to `counts`."""
+        # Each instant has its picture, and last any flow field.
+        instants: Iterable[Sequence[Pixels]]
+        instants = flow.with_fields(frames, estimator) if estimator else zip(frames)
+        passes = list(zip(self.recipe.stream_names, self._backbones, strict=True))
+        steps = (
+            [[x[name == "flow"] for x in window[:: own.frame_step]] for name, own in passes]
+            for window in windows(instants, self.recipe.window, self.recipe.stride)
+        )
+        for clips, count in stacked(steps):
             counts.append(count)
             yield clips
+
+    def _streams(self, steps: list[Floats]) -> dict[str, Floats]:
+        """Takes for each step the outputs of all backbones, end to end."""
+        streams, start = {}, 0
+        for main, backbone in zip(self.recipe.stream_names, self._backbones, strict=True):
+            for name, (width, rows) in backbone.stream_shapes(main).items():
+                own = slice(start, start + width * rows)
+                streams[name] = np.stack([step[own] for step in steps]).reshape(-1, width)
+                start = own.stop
+        if start != len(steps[0]):
+            raise ValueError(f"the backbones give {len(steps[0])} values, and declare {start}")
+        return streams

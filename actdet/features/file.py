@@ -4,7 +4,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from actdet.arrays import Floats
-from actdet.errors import InputError
+from actdet.errors import Failures, InputError
 from actdet.features.recipe import Recipe
-from actdet.files import PathLike, replacing, unreadable
+from actdet.inputs import note_assumed_rate
+from actdet.support.arrays import Floats
+from actdet.support.files import PathLike, replacing, unreadable
+from actdet.support.text import listed, listed_spans
 from actdet.timeline import Span
 
 if TYPE_CHECKING:
@@ -31,7 +33,7 @@ class NewerFormatError(InputError):
 
 
 @dataclass(frozen=True)
-class Origin:
+class VideoSource:
     """The video that features were made from. Files of 0.3.0 and earlier hold the first four."""
 
     path: str
@@ -45,26 +47,36 @@ class Origin:
     modified_ns: int | None = None  # its file's time, when that checksum was last found to hold
 
     @classmethod
-    def of(cls, video: "Video", fingerprint: str) -> "Origin":
+    def of(cls, video: "Video", fingerprint: str) -> "VideoSource":
         """`video` has been read to its end."""
         lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
         path, duration = str(video.path.resolve()), round(video.duration, 6)
         assumed = None if video.stated_fps or video.timebase.file_fps else video.frame_rate
         return cls(path, fingerprint, duration, lost, video.stated_fps, assumed, video.REVISION)
 
+    def report(self, failures: Failures) -> None:
+        """Says what was assumed about the video, and what was lost of it."""
+        if self.assumed_fps:
+            note_assumed_rate(self.path, self.assumed_fps)
+        if self.lost:
+            spans = listed_spans(self.lost)
+            failures.report(f"{self.path}: is damaged or cut short at {spans}. The rest was read.")
+
 
 @dataclass(frozen=True)
 class Header:
     recipe: Recipe
-    source: Origin
+    source: VideoSource
     device: str
     precision: str
 
 
 @dataclass(frozen=True)
 class Features:
+    """Named streams. Each has its own width, and one or more rows for each step."""
+
     header: Header
-    streams: dict[str, Floats]  # steps × width
+    streams: dict[str, Floats]  # rows × width
     times: Floats  # steps × (start, end)
 
     @property
@@ -74,11 +86,40 @@ class Features:
     @property
     def joined(self) -> Floats:
         """All streams, side by side."""
-        first, *others = self.streams.values()
-        return np.hstack([first, *others]) if others else first
+        return _side_by_side(list(self.streams.values()))
 
-    def of_streams(self, names: Sequence[str]) -> "Features":
-        return replace(self, streams={name: self.streams[name] for name in names})
+    def with_source(self, source: VideoSource) -> "Features":
+        return replace(self, header=replace(self.header, source=source))
+
+    def select(self, reads: Sequence[str]) -> "Features":
+        """What a detector reads: a stream for each entry, in which `a+b` joins two side by side.
+
+        The result has one row for each step. Its steps are those of the finest stream, and the
+        rows of coarser ones are repeated.
+        """
+        names = [name for entry in reads for name in entry.split("+")]
+        if missing := set(names) - self.streams.keys():
+            raise InputError(
+                f"{self.header.source.path}: its features have no stream {listed(missing)}, only "
+                f"{listed(self.streams)}."
+            )
+        rows_per_step = {name: len(self.streams[name]) // len(self.times) for name in names}
+        parts = math.lcm(*rows_per_step.values())
+        times = self.times if parts == 1 else self._subdivided(parts)
+
+        def aligned(name: str) -> Floats:
+            repeats, rows = parts // rows_per_step[name], self.streams[name]
+            return (rows if repeats == 1 else rows.repeat(repeats, axis=0))[: len(times)]
+
+        streams = {entry: _side_by_side(list(map(aligned, entry.split("+")))) for entry in reads}
+        return Features(self.header, streams, times)
+
+    def _subdivided(self, parts: int) -> Floats:
+        """The times of equal parts of the steps. Those after the video's end are left out."""
+        edges, steps, duration = self.edges, len(self.times), self.header.source.duration
+        edges[-1] = max(self.header.recipe.times(steps)[-1, 1], duration)  # before it was cut short
+        fine = np.interp(np.arange(steps * parts + 1) / parts, np.arange(steps + 1), edges)
+        return np.column_stack([fine[:-1], fine[1:]])[fine[:-1] < duration - 1e-6].clip(0, duration)
 
     @property
     def edges(self) -> Floats:
@@ -87,13 +128,26 @@ class Features:
         return np.concatenate([[0.0], between, [self.header.source.duration]])
 
 
+@dataclass(frozen=True)
+class StoredFeatures:
+    """Features on disk, of which only the header has been read."""
+
+    path: Path
+    header: Header
+    load: Callable[[], Features]
+
+
+def _side_by_side(streams: list[Floats]) -> Floats:
+    return np.hstack(streams) if len(streams) > 1 else streams[0]
+
+
 def save(path: Path, features: Features, is_new: bool = False) -> None:
     header = asdict(features.header)
     # Apart from `source`, so that earlier releases can still read the file.
     header["decoding"] = {
-        field.name: header["source"].pop(field.name) for field in fields(Origin)[4:]
+        field.name: header["source"].pop(field.name) for field in fields(VideoSource)[4:]
     }
-    meta = json.dumps({"format_version": FORMAT_VERSION, **header})
+    meta = json.dumps({"format_version": FORMAT_VERSION, "streams": [*features.streams], **header})
     arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": meta}
     with replacing(path, is_new) as scratch, scratch.open("wb") as file:
         np.savez(file, **arrays)
@@ -107,11 +161,13 @@ def load_header(path: Path) -> Header:
 def load(path: Path) -> Features:
     with _opened(path) as archive:
         header = _header(path, archive)
-        streams = {
-            name: np.asarray(archive[name], np.float32) for name in header.recipe.stream_names
-        }
+        names = dict.fromkeys(
+            [*header.recipe.stream_names, *json.loads(str(archive["meta"])).get("streams", [])]
+        )
+        streams = {name: np.asarray(archive[name], np.float32) for name in names}
         times = archive["times"].astype(np.float64)
-    if any(x.ndim != 2 or not x.size or times.shape != (len(x), 2) for x in streams.values()):
+    steps = len(times) if times.ndim == 2 and times.shape[1] == 2 else 0
+    if not steps or any(x.ndim != 2 or not x.size or len(x) % steps for x in streams.values()):
         raise InputError(f"{path}: its arrays do not fit each other. Extract the video again.")
     check_values(path, [times, *streams.values()])
     return Features(header, streams, times)
@@ -168,7 +224,7 @@ def _header(path: Path, archive: Any) -> Header:
     if meta["format_version"] > FORMAT_VERSION:
         raise NewerFormatError(f"{path}: was written by a newer actdet. Upgrade actdet to read it.")
     lost = [(start, end) for start, end in meta["source"]["lost"]]
-    source = Origin(**meta["source"] | {"lost": lost} | meta.get("decoding", {}))
+    source = VideoSource(**meta["source"] | {"lost": lost} | meta.get("decoding", {}))
     recipe = Recipe(**meta["recipe"])
     texts = source.path, source.fingerprint, recipe.weights, recipe.backbone, recipe.streams
     sizes = source.duration, recipe.rate, recipe.window, recipe.stride, source.fps or 1

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from actdet import weights
-from actdet.arrays import Floats, Pixels
 from actdet.errors import ActdetError
-from actdet.features.runtimes.devices import failures_of, limit_torch_threads
+from actdet.runtimes.devices import failures_of, limit_torch_threads
+from actdet.support.arrays import Floats, Pixels
 
 METHODS = ("dis", "tvl1", "raft")
 LIMIT = 20
@@ -100,7 +100,7 @@ def _raft(device: str) -> Estimator:
     import torch
     from torchvision.models.optical_flow import raft_large
 
-    from actdet.features.runtimes.pytorch import exclusive
+    from actdet.runtimes.pytorch import exclusive
 
     limit_torch_threads()
     network, running = raft_large().eval(), threading.Lock()  # it keeps a pair's correlations

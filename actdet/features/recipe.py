@@ -4,21 +4,23 @@ from dataclasses import asdict, dataclass, fields, replace
 
 import numpy as np
 
-from actdet.arrays import Floats
 from actdet.errors import UsageError
+from actdet.support.arrays import Floats
 
 STREAMS = ("rgb", "flow", "rgb+flow")
 VIEWS = ("whole", "centre")
 FAST_SHARE = 0.5  # of a backbone's frame rate, under --fast
 MIRRORED = "-mirrored"  # ends the name of a view that swaps left and right
-OUTSIDE = "outside"  # the backbone of features that another tool made
+OUTSIDE = "outside"  # the backbone of features that another tool made, as feature files call it
 
 
 @dataclass(frozen=True)
 class Recipe:
-    weights: str  # checksum of the backbone's weights; those of two streams are joined by `+`
+    """In the first three fields, `+` separates several."""
+
+    weights: str  # a checksum for each of `stream_names`, and last that of any flow network
     backbone: str = "i3d"
-    streams: str = "rgb"
+    streams: str = "rgb"  # what the first backbone is shown. Any others are shown RGB
     flow: str | None = None
     view: str = "whole"
     rate: float = 25
@@ -27,7 +29,13 @@ class Recipe:
 
     @property
     def stream_names(self) -> list[str]:
-        return self.streams.split("+")
+        """The main stream of each pass through a backbone, which may give further ones."""
+        return [*self.streams.split("+"), *self.backbone.split("+")[1:]]
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether another tool made the features. All that is known of those is their timing."""
+        return self.backbone == OUTSIDE
 
     @property
     def tag(self) -> str:
@@ -48,19 +56,20 @@ class Recipe:
         return (np.arange(steps)[:, None] * self.stride + np.array([0, self.window])) / self.rate
 
     def narrowed(self, streams: str) -> "Recipe":
-        """The recipe of one of two streams. Any other request leaves it as it is."""
-        if streams not in self.stream_names or streams == self.streams:
+        """The recipe with only `rgb` or only `flow`. Any other request leaves it as it is."""
+        if streams not in self.streams.split("+") or streams == self.streams:
             return self
-        rgb, _, flow = self.weights.partition("+")
-        if streams == "rgb":
-            return replace(self, weights=rgb, streams=streams, flow=None)
-        return replace(self, weights=flow, streams=streams)
+        checksums = zip([*self.stream_names, "flow"], self.weights.split("+"), strict=False)
+        kept = [checksum for name, checksum in checksums if name == streams or name not in STREAMS]
+        flow = self.flow if streams == "flow" else None
+        return replace(self, weights="+".join(kept), streams=streams, flow=flow)
 
     def differences(self, wanted: "Recipe", ignoring: frozenset[str] = frozenset()) -> list[str]:
-        """Phrases such as `view centre, not whole`. A stream to spare is no difference."""
+        """Phrases such as `view centre, not whole`. Having more streams is no difference."""
         own = self.narrowed(wanted.streams)
-        if own.backbone == OUTSIDE:  # all that is known of them is their timing
-            ignoring |= {"weights", "backbone", "flow", "view"}
+        if own.is_foreign:
+            ignoring |= {"weights", "backbone", "flow"}
+            ignoring |= set() if wanted.view.endswith(MIRRORED) else {"view"}
         if not wanted.rate:
             ignoring |= {"rate", "window", "stride"}
         different = {

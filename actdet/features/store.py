@@ -8,14 +8,22 @@ from functools import cached_property
 from pathlib import Path
 
 from actdet.errors import ActdetError, InputError
-from actdet.features import file, unfinished
+from actdet.features import file, resume
 from actdet.features.extraction import Extractor
-from actdet.features.file import Features, Header, NewerFormatError, Origin
+from actdet.features.file import Features, Header, NewerFormatError, VideoSource
 from actdet.features.recipe import Recipe
-from actdet.files import TakenError, locked, unreadable
-from actdet.fingerprints import BLOCK, SAMPLES, checksum, fingerprint, fingerprint_if_readable
-from actdet.inputs import Input, distinct_id
-from actdet.outputs import check_writable
+from actdet.inputs import InputFile, distinct_id
+from actdet.support.files import (
+    BLOCK,
+    SAMPLES,
+    TakenError,
+    checksum,
+    fingerprint,
+    fingerprint_if_readable,
+    locked,
+    unreadable,
+)
+from actdet.support.outputs import check_writable
 from actdet.video import Video
 
 
@@ -32,12 +40,12 @@ def without_tag(name: str, recipe: Recipe) -> str:
 
 
 @dataclass(frozen=True)
-class Kept:
+class ExtractionResult:
     """A video's feature file, and its id, which differs from the given one if that was taken."""
 
     id: str
     path: Path
-    source: Origin
+    source: VideoSource
     extracted_s: float = 0  # of video, where the features are new
     how: str = ""
 
@@ -47,7 +55,7 @@ class FeatureStore:
         self._folder, self._extractor = folder, extractor
         self._recipe = extractor.recipe
 
-    def ensure(self, video: Input) -> Kept:
+    def ensure(self, video: InputFile) -> ExtractionResult:
         """The video's feature file, which is made unless the folder already holds its features."""
         content = fingerprint(video.path)
         place, _ = self._place(video, content)
@@ -66,11 +74,11 @@ class FeatureStore:
                 source.path != here.path and fingerprint_if_readable(Path(source.path)) == content
             )
             if reused != place.path or (source.path != here.path and not is_copy):
-                place, source = self._save(video, _with_source(stored, here)), here
+                place, source = self._save(video, stored.with_source(here)), here
             elif source.checksum and source != here and not is_copy:
                 with suppress(ActdetError):  # it only spares the next run the checksum
-                    self._save(video, _with_source(stored, here))
-            return Kept(place.id, place.path, source, how=how)
+                    self._save(video, stored.with_source(here))
+            return ExtractionResult(place.id, place.path, source, how=how)
 
         started = time.monotonic()
         check_writable(place.path)
@@ -80,9 +88,9 @@ class FeatureStore:
             f"{header.source.duration:.1f} s of video in {time.monotonic() - started:.1f} s "
             f"({header.recipe.backbone}, {header.device}, {header.precision})"
         )
-        return Kept(place.id, place.path, header.source, header.source.duration, how)
+        return ExtractionResult(place.id, place.path, header.source, header.source.duration, how)
 
-    def _reusable(self, path: Path, video: Input, content: str) -> Features | None:
+    def _reusable(self, path: Path, video: InputFile, content: str) -> Features | None:
         """Loading verifies the checksums of the file's arrays."""
         with suppress(InputError):
             features = file.load(path)
@@ -96,7 +104,7 @@ class FeatureStore:
                 return features
         return None
 
-    def _save(self, video: Input, features: Features) -> Input:
+    def _save(self, video: InputFile, features: Features) -> InputFile:
         """Another process, on this machine or not, may have taken the name in the meantime."""
         while True:
             with locked(self._folder / "names"), suppress(TakenError):
@@ -104,14 +112,14 @@ class FeatureStore:
                 file.save(place.path, features, is_new=is_vacant)
                 return place
 
-    def _place(self, video: Input, content: str) -> tuple[Input, bool]:
+    def _place(self, video: InputFile, content: str) -> tuple[InputFile, bool]:
         """Where the video's features belong, and whether nothing lies there yet."""
         here = str(video.path.resolve())
-        vacant: list[tuple[Input, bool]] = []
-        outdated: list[tuple[Input, bool]] = []
+        vacant: list[tuple[InputFile, bool]] = []
+        outdated: list[tuple[InputFile, bool]] = []
         for name in (video.id, distinct_id(video.id, here), distinct_id(video.id, content)):
             for tag in _tags(self._recipe):
-                place = Input(name, self._folder / f"{name}{tag}.npz")
+                place = InputFile(name, self._folder / f"{name}{tag}.npz")
                 if not place.path.exists():
                     vacant.append((place, True))
                     break
@@ -148,17 +156,17 @@ class FeatureStore:
 
 
 @contextmanager
-def extracted(extractor: Extractor, video: Input, folder: Path) -> Iterator[Features]:
+def extracted(extractor: Extractor, video: InputFile, folder: Path) -> Iterator[Features]:
     """The progress that is saved in `folder` is discarded once the block has stored the result."""
     modified, whole = _modified(video.path), checksum(video.path)
-    pieces = unfinished.folder_for(folder, f"{whole} {video.fps}", extractor.recipe)
+    pieces = resume.folder_for(folder, f"{whole} {video.fps}", extractor.recipe)
     features = extractor(video.path, fingerprint(video.path), pieces, video.fps)
     source = replace(features.header.source, checksum=whole, modified_ns=modified)
-    yield _with_source(features, source)
-    unfinished.discard(pieces)
+    yield features.with_source(source)
+    resume.discard(pieces)
 
 
-def has_changed(video: Path, source: Origin, feature_file: Path) -> bool:
+def has_changed(video: Path, source: VideoSource, feature_file: Path) -> bool:
     """Whether a video that has the fingerprint of `source` differs between its samples."""
     if video.stat().st_size <= SAMPLES * BLOCK or _modified(video) == source.modified_ns:
         return False
@@ -167,7 +175,7 @@ def has_changed(video: Path, source: Origin, feature_file: Path) -> bool:
     return source.path == str(video.resolve()) and _modified(video) > _modified(feature_file)
 
 
-def was_misread(video: Path, source: Origin) -> bool:
+def was_misread(video: Path, source: VideoSource) -> bool:
     """Whether the features come from a fault in reading this video that has since been fixed."""
     if source.reader >= Video.REVISION:
         return False
@@ -180,7 +188,3 @@ def _modified(path: Path) -> int:
         return path.stat().st_mtime_ns
     except OSError as error:
         raise unreadable(path, error) from error
-
-
-def _with_source(features: Features, source: Origin) -> Features:
-    return replace(features, header=replace(features.header, source=source))

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from actdet import outputs
 from actdet.errors import InputError, UsageError
-from actdet.files import PathLike, refuse_to_replace
 from actdet.formats import (
     activitynet,
     boris,
+    by_content,
     charades,
     elan,
     folder,
-    kinds,
     label_studio,
     marks,
     merging,
@@ -23,8 +21,10 @@ from actdet.formats import (
     thumos,
     workbook,
 )
-from actdet.formats.reading import POINT_WIDTH_S, NotLabelsError, Reading
-from actdet.text import file_path
+from actdet.formats.read_options import POINT_WIDTH_S, NotLabelsError, ReadOptions
+from actdet.support import outputs
+from actdet.support.files import PathLike, refuse_to_replace
+from actdet.support.text import file_path
 from actdet.timeline import Timeline, VideoTimeline
 
 STANDARD_OUTPUT = Path("-")
@@ -36,7 +36,7 @@ Writer = Callable[[Timeline, Path, float | None], Mapping[Path, Content]]
 
 @dataclass(frozen=True)
 class Format:
-    read: Callable[[Path, Reading], Timeline] | None
+    read: Callable[[Path, ReadOptions], Timeline] | None
     write: Writer | None
 
 
@@ -92,20 +92,26 @@ def _figure(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path,
 
 FORMATS = {
     ".labelstudio.json": Format(
-        kinds.read_json,
+        by_content.read_json,
         lambda timeline, path, rate: {
             path: label_studio.render(marks.as_segments(timeline), rate, path.parent)
         },
     ),
-    ".json": Format(kinds.read_json, _one_linked_file(activitynet.render)),
-    ".csv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t)))),
-    ".tsv": Format(kinds.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t), "\t"))),
-    ".xlsx": Format(kinds.read_workbook, in_one_file(lambda t: workbook.render(sheet.cells(t)))),
+    ".json": Format(by_content.read_json, _one_linked_file(activitynet.render)),
+    ".csv": Format(by_content.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t)))),
+    ".tsv": Format(
+        by_content.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t), "\t"))
+    ),
+    ".xlsx": Format(
+        by_content.read_workbook, in_one_file(lambda t: workbook.render(sheet.cells(t)))
+    ),
     ".eaf": Format(elan.read, _with_marks(_linked_file_per_video(elan.render))),
-    ".boris": Format(kinds.read_boris, _with_marks(_one_linked_file(boris.render))),
-    ".boris.gz": Format(kinds.read_boris, None),
-    ".charades.txt": Format(kinds.read_words, in_one_file(charades.render_submission)),
-    ".txt": Format(kinds.read_words, lambda timeline, path, rate: thumos.results(timeline, path)),
+    ".boris": Format(by_content.read_boris, _with_marks(_one_linked_file(boris.render))),
+    ".boris.gz": Format(by_content.read_boris, None),
+    ".charades.txt": Format(by_content.read_words, in_one_file(charades.render_submission)),
+    ".txt": Format(
+        by_content.read_words, lambda timeline, path, rate: thumos.results(timeline, path)
+    ),
     ".vtt": _to_watch(players.webvtt),
     ".srt": _to_watch(players.srt),
     ".otio": Format(
@@ -153,38 +159,48 @@ def read(
     `label_rate` is the frames a second of labels that count frames, `point_width` the seconds that
     an event without duration is given, and `tiers` those of an ELAN file to read.
     """
-    return as_timeline(path, Reading(label_rate, point_width, tiers))
+    return as_timeline(path, ReadOptions(label_rate, point_width, tiers))
 
 
-def as_timeline(source: Timeline | PathLike, reading: Reading | None = None) -> Timeline:
+def as_timeline(source: Timeline | PathLike, read_options: ReadOptions | None = None) -> Timeline:
     if isinstance(source, Timeline):
         return source
-    path, reading = Path(source), replace(reading or Reading())
+    path, read_options = Path(source), replace(read_options or ReadOptions())
     if path.is_dir():
-        timeline = folder.read(path, files_of(path), _read_file, reading)
+        timeline = folder.read(path, files_of(path), _read_file, read_options)
     else:
         _ending(path, list(_readers()))
-        timeline = _read_file(path, reading)
-    reading.refuse_unused_options(path)
-    reading.remarks.say(path)
+        timeline = _read_file(path, read_options)
+    read_options.refuse_unused_options(path)
+    read_options.remarks.say(path)
     return Timeline(timeline.videos, timeline.made_by)
 
 
-def _readers() -> dict[str, Callable[[Path, Reading], Timeline]]:
+def read_predictions(source: Timeline | PathLike) -> Timeline:
+    """Most formats hold only a video's id. Of its own unedited files, actdet knows more."""
+    timeline = as_timeline(source)
+    about = None if isinstance(source, Timeline) else outputs.annotation_of(Path(source))
+    for name, (path, fingerprint, trained_on) in (about or {}).items():
+        if (video := timeline.videos.get(name)) and not video.fingerprint:
+            video.path, video.fingerprint, video.trained_on = path, fingerprint, trained_on
+    return timeline
+
+
+def _readers() -> dict[str, Callable[[Path, ReadOptions], Timeline]]:
     return {ending: form.read for ending, form in FORMATS.items() if form.read}
 
 
-def _read_file(path: Path, reading: Reading) -> Timeline:
+def _read_file(path: Path, read_options: ReadOptions) -> Timeline:
     readers = _readers()
     if not path.name.lower().endswith(tuple(readers)):
         raise NotLabelsError(path)
     try:
-        timeline = readers[_ending(path, list(readers))](path, reading)
+        timeline = readers[_ending(path, list(readers))](path, read_options)
     except MemoryError as error:
         raise InputError(f"{path}: is too large for the memory. Split it.") from error
     for video in timeline.videos.values():
         marks.lift(video)
-    merging.drop_repeated_rows(timeline, reading.remarks, reading.keeps_repeats)
+    merging.drop_repeated_rows(timeline, read_options.remarks, read_options.keeps_repeats)
     return timeline
 
 
@@ -209,6 +225,9 @@ def write(
     if path in files:
         for target, content in files.items():
             outputs.write_output(target, content)
+        if timeline.is_scored:
+            about = {n: [v.path, v.fingerprint, v.trained_on] for n, v in timeline.videos.items()}
+            outputs.annotate(path, about)
     else:
         outputs.write_folder(path, _folder_for(path), files, is_shard)
     return list(files)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from actdet.arrays import Floats
 from actdet.errors import InputError
-from actdet.files import from_portable, portable_path
 from actdet.formats import fields
-from actdet.text import tidy
+from actdet.support.arrays import Floats
+from actdet.support.files import from_portable, portable_path, read_text
+from actdet.support.text import tidy
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
 FORMAT_VERSION = 1
@@ -181,3 +181,27 @@ def _video_fields(video: VideoTimeline, folder: Path) -> dict[str, Any]:
 
 def _stated(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
+
+
+def read_video_classes(path: Path) -> Timeline:
+    """Each class of a video becomes a segment without an end."""
+    document = fields.json_document(read_text(path), path)
+    try:
+        return Timeline(
+            {
+                fields.name(video, "video's name"): VideoTimeline(list(map(_verdict, entries)))
+                for video, entries in document["results"].items()
+            }
+        )
+    except ValueError as error:
+        raise InputError(f"{path}: {error}.") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f'{path}: is not of the form {{"results": {{VIDEO: [{{"label", "score"}}]}}}}.'
+        ) from error
+
+
+def _verdict(entry: dict[str, Any]) -> Segment:
+    if not 0 <= (score := fields.number(entry["score"])) <= 1:
+        raise ValueError(f"the score {score:g} is not between 0 and 1")
+    return Segment(fields.name(entry["label"], "label"), 0, math.inf, score)

@@ -14,8 +14,8 @@ from typing import Any
 
 from actdet.errors import ActdetError
 from actdet.formats import fields, marks, media, merging
-from actdet.formats.reading import NotLabelsError, Reading
-from actdet.text import counted, listed, tidy
+from actdet.formats.read_options import NotLabelsError, ReadOptions
+from actdet.support.text import counted, listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes, without
 
 log = logging.getLogger(__name__)
@@ -74,15 +74,17 @@ def event(code: str, span: Span, subject: str, modifier: str, comment: str, plac
     )
 
 
-def timeline_of(observations: Sequence[Observation], path: Path, reading: Reading) -> Timeline:
+def timeline_of(
+    observations: Sequence[Observation], path: Path, read_options: ReadOptions
+) -> Timeline:
     if not observations:
-        reading.remarks.say(path)
+        read_options.remarks.say(path)
         raise NotLabelsError(f"{path}: has no observation of a video with events.")
     parts = []
     for observation in observations:
         source = f"observation {tidy(observation.name)}"
         for code, start in observation.open_states:
-            reading.remarks.add(
+            read_options.remarks.add(
                 "left out {} without an end, and the time from there on counts as not coded. In "
                 "BORIS, use 'Fix unpaired events'",
                 "state",
@@ -93,13 +95,13 @@ def timeline_of(observations: Sequence[Observation], path: Path, reading: Readin
             if not any(
                 observation.in_file(i, segment.start, segment.end) for i in observation.indices
             ):
-                reading.remarks.add("left out {} before the video's start", "event", source)
+                read_options.remarks.add("left out {} before the video's start", "event", source)
         for index, file in enumerate(observation.files):
             is_own = observation.description in (OWN, UNMEASURED) and len(observation.files) == 1
             name = tidy(fields.repeated_key(observation.name)) if is_own else media.name_of(file)
             video = _video(observation, index, path.parent)
             parts.append(merging.Part(source, name, video, video.path or file))
-    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
 
 
 def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
@@ -119,7 +121,7 @@ def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
     return video
 
 
-def parse(document: Any, path: Path, reading: Reading) -> Timeline:
+def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
     observations = []
     with fields.errors_in(path, "a BORIS project"), fields.Faults() as faults:
         conf = document["behaviors_conf"].values()
@@ -128,27 +130,29 @@ def parse(document: Any, path: Path, reading: Reading) -> Timeline:
             with faults.at(place := f"{path}: observation {tidy(name)}", "an observation"):
                 description = entry.get("description", "")
                 if entry["type"] != "MEDIA":
-                    leave_out_without_video(name, reading)
+                    leave_out_without_video(name, read_options)
                 elif not entry["events"] and description not in (OWN, UNMEASURED):
                     # It has been set up, and not coded.
-                    reading.remarks.add("left out {} without events", "observation", tidy(name))
+                    read_options.remarks.add(
+                        "left out {} without events", "observation", tidy(name)
+                    )
                 else:
                     observation = replace(observation_of(entry), name=name, description=description)
                     others = (files for player, files in entry["file"].items() if player != "1")
-                    leave_out_other_players(others, reading)
-                    _add_events(observation, entry["events"], points, reading, place)
+                    leave_out_other_players(others, read_options)
+                    _add_events(observation, entry["events"], points, read_options, place)
                     observations.append(observation)
-    return timeline_of(observations, path, reading)
+    return timeline_of(observations, path, read_options)
 
 
-def leave_out_without_video(name: str, reading: Reading) -> None:
-    reading.remarks.add("left out {} without video", "observation", tidy(name))
+def leave_out_without_video(name: str, read_options: ReadOptions) -> None:
+    read_options.remarks.add("left out {} without video", "observation", tidy(name))
 
 
-def leave_out_other_players(players: Iterable[list[str]], reading: Reading) -> None:
+def leave_out_other_players(players: Iterable[list[str]], read_options: ReadOptions) -> None:
     for files in players:
         for file in files:
-            reading.remarks.add("left out {} in other players", "video", media.base_name(file))
+            read_options.remarks.add("left out {} in other players", "video", media.base_name(file))
 
 
 def observation_of(entry: dict[str, Any]) -> Observation:
@@ -172,7 +176,7 @@ def _add_events(
     observation: Observation,
     events: Sequence[list[Any]],
     points: set[str],
-    reading: Reading,
+    read_options: ReadOptions,
     place: str,
 ) -> None:
     timed = []
@@ -185,7 +189,7 @@ def _add_events(
     for time, subject, code, modifier, comment in sorted(timed, key=lambda row: row[0]):
         span = None
         if code in points:
-            span = reading.around(time, code)
+            span = read_options.around(time, code)
         elif (key := (subject, code, modifier)) in begun:
             start, comment = begun.pop(key)
             span = start, time

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.files import read_text
 from actdet.formats import boris, fields, media
 from actdet.formats.boris import Observation
-from actdet.formats.reading import Reading
+from actdet.formats.read_options import ReadOptions
 from actdet.formats.table import Layout, Row, Table, named
-from actdet.text import tidy
+from actdet.support.files import read_text
+from actdet.support.text import tidy
 from actdet.timeline import Timeline
 
 _KIND = {"kind": [["behavior_type"], ["status"]]}
@@ -28,7 +28,7 @@ _COMMENTS = ("comment", "comment_start")
 _PLAYER = re.compile(r"\|?\s*player #\d+:", re.IGNORECASE)
 
 
-def parse(table: Table, reading: Reading) -> Timeline:
+def parse(table: Table, read_options: ReadOptions) -> Timeline:
     modifiers = [name for name in table.header if re.fullmatch(r"modifiers?(_\d+)?", name)]
     by_observation: dict[tuple[str, ...], list[tuple[Row, str]]] = defaultdict(list)
     preamble = {cells[0].lower(): cells[1] for cells in table.above() if len(cells) > 1}
@@ -50,21 +50,23 @@ def parse(table: Table, reading: Reading) -> Timeline:
             is_other = first["observation_type"].lower().startswith(("live", "from"))
             named_media = {row[column] for row, _ in rows for column in ("media", "source")}
             if is_other or named_media <= {"", "NA", "LIVE"}:
-                boris.leave_out_without_video(name, reading)
+                boris.leave_out_without_video(name, read_options)
                 continue
             with faults.at(f"{table.path}: observation {name}", "an observation"):
-                observation = _observation(name, [row for row, _ in rows], table, reading)
+                observation = _observation(name, [row for row, _ in rows], table, read_options)
                 observation = replace(observation, name=name, description=first["description"])
-                _add_events(observation, rows, reading)
+                _add_events(observation, rows, read_options)
                 observations.append(observation)
-    return boris.timeline_of(observations, table.path, reading)
+    return boris.timeline_of(observations, table.path, read_options)
 
 
-def _observation(name: str, rows: list[Row], table: Table, reading: Reading) -> Observation:
+def _observation(
+    name: str, rows: list[Row], table: Table, read_options: ReadOptions
+) -> Observation:
     first = rows[0]
     listings = (text.split(";") for text in _PLAYER.split(first["source"]))
     players = list(filter(None, ([f.strip() for f in files if f.strip()] for files in listings)))
-    boris.leave_out_other_players(players[1:], reading)
+    boris.leave_out_other_players(players[1:], read_options)
     files = players[0] if players else []
     if files and first["media_duration_s"]:
         stated = re.split(r"[;|]", first["media_duration_s"])[: len(files)]
@@ -115,7 +117,9 @@ def _length(folder: Path, file: str) -> float | None:
     return None
 
 
-def _add_events(observation: Observation, rows: list[tuple[Row, str]], reading: Reading) -> None:
+def _add_events(
+    observation: Observation, rows: list[tuple[Row, str]], read_options: ReadOptions
+) -> None:
     begun: dict[tuple[str, str, str], tuple[float, str]] = {}
     seen: set[tuple[str, ...]] = set()
     with fields.Faults() as faults:
@@ -124,7 +128,9 @@ def _add_events(observation: Observation, rows: list[tuple[Row, str]], reading: 
             key = tidy(row["behavior"]), tidy(row["subject"]), tidy(row["modifier"])
             comment, span = row["comment"] or row["comment_start"], None
             if kind in ("START", "STOP") and tuple(row.values()) in seen:
-                reading.remarks.add("left out {}", "exactly repeated row", place.split(": ")[-1])
+                read_options.remarks.add(
+                    "left out {}", "exactly repeated row", place.split(": ")[-1]
+                )
                 continue
             seen.add(tuple(row.values()))
             with faults.at(place, "an event"):
@@ -143,7 +149,7 @@ def _add_events(observation: Observation, rows: list[tuple[Row, str]], reading: 
                 elif kind == "STATE":
                     span = start, fields.seconds(row.get("stop_s", ""), "its stop")
                 elif kind == "POINT":
-                    span = reading.around(start, key[0])
+                    span = read_options.around(start, key[0])
                 else:
                     raise ValueError(f"its type is {kind[:40]!r}, not STATE, POINT, START or STOP")
                 if span:

@@ -1,26 +1,29 @@
 """Charades' label sheet, and the submission file of its localisation task."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from actdet.arrays import Floats
 from actdet.errors import ActdetError, InputError
 from actdet.formats import fields
-from actdet.formats.reading import Reading
+from actdet.formats.read_options import ReadOptions
 from actdet.formats.table import Row, Table, named
-from actdet.text import listed
-from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
+from actdet.support.text import listed
+from actdet.timeline import (
+    CHARADES_SAMPLES,
+    CHARADES_SUBMISSION,
+    Segment,
+    StepScores,
+    Timeline,
+    VideoTimeline,
+)
 
-SAMPLES = 25
 CLASSES = [fields.numbered_class(index) for index in range(157)]
 COLUMNS = named("id", "length", "actions")
-SUBMISSION = "charades submission"  # its steps are 25ths of a video, and not seconds
 
 
-def parse_labels(table: Table, reading: Reading) -> Timeline:
+def parse_labels(table: Table, read_options: ReadOptions) -> Timeline:
     timeline = Timeline()
 
     def add(row: Row, place: str) -> None:
@@ -36,15 +39,7 @@ def parse_labels(table: Table, reading: Reading) -> Timeline:
         )
 
     table.read(list(COLUMNS), add)
-    return fields.without_empty_segments(timeline, reading.remarks)
-
-
-def sampled(steps: StepScores, labels: Sequence[str]) -> Floats:
-    """The scores at j/25 of the video, for j from 0 to 24: samples × labels."""
-    instants = np.arange(SAMPLES) * steps.edges[-1] / SAMPLES
-    at = np.searchsorted(steps.edges[1:-1], instants, side="right")
-    unknown = np.zeros(len(steps.edges))
-    return np.array([steps.scores.get(label, unknown)[at] for label in labels]).T
+    return fields.without_empty_segments(timeline, read_options.remarks)
 
 
 def render_submission(timeline: Timeline) -> str:
@@ -56,7 +51,7 @@ def render_submission(timeline: Timeline) -> str:
             raise ActdetError(f"Charades' classes are c000 to c156, and not {listed(foreign, 3)}.")
         if len(name.split()) != 1:
             raise ActdetError(f"{name}: a Charades submission cannot hold an id with spaces.")
-        for number, scores in enumerate(sampled(video.steps, CLASSES), 1):
+        for number, scores in enumerate(video.steps.sampled(CLASSES, CHARADES_SAMPLES), 1):
             lines.append(f"{name} {number} {' '.join(f'{score:g}' for score in scores)}\n")
     return "".join(lines)
 
@@ -69,14 +64,18 @@ def parse_submission(text: str, path: Path) -> Timeline:
                 if len(cells) != 2 + len(CLASSES):
                     raise ValueError("it is not an id, a frame number and 157 scores")
                 by_video[cells[0]].append([fields.number(cell) for cell in cells[1:]])
-    timeline = Timeline(made_by={"kind": SUBMISSION, "labels": CLASSES})
+    timeline = Timeline(made_by={"kind": CHARADES_SUBMISSION, "labels": CLASSES})
     with fields.Faults() as faults:
         for name, rows in by_video.items():
             numbers, *scores = np.array(sorted(rows)).T
-            if numbers[0] not in (0, 1) or list(numbers - numbers[0]) != list(range(SAMPLES)):
+            if numbers[0] not in (0, 1) or list(numbers - numbers[0]) != list(
+                range(CHARADES_SAMPLES)
+            ):
                 faults.add(
                     InputError(f"{path}: {name}: its frame numbers are not 1 to 25, each once.")
                 )
-            steps = StepScores(np.arange(SAMPLES + 1.0), dict(zip(CLASSES, scores, strict=True)))
+            steps = StepScores(
+                np.arange(CHARADES_SAMPLES + 1.0), dict(zip(CLASSES, scores, strict=True))
+            )
             timeline.videos[name] = VideoTimeline(steps=steps)
     return timeline

@@ -9,8 +9,8 @@ from typing import Any
 
 from actdet.errors import InputError, UsageError
 from actdet.formats import fields
-from actdet.formats.reading import Reading
-from actdet.text import tidy
+from actdet.formats.read_options import ReadOptions
+from actdet.support.text import tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
 CLASS_LIST = "class_list.txt"
@@ -21,8 +21,8 @@ def fits(document: Any) -> bool:
     return isinstance(first, dict) and "actions" in first
 
 
-def parse(document: dict[str, Any], path: Path, reading: Reading) -> Timeline:
-    timeline, rate = Timeline(), reading.stated_rate()
+def parse(document: dict[str, Any], path: Path, read_options: ReadOptions) -> Timeline:
+    timeline, rate = Timeline(), read_options.stated_rate()
     with fields.Faults() as faults:
         for key, entry in document.items():
             with faults.at(f"{path}: video {key}", "a video with a list of `actions`"):
@@ -40,7 +40,7 @@ def parse(document: dict[str, Any], path: Path, reading: Reading) -> Timeline:
         )
     if (listing := path.with_name(CLASS_LIST)).is_file():
         _name_classes(timeline, listing)
-    return fields.without_empty_segments(timeline, reading.remarks)
+    return fields.without_empty_segments(timeline, read_options.remarks)
 
 
 def _segment(action: Any, rate: float) -> Segment:
@@ -59,7 +59,7 @@ def _name_classes(timeline: Timeline, listing: Path) -> None:
         {fields.numbered_class(number - shift): name for number, name in names.items()}
         for shift in ({0, 1} if min(names) == 1 else {0})
     ]
-    fitting = [reading for reading in readings if used <= reading.keys()]
+    fitting = [read_options for read_options in readings if used <= read_options.keys()]
     if len(fitting) != 1:
         cause = "may count from 0 or from 1" if fitting else "include some that it lacks"
         raise InputError(

@@ -11,10 +11,10 @@ from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from actdet.errors import ActdetError, InputError
-from actdet.files import MAX_TEXT_BYTES, unreadable
 from actdet.formats import fields, media, merging
-from actdet.formats.reading import Reading
-from actdet.text import printable, tidy
+from actdet.formats.read_options import ReadOptions
+from actdet.support.files import MAX_TEXT_BYTES, unreadable
+from actdet.support.text import printable, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes
 
 MAX_DEPTH = 100
@@ -35,19 +35,21 @@ class Annotation:
     modifier: str = ""
 
 
-def read(path: Path, reading: Reading) -> Timeline:
+def read(path: Path, read_options: ReadOptions) -> Timeline:
     from pympi import Eaf
 
     _check_xml(path)
     with fields.errors_in(path, "an ELAN file"):
         document = Eaf(path, suppress_version_warning=True)
-        tiers = reading.chosen_tiers(path, list(document.tiers))
+        tiers = read_options.chosen_tiers(path, list(document.tiers))
         linked = sorted(document.media_descriptors, key=lambda m: "audio" in m.get("MIME_TYPE", ""))
         first = linked[0] if linked else {}
         for other in linked[1:]:
             if "audio" not in other.get("MIME_TYPE", ""):
                 sentence = "labelled only the first linked video, and not {}"
-                reading.remarks.add(sentence, "other", media.base_name(other.get("MEDIA_URL", "")))
+                read_options.remarks.add(
+                    sentence, "other", media.base_name(other.get("MEDIA_URL", ""))
+                )
         addresses = [first.get(key) or "" for key in ("MEDIA_URL", "RELATIVE_MEDIA_URL")]
         name, location, found = video_of(addresses, path)
         name = tidy(dict(document.properties).get(VIDEO_ID) or name)
@@ -57,8 +59,8 @@ def read(path: Path, reading: Reading) -> Timeline:
         structure = {parents[a.tier] for a in annotations if a.value}
         if structure:
             structure |= {tier for tier, parent in parents.items() if parent}
-        parts = parts_of(annotations, name, location, found, reading, structure)
-    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+        parts = parts_of(annotations, name, location, found, read_options, structure)
+    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
 
 
 def video_of(addresses: Sequence[str], path: Path, file: str = "") -> tuple[str, str, str | None]:
@@ -78,7 +80,7 @@ def parts_of(
     name: str,
     location: str,
     found: str | None,
-    reading: Reading,
+    read_options: ReadOptions,
     structure: Collection[str | None] = (),
 ) -> list[merging.Part]:
     """A part for each annotator. Some people name a tier for a behaviour, and leave it blank."""
@@ -86,10 +88,10 @@ def parts_of(
     by_annotator: dict[str, list[Segment]] = defaultdict(list)
     for a in annotations:
         if not a.value and (a.tier in with_values or a.tier in structure):
-            reading.remarks.add("left out {}", "blank annotation", f"tier {a.tier}")
+            read_options.remarks.add("left out {}", "blank annotation", f"tier {a.tier}")
             continue
         if not a.value:
-            reading.remarks.add("took the tier's name for {}", "blank annotation", a.tier)
+            read_options.remarks.add("took the tier's name for {}", "blank annotation", a.tier)
         by_annotator[a.annotator].append(
             Segment(
                 a.value or tidy(a.tier),

@@ -15,8 +15,8 @@ from pathlib import Path
 from actdet.errors import InputError
 from actdet.formats import elan, fields, merging
 from actdet.formats.elan import Annotation
-from actdet.formats.reading import Reading
-from actdet.text import tidy
+from actdet.formats.read_options import ReadOptions
+from actdet.support.text import tidy
 from actdet.timeline import Timeline
 
 # In the order of their columns.
@@ -62,7 +62,7 @@ def columns_of(text: str) -> Columns | None:
     return None
 
 
-def parse(text: str, columns: Columns, path: Path, reading: Reading) -> Timeline:
+def parse(text: str, columns: Columns, path: Path, read_options: ReadOptions) -> Timeline:
     linked = list(filter(None, (_MEDIA.match(line.lstrip('"')) for line in text.splitlines())))
     if linked and int(linked[0][2]):
         raise InputError(
@@ -86,14 +86,14 @@ def parse(text: str, columns: Columns, path: Path, reading: Reading) -> Timeline
                     if value := tidy("".join(cells[index : index + 1])):
                         by_file[file].append(Annotation(tier, value, span, place))
     present = {a.tier for annotations in by_file.values() for a in annotations}
-    tiers = reading.chosen_tiers(path, sorted(present | set((columns.tiers or {}).values())))
+    tiers = read_options.chosen_tiers(path, sorted(present | set((columns.tiers or {}).values())))
     parts = []
     for file, annotations in by_file.items():
         addresses = [linked[0][1]] if linked and not file else []
         name, location, found = elan.video_of(addresses, path, file)
         chosen = [annotation for annotation in annotations if annotation.tier in tiers]
-        parts += elan.parts_of(chosen, name, location, found, reading)
-    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+        parts += elan.parts_of(chosen, name, location, found, read_options)
+    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from actdet.text import clock_time, printable, shortened
+from actdet.support.text import clock_time, printable, shortened
 from actdet.timeline import Segment, VideoTimeline
 
 MOST_LABELS, LONGEST_LABEL = 40, 40

@@ -7,40 +7,42 @@ from pathlib import Path
 
 from actdet.errors import InputError
 from actdet.formats import fields, media, merging, thumos
-from actdet.formats.reading import NotLabelsError, Reading
+from actdet.formats.read_options import NotLabelsError, ReadOptions
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from actdet.timeline import Timeline
 
 # What actdet, browsers and file managers put before the extension of a second file of one name.
 _COPY = re.compile(r"(?: ?\(\d+\)|\.\d+|(?: -)? copy(?: \d+)?)+(?=(?:\.[a-z]+)+$)", re.IGNORECASE)
 
-FileReader = Callable[[Path, Reading], Timeline]
+FileReader = Callable[[Path, ReadOptions], Timeline]
 
 
-def read(folder: Path, files: Sequence[Path], read_file: FileReader, reading: Reading) -> Timeline:
+def read(
+    folder: Path, files: Sequence[Path], read_file: FileReader, read_options: ReadOptions
+) -> Timeline:
     timelines: dict[Path, Timeline] = {}
     skipped: list[Path] = []
     with fields.Faults() as faults:
         for path in files:
-            own = replace(reading)
+            own = replace(read_options)
             with faults.collected():
                 try:
                     timelines[path] = _labels_in(path, read_file, own)
                 except NotLabelsError:
                     skipped.append(path)
-            reading.remarks.include(own.remarks, _within(folder, path))
-            reading.options_used |= own.options_used
+            read_options.remarks.include(own.remarks, _within(folder, path))
+            read_options.options_used |= own.options_used
         # Those that someone may have meant for labels are named first.
         for path in sorted(skipped, key=lambda p: p.suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES):
-            reading.remarks.add("skipped {} without labels", "file", _within(folder, path), 5)
+            read_options.remarks.add("skipped {} without labels", "file", _within(folder, path), 5)
         if any(t.videos and not t.is_scored for t in timelines.values()):
             for path in [path for path, timeline in timelines.items() if timeline.made_by]:
-                reading.remarks.add("skipped {} of predictions", "file", _within(folder, path))
+                read_options.remarks.add("skipped {} of predictions", "file", _within(folder, path))
                 del timelines[path]
         parts = _parts(folder, timelines)
-        videos = merging.timeline_of(parts, folder, reading.remarks, may_choose=False).videos
+        videos = merging.timeline_of(parts, folder, read_options.remarks, may_choose=False).videos
     if not timelines:
-        reading.remarks.say(folder)
+        read_options.remarks.say(folder)
         raise InputError(
             f"{folder}: this folder holds no label files. Name a file to learn why it is not one."
         )
@@ -48,11 +50,11 @@ def read(folder: Path, files: Sequence[Path], read_file: FileReader, reading: Re
     return Timeline(videos, makers[0] if makers and all(m == makers[0] for m in makers) else {})
 
 
-def _labels_in(path: Path, read_file: FileReader, reading: Reading) -> Timeline:
+def _labels_in(path: Path, read_file: FileReader, read_options: ReadOptions) -> Timeline:
     is_class_list = path.name.lower().endswith(".classes.txt")
     if is_class_list or path.stem.lower() in thumos.NOT_LABELS:
         raise NotLabelsError(path)
-    return read_file(path, reading)
+    return read_file(path, read_options)
 
 
 def _parts(folder: Path, timelines: dict[Path, Timeline]) -> list[merging.Part]:

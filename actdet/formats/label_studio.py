@@ -11,8 +11,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from actdet.errors import ActdetError, UsageError
 from actdet.formats import fields, media, merging
-from actdet.formats.reading import NotLabelsError, Reading
-from actdet.text import listed, tidy
+from actdet.formats.read_options import NotLabelsError, ReadOptions
+from actdet.support.text import listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def fits(document: Any) -> bool:
     return is_full or "annotation_id" in task or {"annotation", "task"} <= task.keys()
 
 
-def parse(document: Any, path: Path, reading: Reading) -> Timeline:
+def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
     parts = []
     with fields.errors_in(path, "a Label Studio export"), fields.Faults() as faults:
         if isinstance(document, dict) and "annotation" in document:  # a webhook's payload
@@ -49,28 +49,28 @@ def parse(document: Any, path: Path, reading: Reading) -> Timeline:
         # Beside annotations, predictions are only what was offered to whoever made those.
         annotated = any(task.get("annotations") for task in tasks.values())
         # One stated rate can correct a rate that all tasks share, but not one of each task's own.
-        is_stated = reading.stated_rate() and not reading.rate_is_for_output
+        is_stated = read_options.stated_rate() and not read_options.rate_is_for_output
         overrides = is_stated and len({_own_rate(task) for task in tasks.values()}) == 1
         for (key, file), task in tasks.items():
-            chosen = _chosen(task, "annotations" if annotated else "predictions", reading)
+            chosen = _chosen(task, "annotations" if annotated else "predictions", read_options)
             if chosen is None:
                 sentence = "left out {} that nobody has submitted"
-                reading.remarks.add(sentence, "task", media.base_name(file))
+                read_options.remarks.add(sentence, "task", media.base_name(file))
                 continue
             own = _own_rate(task)
-            if is_stated and own and own != reading.rate:
+            if is_stated and own and own != read_options.rate:
                 whose = "--label-rate, and not their own" if overrides else "their own rate"
-                reading.remarks.add(f"read {{}} at {whose}", "task", media.base_name(file))
+                read_options.remarks.add(f"read {{}} at {whose}", "task", media.base_name(file))
             video = media.video_at(media.at_hand(file, path.parent))
             for number, region in enumerate(chosen["result"], 1):
                 with faults.at(f"{path}: task {key}, region {number}", "a region"):
-                    spans = _spans(region, None if overrides else own, path, reading)
+                    spans = _spans(region, None if overrides else own, path, read_options)
                     video.segments += _segments(region, spans, annotated, f"{path}: task {key}")
             name = (task.get("meta") or {}).get("actdet_video") or media.base_name(file)
             parts.append(merging.Part(f"task {key}", name, video, video.path or file))
     if not parts:
         raise NotLabelsError(f"{path}: none of its tasks has been annotated.")
-    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
 
 
 def _full(task: dict[str, Any]) -> dict[str, Any]:
@@ -101,26 +101,28 @@ def _own_rate(task: dict[str, Any]) -> float | None:
     return next((rate for rate in map(fields.optional_number, stated) if rate and rate > 0), None)
 
 
-def _chosen(task: dict[str, Any], kind: str, reading: Reading) -> dict[str, Any] | None:
+def _chosen(task: dict[str, Any], kind: str, read_options: ReadOptions) -> dict[str, Any] | None:
     """Pooled, the work of several people would count each action several times."""
     done = [entry for entry in task.get(kind) or [] if not entry.get("was_cancelled")]
     chosen = ([entry for entry in done if entry.get("ground_truth")] or done or [None])[-1]
     for _ in done[1:]:
         sentence = "left out {}. A task's ground truth is read, or else its last"
-        reading.remarks.add(sentence, f"further {kind[:-1]}", media.base_name(_media(task)))
+        read_options.remarks.add(sentence, f"further {kind[:-1]}", media.base_name(_media(task)))
     return chosen
 
 
-def _spans(region: dict[str, Any], rate: float | None, path: Path, reading: Reading) -> list[Span]:
+def _spans(
+    region: dict[str, Any], rate: float | None, path: Path, read_options: ReadOptions
+) -> list[Span]:
     value = region.get("value", {})
     if value.get("ranges") and value.get("timelinelabels"):
-        rate = rate or reading.frames_a_second(path, _WHICH_RATE)
+        rate = rate or read_options.frames_a_second(path, _WHICH_RATE)
         frames = [fields.span([part["start"], part["end"]]) for part in value["ranges"]]
         return [(round((first - 1) / rate, 6), round(last / rate, 6)) for first, last in frames]
     if {"start", "end"} <= value.keys() and value.get("labels"):
         return [fields.span([value["start"], value["end"]])]
     sentence = "left out {} without a label and a span of time"
-    reading.remarks.add(sentence, "region", str(region.get("type", "of unknown type")))
+    read_options.remarks.add(sentence, "region", str(region.get("type", "of unknown type")))
     return []
 
 

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
-from actdet.files import from_portable, portable_path
-from actdet.fingerprints import fingerprint_if_readable
-from actdet.formats.reading import Remarks
+from actdet.formats.read_options import Remarks
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
-from actdet.text import tidy
+from actdet.support.files import fingerprint_if_readable, from_portable, portable_path
+from actdet.support.text import tidy
 from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 
 from actdet.errors import InputError
 from actdet.formats import fields, marks, media
-from actdet.formats.reading import Remarks
+from actdet.formats.read_options import Remarks
 from actdet.timeline import Span, Timeline, VideoTimeline, merged
 
 

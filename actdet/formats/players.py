@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from actdet.files import portable_path
-from actdet.text import printable
+from actdet.support.files import portable_path
+from actdet.support.text import printable
 from actdet.timeline import Segment, VideoTimeline, in_lanes
 
 JOINER = "\u2060"  # unseen, and it keeps what stands around it from being read as markup

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from actdet.formats import fields, marks, merging
 from actdet.formats.marks import CODED
-from actdet.formats.reading import Reading
+from actdet.formats.read_options import ReadOptions
 from actdet.formats.table import Layout, Number, Row, Table, named
-from actdet.text import counted, listed, tidy
+from actdet.support.text import counted, listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -70,13 +70,13 @@ LAYOUT: Layout = {
 }
 
 
-def parse(table: Table, reading: Reading) -> Timeline:
+def parse(table: Table, read_options: ReadOptions) -> Timeline:
     table = replace(table, layout={**LAYOUT, **_CODER})
     by_coder: dict[tuple[str, str], VideoTimeline] = {}
     subsets: dict[str, str | None] = {}
     titles = [table.title_of(column) for column in REQUIRED[2:]]
     decimal_marks = _decimal_marks(table)
-    units = [_per_second(title, table, reading) for title in titles]
+    units = [_per_second(title, table, read_options) for title in titles]
     ends_in_duration = any(word in titles[1] for word in _DURATIONS)
 
     def add(row: Row, place: str) -> None:
@@ -108,7 +108,7 @@ def parse(table: Table, reading: Reading) -> Timeline:
     ]
     if len(parts) == len(subsets):
         return Timeline({part.name: part.video for part in parts})
-    return merging.timeline_of(parts, table.path, reading.remarks, may_choose=True)
+    return merging.timeline_of(parts, table.path, read_options.remarks, may_choose=True)
 
 
 def cells(timeline: Timeline) -> list[Sequence[Cell]]:
@@ -150,9 +150,9 @@ def _segment(label: str, span: Span, row: Row, place: str) -> Segment:
     return Segment(label, *span, score, starts, ends, subject, modifier, place)
 
 
-def _per_second(title: str, table: Table, reading: Reading) -> float:
+def _per_second(title: str, table: Table, read_options: ReadOptions) -> float:
     if title.endswith(_FRAMES):
-        return reading.frames_a_second(table.path)
+        return read_options.frames_a_second(table.path)
     return 1000 if title.endswith(_MILLISECONDS) else 1
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from actdet.errors import InputError
 from actdet.formats import fields
-from actdet.formats.reading import NotLabelsError
-from actdet.text import listed, tidy
+from actdet.formats.read_options import NotLabelsError
+from actdet.support.text import listed, tidy
 
 HEADER_WITHIN_ROWS = 200
 

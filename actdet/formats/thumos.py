@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from actdet.formats import fields
-from actdet.text import counted, file_name, listed, tidy
+from actdet.support.text import counted, file_name, listed, tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)

@@ -1,17 +1,17 @@
 """Toyota Smarthome Untrimmed's labels: a CSV per video, which counts frames."""
 
 from actdet.formats import fields, media
-from actdet.formats.reading import Reading
+from actdet.formats.read_options import ReadOptions
 from actdet.formats.table import Row, Table, named
-from actdet.text import tidy
+from actdet.support.text import tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
 COLUMNS = named("event", "start_frame", "end_frame")
 
 
-def parse(table: Table, reading: Reading) -> Timeline:
+def parse(table: Table, read_options: ReadOptions) -> Timeline:
     path, video = table.path, VideoTimeline(exhaustive=True)
-    rate = reading.frames_a_second(path)
+    rate = read_options.frames_a_second(path)
 
     def add(row: Row, place: str) -> None:
         start, end = (fields.number(row[column]) for column in ("start_frame", "end_frame"))
@@ -24,4 +24,4 @@ def parse(table: Table, reading: Reading) -> Timeline:
     table.read(list(COLUMNS), add)
     name, location = tidy(path.stem), str(path.resolve().with_suffix(""))
     timeline = media.LocatedTimeline({name: video}, locations={name: location})
-    return fields.without_empty_segments(timeline, reading.remarks)
+    return fields.without_empty_segments(timeline, read_options.remarks)

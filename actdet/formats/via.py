@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from actdet.formats import fields, media, merging
-from actdet.formats.reading import Reading
+from actdet.formats.read_options import ReadOptions
 from actdet.formats.table import Layout, Row, Table, named
-from actdet.text import tidy
+from actdet.support.text import tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
 _TIMES = {"times": [["temporal_coordinates"], ["temporal_segment_start"]]}
@@ -22,7 +22,7 @@ def fits(document: Any) -> bool:
     return isinstance(document, dict) and {"attribute", "view", "metadata"} <= document.keys()
 
 
-def parse_project(document: dict[str, Any], path: Path, reading: Reading) -> Timeline:
+def parse_project(document: dict[str, Any], path: Path, read_options: ReadOptions) -> Timeline:
     videos: dict[str, VideoTimeline] = defaultdict(VideoTimeline)
     with fields.errors_in(path, "a VIA 3 project"), fields.Faults() as faults:
         for key, entry in document["metadata"].items():
@@ -30,11 +30,11 @@ def parse_project(document: dict[str, Any], path: Path, reading: Reading) -> Tim
                 view = document["view"][str(entry["vid"])]
                 file = fields.name(document["file"][str(view["fid_list"][0])]["fname"], "video")
                 labels = list(_labels(entry["av"], document["attribute"]))
-                _add(videos, file, [] if entry["xy"] else entry["z"], labels, place, reading)
-    return _timeline(videos, path, reading)
+                _add(videos, file, [] if entry["xy"] else entry["z"], labels, place, read_options)
+    return _timeline(videos, path, read_options)
 
 
-def parse_export(table: Table, reading: Reading) -> Timeline:
+def parse_export(table: Table, read_options: ReadOptions) -> Timeline:
     videos: dict[str, VideoTimeline] = defaultdict(VideoTimeline)
     with fields.errors_in(table.path, "a VIA 3 export"):
         lines = table.text.splitlines()[: table.header_row]
@@ -49,10 +49,10 @@ def parse_export(table: Table, reading: Reading) -> Timeline:
             times = [fields.seconds(cell, "a time") for cell in (row["times"], end)] if end else []
         file = fields.name(_value(row, "file_list")[0], "video")
         labels = list(_labels(_value(row, "metadata"), attributes))
-        _add(videos, file, times, labels, f"{table.path}: {place}", reading)
+        _add(videos, file, times, labels, f"{table.path}: {place}", read_options)
 
     table.read([*EXPORT, "temporal_segment_end", "spatial_coordinates"], add)
-    return _timeline(videos, table.path, reading)
+    return _timeline(videos, table.path, read_options)
 
 
 def _value(row: Row, column: str) -> Any:
@@ -70,19 +70,19 @@ def _add(
     times: list[float],
     labels: list[str],
     place: str,
-    reading: Reading,
+    read_options: ReadOptions,
 ) -> None:
     if not times:
-        reading.remarks.add("left out {} without a span of time, such as shapes", "mark", file)
+        read_options.remarks.add("left out {} without a span of time, such as shapes", "mark", file)
     elif not labels:
-        reading.remarks.add("left out {} without a label", "segment", file)
-    elif span := fields.span(times) if times[1:] else reading.around(times[0], labels[0]):
+        read_options.remarks.add("left out {} without a label", "segment", file)
+    elif span := fields.span(times) if times[1:] else read_options.around(times[0], labels[0]):
         videos[file].segments += [Segment(label, *span, place=place) for label in labels]
 
 
-def _timeline(videos: dict[str, VideoTimeline], path: Path, reading: Reading) -> Timeline:
+def _timeline(videos: dict[str, VideoTimeline], path: Path, read_options: ReadOptions) -> Timeline:
     parts = [merging.Part(file, media.base_name(file), v, file) for file, v in videos.items()]
-    return merging.timeline_of(parts, path, reading.remarks, may_choose=True)
+    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
 
 
 def _labels(values: dict[str, str], attributes: dict[str, Any]) -> Iterator[str]:

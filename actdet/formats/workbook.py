@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from actdet.errors import ActdetError, InputError
-from actdet.files import MAX_TEXT_BYTES, unreadable
-from actdet.formats.reading import Remarks
+from actdet.formats.read_options import Remarks
 from actdet.formats.sheet import Cell
 from actdet.formats.table import Number
+from actdet.support.files import MAX_TEXT_BYTES, unreadable
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 256
 DAY_S = 24 * 3600

@@ -1,12 +1,13 @@
-"""Frame average precision: how well per-step scores rank the steps of all videos, pooled."""
+"""Frame average precision: how well per-step scores rank time, by PDAN's rules and by Charades'."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from actdet.arrays import Flags, Floats
+from actdet.errors import ActdetError
 from actdet.scoring.segments import Videos
-from actdet.timeline import STEP_S, Span, StepScores
+from actdet.support.arrays import Flags, Floats
+from actdet.timeline import CHARADES_SAMPLES, STEP_S, Span, StepScores
 
 
 def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -> dict[str, float]:
@@ -55,3 +56,29 @@ def _inside(instants: Floats, spans: Iterable[Span]) -> Flags:
     for start, end in spans:
         flags |= (instants > start) & (instants < end)
     return flags
+
+
+def charades_average_precisions(found: Videos, truth: Videos) -> dict[str, float]:
+    """Both ends of an action count, a video without predictions comes last, and ties keep order."""
+    if unknown := [name for name, video in truth.items() if not video.duration]:
+        raise ActdetError(
+            f"The charades protocol needs each video's length, and the labels of {unknown[0]} "
+            "state none. Use Charades' own CSV or JSON."
+        )
+    labels = sorted({segment.label for video in truth.values() for segment in video.segments})
+    column = {label: index for index, label in enumerate(labels)}
+    scores = np.full((len(truth), CHARADES_SAMPLES, len(labels)), -np.inf)
+    positive = np.zeros(scores.shape, bool)
+    for row, (name, video) in enumerate(truth.items()):
+        if name in found and (steps := found[name].steps):
+            scores[row] = steps.sampled(labels, CHARADES_SAMPLES)
+        instants = np.arange(CHARADES_SAMPLES) / CHARADES_SAMPLES * (video.duration or 0)
+        for s in video.segments:
+            positive[row, (s.start <= instants) & (instants <= s.end), column[s.label]] = True
+
+    results = {}
+    for label, index in column.items():
+        hits = positive[..., index].ravel()[np.argsort(-scores[..., index].ravel(), kind="stable")]
+        if hits.any():
+            results[label] = float((hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean())
+    return results

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.arrays import Floats
 from actdet.scoring.segments import Videos, by_label, overlaps_of, partners
+from actdet.support.arrays import Floats
 from actdet.timeline import Segment
 
 TIOU = 0.5  # from which a detection and a true segment count as the same

@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
 from actdet.errors import ActdetError
-from actdet.formats.charades import SUBMISSION
-from actdet.labels import check_units
-from actdet.matching import match, videos_of
 from actdet.scoring.scores import PROTOCOLS
-from actdet.text import counted, listed
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline, without
+from actdet.support.text import counted, listed
+from actdet.timeline import (
+    CHARADES_SUBMISSION,
+    Timeline,
+    VideoTimeline,
+    within,
+    without,
+)
 
 
 @dataclass
@@ -33,12 +36,17 @@ class Scope:
             self.truth.pop(name, None)
 
 
-def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
+def scope_of(
+    predictions: Timeline,
+    matched: dict[str, VideoTimeline],
+    unpredicted: dict[str, VideoTimeline],
+    protocol: str,
+) -> Scope:
+    """`matched` has the labels by their predictions' names, and `unpredicted` all other labels."""
     names = list(predictions.videos)
-    matched, unpredicted = match(labels, videos_of(predictions))
     if not matched:
-        raise ActdetError(_nothing_shared("video", names, labels.videos))
-    truth = {names[index]: video for index, video in matched.items()} | unpredicted
+        raise ActdetError(_nothing_shared("video", names, unpredicted))
+    truth = matched | unpredicted
     scope = Scope(dict(predictions.videos), truth)
     unlabelled = [name for name in names if name not in truth]
     trained_on = [name for name in names if predictions.videos[name].trained_on and name in truth]
@@ -59,24 +67,11 @@ def scope_of(predictions: Timeline, labels: Timeline, protocol: str) -> Scope:
                 "The detector was trained on every labelled video, so a score would flatter it. "
                 "Score other videos, or pass --protocol activitynet to score these all the same."
             )
-        for name, found in scope.found.items():
-            if found.duration and not found.lost and name in truth:
-                check_units(name, truth[name], found.duration)
         scope.drop([*unlabelled, *trained_on, *(unpredicted if never_run else [])])
         _keep_coded_spans(scope)
     _compare_labels(scope, predictions)
     _compare_subjects(scope)
     return scope
-
-
-def within(segments: Iterable[Segment], spans: list[Span]) -> list[Segment]:
-    """The parts of the segments that lie in `spans`, which must not overlap each other."""
-    return [
-        replace(segment, start=max(segment.start, start), end=min(segment.end, end))
-        for segment in segments
-        for start, end in spans
-        if start <= segment.start < end or segment.start < start < segment.end
-    ]
 
 
 def _keep_coded_spans(scope: Scope) -> None:
@@ -103,7 +98,7 @@ def _compare_labels(scope: Scope, predictions: Timeline) -> None:
     if not true & known:
         raise ActdetError(_nothing_shared("label", predictions.labels or known, true))
     scope.record("labels_only_in_predictions", found - true, "label", "never true, left out")
-    if predictions.made_by.get("kind") != SUBMISSION:
+    if predictions.made_by.get("kind") != CHARADES_SUBMISSION:
         scope.record("labels_only_in_labels", true - found, "label", "never predicted")
 
 

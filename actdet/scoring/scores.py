@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from actdet.scoring import confidence
-from actdet.scoring.charades import charades_average_precisions
+from actdet.scoring import segments
 from actdet.scoring.diagnosis import Diagnosis
-from actdet.scoring.frames import frame_average_precisions
+from actdet.scoring.frames import charades_average_precisions, frame_average_precisions
 from actdet.scoring.intervals import IntervalScores, score_intervals
 from actdet.scoring.segments import (
     ACTIVITYNET,
@@ -50,7 +49,7 @@ class Scores:
     videos: int
     intervals: IntervalScores | None = None
     average_map_interval: tuple[float, float] | None = None  # 95%, over videos
-    at_threshold: confidence.Counts | None = None
+    at_threshold: segments.Counts | None = None
     diagnosis: Diagnosis | None = None
     threshold: float | None = None  # that cut the list of predictions
     unmatched: dict[str, list[str]] = field(default_factory=dict)
@@ -73,8 +72,8 @@ def score(
         by_tiou = {label: average_precisions(rankings[label], rules) for label in by_tiou}
         if with_confidence and counts:
             true = {label: rankings[label] for label in counts}
-            interval = confidence.bootstrap(true, truth, names_of(found, truth), rules)
-            at_threshold = confidence.counts(rankings.values(), rules)
+            interval = segments.bootstrap(true, truth, names_of(found, truth), rules)
+            at_threshold = segments.precision_and_recall(rankings.values(), rules)
     by_frame = {}
     if protocol == "charades":
         by_frame = charades_average_precisions(found, truth)

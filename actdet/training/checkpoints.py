@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from actdet.errors import ActdetError
-from actdet.files import cache_folder, write_file
-from actdet.training.footage import Stretch
-from actdet.version import __version__
+from actdet.support.files import cache_folder, write_file
+from actdet.support.version import __version__
+from actdet.training.dataset import LabelledSpan
 
 log = logging.getLogger(__name__)
 
@@ -65,14 +65,14 @@ class Checkpoints:
         self._folder = folder
 
     @classmethod
-    def of(cls, request: Any, footage: Iterable[Stretch]) -> "Checkpoints":
+    def of(cls, request: Any, footage: Iterable[LabelledSpan]) -> "Checkpoints":
         digest = hashlib.sha256(ascii([__version__, torch.__version__, request]).encode())
-        for stretch in footage:
-            digest.update(ascii([stretch.video, stretch.segments, stretch.proposals]).encode())
+        for labelled in footage:
+            digest.update(ascii([labelled.video, labelled.segments, labelled.proposals]).encode())
             for rows in (
-                stretch.edges,
-                *stretch.streams.values(),
-                *(stretch.mirrored or {}).values(),
+                labelled.edges,
+                *labelled.streams.values(),
+                *(labelled.mirrored or {}).values(),
             ):
                 digest.update(np.ascontiguousarray(rows).data)
         folder = cache_folder() / "training" / digest.hexdigest()[:32]

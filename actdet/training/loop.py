@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actdet import progress
-from actdet.detectors.network import Example, Network
-from actdet.detectors.settings import Schedule
+from actdet.detectors.network import Network, Schedule, TrainingExample
 from actdet.errors import ActdetError
+from actdet.support import progress
 from actdet.training.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ DECAY_STEPS = 3
 SGD_MOMENTUM = 0.9
 _STATEFUL = ("network", "averaged", "optimiser")
 
-Judge = Callable[[Network], float]
+Validation = Callable[[Network], float]
 
 
 class Fit(NamedTuple):
@@ -34,14 +33,14 @@ class Fit(NamedTuple):
 
 def fit(
     network: Network,
-    examples: Sequence[Example],
-    judge: Judge | None,
+    examples: Sequence[TrainingExample],
+    validate: Validation | None,
     schedule: Schedule,
     rng: np.random.Generator,
     checkpoint: Checkpoint | None = None,
     title: str = "Training",
 ) -> Fit:
-    """Returns the network at the epoch that `judge` prefers, or else at the last."""
+    """Returns the network at the epoch that `validate` prefers, or else at the last."""
     run = _Run(network, schedule, rng)
     if checkpoint and (state := checkpoint.load()):
         run.restore(state)
@@ -51,8 +50,8 @@ def fit(
             run.train_epoch(examples)
             epoch = len(run.losses)
             report(epoch)
-            if (schedule.epochs - epoch) % every == 0 and (judge or epoch == schedule.epochs):
-                score = judge(run.averaged) if judge else None
+            if (schedule.epochs - epoch) % every == 0 and (validate or epoch == schedule.epochs):
+                score = validate(run.averaged) if validate else None
                 run.keep_if_best(score or 0)
                 scored = "" if score is None else f", mAP {100 * score:.1f} on what is kept aside"
                 log.info(
@@ -82,7 +81,7 @@ class _Run:
         self.updates = 0
         self.best: dict[str, Any] = {"score": -math.inf}
 
-    def train_epoch(self, examples: Sequence[Example]) -> None:
+    def train_epoch(self, examples: Sequence[TrainingExample]) -> None:
         schedule = self.schedule
         self.optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.losses)
         pairs = [

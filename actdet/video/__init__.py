@@ -12,15 +12,15 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.format import Flags
 
-from actdet.arrays import Pixels
 from actdet.errors import InputError
+from actdet.support.arrays import Pixels
 from actdet.timeline import Span, merged
-from actdet.video import hdr, headers, truncation
+from actdet.video import headers, scaling, truncation
 from actdet.video.clock import Timebase, display_spans
 from actdet.video.decoding import Decoded, Decoder
 from actdet.video.filters import cropped, deinterlaced
-from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video, pixels_of
-from actdet.video.packets import Packets, Parcel
+from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
+from actdet.video.packets import CheckedPacket, Packets
 from actdet.video.picture import Renderer, View
 
 # A picture that is shown for longer is a gap. In formats made for joining, FFmpeg's own tools take
@@ -29,14 +29,14 @@ GAP_S = 10
 MAX_GAPS_S = 24 * 3600
 # A sound encoder's lead-in starts most files a little before their picture. That is no delay.
 SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.03, 60
-BOOKMARKS_APART_S = 5
+RESUME_POINTS_APART_S = 5
 LEADING_FRAMES = 16  # that may come out of the decoder before the key frame that it started at
 
 Shown = tuple[Decoded, float, float]
 
 
 @dataclass(frozen=True)
-class Bookmark:
+class ResumePoint:
     """A key frame at which reading can go on, and what was known of the video by then."""
 
     packet: int
@@ -63,7 +63,7 @@ class Video:
         self.duration = 0.0
         self.lost: list[Span] = []
         self.gaps: list[Span] = []
-        self.bookmarks: list[Bookmark] = []
+        self.resume_points: list[ResumePoint] = []
         self._open()
 
     def __enter__(self) -> Self:
@@ -73,13 +73,13 @@ class Video:
         self._close()
 
     def frames(
-        self, rate: float, view: View, first_tick: int = 0, bookmark: Bookmark | None = None
+        self, rate: float, view: View, first_tick: int = 0, resume_point: ResumePoint | None = None
     ) -> Iterator[Pixels]:
         """For each tick of the clock, the picture that is on show at the middle of that tick.
 
         A picture that stays is the same object. A bookmark before `first_tick` saves decoding.
         """
-        opening, shown = self._begin(bookmark)
+        opening, shown = self._begin(resume_point)
         render = Renderer(opening.frame, opening.pixel_aspect, view)
         ticks, previous = first_tick, (0.0, 0.0, False)
         for decoded, start, end in shown:
@@ -100,7 +100,7 @@ class Video:
             return False
         opening = self._first_of(self._decoded(self._packets))
         return (
-            hdr.needs_mapping(opening.frame)
+            scaling.needs_tone_mapping(opening.frame)
             or opening.frame.interlaced_frame
             or any(self._margins)
             or not self.timebase.tick
@@ -111,7 +111,6 @@ class Video:
         with ExitStack() as stack:
             self._container, self._stream = open_video(self.path, stack, self._hardware_decoder)
             self._close = stack.pop_all().close
-        self.pixels = pixels_of(self._stream)
         self.timebase = Timebase.of(self.path, self._stream, self.stated_fps)
         # What the header says, which may be wrong.
         in_header = (self._container.duration or 0) / av.time_base if self.timebase.tick else 0
@@ -119,12 +118,14 @@ class Video:
         self.frame_rate = self.timebase.fps
         self.has_sound = bool(self._container.streams.audio)
         self._margins = headers.crop_margins(self.path, self._stream)
+        codec, (top, bottom, left, right) = self._stream.codec_context, self._margins
+        self.pixels = max(codec.width - left - right, 2) * max(codec.height - top - bottom, 2)
         self._packets = Packets(self.path, self._container, self._stream, self.timebase)
         self._decoder = Decoder(self._stream, self.timebase)
         self._is_joinable = Flags.ts_discont in Flags(self._container.format.flags)
 
-    def _decoded(self, parcels: Iterable[Parcel]) -> Iterator[Decoded]:
-        return cropped(self._decoder.frames(parcels), self._margins)
+    def _decoded(self, packets: Iterable[CheckedPacket]) -> Iterator[Decoded]:
+        return cropped(self._decoder.frames(packets), self._margins)
 
     def _first_of(self, decoded: Iterator[Decoded]) -> Decoded:
         if (opening := next(decoded, None)) is None:
@@ -134,18 +135,18 @@ class Video:
             )
         return opening
 
-    def _begin(self, bookmark: Bookmark | None) -> tuple[Decoded, Iterator[Shown]]:
+    def _begin(self, resume_point: ResumePoint | None) -> tuple[Decoded, Iterator[Shown]]:
         """The first frame, which decides the picture's size, and all frames from the bookmark."""
-        parcels = iter(self._packets)
-        opening = self._first_of(decoded := self._decoded(parcels))
-        if bookmark is None:
+        packets = iter(self._packets)
+        opening = self._first_of(decoded := self._decoded(packets))
+        if resume_point is None:
             self._first_frame_at = max(missed := self._missed_start(opening), self._delay(opening))
             self.lost = [(0.0, self._first_frame_at)] if missed else []
             shown = self._timed(itertools.chain([opening], decoded), self._first_frame_at)
             # Until the picture begins, its first frame stands in.
             first, _, end = next(shown)
             return opening, itertools.chain([(first, 0.0, end)], shown)
-        if resumed := self._from(bookmark, parcels):
+        if resumed := self._from(resume_point, packets):
             return opening, resumed
         self._close()
         self._open()
@@ -168,18 +169,20 @@ class Video:
         longest = LONGEST_DELAY_S if self._is_joinable else MAX_GAPS_S
         return delay if SHORTEST_DELAY_S < delay < longest else 0.0
 
-    def _from(self, bookmark: Bookmark, parcels: Iterator[Parcel]) -> Iterator[Shown] | None:
+    def _from(
+        self, resume_point: ResumePoint, packets: Iterator[CheckedPacket]
+    ) -> Iterator[Shown] | None:
         """None where decoding does not start at the bookmark as it once went through it."""
-        decoded = self._decoded(p for p in parcels if p.number >= bookmark.packet)
+        decoded = self._decoded(p for p in packets if p.number >= resume_point.packet)
         early = itertools.islice(decoded, LEADING_FRAMES)
-        key = next((frame for frame in early if frame.key_packet == bookmark.packet), None)
+        key = next((frame for frame in early if frame.key_packet == resume_point.packet), None)
         if key is None or key.damaged:
             return None
-        shown = self._timed(itertools.chain([key], decoded), bookmark.start)
+        shown = self._timed(itertools.chain([key], decoded), resume_point.start)
         first = next(shown)
-        if abs(first[2] - bookmark.end) > 1e-6:
+        if abs(first[2] - resume_point.end) > 1e-6:
             return None
-        self.lost, self.gaps = bookmark.lost, bookmark.gaps
+        self.lost, self.gaps = resume_point.lost, resume_point.gaps
         return itertools.chain([first], shown)
 
     def _timed(self, frames: Iterable[Decoded], origin: float) -> Iterator[Shown]:
@@ -200,8 +203,10 @@ class Video:
         spoilt = decoded.damaged or (not decoded.frame.key_frame and (spoilt or follows_loss))
         if spoilt or follows_loss:
             self.lost = merged([*self.lost, (previous_start, end)])
-        elif decoded.key_packet is not None and start >= self._next_bookmark:
-            self.bookmarks.append(Bookmark(decoded.key_packet, start, end, self.lost, self.gaps))
+        elif decoded.key_packet is not None and start >= self._next_resume_point:
+            self.resume_points.append(
+                ResumePoint(decoded.key_packet, start, end, self.lost, self.gaps)
+            )
         if end - start > GAP_S:
             self.gaps = [*self.gaps, (start, end)]
             if sum(stop - first for first, stop in self.gaps) > MAX_GAPS_S:
@@ -213,8 +218,8 @@ class Video:
         return start, decoded.length, spoilt
 
     @property
-    def _next_bookmark(self) -> float:
-        return (self.bookmarks[-1].start if self.bookmarks else 0) + BOOKMARKS_APART_S
+    def _next_resume_point(self) -> float:
+        return (self.resume_points[-1].start if self.resume_points else 0) + RESUME_POINTS_APART_S
 
     def _rendered(self, render: Renderer, decoded: Decoded) -> Pixels:
         try:

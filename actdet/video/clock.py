@@ -36,14 +36,14 @@ class Timebase:
     @classmethod
     def of(cls, path: Path, stream: av.VideoStream, stated_fps: float | None) -> Self:
         container = stream.container.format
-        is_bare = Flags.no_timestamps in Flags(container.flags)
-        if (is_bare or container.name in _PICTURE_SEQUENCES) and not stream.codec_context.framerate:
+        is_npy = Flags.no_timestamps in Flags(container.flags)
+        if (is_npy or container.name in _PICTURE_SEQUENCES) and not stream.codec_context.framerate:
             # FFmpeg makes up times for these, and not even steadily.
             file_fps = headers.norpix_rate(path)
             return cls(stated_fps or file_fps or ASSUMED_FPS, 0, 1, file_fps)
         usual = float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
         # Where frames come unevenly, the guess is the finest rate that fits them all.
-        file_fps = usual if is_bare else min(usual, float(stream.average_rate or usual))
+        file_fps = usual if is_npy else min(usual, float(stream.average_rate or usual))
         stretch = file_fps / stated_fps if stated_fps else 1
         return cls(usual / stretch, float(stream.time_base or 0) * stretch, stretch, file_fps)
 

@@ -12,7 +12,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
 from actdet.errors import InputError
-from actdet.outputs import writing
+from actdet.support.outputs import writing
 from actdet.video.excerpts import Excerpts
 from actdet.video.opening import open_video
 from actdet.video.picture import Framing, View

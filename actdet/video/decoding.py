@@ -8,7 +8,7 @@ from typing import Any
 import av
 
 from actdet.video.clock import Timebase
-from actdet.video.packets import Parcel
+from actdet.video.packets import CheckedPacket
 
 DECODER_DELAY = 40  # packets. Threads and reordering hold back no more
 SMALLEST_PICTURE = 32  # bytes. A smaller packet may only say that the last picture stays
@@ -58,7 +58,7 @@ class Decoder:
             None  # when the first frame should have come, if that is known
         )
 
-    def frames(self, parcels: Iterable[Parcel]) -> Iterator[Decoded]:
+    def frames(self, packets: Iterable[CheckedPacket]) -> Iterator[Decoded]:
         self._stream.codec_context.flush_buffers()
         self.is_damaged = False
         key_packets: dict[int | None, int] = {}  # by timestamp
@@ -87,11 +87,11 @@ class Decoder:
                 skips = passed > 0 and self.times_are_true
                 yield self._described(frame, skips or number <= suspect_until, key_packet)
 
-        for parcel in parcels:
-            number, packet = parcel.number, parcel.packet
-            if parcel.follows_damage or parcel.has_hole:
-                self.is_damaged, damaged_at = True, number if parcel.has_hole else number - 1
-            if parcel.suspect:
+        for checked in packets:
+            number, packet = checked.number, checked.packet
+            if checked.follows_damage or checked.has_hole:
+                self.is_damaged, damaged_at = True, number if checked.has_hole else number - 1
+            if checked.suspect:
                 suspect_until = number + DECODER_DELAY
             if packet.is_keyframe and packet.pts is not None:
                 key_packets[packet.pts] = number

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import av
 
-from actdet.arrays import Pixels
 from actdet.inputs import note_assumed_rate
+from actdet.support.arrays import Pixels
 from actdet.video import Shown, Video, truncation
 from actdet.video.picture import Renderer, View
 

@@ -9,9 +9,9 @@ from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 
-from actdet.concurrency import usable_cores
 from actdet.errors import InputError
-from actdet.files import unreadable
+from actdet.support.concurrency import usable_cores
+from actdet.support.files import unreadable
 
 MAX_PIXELS = 16_384 * 8_192
 THREADS_FROM = 640 * 360  # pixels. For less, threads cost more than they save

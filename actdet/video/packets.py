@@ -32,7 +32,7 @@ SYNC_BYTES = 16 << 20  # the most that is checked between two frames
 
 
 @dataclass(slots=True)
-class Parcel:
+class CheckedPacket:
     packet: "av.Packet[Any]"
     number: int
     follows_damage: bool
@@ -51,14 +51,14 @@ class Packets:
         self.ends_in_damage = False
         self._broken = False
 
-    def __iter__(self) -> Iterator[Parcel]:
+    def __iter__(self) -> Iterator[CheckedPacket]:
         leap = max(LEAP_S, LEAP_FRAMES / self._timebase.fps) / (self._timebase.tick or 1)
-        parcels = self._parcels()
+        packets = self._checked_packets()
         if self._container.format.name == "mpegts":
-            parcels = _with_sync_checked(parcels, self._path)
-        return _without_stray_times(parcels, leap)
+            packets = _with_sync_checked(packets, self._path)
+        return _without_stray_times(packets, leap)
 
-    def _parcels(self) -> Iterator[Parcel]:
+    def _checked_packets(self) -> Iterator[CheckedPacket]:
         numbers, index = itertools.count(), self._stream.index
         least, most = USUAL_SKIP.get(self._container.format.name, (-math.inf, math.inf))
         entry = 1 if self._container.format.name == "asf" else INDEX_BYTES_A_PACKET
@@ -82,7 +82,7 @@ class Packets:
             if packet.is_corrupt and not doubt:
                 doubt, suspect = JOIN_PACKETS, True
             is_holed = _has_hole(packet, self._stream.codec_context.name)
-            yield Parcel(packet, next(numbers), self._broken, suspect, is_holed)
+            yield CheckedPacket(packet, next(numbers), self._broken, suspect, is_holed)
             self._broken = suspect = False
         self.ends_in_damage = self._broken or doubt > 0
 
@@ -111,23 +111,23 @@ def _has_hole(packet: "av.Packet[Any]", codec: str) -> bool:
     return at >= 0 and data[at:].lstrip(b"\0")[:1] not in (b"", b"\x01", b"\xff")
 
 
-def _with_sync_checked(parcels: Iterator[Parcel], path: Path) -> Iterator[Parcel]:
+def _with_sync_checked(packets: Iterator[CheckedPacket], path: Path) -> Iterator[CheckedPacket]:
     """Marks the frames of a transport stream that were followed by bytes of no packet.
 
     FFmpeg skips such bytes, and its 4-bit continuity counter misses one loss in sixteen.
     """
     with path.open("rb") as file:
-        held: list[Parcel] = []  # since the last whose place in the file is known
+        held: list[CheckedPacket] = []  # since the last whose place in the file is known
         start: int | None = None
-        for parcel in parcels:
-            if (end := parcel.packet.pos) is not None or len(held) > LOOK_AHEAD_PACKETS:
+        for checked in packets:
+            if (end := checked.packet.pos) is not None or len(held) > LOOK_AHEAD_PACKETS:
                 if start is not None and end is not None:
                     file.seek(start)
                     if not _is_in_sync(file.read(min(max(end - start, 0), SYNC_BYTES))):
-                        held[0].has_hole = held[-1].has_hole = parcel.suspect = True
+                        held[0].has_hole = held[-1].has_hole = checked.suspect = True
                 yield from held
                 held, start = [], end
-            held.append(parcel)
+            held.append(checked)
         yield from held
 
 
@@ -136,28 +136,28 @@ def _is_in_sync(data: bytes) -> bool:
     return any(not data[at::size].strip(b"G") for size, at in TRANSPORT_LAYOUTS)
 
 
-def _without_stray_times(parcels: Iterator[Parcel], leap: float) -> Iterator[Parcel]:
+def _without_stray_times(packets: Iterator[CheckedPacket], leap: float) -> Iterator[CheckedPacket]:
     """Drops timestamps that leap away and soon come back. Believed, they would shift the rest."""
-    ahead: deque[Parcel] = deque()
+    ahead: deque[CheckedPacket] = deque()
     last: int | None = None
-    while parcel := ahead.popleft() if ahead else next(parcels, None):
-        time = parcel.packet.pts
+    while checked := ahead.popleft() if ahead else next(packets, None):
+        time = checked.packet.pts
         if time is not None and last is not None and abs(time - last) > leap:
             held = sum(later.packet.size for later in ahead)
             while len(ahead) < LOOK_AHEAD_PACKETS and held < LOOK_AHEAD_BYTES:
-                if (later := next(parcels, None)) is None:
+                if (later := next(packets, None)) is None:
                     break
                 ahead.append(later)
                 held += later.packet.size
-            for stray in _until_it_returns([parcel, *ahead], time - last, leap):
+            for stray in _until_it_returns([checked, *ahead], time - last, leap):
                 stray.packet.pts = None
-        last = last if parcel.packet.pts is None else parcel.packet.pts
-        yield parcel
+        last = last if checked.packet.pts is None else checked.packet.pts
+        yield checked
 
 
-def _until_it_returns(parcels: list[Parcel], jump: int, leap: float) -> list[Parcel]:
-    timed = [(index, p.packet.pts) for index, p in enumerate(parcels) if p.packet.pts is not None]
+def _until_it_returns(packets: list[CheckedPacket], jump: int, leap: float) -> list[CheckedPacket]:
+    timed = [(index, p.packet.pts) for index, p in enumerate(packets) if p.packet.pts is not None]
     for (_, before), (index, after) in itertools.pairwise(timed):
         if abs(after - before) > leap:
-            return parcels[:index] if abs(after - before + jump) <= leap else []
+            return packets[:index] if abs(after - before + jump) <= leap else []
     return []

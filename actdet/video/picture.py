@@ -9,7 +9,7 @@ import numpy as np
 from av import VideoFrame
 from av.sidedata.sidedata import Type
 
-from actdet.arrays import Pixels
+from actdet.support.arrays import Pixels
 from actdet.video.scaling import Scaler
 
 SIDE = 224

@@ -1,4 +1,8 @@
-"""A decoded frame as RGB at another size. Nearly all video is 8-bit YUV, which gets a fast path."""
+"""A decoded frame as RGB at another size, as an ordinary screen shows it.
+
+Nearly all video is 8-bit YUV, which gets a fast path. HDR and wide-gamut video is tone-mapped
+(ITU-R BT.2100, BT.2408, BT.2087).
+"""
 
 from functools import cache
 from typing import cast
@@ -8,8 +12,7 @@ import numpy as np
 from av import VideoFrame
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
-from actdet.arrays import Floats, Pixels
-from actdet.video import hdr
+from actdet.support.arrays import Floats, Integers, Pixels
 
 _YUV = {f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (420, 422, 444)} | {"nv12"}
 # The shares of red and blue in luma, by FFmpeg's number for the matrix (ITU-T H.273).
@@ -21,6 +24,16 @@ OVERSAMPLING = 1.5
 # Without full chroma interpolation, swscale takes a short cut that darkens by over one level.
 _EXACT = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
 
+PQ, HLG, BT_2020 = 16, 18, 9  # FFmpeg's numbers for transfers and primaries
+WHITE_NITS = 203  # the brightness of a sheet of paper in HDR, which becomes white
+HLG_PEAK_NITS, HLG_GAMMA = 1000, 1.2
+SCREEN_GAMMA = 2.4
+KNEE = 0.75  # of white. Brighter light is compressed, so that highlights keep some detail
+_LUMA = np.array([0.2627, 0.6780, 0.0593], np.float32)
+_TO_BT_709 = np.array(
+    [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]]
+)
+
 
 class Scaler:
     def __init__(self, width: int, height: int) -> None:
@@ -28,10 +41,10 @@ class Scaler:
         self._reformatter = VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> Pixels:
-        if hdr.needs_mapping(frame):
+        if needs_tone_mapping(frame):
             # Planar, because swscale garbles packed 16-bit RGB where it does not also scale.
             signal = self._scaled(frame, "gbrp16le", ColorRange.JPEG).to_ndarray()
-            return hdr.mapped(np.asarray(signal, np.uint16), frame)
+            return tone_mapped(np.asarray(signal, np.uint16), frame)
         if frame.format.name not in _YUV or frame.colorspace not in _LUMA_SHARES:
             return np.asarray(self._scaled(frame, "rgb24", ColorRange.JPEG).to_ndarray(), np.uint8)
         full_range = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
@@ -86,3 +99,38 @@ def _to_rgb(matrix: int, full_range: bool) -> Floats:
     from_rgb[2] = ([1, 0, 0] - from_rgb[0]) / (2 - 2 * red)
     linear = np.linalg.inv(from_rgb) * (1 if full_range else 255 / np.array([219, 224, 224]))
     return np.column_stack([linear, -linear @ [0 if full_range else 16, 128, 128]])
+
+
+def needs_tone_mapping(frame: VideoFrame) -> bool:
+    return frame.color_trc in (PQ, HLG) or frame.color_primaries == BT_2020
+
+
+def tone_mapped(rgb: Integers, frame: VideoFrame) -> Pixels:
+    """`rgb` is the frame's signal in 16 bits."""
+    light = _light(frame.color_trc)[rgb]
+    if frame.color_trc == HLG:
+        luminance = (light @ _LUMA)[..., None]
+        light *= luminance ** (HLG_GAMMA - 1) * (HLG_PEAK_NITS / WHITE_NITS)
+    if frame.color_primaries == BT_2020:
+        light = cv2.transform(light, _TO_BT_709).clip(0)
+    if frame.color_trc in (PQ, HLG):
+        # All channels are dimmed alike, which keeps the hue.
+        peak = np.maximum(np.maximum(light[..., 0], light[..., 1]), light[..., 2]).clip(KNEE)
+        light *= ((KNEE + (1 - KNEE) * np.tanh((peak - KNEE) / (1 - KNEE))) / peak)[..., None]
+    return np.rint(255 * light.clip(0, 1) ** np.float32(1 / SCREEN_GAMMA)).astype(np.uint8)
+
+
+@cache
+def _light(transfer: int) -> Floats:
+    """For each signal level: the screen's light in whites, or for HLG the scene's."""
+    signal = np.linspace(0, 1, 1 << 16)
+    if transfer == PQ:
+        power = signal ** (32 / 2523)
+        ratio = (power - 107 / 128).clip(0) / (2413 / 128 - 2392 / 128 * power)
+        light = 10_000 / WHITE_NITS * ratio ** (16384 / 2610)
+    elif transfer == HLG:
+        upper = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
+        light = np.where(signal <= 0.5, signal**2 / 3, upper)
+    else:
+        light = signal**SCREEN_GAMMA
+    return light.astype(np.float32)

@@ -35,7 +35,7 @@ def measure(row, config, dataset, arguments):
     labels = actdet.read(arguments.labels, label_rate=dataset.get("label_rate"))
     training, test = dataset["subsets"]
     training_files, test_files = (files_of(arguments.inputs, labels, s) for s in (training, test))
-    is_bare = any(path.suffix == ".npy" for path in training_files)
+    is_npy = any(path.suffix == ".npy" for path in training_files)
     stated = {key: getattr(arguments, key) for key in ("rate", "stride") if getattr(arguments, key)}
     proposals = arguments.proposals if load(config)["model"] == "p-gcn" else None
     name = "".join(c if c.isalnum() else "-" for c in f"{arguments.dataset} {row['name']}".lower())
@@ -53,7 +53,7 @@ def measure(row, config, dataset, arguments):
         | tomllib.loads("\n".join(arguments.set)),
         streams=row.get("streams", dataset.get("streams")),
         proposals=proposals,
-        **(dataset["timing"] | stated if is_bare else {}),
+        **(dataset["timing"] | stated if is_npy else {}),
     )
     found = finished(
         actdet.detect,

@@ -1,0 +1,59 @@
+"""What other detectors and classifiers say of a run's videos: proposals, and whole-video labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from actdet import formats
+from actdet.detectors.nms import nms
+from actdet.errors import InputError
+from actdet.formats import activitynet
+from actdet.labels import match
+from actdet.parallel.loader import VideoInput
+from actdet.support.files import PathLike
+from actdet.timeline import Segment, Timeline, VideoTimeline, spans_of
+
+TOP_CLASSES = 2
+SAME_IOU = 0.7  # without their own labels, such segments are duplicates
+
+
+class SegmentsByVideo:
+    """The segments that a timeline has for each video of a run."""
+
+    def __init__(self, timeline: Timeline, name: str, videos: Sequence[VideoInput]) -> None:
+        known = [video.known for video in videos]
+        matched, _ = match(timeline, known)
+        self._by_video = {known[index]: own.segments for index, own in matched.items()}
+        self._name, self.labels = name, sorted(timeline.labels)
+
+    def of(self, video: VideoInput) -> list[Segment]:
+        if (key := video.known) not in self._by_video:
+            raise InputError(f"{self._name}: does not list the video {video.id}.")
+        return self._by_video[key]
+
+
+class Proposals(SegmentsByVideo):
+    def __init__(self, source: Timeline | PathLike, videos: Sequence[VideoInput]) -> None:
+        name = "The timeline of proposals" if isinstance(source, Timeline) else str(source)
+        super().__init__(formats.as_timeline(source), name, videos)
+
+
+class VideoLabels(SegmentsByVideo):
+    """Names segments by a classifier's verdict on the whole video, as is usual on ActivityNet."""
+
+    def __init__(self, path: Path, videos: Sequence[VideoInput]) -> None:
+        super().__init__(activitynet.read_video_classes(path), str(path), videos)
+
+    def relabel(self, video: VideoInput, found: VideoTimeline, threshold: float) -> VideoTimeline:
+        """Each segment gets each of the two best classes, with the product of the scores."""
+        scores = np.array([segment.score for segment in found.segments], float)
+        distinct = nms(spans_of(found.segments), scores, SAME_IOU)
+        segments = [
+            replace(found.segments[index], label=verdict.label, score=float(f"{score:.5g}"))
+            for verdict in sorted(self.of(video), key=lambda s: -(s.score or 0))[:TOP_CLASSES]
+            for index in distinct
+            if (score := scores[index] * (verdict.score or 0)) >= threshold
+        ]
+        return replace(found, segments=sorted(segments, key=lambda s: -(s.score or 0)), steps=None)

@@ -1,0 +1,140 @@
+"""A timeline in the terminal: a bar per label across the video's length, above the segments."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+
+from actdet.cli.console import print_table
+from actdet.support.text import clock_time, counted, printable
+from actdet.timeline import Segment, Span, Timeline, VideoTimeline, intersections, merged
+
+WIDEST, LONGEST_NAME = 120, 26
+MOST_BARS, MOST_SEGMENTS = 12, 30  # of one video
+IN_FULL_UP_TO, MOST_VIDEOS = 5, 30
+EMPTY, PART, FULL, LOST = "·▄█?"
+
+
+def print_timeline(timeline: Timeline) -> None:
+    width = min(max(shutil.get_terminal_size().columns, 40), WIDEST)
+    if len(timeline.videos) > IN_FULL_UP_TO:
+        _print_batch(timeline, width)
+        return
+    for name, video in timeline.videos.items():
+        _print_video(name, video, width)
+
+
+def _print_video(name: str, video: VideoTimeline, width: int) -> None:
+    found = counted(len(video.segments), "segment") if video.segments else "nothing found"
+    about = f" ({clock_time(video.duration or 0)}): {found}"
+    print(_fitted(name, width - len(about), keep_end=True).rstrip() + about)
+    by_label = _by_label(video.segments)
+    shown = sorted(
+        list(by_label)[:MOST_BARS], key=lambda label: min(s.start for s in by_label[label])
+    )
+    if shown:
+        left = min(max(cell_len(printable(label)) for label in shown), LONGEST_NAME, width // 3)
+        cells = width - left - 4
+        for label in shown:
+            print(f"  {_fitted(label, left)}  {_bar(by_label[label], video, cells)}")
+        print(" " * (left + 4) + _axis(video.duration or 0, cells))
+        _print_rest(len(by_label) - len(shown), "more label")
+        rows = list(map(_row, sorted(video.segments[:MOST_SEGMENTS], key=lambda s: s.start)))
+        room = width - sum(max(9, *(len(row[i]) for row in rows)) + 2 for i in range(3))
+        rows = [[*row[:3], _fitted(row[3], max(room, 10)).rstrip()] for row in rows]
+        print_table(["    start", "end", "score", "label"], rows, ">>><")
+        _print_rest(len(video.segments) - len(rows), "weaker segment")
+    for start, end in video.lost[:MOST_SEGMENTS]:
+        print(f"  not readable from {clock_time(start)} to {clock_time(end)}")
+    _print_rest(len(video.lost) - MOST_SEGMENTS, "unreadable span")
+    print(flush=True)
+
+
+def _print_batch(timeline: Timeline, width: int) -> None:
+    """A bar per video, for those in which most was found, and then the commonest labels."""
+    videos, rows = timeline.videos, timeline.rows()
+    empty = sum(not video.segments for video in videos.values())
+    found = counted(len(rows), "segment")
+    rest = f"; nothing found in {empty:,}" if empty else ""
+    print(f"{counted(len(videos), 'video')}: {found}{rest}")
+    fullest = set(sorted(videos, key=lambda name: -len(videos[name].segments))[:MOST_VIDEOS])
+    left = min(max(cell_len(printable(name)) for name in fullest), width // 3)
+    right = width // 4
+    for name, video in videos.items():
+        if name in fullest:
+            bar = _bar(video.segments, video, width - left - right - 15)
+            length = clock_time(video.duration or 0)[:-2]
+            mostly = _fitted(next(iter(_by_label(video.segments)), ""), right)
+            print(f"  {_fitted(name, left, keep_end=True)} {length:>8}  {bar}  {mostly}".rstrip())
+    _print_rest(len(videos) - len(fullest), "more video")
+    by_label = _by_label(segment for _, segment in rows)
+    table = [
+        [
+            f"{len(own):,}",
+            clock_time(sum(s.end - s.start for s in own)),
+            _fitted(label, width - 26).rstrip(),
+        ]
+        for label, own in list(by_label.items())[:MOST_BARS]
+    ]
+    if table:
+        print()
+        print_table(["  segments", "total", "label"], table, ">><")
+        _print_rest(len(by_label) - len(table), "more label")
+    print(flush=True)
+
+
+def _by_label(segments: Iterable[Segment]) -> dict[str, list[Segment]]:
+    """The label with the most and the surest time comes first."""
+    grouped = defaultdict(list)
+    for segment in segments:
+        grouped[segment.label].append(segment)
+    return dict(
+        sorted(grouped.items(), key=lambda p: -sum(s.rank * (s.end - s.start) for s in p[1]))
+    )
+
+
+def _bar(segments: list[Segment], video: VideoTimeline, cells: int) -> str:
+    """However brief a segment is, it marks a cell."""
+    edges = np.linspace(0, video.duration or 1, cells + 1)
+    found, lost = (
+        intersections(
+            np.column_stack([edges[:-1], edges[1:]]), np.reshape(merged(spans), (-1, 2))
+        ).sum(axis=1)
+        / edges[1]
+        for spans in ([(s.start, s.end) for s in segments], video.lost)
+    )
+    return "".join(np.select([found >= 0.5, found > 1e-6, lost > 0], [FULL, PART, LOST], EMPTY))
+
+
+def _axis(duration: float, cells: int) -> str:
+    tenths = None if duration < 20 else -2
+    start, middle, end = (clock_time(share * duration)[:tenths] for share in (0, 0.5, 1))
+    return (start.ljust(cells // 2 - len(middle) // 2) + middle).ljust(cells - len(end)) + end
+
+
+def _fitted(text: str, width: int, keep_end: bool = False) -> str:
+    text = printable(text)
+    if cell_len(text) <= width:
+        return set_cell_size(text, width)
+    if keep_end:  # where the names of files differ
+        return "…" + set_cell_size(text[::-1], width - 1)[::-1]
+    return set_cell_size(text, width - 1) + "…"
+
+
+def _print_rest(count: int, noun: str) -> None:
+    if count > 0:
+        print(f"  and {counted(count, noun)}, in the file")
+
+
+def _row(segment: Segment) -> list[str]:
+    start = _boundary(segment.start, segment.start_interval)
+    end = _boundary(segment.end, segment.end_interval)
+    return [f"  {start}", end, f"{segment.score:.2f}", segment.label]
+
+
+def _boundary(time: float, interval: Span | None) -> str:
+    if interval is None:
+        return clock_time(time)
+    return f"{clock_time(time)} ±{max(time - interval[0], interval[1] - time):.1f}"

@@ -1,0 +1,234 @@
+"""Tb-SSAD, the two-branch single-shot detector with boundary uncertainty (Chen et al. 2020).
+
+Its base, Decouple-SSAD (Huang et al. 2019), and that base's main stream are settings of it.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from actdet.detectors.augmentation import Actions, augmented, shuffled_batches
+from actdet.detectors.dense import contrast_of, step_targets
+from actdet.detectors.layers import STEPS_AT_ONCE, embed_in_chunks, fast_dropout, steps_of
+from actdet.detectors.network import (
+    MIN_SCORE,
+    EnsembleMember,
+    Network,
+    Prediction,
+    Schedule,
+    TrainingExample,
+    action_lengths,
+    common_settings,
+    scale_to,
+    weighted_mean,
+)
+from actdet.detectors.nms import nms_with_voting, per_class_nms
+from actdet.detectors.ssad import anchors, sliding_windows
+from actdet.detectors.ssad.layers import Branch, SsadSettings, Trunk
+from actdet.detectors.ssad.sliding_windows import StepCurves, resample
+from actdet.detectors.uncertainty import LOG_V_RANGE, detection_score, expected_squared_error
+from actdet.support.arrays import Floats
+
+INPUT_DEVIATION = 0.3
+PROPOSAL_OUTPUTS = [1, 2, 2]  # overlap, offsets and log-variances
+MAIN_SHARE = 1 / 3  # of Decouple-SSAD's loss
+MAX_BACKGROUND, MIN_OVERLAP = 0.98, 0.1
+MIN_CONTRAST, CONTRAST_POWER = 0.003, 0.75
+WINDOWS_AT_ONCE = 128
+# What `train` adds to the paper's network. The ready detector has all of it too.
+DEPARTURES = {
+    "classes_per_anchor": 3,
+    "step_head": True,
+    "forced_match": True,
+    "near_misses": True,
+    "overhang": True,
+    "second_nms": True,
+}
+
+
+class TbSsad(Network):
+    Settings = SsadSettings
+    settings: SsadSettings
+    dense = False
+    flow_weight = 2
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        s = self.settings
+        channels = s.inputs * (1 + s.change)
+        self.register_buffer("centre", torch.zeros(channels))
+        self.register_buffer("spread", torch.ones(()))
+        self.narrow = nn.Linear(channels, s.bottleneck) if s.bottleneck else nn.Identity()
+        self.trunk = Trunk(s.bottleneck or channels, s.width)
+        ratios, proposal = len(anchors.RATIOS), sum(PROPOSAL_OUTPUTS)
+        if s.framework != "main":
+            self.classification = Branch(s.width, ratios, s.classes + 1, True, s.apff)
+            self.proposal = Branch(s.width, ratios, proposal, True, s.apff)
+        if s.framework != "tb-ssad":
+            fused = s.apff and s.framework == "main"
+            self.main = Branch(s.width, ratios, s.classes + 1 + proposal, False, fused)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv1d | nn.ConvTranspose1d) and layer.bias is not None:
+                nn.init.xavier_uniform_(layer.weight, nn.init.calculate_gain("relu"))
+                nn.init.zeros_(layer.bias)
+        if s.step_head:
+            self.step_head = nn.Conv1d(s.width // 2, s.classes, 1)
+            nn.init.constant_(self.step_head.get_parameter("bias"), -2.0)
+
+    @classmethod
+    def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
+        width, epochs = scale_to(examples, smallest_width=64, epochs=120)
+        return {
+            **common_settings(examples),
+            **DEPARTURES,
+            "width": width,
+            "windows": sliding_windows.lengths_for(action_lengths(examples)),
+            "hops": 8,
+            "bottleneck": width // 2,
+            "centred": True,
+            "step_scoring": True,
+            "boundary_weight": 5,
+            "epochs": epochs,
+            "learning_rate": 0.128 / width,
+            "batch_size": 16,
+            "weight_decay": 0.5,
+            "stretch": 1.8,
+            "input_dropout": 0.75,
+            "checks": 5,
+        }
+
+    def prepare(self, examples: Sequence[TrainingExample]) -> None:
+        if self.settings.centred:
+            change = self.settings.change
+            read = torch.cat([steps_of(e.features, 0, STEPS_AT_ONCE, change) for e in examples])
+            self.centre = read.mean(dim=0)
+            self.spread = (read - self.centre).std(correction=0).clamp(min=1e-3) / INPUT_DEVIATION
+
+    def embed(self, read: Tensor, dropout: float = 0) -> Tensor:
+        return self.narrow(
+            (fast_dropout(read.to(self.device), dropout) - self.centre) / self.spread
+        )
+
+    def forward(self, windows: Tensor) -> tuple[list[anchors.Outputs], Tensor]:
+        """Reads (N, channels, 128), resampled from `embed`.
+
+        Returns the outputs, after De-SSAD's main stream if there is one, and the trunk's features.
+        """
+        early, *base = self.trunk(windows)
+        framework, logits = self.settings.framework, self.settings.classes + 1
+        streams = [] if framework == "tb-ssad" else [self.main(base)]
+        if framework != "main":
+            streams.append(torch.cat([self.classification(base), self.proposal(base)], dim=-1))
+        parts = [list(s.split([logits, *PROPOSAL_OUTPUTS], dim=-1)) for s in streams]
+        if framework == "de-ssad":
+            overlap = parts[1][1]  # is the proposal branch's alone
+            parts[1] = [(main + branch) / 2 for main, branch in zip(*parts, strict=True)]
+            parts[0][1] = parts[1][1] = overlap
+        return [
+            anchors.Outputs(
+                logits, overlap[..., 0], anchors.decode(offsets), log_v.clamp(*LOG_V_RANGE)
+            )
+            for logits, overlap, offsets, log_v in parts
+        ], early
+
+    def losses(
+        self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
+    ) -> Iterator[Tensor]:
+        draws = sliding_windows.for_training(examples, self.settings, schedule.stretch, rng)
+        for chosen in shuffled_batches(len(draws), schedule.batch_size, rng):
+            windows, actions = [], []
+            for example, start, length in (draws[index] for index in chosen):
+                read = augmented(example, start, length, self, examples, schedule, rng)
+                embedded = self.embed(read[None], schedule.input_dropout)
+                windows.append(resample(embedded, min(start, 0), length))
+                actions.append(((example.spans - start) / length, example.classes))
+            streams, early = self(torch.cat(windows))
+            *main, loss = (anchors.loss(s, actions, self.settings, rng) for s in streams)
+            loss = torch.lerp(loss, main[0], MAIN_SHARE) if main else loss
+            if self.settings.step_head:
+                loss = loss + _step_loss(self.step_head(early).mT, actions)
+            yield loss
+
+    @classmethod
+    def fuse(
+        cls, members: Sequence[EnsembleMember[Self]], proposals: Prediction | None
+    ) -> list[Prediction]:
+        settings = members[0].network.settings
+        sequences, steps, _ = members[0].features.shape
+        embedded = [(n, embed_in_chunks(n.embed, x, settings.change)) for n, x, _ in members]
+        places = sliding_windows.places(steps, settings.hops, settings)
+        found, curves = [], StepCurves(sequences, steps, settings)
+        while group := list(itertools.islice(places, max(WINDOWS_AT_ONCE // sequences, 1))):
+            *anchored, named = weighted_mean(
+                members, (network._read(x, group) for network, x in embedded)
+            )
+            curves.add(group, named)
+            origins = [(sequence, *place) for place in group for sequence in range(sequences)]
+            found.append(_candidates(anchored, np.array(origins), steps, settings))
+        table = np.concatenate(found)
+        return [
+            _select(table[table[:, 0] == index, 1:], curves.of(index), settings)
+            for index in range(sequences)
+        ]
+
+    def _read(self, embedded: Tensor, places: list[tuple[int, int]]) -> list[Tensor]:
+        """Each anchor's probabilities, overlap, span and v, and then the step head's scores."""
+        streams, early = self(torch.cat([resample(embedded, *place) for place in places]))
+        logits, overlap, spans, log_v = streams[-1]
+        v = log_v.exp() if self.settings.kl_loss else torch.ones_like(log_v)
+        named = self.step_head(early).sigmoid() if self.settings.step_scoring else early[:, :0]
+        return [logits.softmax(dim=-1), overlap, spans, v, named]
+
+
+def _step_loss(logits: Tensor, actions: Sequence[Actions]) -> Tensor:
+    _, positions, class_count = logits.shape
+    targets = [
+        step_targets(positions * s, classes, positions, class_count) for s, classes in actions
+    ]
+    errors = F.binary_cross_entropy_with_logits(logits, logits.new_tensor(np.stack(targets)))
+    return class_count * errors
+
+
+def _candidates(
+    anchored: list[Tensor], origins: Floats, steps: int, settings: SsadSettings
+) -> Floats:
+    """Rows of (sequence, class, score, start, end, start's variance, end's variance), in steps.
+
+    `origins` holds each window's (sequence, start, length).
+    """
+    probability, overlap, spans, v = anchored
+    all_scores = detection_score(
+        overlap if settings.overlap == "tb-ssad" else overlap.sigmoid(),
+        probability[..., 1:],
+        v if settings.reliability else None,
+    )
+    scores, classes = all_scores.topk(min(settings.classes_per_anchor, all_scores.shape[-1]))
+    plausible = (probability[..., 0] < MAX_BACKGROUND) & (overlap > MIN_OVERLAP)
+    window, anchor, rank = (plausible[..., None] & (scores > MIN_SCORE)).nonzero().T.numpy()
+
+    sequence, start, length = np.split(origins[window], 3, axis=1)
+    in_steps = (start + length * spans.numpy()[window, anchor].clip(0, 1)).clip(0, steps)
+    variance = expected_squared_error(v.numpy()[window, anchor]) * length**2
+    picked = (column.numpy()[window, anchor, rank] for column in (classes, scores))
+    rows = np.column_stack([sequence, *picked, in_steps, variance])
+    return rows[in_steps[:, 1] > in_steps[:, 0]]
+
+
+def _select(rows: Floats, curves: Floats, settings: SsadSettings) -> Prediction:
+    candidates = Prediction(rows[:, 2:4], rows[:, 0].astype(int), rows[:, 1], np.sqrt(rows[:, 4:]))
+    for index, curve in enumerate(curves.T):
+        own = candidates.classes == index
+        contrast = contrast_of(curve, candidates.spans[own])
+        candidates.scores[own] *= contrast.clip(MIN_CONTRAST) ** CONTRAST_POWER
+    found = nms_with_voting(candidates, settings.nms_iou, settings.voting)
+    if settings.second_nms:  # voting can move two survivors onto one action
+        found = per_class_nms(found, settings.nms_iou)
+    return found if settings.kl_loss else replace(found, deviations=None)

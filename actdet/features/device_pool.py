@@ -1,0 +1,161 @@
+"""A recipe's networks on each device. No GPU gets a video before it has agreed with the CPU."""
+
+import platform
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+from actdet import weights
+from actdet.backbones import LOADING, Backbone
+from actdet.errors import ActdetError
+from actdet.features import flow
+from actdet.features.recipe import Recipe
+from actdet.runtimes import Hardware, Runtime, devices
+from actdet.runtimes.devices import DeviceError
+from actdet.support import cache
+from actdet.support.arrays import Floats, Pixels
+from actdet.support.version import __version__
+
+LIBRARIES = ("torch", "torchvision", "transformers", "pytorchvideo")
+
+
+def checksum_of(backbones: Sequence[Backbone], flow_method: str | None) -> str:
+    checksums = [backbone.checksum for backbone in backbones]
+    if flow_method == "raft":
+        checksums.append(weights.identity(weights.sources()[flow.RAFT_WEIGHTS]))
+    return "+".join(checksums)
+
+
+@dataclass(frozen=True)
+class Networks:
+    device: str
+    runtimes: list[Runtime]  # one per stream
+    estimator: flow.Estimator | None
+
+    @property
+    def precision(self) -> str:
+        return self.runtimes[0].precision
+
+
+class DevicePool:
+    """Gives each video a device that works. Under `auto`, the CPU is the last resort."""
+
+    def __init__(self, recipe: Recipe, backbones: Sequence[Backbone], hardware: Hardware) -> None:
+        self._recipe, self._backbones, self._hardware = recipe, backbones, hardware
+        self._devices: list[str] = []
+        self._videos: Counter[str] = Counter()  # under way on each device
+        self._loaded: dict[tuple[str, str], Networks] = {}  # by device and precision
+        self._choosing = threading.Lock()
+
+    @contextmanager
+    def least_busy(self, precision: str) -> Iterator[Networks]:
+        """After a `DeviceError`, from here or from the networks, call `leave_out` and ask again."""
+        with self._choosing:
+            self._devices = self._devices or self._hardware.devices()
+            device = min(self._devices, key=self._videos.__getitem__)
+            self._videos[device] += 1
+        try:
+            yield self._loaded.get((device, precision)) or self._load(device, precision)
+        finally:
+            with self._choosing:
+                self._videos[device] -= 1
+
+    def leave_out(self, error: DeviceError) -> None:
+        with self._choosing:
+            if error.device in self._devices:  # and no other thread has seen to it
+                others = [device for device in self._devices if device != error.device]
+                self._hardware.leave_out(error, is_last=not others)
+                self._devices = others or ["cpu"]
+            self._loaded = {k: v for k, v in self._loaded.items() if v.device != error.device}
+
+    def _load(self, device: str, precision: str) -> Networks:
+        with LOADING:
+            if loaded := self._loaded.get((device, precision)):
+                return loaded
+            if device not in self._devices:
+                raise DeviceError(device, "it failed while this video waited for it")
+            try:
+                networks = self._checked(device, precision)
+            except DeviceError as error:
+                self.leave_out(error)  # before the threads that wait can try it again
+                raise
+            with self._choosing:
+                self._loaded[device, precision] = networks
+            return networks
+
+    def _checked(self, device: str, precision: str) -> Networks:
+        recipe = self._recipe
+        in_use = replace(recipe, weights=checksum_of(self._backbones, recipe.flow))
+        if different := in_use.differences(recipe):
+            raise ActdetError(
+                f"The detector needs other {recipe.backbone} weights: in use are "
+                f"{different[0]}. Set ACTDET_WEIGHTS to the folder of those it was trained with."
+            )
+        if device.startswith("cuda"):
+            devices.probe(device)  # finds the usual faults before any network is loaded
+        runtimes = [backbone.runtime(device, precision) for backbone in self._backbones]
+        estimator = flow.estimator(recipe.flow, device) if recipe.flow else None
+        if device != "cpu":
+            for backbone, runtime in zip(self._backbones, runtimes, strict=True):
+                _check_backbone(device, backbone, runtime)
+            if estimator and recipe.flow == "raft":
+                _check_raft(device, estimator)
+        return Networks(device, runtimes, estimator)
+
+
+def trial_clip(frames: int, side: int, channels: int) -> Pixels:
+    """Waves that drift across a picture which, like most, is not square."""
+    t, y, x, channel = np.ogrid[:frames, : side - 32, : side + 32, :channels]
+    waves = np.sin((x + 3 * t) / (9 + 4 * channel)) + np.sin((y - 2 * t) * (x + 3 * t) / 1500)
+    return (127.5 + 60 * waves).astype(np.uint8)
+
+
+def _check_backbone(device: str, backbone: Backbone, runtime: Runtime) -> None:
+    """The clip takes turns with its negative, in a full batch and a part of one, as in a video."""
+    record = _record(device, backbone.checksum, runtime.precision)
+    if cache.load(record):
+        return
+    clip = trial_clip(backbone.window // backbone.frame_step, backbone.side, backbone.channels)
+    clips, order = [clip, 255 - clip], np.arange(runtime.batch_size + 1) % 2
+    expected = np.stack(list(backbone.in_pytorch("cpu", "fp32").run(clips)))
+    found = np.stack(list(runtime.run(clips[index] for index in order)))
+    _compare(device, found, expected[order], record)
+
+
+def _check_raft(device: str, estimate: flow.Estimator) -> None:
+    record = _record(device, weights.identity(weights.sources()[flow.RAFT_WEIGHTS]), "fp32")
+    if not cache.load(record):
+        pair = trial_clip(2, flow.RAFT_MIN_SIDE + 32, 3)
+        found, expected = (
+            f(*pair).reshape(1, -1) for f in (estimate, flow.estimator("raft", "cpu"))
+        )
+        _compare(device, found, expected, record)
+
+
+def _compare(device: str, found: Floats, expected: Floats, record: Path) -> None:
+    """Only a pass is remembered, as a failure may come from what else is running."""
+    if np.isfinite(expected).all():  # or else the weights are at fault, which each video will say
+        devices.compare(device, found, expected)
+        cache.save(record, passed=True)
+
+
+def _record(device: str, checksum: str, precision: str) -> Path:
+    """Where a pass is remembered, for as long as the GPU, its driver and the libraries stay."""
+    import torch
+
+    versions = [found.version for name in LIBRARIES for found in metadata.distributions(name=name)]
+    system = [platform.platform()]  # on a Mac, the driver is a part of it
+    if device.startswith("cuda"):
+        gpu = torch.cuda.get_device_properties(device)
+        system += [gpu.name, str(gpu.uuid)]
+        with suppress(OSError):
+            system.append(Path("/proc/driver/nvidia/version").read_text(encoding="utf-8"))
+    return cache.entry(
+        "devices", system, __version__, torch.__version__, versions, checksum, precision
+    )

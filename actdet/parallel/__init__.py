@@ -1,0 +1,1 @@
+"""Features for several videos at once: in threads, on several GPUs, or on a Ray cluster."""

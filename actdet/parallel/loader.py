@@ -1,0 +1,232 @@
+"""From a run's inputs, which may be videos or feature files, to the features of one recipe."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path, PureWindowsPath
+from typing import Self
+
+from actdet.errors import ActdetError, Failures, InputError
+from actdet.features import file, npy
+from actdet.features.extraction import local_extractors
+from actdet.features.file import Features, StoredFeatures, VideoSource
+from actdet.features.recipe import Recipe
+from actdet.features.store import extracted, has_changed, was_misread, without_tag
+from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, InputFile, Paths, Shard, expand
+from actdet.labels import KnownVideo
+from actdet.parallel.pool import WorkerPool
+from actdet.runtimes import Hardware
+from actdet.support.files import fingerprint_if_readable
+from actdet.support.outputs import check_writable
+from actdet.video import Video
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FOLDER = Path("features")
+
+
+@dataclass(frozen=True)
+class VideoInput:
+    """One video, given as its own `file`, or as `stored` features of one or more recipes."""
+
+    id: str
+    video_path: str
+    file: InputFile | None
+    stored: list[StoredFeatures]
+    fps: float | None = None  # if the user stated it
+
+    @property
+    def path(self) -> Path:
+        """The file that the user named."""
+        return self.file.path if self.file else self.stored[0].path
+
+    @property
+    def known(self) -> KnownVideo:
+        fingerprint = self.stored[0].header.source.fingerprint if self.stored else None
+        return KnownVideo(self.id, self.video_path, fingerprint)
+
+    @property
+    def stated_duration(self) -> float:
+        """What a header says, or 0."""
+        if not self.file:
+            return self.stored[0].header.source.duration
+        with suppress(InputError), Video(self.file.path, fps=self.fps) as video:
+            return video.claimed_duration or 0
+        return 0
+
+
+def video_inputs(
+    paths: Paths,
+    failures: Failures,
+    timing: npy.ArrayTiming,
+    shard: Shard | None = None,
+    fps: float | None = None,
+) -> list[VideoInput]:
+    """The videos in or at `paths`, each once. `timing` is that of any `.npy` arrays."""
+    files, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES, fps)
+    failures.report(*problems)
+    arrays, files = npy.take_arrays(files, timing, failures)
+    videos = [
+        VideoInput(video.id, str(video.path.resolve()), video, [], fps)
+        for video in files
+        if not video.is_features
+    ]
+    by_video: dict[tuple[str, str], list[StoredFeatures]] = defaultdict(list)
+    feature_files = [item for item in files if item.is_features]
+    for item, header in failures.each(lambda f: (f, file.load_header(f.path)), feature_files):
+        key = without_tag(item.id, header.recipe), header.source.fingerprint
+        by_video[key].append(StoredFeatures(item.path, header, partial(file.load, item.path)))
+    # `detect .` finds both a video and its features, and means the video once.
+    paths_given = {video.video_path for video in videos}
+    content_given = {video.known.content for video in videos} if by_video else set()
+    for (name, content), stored in by_video.items():
+        video_path = stored[0].header.source.path
+        if content not in content_given and video_path not in paths_given:
+            videos.append(VideoInput(name, video_path, None, stored, fps))
+    videos += [VideoInput(name, x.header.source.path, None, [x]) for name, x in arrays]
+    return shard.of(videos, lambda video: (video.id, video.video_path)) if shard else videos
+
+
+def stored_recipes(videos: Iterable[VideoInput]) -> list[Recipe]:
+    return [stored.header.recipe for video in videos for stored in video.stored]
+
+
+def commonest_recipe(
+    recipes: Sequence[Recipe],
+    backbone: str | None = None,
+    streams: str | None = None,
+    only_fast: bool = False,
+) -> Recipe | None:
+    """The commonest of those that fit the options. Of equals, the one nearest to the default."""
+    fitting = [
+        recipe
+        for recipe in (recipe.narrowed(streams or recipe.streams) for recipe in recipes)
+        if backbone in (None, recipe.backbone)
+        and streams in (None, recipe.streams)
+        and (not only_fast or recipe.rate < Recipe.rate)
+    ]
+    return max(dict.fromkeys(fitting), key=lambda r: (fitting.count(r), -len(r.tag)), default=None)
+
+
+class FeatureLoader:
+    """Loads or extracts features of `recipe`, and refuses those of another.
+
+    Within its `with` block, it extracts ahead of `get`. `reads` is as in `Features.select`, and by
+    default the recipe's main streams.
+    """
+
+    def __init__(
+        self,
+        videos: Sequence[VideoInput],
+        recipe: Recipe,
+        hardware: Hardware,
+        reads: Sequence[str] | None = None,
+        indifferent_to: frozenset[str] = frozenset(),
+    ) -> None:
+        self._recipe, self._indifferent_to = recipe, indifferent_to
+        self._reads = reads or recipe.stream_names
+        self._extractor = cache(lambda own: local_extractors(own, replace(hardware, ray=None))[0])
+        files = [video.file for video in videos if video.file and not recipe.is_foreign]
+        self._pool = WorkerPool(files, DEFAULT_FOLDER, recipe, hardware)
+        if not recipe.is_foreign and any(r.is_foreign for r in stored_recipes(videos)):
+            log.warning(
+                ".npy files do not say what made them: they are taken for %s features.",
+                recipe.backbone,
+            )
+
+    def __enter__(self) -> Self:
+        self._pool.__enter__()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._pool.__exit__(kind)
+
+    def has(self, video: VideoInput) -> bool:
+        return bool(video.file) or not all(map(self._differences, video.stored))
+
+    def get(self, video: VideoInput, failures: Failures | None) -> tuple[str, Features]:
+        """The video's final id and its features. Damage to the video is reported to `failures`."""
+        if self._recipe.is_foreign and not any(r.is_foreign for r in stored_recipes([video])):
+            raise InputError(
+                f"{video.path}: the detector reads another tool's .npy features, which actdet "
+                "cannot make. Name those instead."
+            )
+        if video.file:
+            result = self._pool.ensure(video.file)
+            name, features = result.id, file.load(result.path)
+        else:
+            name, features = video.id, self._up_to_date(video, self._fitting(video.stored))
+        if failures:
+            features.header.source.report(failures)
+        return name, features.select(self._reads)
+
+    def _up_to_date(self, given: VideoInput, stored: StoredFeatures) -> Features:
+        """A feature file that is damaged or outdated is made again, if its video is at hand."""
+        if stored.header.recipe.is_foreign:
+            return stored.load()
+        source = stored.header.source
+        path = _present_path(source, stored.path)
+        video = InputFile(given.id, path, given.fps or source.fps)
+        now_there = fingerprint_if_readable(path)
+        if now_there != source.fingerprint or has_changed(path, source, stored.path):
+            if video.fps != source.fps:
+                raise InputError(f"{stored.path}: was not made with this --fps. Name its video.")
+            if now_there:
+                log.warning(
+                    "%s: has changed since %s was made, so the results are those of the earlier "
+                    "video. For the present one, name it as the input.",
+                    *(path, stored.path),
+                )
+            return stored.load()
+        if video.fps != source.fps:
+            cause = "was made with another --fps"
+        elif was_misread(path, source):
+            cause = "was made by a release that misread its video"
+        else:
+            with suppress(InputError):
+                return stored.load().with_source(replace(source, path=str(path)))
+            cause = "is damaged"
+        log.info("%s: %s. Extracting %s again.", stored.path, cause, path)
+        try:
+            check_writable(stored.path)
+            with extracted(self._extractor(stored.header.recipe), video, stored.path.parent) as new:
+                file.save(stored.path, new)
+        except ActdetError as error:
+            raise InputError(
+                f"{stored.path}: {cause}, and cannot be made again. {error}"
+            ) from error
+        return new
+
+    def _differences(self, stored: StoredFeatures) -> list[str]:
+        return stored.header.recipe.differences(self._recipe, self._indifferent_to)
+
+    def _fitting(self, choices: list[StoredFeatures]) -> StoredFeatures:
+        def distance(stored: StoredFeatures) -> tuple[int, bool, int]:
+            recipe = stored.header.recipe
+            return len(self._differences(stored)), recipe != self._recipe, len(recipe.tag)
+
+        nearest = min(choices, key=distance)
+        if different := self._differences(nearest):
+            advice = "Name the video instead, and the right features are extracted"
+            if self._recipe.is_foreign:
+                advice = "Use features like those that it was trained on"
+            elif different[0].startswith("weights"):
+                advice = "Check ACTDET_WEIGHTS, or name the video instead"
+            raise InputError(
+                f"{nearest.path}: has another recipe than the detector's: "
+                f"{'; '.join(different)}. {advice}."
+            )
+        return nearest
+
+
+def _present_path(source: VideoSource, feature_file: Path) -> Path:
+    """Where the video is now, if it has moved along with its features. Else where it was."""
+    recorded, folders = Path(source.path), feature_file.resolve().parents
+    if recorded.exists():
+        return recorded
+    parts = PureWindowsPath(source.path).parts  # which splits any system's paths
+    moved = (Path(folder, *parts[-n:]) for n in range(1, len(parts)) for folder in folders)
+    return next((p for p in moved if fingerprint_if_readable(p) == source.fingerprint), recorded)

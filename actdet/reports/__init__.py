@@ -1,0 +1,1 @@
+"""What people read of a timeline: the page, and the summary."""

@@ -1,0 +1,98 @@
+"""Runtimes run a backbone's network on a device. This module chooses the device."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from re import fullmatch
+from typing import Protocol
+
+from actdet.errors import UsageError
+from actdet.runtimes import devices
+from actdet.runtimes.devices import DeviceError
+from actdet.support.arrays import Floats, Pixels
+
+PRECISIONS = ("auto", "fp32", "fp16", "int8")
+# One decoder feeds about this many cores that run the network. A GPU outruns any one decoder.
+CORES_PER_VIDEO_ON_CPU, CORES_PER_VIDEO_ON_GPU = 4, 2
+MOST_PER_DEVICE, MAX_JOBS = 8, 256
+
+
+class Runtime(Protocol):
+    device: str
+    precision: str
+    batch_size: int  # clips that it computes together
+
+    def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
+        """A feature vector per clip, in order. The clips are (T, H, W, channels), all one size.
+
+        Several threads may call this at once.
+        """
+        ...
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What the user asked for with --device, --precision, --jobs and --ray."""
+
+    device: str = "auto"
+    precision: str = "auto"
+    jobs: int | None = None  # videos at once
+    ray: str | None = None
+
+    def __post_init__(self) -> None:
+        if not fullmatch(r"auto|cpu|mps|cuda(:\d+)?", self.device):
+            raise UsageError(f"--device {self.device}: use auto, cpu, cuda, cuda:N or mps.")
+        if self.precision not in PRECISIONS:
+            raise UsageError(f"--precision {self.precision}: use {', '.join(PRECISIONS)}.")
+        if self.jobs is not None and not 1 <= self.jobs <= MAX_JOBS:
+            raise UsageError(f"--jobs {self.jobs}: give a number from 1 to {MAX_JOBS}.")
+
+    def videos_at_once(self, cores: int, devices: int) -> int:
+        cores_each = CORES_PER_VIDEO_ON_CPU if self.device == "cpu" else CORES_PER_VIDEO_ON_GPU
+        return self.jobs or max(min(cores // cores_each, MOST_PER_DEVICE * devices), devices)
+
+    def detector_device(self) -> str:
+        """Where detectors are trained and run, on this machine.
+
+        A cluster's GPUs are its workers', and this node may have none. MPS refuses Tb-SSAD's
+        uneven pooling, and has open faults in the gradients of average pools.
+        """
+        gpus = [] if self.ray else [name for name in self.devices() if name.startswith("cuda")]
+        for gpu in gpus:
+            try:
+                devices.probe(gpu)
+                return gpu
+            except DeviceError as error:
+                self.leave_out(error, is_last=gpu == gpus[-1])
+        return "cpu"
+
+    def leave_out(self, error: DeviceError, is_last: bool) -> None:
+        """Says why a device is not used. Only `auto` goes on without any that it has found."""
+        if is_last and self.device != "auto":
+            raise error
+        devices.say_left_out(error.device, error.cause)
+
+    def devices(self) -> list[str]:
+        """Those to work on, as yet unchecked. `cuda` stands for all visible GPUs."""
+        if self.device == "cpu":
+            return ["cpu"]
+        if self.device == "auto" and (self.precision == "int8" or not devices.may_have_gpu()):
+            return ["cpu"]
+        import torch
+
+        gpus, fault = [], ""
+        try:
+            gpus = devices.cuda_devices()
+        except DeviceError as error:
+            if self.device.startswith("cuda"):
+                fault = f". {error.cause[:1].upper()}{error.cause[1:]}"
+            elif self.device == "auto" and devices.has_nvidia_driver():
+                devices.say_left_out(error.device, error.cause)
+        others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+        if self.device == "auto" or (self.device == "cuda" and gpus):
+            return gpus or others[:1]
+        if self.device not in gpus + others:
+            raise UsageError(
+                f"--device {self.device}: PyTorch finds no such device{fault}. "
+                f"Use {', '.join(gpus + others)}."
+            )
+        return [self.device]

@@ -1,0 +1,131 @@
+"""Which GPUs there are, and whether they can compute. PyTorch is imported only where needed."""
+
+import logging
+import os
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from actdet.errors import ActdetError
+from actdet.support.arrays import Floats
+from actdet.support.concurrency import usable_cores
+
+log = logging.getLogger(__name__)
+
+# NVIDIA's, WSL's, Jetson's and AMD's.
+_LINUX_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap", "/dev/kfd")
+# A GPU's result may be this far from the CPU's, as a share of the vector's length. Rounding to fp16
+# moves the trial clip's features by 0.002, and swapping its colours by 0.2.
+TOLERANCE = 0.03
+_OTHER_BUILD = "pytorch.org/get-started/locally has builds for other versions of CUDA"
+
+
+class DeviceError(ActdetError):
+    """A device cannot do the work, though another might."""
+
+    def __init__(self, device: str, cause: str) -> None:
+        super().__init__(device, cause)  # both, so that it can be pickled
+        self.device, self.cause = device, cause
+
+    def __str__(self) -> str:
+        return f"{self.device} cannot be used: {self.cause}. Pass --device cpu to do without it."
+
+
+def may_have_gpu() -> bool:
+    """Spares machines without a GPU driver the seconds that importing torch takes."""
+    return sys.platform != "linux" or any(Path(node).exists() for node in _LINUX_GPU_DRIVERS)
+
+
+def has_nvidia_driver() -> bool:
+    return Path(_LINUX_GPU_DRIVERS[0]).exists() or bool(shutil.which("nvidia-smi"))
+
+
+def cuda_devices() -> list[str]:
+    """All visible GPUs. If there is a fault that hides them, `DeviceError` names it."""
+    import torch
+
+    # PyTorch warns of an old driver, and of a GPU that it has no kernels for. One line will do.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        if not torch.backends.cuda.is_built():
+            raise DeviceError("cuda", f"this PyTorch is built without CUDA ({_OTHER_BUILD})")
+        try:
+            torch.cuda.init()  # unlike is_available(), this says what is wrong
+        except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+            if "GPUs are available" in str(error):  # hidden on purpose, as by a job scheduler
+                return []
+            raise DeviceError("cuda", _cause(error)) from error
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+
+def probe(device: str) -> None:
+    """Raises `DeviceError` unless a few small layers give on `device` what they give on the CPU."""
+    import torch
+
+    def layers(where: str) -> Floats:
+        x = torch.linspace(0, 100, 8 * 16 * 16, device=where).view(8, 16, 16).sin()
+        return (torch.conv1d(x, x[..., :3]) @ x[0, :14]).flatten()[None].cpu().numpy()
+
+    with failures_of(device):
+        compare(device, layers(device), layers("cpu"))
+
+
+def compare(device: str, found: Floats, expected: Floats) -> None:
+    """Each row that `device` has computed must be the CPU's."""
+    if not np.isfinite(found).all():
+        raise DeviceError(device, "its output is not finite, where the CPU's is")
+    lengths = np.linalg.norm(expected, axis=1).clip(1e-30)
+    distance = (np.linalg.norm(found - expected, axis=1) / lengths).max()
+    if distance > TOLERANCE:
+        raise DeviceError(device, f"its output differs from the CPU's by {distance:.0%}")
+
+
+@contextmanager
+def failures_of(device: str) -> Iterator[None]:
+    """Turns PyTorch's errors into `DeviceError`. On the CPU, they are faults of the program."""
+    try:
+        yield
+    except RuntimeError as error:
+        if device == "cpu":
+            raise
+        raise DeviceError(device, _cause(error)) from error
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """MPS, cuBLAS and cuDNN have no class of their own for this error."""
+    return any(words in str(error) for words in ("out of memory", "_ALLOC"))
+
+
+@cache
+def say_left_out(device: str, cause: str) -> None:
+    """Once, though detection and extraction each meet the device."""
+    log.warning("%s is left out: %s.", device, cause)
+
+
+def limit_torch_threads() -> None:
+    """PyTorch counts the host's cores, whatever a container's CPU quota is."""
+    import torch
+
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    # It starts with a thread for each core, physical or logical. Any other number was chosen.
+    defaults = {visible, visible // 2, torch.get_num_interop_threads()}
+    is_chosen = any(os.environ.get(name) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
+    threads = torch.get_num_threads()
+    if not is_chosen and threads in defaults and threads > (cores := usable_cores()):
+        torch.set_num_threads(cores)
+
+
+def _cause(error: Exception) -> str:
+    text = str(error).strip()
+    if is_out_of_memory(error):
+        return "it has too little free memory. Close other programs that use it"
+    if "no kernel image" in text:
+        return f"this PyTorch has no kernels for a GPU of its generation ({_OTHER_BUILD})"
+    if "too old" in text:
+        return f"the NVIDIA driver is too old for this PyTorch. Update the driver ({_OTHER_BUILD})"
+    return text.partition("\n")[0].partition(". ")[0].rstrip(".")

@@ -1,0 +1,181 @@
+"""Runs a network in PyTorch: on CUDA, on MPS, and on CPUs that have no faster runtime."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actdet.errors import UsageError
+from actdet.runtimes.devices import failures_of, is_out_of_memory, limit_torch_threads
+from actdet.support.arrays import Floats, Pixels
+
+log = logging.getLogger(__name__)
+
+BATCH_SIZES = {"cuda": 16, "mps": 4, "cpu": 1}
+# cuDNN's flags are global, and a process may capture one graph at a time. A launch does not wait
+# for the device, so several GPUs still work at once.
+_LAUNCHING = threading.Lock()
+
+WARM_UP_RUNS = 3  # cuDNN chooses its kernels and allocates in these, which a capture must not do
+GRAPHS_KEPT = 8  # a device reads so many videos at once, and each may have its own shape
+
+
+def exclusive(device: str) -> AbstractContextManager[object]:
+    """Must surround all use of `device`, copies included: MPS is not safe from several threads."""
+    return _LAUNCHING if device == "mps" else nullcontext()
+
+
+class TorchRuntime:
+    """`network` takes (N, channels, T, H, W), each channel as (pixel − mean) / deviation.
+
+    If it is `replayable`, which means that it never waits for a value, CUDA runs it as a graph.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        mean: Sequence[float],
+        deviation: Sequence[float],
+        device: str,
+        precision: str = "auto",
+        replayable: bool = False,
+    ) -> None:
+        if precision == "int8":
+            raise UsageError(
+                "--precision int8 needs the i3d or xclip backbone, a CPU and OpenVINO."
+            )
+        self._device = torch.device(device)
+        self.device = self._device.type
+        fastest = "fp32" if self.device == "cpu" else "fp16"
+        self.precision = fastest if precision == "auto" else precision
+        self.batch_size = BATCH_SIZES[self.device]
+        # MPS gets the layout that all of its 3-D kernels take.
+        self._layout = torch.contiguous_format if self.device == "mps" else torch.channels_last_3d
+        limit_torch_threads()
+        with failures_of(device), _LAUNCHING:
+            self._network = network.eval().to(self._device)
+            for layer in network.modules():
+                if isinstance(layer, nn.Conv3d):
+                    layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
+            self._mean = torch.tensor(mean, device=self._device).view(-1, 1, 1, 1)
+            self._deviation = torch.tensor(deviation, device=self._device).view(-1, 1, 1, 1)
+            replays = replayable and self.device == "cuda"
+            self._graphs = CudaGraphs(self._compute, self._device) if replays else None
+
+    def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
+        source = iter(clips)
+        size = self.batch_size
+        running: list[Tensor] = []
+        while batch := list(itertools.islice(source, size)):
+            # A batch is gathered while the device still works on the one before.
+            with failures_of(str(self._device)):
+                pixels = self._stack(batch)
+            yield from self._rows(running)
+            with failures_of(str(self._device)):
+                running, size = self._start(pixels, size)
+        yield from self._rows(running)
+
+    def _rows(self, batches: list[Tensor]) -> list[Floats]:
+        with failures_of(str(self._device)):
+            return [row for batch in batches for row in batch.cpu().numpy()]
+
+    def _stack(self, batch: list[Pixels]) -> Tensor:
+        shape = (len(batch), *batch[0].shape)
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device == "cuda")
+        np.stack(batch, out=pixels.numpy())
+        return pixels
+
+    def _start(self, pixels: Tensor, size: int) -> tuple[list[Tensor], int]:
+        """Starts the network on `pixels`. Also returns the batch size that fitted in memory."""
+        while True:
+            try:
+                return [self._forward(part, size) for part in pixels.split(size)], size
+            except RuntimeError as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+            size //= 2
+            log.info("The %s device ran out of memory. Trying batches of %d.", self.device, size)
+            with _LAUNCHING:  # or it could meet another thread's capture
+                if self._graphs:
+                    self._graphs.clear()
+                torch.cuda.empty_cache()
+
+    def _forward(self, pixels: Tensor, size: int) -> Tensor:
+        half = self.precision == "fp16"
+        with (
+            _LAUNCHING,
+            torch.inference_mode(),
+            # A graph must not read weights from autocast's cache, which is freed after the block.
+            torch.autocast(self.device, torch.float16, enabled=half, cache_enabled=False),
+            # Unless told otherwise, cuDNN computes "fp32" convolutions with a 10-bit mantissa.
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        ):
+            if self._graphs:
+                try:
+                    return self._graphs(pixels, size)
+                except RuntimeError as error:
+                    if is_out_of_memory(error):
+                        raise
+                    log.info("Going on without a CUDA graph: %s", str(error).partition("\n")[0])
+                    self._graphs = None
+            result = self._compute(pixels.to(self._device, non_blocking=self.device == "cuda"))
+            return result.cpu() if self.device == "mps" else result  # still under the lock
+
+    def _compute(self, pixels: Tensor) -> Tensor:
+        clips = (pixels.permute(0, 4, 1, 2, 3) - self._mean) / self._deviation
+        return self._network(clips.contiguous(memory_format=self._layout)).float()
+
+
+class _Captured(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    source: Tensor
+    result: Tensor
+
+
+class CudaGraphs:
+    """A graph for each recent shape of batch. Its callers must take turns."""
+
+    def __init__(self, compute: Callable[[Tensor], Tensor], device: torch.device) -> None:
+        self._compute, self._device = compute, device
+        self._graphs: dict[tuple[int, ...], _Captured] = {}
+        # The graphs run one after another and their output is copied at once, so they share memory.
+        # PyTorch reuses a block only on the stream that it was first used on.
+        self._stream = torch.cuda.Stream(device)
+
+    def __call__(self, pixels: Tensor, size: int) -> Tensor:
+        """`pixels` may hold fewer clips than `size`. The other rows are computed and dropped."""
+        shape = (size, *pixels.shape[1:])
+        with torch.cuda.device(self._device):
+            captured = self._graphs.pop(shape) if shape in self._graphs else self._capture(shape)
+            self._graphs[shape] = captured  # now the most recent
+            if len(self._graphs) > GRAPHS_KEPT:
+                del self._graphs[next(iter(self._graphs))]
+            captured.source[: len(pixels)].copy_(pixels, non_blocking=True)
+            captured.graph.replay()
+            return captured.result[: len(pixels)].clone()
+
+    def clear(self) -> None:
+        """Gives up the graphs' memory, once those that are running have ended."""
+        torch.cuda.synchronize(self._device)
+        self._graphs.clear()
+
+    def _capture(self, shape: tuple[int, ...]) -> _Captured:
+        source = torch.zeros(shape, dtype=torch.uint8, device=self._device)
+        # A pool ends with its last graph, and PyTorch fails if it is named again after that.
+        pool = next((captured.graph.pool() for captured in self._graphs.values()), None)
+        graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        # Unlike the inner block, this one puts the thread's stream back after a failed capture.
+        with torch.cuda.stream(self._stream):
+            for _ in range(WARM_UP_RUNS):
+                self._compute(source)
+            # It first waits for the device. Other threads go on fetching results meanwhile.
+            with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
+                result = self._compute(source)
+        return _Captured(graph, source, result)

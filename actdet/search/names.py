@@ -1,0 +1,62 @@
+"""Evidence from I3D's own last layer, for the 400 actions of Kinetics."""
+
+from functools import cached_property
+
+import numpy as np
+
+from actdet.backbones.i3d import I3D
+from actdet.errors import ActdetError
+from actdet.features.recipe import Recipe
+from actdet.search.episodes import pool_within_episodes, sqrt_l2_normalise
+from actdet.search.evidence import Tracks, kinetics_labels, log_odds
+from actdet.support.arrays import Floats
+
+# I3D names an action for any picture, even a black one. But the features of a still picture, camera
+# noise and all, move by less than STILL (a squared distance), and an action's by more than MOVING.
+STILL, MOVING = 0.007, 0.013
+STILLNESS_PENALTY = 12.0  # log-odds
+STEPS_AT_ONCE = 4096
+
+
+class KineticsEvidence:
+    name = "Kinetics-400 scores"
+    width = I3D.width
+    indifferent_to = frozenset({"view", "stride", "rate"})
+    is_exclusive = True
+    threshold_share = 0.8  # a weak name is still shown where no other stands
+
+    def __init__(self) -> None:
+        self._backbone = I3D()
+        self.labels = kinetics_labels()
+        self.recipe = Recipe(self._backbone.checksum)
+
+    @cached_property
+    def _classifier(self) -> tuple[Floats, Floats]:
+        matrix, bias = self._backbone.classifier()
+        if len(bias) != len(self.labels):
+            raise ActdetError(
+                f"{self._backbone.source.name}: has {len(bias)} classes, not the 400 of Kinetics "
+                "that the ready detectors name. Train a detector with `actdet train`."
+            )
+        return matrix, bias
+
+    def tracks(self, features: Floats, pace: int) -> Tracks:
+        matrix, bias = self._classifier
+        values = np.column_stack([features @ matrix.T + bias, _stillness(features)])
+        pooled, episodes = pool_within_episodes(features, values, pace)
+        odds = log_odds(pooled[:, :-1])
+        return Tracks(odds - STILLNESS_PENALTY * pooled[:, -1:] ** 2, episodes)
+
+
+def _stillness(features: Floats) -> Floats:
+    """From 0 to 1. A step is still if it is like either neighbour, since the other may be a cut."""
+    parts = (
+        features[first : first + STEPS_AT_ONCE + 1]
+        for first in range(0, len(features), STEPS_AT_ONCE)
+    )
+    moves = np.concatenate(
+        [np.square(np.diff(sqrt_l2_normalise(part), axis=0)).sum(axis=1) for part in parts]
+    )
+    padded = np.pad(moves, 1, constant_values=np.inf)
+    least = np.minimum(padded[:-1], padded[1:])
+    return np.interp(least, [STILL, MOVING], [1, 0]).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Files, text, progress and threads: nothing here knows about video."""

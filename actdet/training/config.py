@@ -1,0 +1,104 @@
+"""What to train: an architecture, and the settings that replace its own choice."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from actdet.detectors import ARCHITECTURES
+from actdet.detectors.network import Network, Schedule
+from actdet.errors import InputError, UsageError
+from actdet.support.files import PathLike, read_text
+from actdet.training.dataset import LabelledSpan
+
+DEFAULT_MODEL = "pyramid"
+_FROM_THE_DATA = {"inputs": 8, "classes": 1}  # any valid values, to check the others with
+_WITHOUT_DEFAULT = {"epochs": 1, "learning_rate": 1, "batch_size": 1}
+
+
+class _Extraction(BaseModel, extra="forbid"):
+    backbone: str = "i3d"
+    streams: str = "rgb"
+    flow: str | None = None
+    view: str = "whole"
+    stride: int = 16
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    model: str = DEFAULT_MODEL
+    settings: dict[str, Any] = field(default_factory=dict)
+    adapt: bool = True  # start from settings that suit the footage, and not from the paper's
+    features: dict[str, Any] = field(default_factory=dict)  # how videos are extracted
+    reads: list[str] | None = None  # as in `Features.select`. By default all main streams, fused
+
+    @property
+    def architecture(self) -> type[Network]:
+        return ARCHITECTURES[self.model]
+
+    def resolve(
+        self, footage: Sequence[LabelledSpan], labels: list[str]
+    ) -> tuple[dict[str, Any], Schedule]:
+        """The network's settings, and its schedule."""
+        examples = [labelled.example(labels, next(iter(labelled.streams))) for labelled in footage]
+        suited = self.architecture.suited_to(examples) if self.adapt else {}
+        sizes = {"inputs": examples[0].features.shape[1], "classes": len(labels)}
+        return self._checked(suited | self.settings | sizes)
+
+    def check(self) -> None:
+        """Finds mistakes before the features are extracted."""
+        if self.model not in ARCHITECTURES:
+            raise UsageError(f"--model {self.model}: use {', '.join(ARCHITECTURES)}.")
+        known = {*self.architecture.Settings.model_fields, *Schedule.model_fields, "adapt", "reads"}
+        known -= set(_FROM_THE_DATA)
+        for name in self.settings.keys() - known:
+            near = get_close_matches(name, known, 1)
+            advice = f"Did you mean {near[0]}?" if near else f"It has {', '.join(sorted(known))}."
+            raise UsageError(f"{self.model} has no setting {name}. {advice}")
+        self._checked((_WITHOUT_DEFAULT if self.adapt else {}) | self.settings | _FROM_THE_DATA)
+
+    def _checked(self, values: dict[str, Any]) -> tuple[dict[str, Any], Schedule]:
+        schedule = {name: values.pop(name) for name in Schedule.model_fields if name in values}
+        try:
+            return self.architecture.Settings(**values).model_dump(), Schedule(**schedule)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = f"The setting {problem['loc'][0]}" if problem["loc"] else "The settings"
+            cause = problem["msg"].removeprefix("Value error, ")
+            raise UsageError(f"{name}: {cause[0].lower()}{cause[1:]}.") from None
+
+
+def config_for(
+    model: str | None, config: PathLike | None, settings: Mapping[str, Any]
+) -> TrainingConfig:
+    """`settings` replace those of the file `config`."""
+    values = (_read_config(Path(config)) if config else {}) | dict(settings)
+    configured, adapt = values.pop("model", None), values.pop("adapt", True)
+    if model and configured and model != configured:
+        raise UsageError(f"--model {model}: the settings are for {configured}.")
+    if not isinstance(adapt, bool):
+        raise UsageError("The setting adapt: use true or false.")
+    reads = values.pop("reads", None)
+    reads = [reads] if isinstance(reads, str) else reads
+    if reads is not None and not (isinstance(reads, list) and set(map(type, reads)) == {str}):
+        raise UsageError('The setting reads: name streams, such as ["rgb", "flow"] or "rgb+flow".')
+    try:
+        features = _Extraction.model_validate(values.pop("features", {})).model_dump()
+    except ValidationError as error:
+        raise UsageError(
+            "The table [features]: it takes backbone, streams, flow, view and stride."
+        ) from error
+    plan = TrainingConfig(str(model or configured or DEFAULT_MODEL), values, adapt, features, reads)
+    plan.check()
+    return plan
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: is not valid TOML: {error}.") from error

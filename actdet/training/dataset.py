@@ -1,0 +1,214 @@
+"""The training set: videos with their labels and features, cut to the spans that were coded."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from actdet.detectors.detector import as_proposals, in_steps
+from actdet.detectors.network import TrainingExample
+from actdet.errors import ActdetError, Failures
+from actdet.features.extraction import recipe_for
+from actdet.features.file import VideoSource
+from actdet.features.npy import check_duration
+from actdet.features.recipe import Recipe
+from actdet.labels import check_coded_to_the_end, check_units, match, with_places
+from actdet.parallel.loader import FeatureLoader, VideoInput, commonest_recipe, stored_recipes
+from actdet.runtimes import Hardware
+from actdet.support.arrays import Floats
+from actdet.support.text import counted, listed
+from actdet.timeline import Segment, Span, Timeline, VideoTimeline, within, without
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class LabelledSpan:
+    """Consecutive steps of one video. Times are the video's."""
+
+    video: str
+    streams: dict[str, Floats]
+    edges: Floats
+    segments: list[Segment]
+    proposals: list[Segment] | None = None
+    mirrored: dict[str, Floats] | None = None
+
+    @property
+    def steps(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def span(self) -> Span:
+        return self.edges[0], self.edges[-1]
+
+    def part(self, first: int, stop: int) -> "LabelledSpan":
+        spans = [(self.edges[first], self.edges[stop])]
+        return LabelledSpan(
+            self.video,
+            {name: rows[first:stop] for name, rows in self.streams.items()},
+            self.edges[first : stop + 1],
+            within(self.segments, spans),
+            self.proposals and within(self.proposals, spans),
+            self.mirrored and {name: rows[first:stop] for name, rows in self.mirrored.items()},
+        )
+
+    def example(self, labels: Sequence[str], stream: str) -> TrainingExample:
+        spans = in_steps(self.segments, self.edges)
+        # An action shorter than a step takes the whole step that holds its middle.
+        short = np.diff(spans)[:, 0] < 1
+        spans[short] = np.floor(spans[short].mean(axis=1, keepdims=True)).clip(max=self.steps - 1)
+        spans[short, 1] += 1
+        return TrainingExample(
+            torch.from_numpy(self.streams[stream]),
+            spans,
+            np.array([labels.index(segment.label) for segment in self.segments], int),
+            as_proposals(self.proposals, self.edges),
+            torch.from_numpy(self.mirrored[stream]) if self.mirrored else None,
+        )
+
+
+def labels_in(footage: Iterable[LabelledSpan]) -> list[str]:
+    return sorted({segment.label for labelled in footage for segment in labelled.segments})
+
+
+def coded_steps(
+    whole: LabelledSpan, source: VideoSource, labels: VideoTimeline
+) -> list[tuple[int, int]]:
+    """The first and the stop of each run of steps that was coded and could be read."""
+    edges = whole.edges
+    usable = without(labels.observed, source.lost)
+    bounds = np.searchsorted((edges[:-1] + edges[1:]) / 2, np.reshape(usable, (-1, 2)))
+    runs = [(first, stop) for first, stop in bounds.tolist() if first < stop]
+    spans = [(edges[first], edges[stop]) for first, stop in runs]
+    if outside := sum(not within([segment], spans) for segment in whole.segments):
+        log.warning(
+            "%s: left out %s after its end, or outside its coded and readable spans.",
+            *(whole.video, counted(outside, "labelled segment")),
+        )
+    return runs
+
+
+@dataclass
+class _Video:
+    given: VideoInput
+    fingerprint: str
+    whole: LabelledSpan
+    coded: list[tuple[int, int]]  # steps
+
+
+class TrainingSet:
+    """The features and labels of `labelled` videos. `reads` is as in `Features.select`."""
+
+    def __init__(
+        self,
+        labelled: list[tuple[VideoInput, VideoTimeline]],
+        recipe: Recipe,
+        reads: Sequence[str] | None,
+        hardware: Hardware,
+        failures: Failures,
+    ) -> None:
+        # Before the extraction, which may take hours.
+        check_coded_to_the_end([(v.id, truth, v.stated_duration) for v, truth in labelled])
+        self._recipe, self._reads, self._hardware = recipe, reads, hardware
+
+        def load(pair: tuple[VideoInput, VideoTimeline]) -> _Video:
+            given, truth = pair
+            name, features = loader.get(given, failures)
+            source = features.header.source
+            check_duration(features.header, truth.duration)
+            if not source.lost:
+                check_units(name, truth, source.duration)
+            whole = LabelledSpan(name, features.streams, features.edges, truth.segments)
+            check_coded_to_the_end([(name, truth, source.duration)])
+            return _Video(given, source.fingerprint, whole, coded_steps(whole, source, truth))
+
+        with FeatureLoader([video for video, _ in labelled], recipe, hardware, reads) as loader:
+            self._videos = list(failures.each(load, labelled))
+        if not self.footage:
+            raise ActdetError("No labelled video could be used, so there is nothing to train on.")
+        for stream in self._videos[0].whole.streams:
+            widths = {v.whole.streams[stream].shape[1]: v.given.id for v in self._videos}
+            if len(widths) > 1:
+                examples = " and ".join(f"{width} ({name})" for width, name in widths.items())
+                raise ActdetError(
+                    f"The features differ in width: {examples}. Use those of one network."
+                )
+
+    @property
+    def footage(self) -> list[LabelledSpan]:
+        return [video.whole.part(*steps) for video in self._videos for steps in video.coded]
+
+    @property
+    def fingerprints(self) -> list[str]:
+        return sorted({video.fingerprint for video in self._videos})
+
+    def add_proposals(self, proposals_of: Callable[[VideoInput], list[Segment]]) -> None:
+        for video in self._videos:
+            video.whole = replace(video.whole, proposals=proposals_of(video.given))
+
+    def add_mirrored(self) -> None:
+        """Takes the features of the mirrored videos, where they are stored or can be extracted."""
+        given = [video.given for video in self._videos]
+        if any(video.file for video in given):
+            log.info("Extracting the videos mirrored. --set mirror=false saves that time.")
+        with FeatureLoader(given, self._recipe.mirrored, self._hardware, self._reads) as loader:
+            for video in self._videos:
+                if loader.has(video.given):
+                    # Any damage has been reported with the video itself.
+                    _, features = loader.get(video.given, failures=None)
+                    if len(features.times) == video.whole.steps:
+                        video.whole = replace(video.whole, mirrored=features.streams)
+        if count := sum(video.whole.mirrored is not None for video in self._videos):
+            log.info("Learning from %s mirrored too.", counted(count, "video"))
+
+
+def training_recipe(
+    videos: Sequence[VideoInput],
+    configured: Mapping[str, Any],
+    backbone: str | None,
+    streams: str | None,
+    fast: bool,
+) -> Recipe:
+    """That of any stored features which fit the options. Else `configured` fills the options in."""
+    if stored := commonest_recipe(stored_recipes(videos), backbone, streams, fast):
+        return stored
+    if not any(video.file for video in videos):
+        stated = {
+            f"--backbone {backbone}": backbone,
+            f"--streams {streams}": streams,
+            "--fast": fast,
+        }
+        options = " ".join(option for option, value in stated.items() if value)
+        raise ActdetError(f"{options}: the features do not hold that. Name the videos instead.")
+    backbone, streams = backbone or configured["backbone"], streams or configured["streams"]
+    flow = None if streams == "rgb" else configured["flow"]
+    return recipe_for(backbone, streams, flow, configured["view"], configured["stride"], fast)
+
+
+def labelled_videos(
+    videos: list[VideoInput], labels: Timeline
+) -> list[tuple[VideoInput, VideoTimeline]]:
+    """Pairs videos with their labels. A video without labels is unknown, and not empty."""
+    if not videos:
+        raise ActdetError("There is no video to train on.")
+    matched, unmatched = match(labels, [video.known for video in videos])
+    unlabelled = [video.id for index, video in enumerate(videos) if index not in matched]
+    absent = with_places(unmatched)
+    if not matched:
+        raise ActdetError(
+            "The labels name none of these videos. They name "
+            f"{listed(absent, 3) or 'none'}; the videos are {listed(unlabelled, 3)}."
+        )
+    for names, state in ((unlabelled, "without labels"), (absent, "labelled but not given")):
+        if names:
+            log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
+    if actors := {s.subject for video in matched.values() for s in video.segments if s.subject}:
+        log.warning(
+            "The detector learns what is done, and not by whom: the subjects %s are pooled. To "
+            "tell them apart, put the subject into the label.",
+            listed(actors),
+        )
+    return [(videos[index], truth) for index, truth in matched.items()]

@@ -1,0 +1,191 @@
+"""Trains a class-specific detector on labelled footage."""
+
+import logging
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from actdet.detectors.ensemble import Ensemble
+from actdet.detectors.network import Network, Schedule
+from actdet.detectors.uncertainty import Calibration
+from actdet.errors import ActdetError
+from actdet.runtimes.devices import failures_of, limit_torch_threads
+from actdet.scoring.scores import Scores
+from actdet.support.text import counted, listed
+from actdet.training.checkpoints import Checkpoints
+from actdet.training.config import TrainingConfig
+from actdet.training.dataset import LabelledSpan, labels_in
+from actdet.training.held_out import HeldOutPredictions
+from actdet.training.loop import fit
+from actdet.training.splits import Split, folds, split
+
+log = logging.getLogger(__name__)
+
+# Labels are scarce, so training ends with this share of the chosen epochs over all of them.
+FINAL_SHARE = 0.4
+PROPOSER = TrainingConfig(
+    "tb-ssad"
+)  # for an architecture that refines proposals, if it is given none
+
+
+@dataclass(frozen=True)
+class TrainedEnsemble:
+    ensemble: Ensemble
+    epoch: int
+    threshold: float
+    calibration: Calibration | None
+    held_out: HeldOutPredictions  # on footage that was kept aside, or else on all
+    kept_aside: list[str]  # videos
+
+
+@dataclass(frozen=True)
+class Trainer:
+    plan: TrainingConfig
+    labels: list[str]
+    seed: int
+    device: str
+    checkpoints: Checkpoints
+
+    def train(self, footage: Sequence[LabelledSpan]) -> TrainedEnsemble:
+        if not labels_in(footage):
+            raise ActdetError("There is no labelled segment to train on.")
+        proposer = None
+        if self.plan.architecture.refines and footage[0].proposals is None:
+            log.info("Training a Tb-SSAD first, for its proposals.")
+            first = self._for("proposer", plan=PROPOSER).train(footage)
+            proposer = first.ensemble
+            footage = [first.held_out.with_proposals(labelled, proposer) for labelled in footage]
+        streams = list(footage[0].streams)
+        settings, schedule = self.plan.resolve(footage, self.labels)
+        splits = _splits(footage, schedule, np.random.default_rng(self.seed))
+        _describe(footage, splits)
+
+        networks_by_stream: dict[str, list[Network]] = {stream: [] for stream in streams}
+        held_out, epochs = HeldOutPredictions(self.labels), []
+        any_held_out = any(validation for _, validation in splits)
+        for number, (training, validation) in enumerate(splits, 1):
+            title = f"Network {number} of {len(splits)}" if len(splits) > 1 else "Network"
+            fits = {
+                stream: self._fit(
+                    f"{title} ({stream})", stream, settings, schedule, training, validation
+                )
+                for stream in streams
+            }
+            member = Ensemble({stream: [network] for stream, (network, _) in fits.items()})
+            held_out.add(member, validation if any_held_out or number > 1 else training)
+            for stream, (network, epoch) in fits.items():
+                if validation:
+                    briefly = schedule.model_copy(update={"epochs": math.ceil(FINAL_SHARE * epoch)})
+                    name = f"{title} ({stream}), on all footage"
+                    network, _ = self._fit(name, stream, network, briefly, footage, [])
+                networks_by_stream[stream].append(network)
+                epochs.append(epoch)
+        calibration = held_out.calibration() if any_held_out else None
+        kept_aside = sorted({labelled.video for _, validation in splits for labelled in validation})
+        ensemble = Ensemble(networks_by_stream, proposer)
+        return TrainedEnsemble(
+            ensemble, max(epochs), held_out.threshold(), calibration, held_out, kept_aside
+        )
+
+    def cross_validate(self, footage: Sequence[LabelledSpan], count: int) -> Scores:
+        """Repeats all of training without each fold, and scores the folds' predictions at once."""
+        held_out = HeldOutPredictions(self.labels)
+        splits = folds(footage, count, np.random.default_rng(self.seed))
+        if not all(validation and labels_in(training) for training, validation in splits):
+            raise ActdetError(f"--folds {count}: there is too little labelled footage for so many.")
+        for number, (training, validation) in enumerate(splits, 1):
+            log.info("Fold %d of %d.", number, count)
+            outcome = self._for(f"fold {number}").train(training)
+            held_out.add(outcome.ensemble, validation, outcome.calibration)
+        return held_out.scores()
+
+    def _for(self, name: str, **changes: Any) -> "Trainer":
+        return replace(self, checkpoints=self.checkpoints.within(name), **changes)
+
+    def _fit(
+        self,
+        name: str,
+        stream: str,
+        start: Network | dict[str, Any],
+        schedule: Schedule,
+        training: Sequence[LabelledSpan],
+        validation: Sequence[LabelledSpan],
+    ) -> tuple[Network, int]:
+        """Trains a network further, or a new one of the given settings."""
+
+        def validate(network: Network) -> float:
+            held_out = HeldOutPredictions(self.labels)
+            held_out.add(Ensemble({stream: [network]}), validation)
+            return held_out.selection_score()
+
+        examples = [labelled.example(self.labels, stream) for labelled in training]
+        # Each network has a seed of its own, so that a resumed run can skip the finished ones.
+        rng = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
+        limit_torch_threads()
+        with failures_of(self.device), _seeded(int(rng.integers(2**63)), self.device):
+            if isinstance(start, Network):
+                network = start
+            else:
+                width = examples[0].features.shape[1]
+                network = self.plan.architecture(**start | {"inputs": width})
+                network.prepare(examples)
+            network.to(self.device).requires_grad_()
+            checkpoint, validator = (
+                self.checkpoints.named(name),
+                validate if labels_in(validation) else None,
+            )
+            return fit(network, examples, validator, schedule, rng, checkpoint, name)
+
+
+@contextmanager
+def _seeded(seed: int, device: str) -> Iterator[None]:
+    """The caller's random state is put back afterwards."""
+    with (
+        torch.random.fork_rng(devices=[device] if device.startswith("cuda") else []),
+        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+    ):
+        torch.manual_seed(seed)
+        yield
+
+
+def _splits(
+    footage: Sequence[LabelledSpan], schedule: Schedule, rng: np.random.Generator
+) -> list[Split]:
+    """One for each member. A fold is not kept aside if that would leave nothing to learn."""
+    everything: Split = (list(footage), [])
+    if not schedule.keep_aside:
+        return [everything] * schedule.members
+    if schedule.members == 1:
+        return [split(footage, rng)]
+    splits = [s if labels_in(s[0]) else everything for s in folds(footage, schedule.members, rng)]
+    return (
+        splits
+        if any(labels_in(validation) for _, validation in splits)
+        else [everything] * len(splits)
+    )
+
+
+def _describe(footage: Sequence[LabelledSpan], splits: list[Split]) -> None:
+    def amount(footage: Sequence[LabelledSpan]) -> str:
+        segments = counted(sum(len(labelled.segments) for labelled in footage), "segment")
+        return f"{segments} in {counted(len({labelled.video for labelled in footage}), 'video')}"
+
+    labels, validation = (
+        labels_in(footage),
+        [labelled for _, validation in splits for labelled in validation],
+    )
+    log.info("Training on %s, with %s.", amount(footage), counted(len(labels), "label"))
+    if not validation:
+        log.warning("No footage is kept aside, so the scores will flatter the detector.")
+    elif len(splits) > 1:
+        log.info("Each of %d networks first keeps a fold of it aside.", len(splits))
+    else:
+        log.info("Kept aside at first: %s.", amount(validation))
+    if validation and (unscored := set(labels) - set(labels_in(validation))):
+        log.info("Trained, but with no example kept aside to score: %s.", listed(unscored))

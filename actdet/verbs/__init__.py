@@ -1,1 +1,0 @@
-"""The public verbs, one to a file. The command line is a thin wrapper around them."""

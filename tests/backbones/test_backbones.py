@@ -1,0 +1,234 @@
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from factories import ROOT, noise_video
+
+import actdet
+from actdet.backbones import BACKBONES, load_backbone
+from actdet.backbones.i3d import I3D
+from actdet.backbones.i3d.network import inception_i3d, same_padding
+from actdet.backbones.xclip import XClip
+from actdet.features import file
+from actdet.features.clips import windows
+from actdet.features.extraction import Extractor
+from actdet.features.recipe import Recipe
+from actdet.runtimes import Hardware
+from actdet.runtimes.pytorch import TorchRuntime
+from actdet.search.evidence import kinetics_labels
+from actdet.search.phrases import PhraseEvidence
+from actdet.video import Video, picture
+
+ZOO = {"i3d-r50": 8, "x3d-s": 13, "slowfast-r50": 32}  # frames that each reads
+
+
+def cosines(a, b):
+    return (a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def run(runtime, clips):
+    return np.stack(list(runtime.run(clips)))
+
+
+def eager(clips):
+    return I3D().network()(torch.from_numpy(clips).permute(0, 4, 1, 2, 3) / 127.5 - 1).numpy()
+
+
+def clips_of(path, count, view=picture.whole, stride=16):
+    with Video(path) as video:
+        return np.array(list(itertools.islice(windows(video.frames(25, view), 16, stride), count)))
+
+
+@pytest.fixture
+def small_clips():
+    rng = np.random.default_rng(0)
+    return (rng.uniform(0, 255, (7, 16, 64, 96, 3)) * rng.random((7, 1, 1, 1, 3))).astype("uint8")
+
+
+def test_i3d_has_the_published_size_and_padding():
+    assert sum(p.numel() for p in inception_i3d().parameters()) + 400 * 1025 == 12_697_264
+    assert same_padding([16, 224, 7], [7, 3, 2], [2, 2, 2]) == [0, 1, 0, 1, 2, 3]
+
+
+def test_kinetics_names_are_in_torchvisions_order():
+    from torchvision.models.video import R3D_18_Weights
+
+    assert kinetics_labels() == R3D_18_Weights.DEFAULT.meta["categories"]
+
+
+def test_i3d_agrees_with_its_authors_on_noise(data, real_weights):
+    golden = np.load(data / "golden/i3d_noise.npz")
+    noise = np.random.default_rng(0).uniform(-1, 1, (1, 3, 16, 224, 224)).astype(np.float32)
+    feature = I3D().network()(torch.from_numpy(noise))[0].numpy()
+    matrix, bias = I3D().classifier()
+    assert np.abs(feature - golden["feature"]).max() < 1e-4
+    assert np.abs(matrix @ feature + bias - golden["logits"]).max() < 1e-4
+
+
+def test_i3d_agrees_with_its_authors_on_video(data, real_weights):
+    view = Extractor(Recipe("", view="centre"), Hardware()).view
+    features = run(I3D().runtime("cpu", "fp32"), clips_of(data / "reels/reel1.mp4", 8, view, 48))
+    assert cosines(features, np.load(data / "golden/i3d_reel1_centre.npy")[::3]).min() >= 0.99
+
+
+@pytest.mark.parametrize("folder", ["reels", "room", "home"])
+def test_default_precision_is_close_to_fp32(data, real_weights, folder):
+    paths = sorted((data / folder).glob("*.mp4"))[::2]
+    clips = [clips_of(path, 1 + index % 2, stride=75)[-1] for index, path in enumerate(paths)]
+    fast, exact = (run(I3D().runtime("cpu", precision), clips) for precision in ("auto", "fp32"))
+    assert cosines(fast, exact).mean() >= 0.99
+
+
+IN_INT8 = """
+import sys, numpy as np
+from actdet.backbones import load_backbone
+runtime = load_backbone(sys.argv[1]).runtime("cpu", "int8")
+np.save("int8.npy", list(runtime.run(np.load("clips.npy"))))
+"""
+
+
+# X-CLIP is held to its mean, as it is with VNNI, where single clips fall to 0.985 too.
+@pytest.mark.parametrize(("name", "summary"), [("i3d", np.min), ("xclip", np.mean)])
+def test_int8_does_not_overflow_without_vnni(data, real_weights, name, summary, request):
+    if name == "xclip":
+        request.getfixturevalue("xclip_weights")
+    backbone = load_backbone(name)
+    clips = clips_of(data / "home/s1_Fall_15.mp4", 3, stride=48)[:, :: backbone.frame_step]
+    clips[0] = 2 * clips[0].clip(max=127)  # overexposed, as bright pixels overflow first
+    np.save("clips.npy", clips)
+    backbone.runtime("cpu", "int8")  # prepared here, where PyTorch is loaded already
+    narrow = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", IN_INT8, name], env=narrow, check=True)
+    assert summary(cosines(np.load("int8.npy"), run(backbone.in_pytorch("cpu"), clips))) > 0.99
+
+
+def test_the_cpu_runtime_is_exact_in_fp32(small_clips):
+    features = run(I3D().runtime("cpu", "fp32"), small_clips)
+    np.testing.assert_allclose(features, eager(small_clips), atol=1e-3)
+
+
+def test_int8_suits_any_weights_and_forgets_earlier_clips(small_clips):
+    runtime = I3D().runtime("cpu", "int8")
+    features, exact = run(runtime, small_clips), eager(small_clips)
+    # Without their mean, or any two features of an untrained network would look alike.
+    assert cosines(features - exact.mean(0), exact - exact.mean(0)).mean() > 0.9
+    run(runtime, small_clips[:, :, :32])
+    assert np.array_equal(run(runtime, small_clips[::-1])[::-1], features)
+
+
+def zero_the_middle(path, count):
+    with path.open("rb+") as stored:
+        stored.seek(path.stat().st_size // 2)
+        stored.write(bytes(count))
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(small_clips, monkeypatch):
+    def features():
+        return run(I3D().runtime("cpu"), small_clips[:2])
+
+    monkeypatch.setenv("ACTDET_CACHE", "cache")
+    before = features()
+    [stored] = Path("cache/networks").iterdir()
+    zero_the_middle(stored, 65536)
+    assert np.array_equal(features(), before)
+    with monkeypatch.context() as patch:
+        patch.setattr(I3D, "network", None)  # so it must come from the cache
+        assert np.array_equal(features(), before)
+    stored.write_bytes(stored.read_bytes()[:1000])
+    assert np.array_equal(features(), before)
+    monkeypatch.setenv("ACTDET_CACHE", str(stored / "cache"))
+    monkeypatch.setattr("tempfile.tempdir", str(stored))
+    assert np.array_equal(features(), before)
+
+
+def test_cached_phrases_are_verified_and_optional(monkeypatch):
+    vectors, asked = np.random.default_rng(0).random((40, 512), np.float32), []
+    monkeypatch.setattr(XClip, "embed", lambda _, texts: asked.append(texts) or vectors)
+    monkeypatch.setenv("ACTDET_CACHE", "cache")
+    embedded = PhraseEvidence(["a wave"])._embedded
+    assert np.array_equal(embedded(["a"]), embedded(["a"])) and len(asked) == 1
+    [stored] = Path("cache/phrases").iterdir()
+    zero_the_middle(stored, 512)
+    assert np.array_equal(embedded(["a"]), vectors)
+    monkeypatch.setenv("ACTDET_CACHE", str(stored / "cache"))
+    assert np.array_equal(embedded(["a"]), vectors)
+
+
+def test_pytorch_serves_where_openvino_is_missing(small_clips, monkeypatch):
+    monkeypatch.setattr("actdet.backbones.i3d.find_spec", lambda name: None)
+    runtime = I3D().runtime("cpu")
+    runtime.batch_size = 3
+    assert isinstance(runtime, TorchRuntime)
+    np.testing.assert_allclose(run(runtime, small_clips), eager(small_clips), atol=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("precision", "least"), [("auto", 0.999), ("fp32", 0.99999)])
+def test_the_gpu_agrees_with_the_cpu(small_clips, precision, least):
+    runtime = I3D().runtime(Hardware().devices()[0], precision)
+    clips = np.tile(small_clips, (5, 1, 1, 1, 1))
+    assert runtime.device != "cpu"
+    assert cosines(run(runtime, clips), eager(clips)).min() > least
+
+
+@pytest.mark.parametrize("view", ["whole", "centre"])
+@pytest.mark.parametrize("name", [name for name in BACKBONES if name not in ZOO])
+def test_every_backbone_gives_a_row_per_step(name, view, request):
+    if name == "xclip":
+        request.getfixturevalue("xclip_weights")
+    [path] = actdet.extract(noise_video("v.mp4", 20), backbone=name, view=view).values()
+    features = file.load(path)
+    assert features.rgb.shape == (2, load_backbone(name).width)
+    assert features.times.tolist() == [[0, 0.64], [0.64, 0.8]]
+
+
+@pytest.mark.parametrize("name", ZOO)
+@torch.no_grad()
+def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch):
+    from pytorchvideo.models import hub
+
+    backbone = load_backbone(name)
+    torch.manual_seed(0)
+    model = getattr(hub, backbone.builder)().eval()
+    torch.save({"model_state": model.state_dict(), "epoch": 1}, backbone.weights_name)
+    monkeypatch.setenv("ACTDET_WEIGHTS", ".")
+    video = noise_video("v.mp4", backbone.window, rate=30)
+    features = file.load(*actdet.extract(video, backbone=name, view="centre").values())
+    assert features.rgb.shape == (1, backbone.width)
+    assert features.times[0] == pytest.approx([0, backbone.window / 30])
+
+    with Video(video) as opened:
+        frames = list(opened.frames(30, Extractor(features.header.recipe, Hardware()).view))
+    clip = torch.from_numpy(np.stack(frames[:: backbone.frame_step])).permute(3, 0, 1, 2)[None]
+    assert clip.shape[2] == ZOO[name]
+    clip, read = (clip / 255 - 0.45) / 0.225, []
+    model.blocks[-1].proj.register_forward_pre_hook(lambda _, inputs: read.extend(inputs))
+    model([clip[:, :, ::4], clip] if "slowfast" in name else clip)
+    np.testing.assert_allclose(features.rgb[0], read[0].flatten(), rtol=1e-3, atol=1e-4)
+    monkeypatch.setattr(type(backbone), "side", 64)  # any other shape will do
+    whole = file.load(*actdet.extract(video, backbone=name).values())
+    assert whole.rgb.shape == features.rgb.shape
+
+
+def test_xclip_gives_the_librarys_features_on_every_runtime(xclip_weights, monkeypatch):
+    backbone, video = load_backbone("xclip"), ROOT / "examples/bunny.mp4"
+    int8 = backbone.runtime("cpu", "int8")
+    monkeypatch.setattr("tempfile.tempdir", str(video))  # spares writing 490 MB to the cache
+    fp32 = backbone.runtime("cpu", "fp32")
+
+    view = Extractor(Recipe("", "xclip", view="centre"), Hardware()).view
+    centre = clips_of(video, 1, view)[:, ::2]
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    pixels = ((torch.from_numpy(centre) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
+    theirs = backbone.model(pixel_values=pixels, **backbone.tokenise(["a rabbit"])[0]).video_embeds
+    np.testing.assert_allclose(run(fp32, centre), theirs.numpy(), atol=1e-4)
+
+    whole = clips_of(video, 4, stride=30)[:, ::2]
+    exact = run(fp32, whole)
+    np.testing.assert_allclose(exact[:2], run(backbone.in_pytorch("cpu"), whole[:2]), atol=1e-4)
+    assert cosines(run(int8, whole), exact).mean() > 0.99

@@ -1,0 +1,113 @@
+"""A feature is a set of named streams, each with its own width and its own rows per step."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from factories import grey, write_labels, write_video
+from torch import nn
+
+import actdet
+from actdet.backbones import BACKBONES, Backbone, StreamShape
+from actdet.detectors import file as detector_file
+from actdet.features import file, resume
+from actdet.runtimes.pytorch import TorchRuntime
+
+
+class Brightness(nn.Module):
+    def __init__(self, quarters):
+        super().__init__()
+        self.quarters = quarters
+
+    def forward(self, clips):
+        colours = clips.mean(dim=(2, 3, 4))
+        if not self.quarters:
+            return colours[:, :1]
+        per_quarter = clips.mean(dim=(1, 3, 4)).view(-1, 4, 4).mean(dim=2)
+        return torch.cat([colours, per_quarter.repeat_interleave(2, dim=1)], dim=1)
+
+
+class Fine(Backbone):
+    weights_name, checksum = "rgb_imagenet.pt", "fine"
+    width, side, centre_short_side = 3, 64, 64
+    further_streams = {"quarters": StreamShape(width=2, rows_per_step=4)}  # noqa: RUF012
+
+    def runtime(self, device, precision="auto"):
+        return self.in_pytorch(device, precision)
+
+    def in_pytorch(self, device, precision="auto"):
+        return TorchRuntime(Brightness(bool(self.further_streams)), [0], [255], device, precision)
+
+
+class Coarse(Fine):
+    checksum, width, frame_step, further_streams = "coarse", 1, 4, {}
+
+
+@pytest.fixture(autouse=True)
+def backbones(monkeypatch):
+    for backbone in (Fine, Coarse):
+        monkeypatch.setitem(BACKBONES, backbone.checksum, f"{__name__}:{backbone.__name__}")
+
+
+def flashes(path, starts, frames=150):
+    """Each flash lasts four frames, which is a quarter of a step."""
+    lit = {start + offset for start in starts for offset in range(4)}
+    return write_video(path, [grey(230 if index in lit else 25) for index in range(frames)])
+
+
+def extracted(video, folder="features"):
+    return file.load(*actdet.extract(video, folder, backbone="fine+coarse").values())
+
+
+def test_two_backbones_give_three_streams_from_one_decoding():
+    features = extracted(flashes("v.mp4", [20], frames=38))
+    shapes = {name: rows.shape for name, rows in features.streams.items()}
+    assert shapes == {"rgb": (3, 3), "coarse": (3, 1), "rgb_quarters": (12, 2)}
+    assert np.flatnonzero(features.streams["rgb_quarters"][:, 0] > 0.5).tolist() == [5]
+
+    read = features.select(["rgb+rgb_quarters", "coarse"])
+    assert read.edges.tolist() == pytest.approx([*np.arange(10) * 0.16, 1.52])
+    assert np.array_equal(read.streams["coarse"], features.streams["coarse"].repeat(4, axis=0)[:10])
+    assert np.array_equal(
+        read.streams["rgb+rgb_quarters"][:, 3:], features.streams["rgb_quarters"][:10]
+    )
+    with pytest.raises(actdet.ActdetError, match="no stream depth"):
+        features.select(["depth"])
+
+
+def test_streams_of_unequal_width_resume(monkeypatch, caplog):
+    video, add = flashes("v.mp4", [20, 100]), resume.PartialFeatures.add
+
+    def add_until_interrupted(done, *rest):
+        if len(done.steps) > 5:
+            raise KeyboardInterrupt
+        add(done, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(resume, "SAVE_EVERY_S", 0)
+        patch.setattr(resume.PartialFeatures, "add", add_until_interrupted)
+        extracted(video)
+    caplog.set_level("INFO", "actdet")
+    np.testing.assert_equal(extracted(video).streams, extracted(video, "whole").streams)
+    assert "resuming at" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reads", "widths"),
+    [
+        ("rgb_quarters+coarse", {"rgb_quarters+coarse": 3}),
+        (["rgb_quarters", "rgb"], {"rgb_quarters": 2, "rgb": 3}),
+    ],
+)
+def test_a_detector_reads_the_streams_that_it_names_at_the_finest_step(reads, widths):
+    starts = {"a": [8, 52, 96, 132], "b": [20, 60, 88, 124], "c": [12, 44, 104, 136]}
+    for name, own in starts.items():
+        flashes(f"in/{name}.mp4", own)
+    rows = [(name, "flash", at / 25, (at + 4) / 25) for name, own in starts.items() for at in own]
+    settings = {"reads": reads, "members": 1, "epochs": 40, "mirror": False, "input_dropout": 0}
+    actdet.train("in", write_labels("l.csv", rows), backbone="fine+coarse", settings=settings)
+    assert detector_file.load(Path("detector.safetensors")).ensemble.widths == widths
+    found = actdet.detect(flashes("new.mp4", [72]), model="detector.safetensors", threshold=0)
+    best = found.videos["new"].segments[0]
+    assert (best.start, best.end) == pytest.approx((2.88, 3.04), abs=0.1)

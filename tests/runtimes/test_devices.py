@@ -1,0 +1,487 @@
+"""Choosing and checking devices. The GPUs are stand-ins that compute on the CPU, well or badly."""
+
+import logging
+import os
+import pickle
+import threading
+import time
+import warnings
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from factories import moving, noise_video, write_video
+
+import actdet
+from actdet.backbones import load_backbone
+from actdet.backbones.i3d import I3D
+from actdet.features import file, flow
+from actdet.features.device_pool import trial_clip
+from actdet.features.extraction import Extractor, local_extractors, recipe_for
+from actdet.runtimes import Hardware, devices, pytorch
+from actdet.runtimes.devices import DeviceError
+from actdet.runtimes.pytorch import TorchRuntime
+from actdet.video import Video
+
+NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nSearch for..."
+OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update"
+NO_MEMORY = "CUDA out of memory. Tried to allocate 2.00 MiB."
+
+
+def fails(text):
+    def fail(*_, **__):
+        raise RuntimeError(text)
+
+    return fail
+
+
+class StandIn:
+    """A runtime whose features are a clip's mean colours, and then what `fault` makes of them."""
+
+    def __init__(self, machine, device, precision):
+        self.machine, self.name, self.device = machine, device, device.partition(":")[0]
+        self.batch_size, fastest = (1, "int8") if device == "cpu" else (4, "fp16")
+        self.precision = fastest if precision == "auto" else precision
+
+    def run(self, clips):
+        for index, clip in enumerate(clips):
+            self.machine.clips[self.name] += 1
+            row = np.resize(clip[:, :40].mean(axis=(1, 2), dtype=np.float32) - 100, 1024)
+            fault = self.machine.faults.get(self.name, lambda row, **_: row)
+            with devices.failures_of(self.name):
+                yield fault(row, index=index, clip=clip, precision=self.precision)
+
+
+@pytest.fixture
+def machine(monkeypatch, caplog):
+    """Two GPUs. `faults` spoil a device's networks, and `broken` devices fail at any work."""
+    machine = SimpleNamespace(faults={}, broken={}, loaded=[], clips=Counter(), notes=caplog)
+    linspace = torch.linspace
+
+    def on_device(*arguments, device):
+        return fails(machine.broken[device])() if device in machine.broken else linspace(*arguments)
+
+    def load(kind):
+        def runtime(backbone, device, precision):
+            machine.loaded.append((device, kind))
+            return StandIn(machine, device, precision)
+
+        return runtime
+
+    monkeypatch.setenv("ACTDET_CACHE", "cache")
+    monkeypatch.setattr(devices, "may_have_gpu", lambda: True)
+    monkeypatch.setattr(devices, "has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.backends.mps, "is_available", cache(lambda: False))
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda name: SimpleNamespace(name="GPU", uuid=name)
+    )
+    monkeypatch.setattr(torch, "linspace", on_device)
+    monkeypatch.setattr(I3D, "runtime", load("fastest"))
+    monkeypatch.setattr(I3D, "in_pytorch", load("reference"))
+    caplog.set_level(logging.INFO, "actdet")
+    devices.say_left_out.cache_clear()
+    return machine
+
+
+def notes(machine, about="left out"):
+    return [message for message in machine.notes.messages if about in message]
+
+
+def videos(count):
+    return [noise_video(f"in/{seed}.mp4", 20, seed) for seed in range(count)]
+
+
+def made_on(paths):
+    headers = [file.load_header(path) for path in paths.values()]
+    return [(header.device, header.precision) for header in headers]
+
+
+def test_a_batch_is_spread_over_all_gpus(machine, monkeypatch):
+    monkeypatch.setattr("actdet.features.extraction.usable_cores", lambda: 8)
+    extractors = local_extractors(recipe_for(), Hardware())
+    assert len(extractors) == 4
+    together, seen = threading.Barrier(4, timeout=20), Counter()
+
+    def meet(device):
+        def wait(row, clip, **_):
+            if clip.min() == clip.max():  # a video's, and not the check's
+                seen[device] += 1
+                together.wait()
+            return row
+
+        return wait
+
+    machine.faults = {device: meet(device) for device in ("cuda:0", "cuda:1")}
+    video = write_video("v.mkv", [np.zeros((48, 64, 3), np.uint8)], codec="ffv1")
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda extract: extract(video, "", Path("pieces"), None), extractors))
+    assert seen == {"cuda:0": 2, "cuda:1": 2}
+    assert machine.loaded.count(("cuda:0", "fastest")) == 1
+    assert Hardware("cuda:1").devices() == ["cuda:1"]
+
+
+FAULTS = {
+    "differs from the CPU's by 10%": lambda row, **_: 1.1 * row,
+    "differs from the CPU's by 100%": lambda row, index, **_: row * (index < 4),  # a second batch
+    "is not finite": lambda row, **_: row * np.nan,
+    "too little free memory": fails(NO_MEMORY),
+    "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED": fails(
+        "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_gpu_that_fails_its_check_is_left_out(machine, cause, device):
+    machine.faults["cuda:0"] = FAULTS[cause]
+    assert made_on(actdet.extract(videos(3), device=device, jobs=3)) == [("cuda", "fp16")] * 3
+    [note] = notes(machine)
+    assert note.startswith("cuda:0 is left out") and cause in note
+    assert machine.clips["cuda:0"] <= 5  # the check's, once
+    assert machine.clips["cuda:1"] == 5 + 3 * 2
+
+
+def test_without_a_working_gpu_the_cpu_takes_its_fast_path(machine):
+    machine.broken = {"cuda:0": NO_KERNELS, "cuda:1": NO_KERNELS}
+    assert len(actdet.detect(videos(2)).videos) == 2
+    assert made_on(actdet.extract("in")) == [("cpu", "int8")] * 2
+    assert [note[:6] for note in notes(machine, "no kernels")] == ["cuda:0", "cuda:1"]
+    assert machine.loaded == [("cpu", "fastest")]
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:1"])
+def test_a_device_that_was_named_gives_an_error(machine, device):
+    machine.faults = dict.fromkeys(["cuda:0", "cuda:1"], lambda row, **_: -row)
+    with pytest.raises(DeviceError, match=r"cuda:1 cannot be used: .*200%.*--device cpu") as raised:
+        actdet.extract(videos(1), device=device)
+    assert not list(Path().rglob("features/*.npz"))
+    assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)  # as Ray sends it
+
+
+def test_a_pass_is_remembered_and_a_failure_is_not(machine, monkeypatch):
+    def references(folder, **options):
+        machine.loaded.clear()
+        actdet.extract("in", folder, device="cuda:0", **options)
+        return machine.loaded.count(("cpu", "reference"))
+
+    videos(1)
+    machine.faults["cuda:0"] = fails(NO_MEMORY)
+    with pytest.raises(DeviceError, match="memory"):
+        references("a")
+    machine.faults.clear()
+    assert (references("a"), references("b")) == (1, 0)
+    assert references("c", precision="fp32") == 1
+    assert references("d", streams="rgb+flow") == 1  # for the weights that are new
+    monkeypatch.setattr(torch, "__version__", "99.0")
+    assert references("e") == 1
+    monkeypatch.setenv("ACTDET_CACHE", "in/0.mp4/cache")
+    features = Extractor(recipe_for(), Hardware())(Path("in/0.mp4"), "", Path("pieces"), None)
+    assert features.header.device == "cuda"
+
+
+def test_stored_features_need_no_network(machine):
+    actdet.extract(videos(1), device="cpu")
+    machine.loaded.clear()
+    actdet.extract("in")
+    assert not machine.loaded
+
+
+def test_a_gpu_that_fails_later_hands_its_video_on(machine):
+    actdet.extract(videos(1), "checked")
+    machine.faults["cuda:0"] = lambda row, index, **_: fails(NO_MEMORY)() if index else row
+    [again], [before] = actdet.extract("in").values(), actdet.extract("in", "checked").values()
+    assert np.array_equal(file.load(again).rgb, file.load(before).rgb)
+    assert len(notes(machine, "cuda:0 is left out")) == 1
+
+
+def test_raft_is_checked_too(machine, monkeypatch):
+    def estimator(method, device):
+        return lambda first, _: np.full((*first.shape[:2], 2), 2.0 if device == "cuda:0" else 1)
+
+    Path(flow.RAFT_WEIGHTS).write_text("RAFT")
+    Path("flow_imagenet.pt").write_text("I3D")
+    monkeypatch.setenv("ACTDET_WEIGHTS", ".")
+    monkeypatch.setattr(flow, "estimator", estimator)
+    assert made_on(actdet.extract(videos(1), streams="flow", flow="raft")) == [("cuda", "fp16")]
+    assert notes(machine) == ["cuda:0 is left out: its output differs from the CPU's by 100%."]
+
+
+def test_the_check_tells_a_wrong_network_from_rounding(real_weights):
+    clip = trial_clip(16, 96, 3)
+    runtime = I3D().in_pytorch("cpu")
+    exact, negative, backwards = runtime.run([clip, 255 - clip, clip[::-1]])
+    # Each layer's weights and output are rounded as in fp16, which a CPU would take long over.
+    for layer in runtime._network.modules():
+        if isinstance(layer, torch.nn.Conv3d):
+            layer.half().float().register_forward_hook(lambda _, __, x: x.half().float())
+    [rounded] = runtime.run([clip])
+    assert np.linalg.norm(rounded - exact) < devices.TOLERANCE / 5 * np.linalg.norm(exact)
+    for wrong in (negative, backwards):
+        with pytest.raises(DeviceError, match="differs"):
+            devices.compare("cuda:0", wrong[None], exact[None])
+
+
+def test_an_old_driver_is_named(machine, monkeypatch):
+    def init():
+        warnings.warn(f"CUDA initialization: {OLD_DRIVER}", stacklevel=1)
+        raise RuntimeError(OLD_DRIVER)
+
+    monkeypatch.setattr(torch.cuda, "init", init)
+    with warnings.catch_warnings(action="error"):
+        assert (Hardware().devices(), Hardware().detector_device()) == (["cpu"], "cpu")
+    assert len(notes(machine, "driver is too old")) == 1
+    with pytest.raises(actdet.UsageError, match="driver is too old"):
+        Hardware("cuda").devices()
+
+
+def test_only_a_gpu_that_is_there_to_use_is_missed(machine, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "init", fails("No CUDA GPUs are available"))
+    assert (Hardware().devices(), notes(machine)) == (["cpu"], [])
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "has_nvidia_driver", lambda: False)
+        assert (Hardware().devices(), notes(machine)) == (["cpu"], [])
+    assert (Hardware().devices(), len(notes(machine, "built without CUDA"))) == (["cpu"], 1)
+
+
+def test_detectors_take_a_gpu_that_computes(machine):
+    assert Hardware().detector_device() == "cuda:0"
+    machine.broken["cuda:0"] = NO_KERNELS
+    assert Hardware().detector_device() == Hardware("cuda").detector_device() == "cuda:1"
+    with pytest.raises(DeviceError, match="no kernels"):
+        Hardware("cuda:0").detector_device()
+
+
+def test_detectors_stay_on_the_cpu_under_mps_and_ray(machine, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert Hardware("cuda", ray="auto").detector_device() == "cpu"
+    monkeypatch.setattr(torch.backends.mps, "is_available", cache(lambda: True))
+    for hardware in (Hardware(), Hardware("mps")):
+        assert (hardware.devices(), hardware.detector_device()) == (["mps"], "cpu")
+
+
+def overflows(row, clip, precision, **_):
+    return row * np.inf if precision == "fp16" and clip.min() > 200 else row
+
+
+def test_a_video_that_overflows_in_fp16_is_done_in_fp32(machine):
+    machine.faults["cuda:0"] = overflows
+    paths = [write_video("white.mp4", [np.full((48, 64, 3), 255, np.uint8)]), *videos(1)]
+    done = actdet.extract(paths, device="cuda:0", jobs=1)
+    assert made_on({name: done[name] for name in ("white", "0")}) == [
+        ("cuda", "fp32"),
+        ("cuda", "fp16"),
+    ]
+    with pytest.raises(actdet.IncompleteError, match=r"white.*not finite in fp16") as raised:
+        actdet.extract(paths, "half", device="cuda:0", precision="fp16", jobs=1)
+    assert list(raised.value.result) == ["0"]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without NVDEC")
+def test_software_decodes_what_nvdec_cannot(machine):
+    path = write_video("v.mp4", moving(3, (1280, 720)))
+    expected = file.load(*actdet.extract(path, "cpu", device="cpu").values())
+    assert np.array_equal(file.load(*actdet.extract(path).values()).rgb, expected.rgb)
+    assert notes(machine, "NVDEC") == ["v.mp4: NVDEC cannot read it, so the CPU decodes it."]
+
+
+def test_nvdec_is_said_only_where_ffmpeg_cannot_have_fallen_back(machine, monkeypatch):
+    decoders = []
+
+    def in_software(path, decoder=None, fps=None):
+        decoders.extend([decoder] if decoder else [])
+        return Video(path, fps=fps)
+
+    monkeypatch.setattr("actdet.features.extraction.Video", in_software)
+    actdet.extract([write_video("v.mp4", moving(1, (1280, 720))), *videos(1)], device="cuda:1")
+    assert notes(machine, "NVDEC") == ["v.mp4: decoded by NVDEC."]
+    assert [(d.device_id, d.allow_software_fallback) for d in decoders] == [(1, False)]
+
+
+class Probe(torch.nn.Module):
+    """Records what it is given, and has memory for `fits` clips."""
+
+    def __init__(self, fits):
+        super().__init__()
+        self.conv, self.fits, self.seen = torch.nn.Conv3d(3, 4, 1), fits, []
+
+    def forward(self, clips):
+        if len(clips) > self.fits:
+            raise torch.OutOfMemoryError(NO_MEMORY)
+        x = self.conv(clips)
+        channels_last = clips.is_contiguous(memory_format=torch.channels_last_3d)
+        self.seen.append((len(x), x.dtype, channels_last))
+        return x.mean(dim=(2, 3, 4))
+
+
+CLIPS = np.random.default_rng(0).integers(0, 256, (7, 2, 4, 6, 3), np.uint8)
+
+
+def test_the_gpu_path_halves_its_batch_until_it_fits():
+    probe = Probe(fits=2)
+    expected = list(TorchRuntime(probe, [127.5], [127.5], "cpu", "fp32").run(CLIPS))
+    probe.seen.clear()
+    runtime = TorchRuntime(probe, [127.5], [127.5], "cpu", "fp16")
+    runtime.batch_size = 4
+    np.testing.assert_allclose(list(runtime.run(CLIPS)), expected, atol=5e-3)
+    assert probe.seen == [(size, torch.float16, True) for size in (2, 2, 2, 1)]
+
+
+@pytest.fixture
+def moves_to_mps(monkeypatch):
+    """MPS is the CPU. Lists each copy to or from it, and whether other threads were kept out."""
+    moves, to, tensor = [], torch.Tensor.to, torch.tensor
+
+    def move(x, *arguments, **options):
+        if arguments and str(arguments[0]) == "mps":
+            moves.append(("to", pytorch._LAUNCHING.locked()))
+            return x
+        return to(x, *arguments, **options)
+
+    def fetch(x):
+        if not hasattr(x, "is_fetched"):
+            moves.append(("from", pytorch._LAUNCHING.locked()))
+        x.is_fetched = True
+        return x
+
+    monkeypatch.setattr(torch.Tensor, "to", move)
+    monkeypatch.setattr(torch.Tensor, "cpu", fetch)
+    monkeypatch.setattr(torch, "tensor", lambda data, device=None, **rest: tensor(data, **rest))
+    return moves
+
+
+def test_mps_is_used_by_one_thread_at_a_time(moves_to_mps, monkeypatch):
+    class Raft(torch.nn.Conv2d):
+        def forward(self, first, second):
+            return [super().forward(second - first)]
+
+    assert len(list(TorchRuntime(Probe(fits=4), [0], [1], "mps", "fp32").run(CLIPS))) == 7
+    assert set(moves_to_mps) == {("to", True), ("from", True)}
+    moves_to_mps.clear()
+    raft = Raft(3, 2, 1)
+    monkeypatch.setattr("torchvision.models.optical_flow.raft_large", lambda: raft)
+    monkeypatch.setattr("actdet.weights.state_of", lambda *_: nullcontext(raft.state_dict()))
+    assert flow.estimator("raft", "mps")(*CLIPS[0]).shape == (4, 6, 2)
+    assert set(moves_to_mps) == {("to", True), ("from", True)}
+
+
+def test_no_memory_for_the_network_or_for_one_clip_is_an_error(moves_to_mps, monkeypatch):
+    with pytest.raises(DeviceError, match=r"too little free memory.*--device cpu"):
+        list(TorchRuntime(Probe(fits=0), [0], [1], "mps", "fp32").run(CLIPS))
+    monkeypatch.setattr(Probe, "to", fails(NO_MEMORY))
+    with pytest.raises(DeviceError, match="cuda:1 cannot be used: it has too little free memory"):
+        TorchRuntime(Probe(fits=1), [0], [1], "cuda:1")
+
+
+def test_cuda_graphs_share_a_stream_and_a_pool_and_few_are_kept(monkeypatch):
+    captures, alive = [], Counter()
+
+    class Graph:
+        def pool(self):
+            return self.memory
+
+        def replay(self):
+            pass
+
+        def __del__(self):
+            alive[self.memory] -= 1
+
+    @contextmanager
+    def capture(graph, pool, stream, capture_error_mode):
+        assert pool is None or alive[pool], "PyTorch refuses a pool whose graphs are gone"
+        graph.memory = pool or object()
+        alive[graph.memory] += 1
+        captures.append((graph.memory, id(stream)))
+        yield
+
+    streams = []
+    stand_ins = {
+        "Stream": lambda *_: streams.append(SimpleNamespace(wait_stream=id)) or streams[-1],
+        "CUDAGraph": Graph,
+        "graph": capture,
+        "current_stream": object,
+        "synchronize": id,
+        **dict.fromkeys(["device", "stream"], nullcontext),
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    replays = pytorch.CudaGraphs(torch.clone, torch.device("cpu"))
+    for width in range(2, 22):
+        for shape in ((1, 1), (3, width)):
+            assert replays(torch.zeros(shape, dtype=torch.uint8), 4).shape == shape
+    assert (len(captures), len(set(captures))) == (21, 1)  # the one in use was never dropped
+    assert alive.total() == pytorch.GRAPHS_KEPT
+    replays.clear()
+    replays(torch.zeros(1, 1, dtype=torch.uint8), 2)
+    assert alive.total() == 1
+
+
+def test_threads_load_xclip_in_turn_and_each_device_gets_its_own(monkeypatch):
+    from transformers import XCLIPModel
+
+    loading, at_once = [], []
+
+    def load(*_, **__):
+        loading.append(1)
+        time.sleep(0.05)
+        at_once.append(len(loading))
+        loading.pop()
+        parts = ("vision_model", "visual_projection", "mit")
+        return torch.nn.ModuleDict({name: torch.nn.Identity() for name in parts})
+
+    monkeypatch.setattr("actdet.weights.fetch", lambda source: Path())
+    monkeypatch.setattr(XCLIPModel, "from_pretrained", load)
+    one, other = load_backbone("xclip"), load_backbone("xclip")
+    with ThreadPoolExecutor(3) as threads:
+        runtimes = list(threads.map(lambda backbone: backbone.in_pytorch("cpu"), [one, one, other]))
+    assert at_once == [1, 1, 1]
+    assert len({id(runtime._network.frames) for runtime in runtimes}) == 3
+
+
+@pytest.mark.parametrize(
+    ("threads", "variable", "expected"),
+    [(64, "", [4]), (32, "", [4]), (12, "", []), (64, "64", [])],
+)
+def test_torch_obeys_a_quota_unless_its_threads_were_chosen(
+    monkeypatch, threads, variable, expected
+):
+    changes = []
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(devices, "usable_cores", lambda: 4)
+    monkeypatch.setattr(torch, "get_num_interop_threads", lambda: 32)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr(torch, "set_num_threads", changes.append)
+    TorchRuntime(Probe(fits=1), [0], [1], "cpu")
+    assert changes == expected
+
+
+def test_openvino_obeys_a_quota(monkeypatch):
+    monkeypatch.setattr("actdet.runtimes.openvino.usable_cores", lambda: 1)
+    compiled = I3D().runtime("cpu")._lanes_for((16, 32, 32, 3)).get().request.get_compiled_model()
+    assert compiled.get_property("INFERENCE_NUM_THREADS") == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("precision", "least"), [("auto", 0.999), ("fp32", 0.99999)])
+def test_a_gpu_reads_video_as_the_cpu_does(precision, least):
+    for seed, size in enumerate([(1280, 720), (1280, 720), (320, 240)]):
+        write_video(f"in/{seed}.mp4", moving(40 + 130 * seed, size, seed))
+    on_gpu = actdet.extract("in", precision=precision)
+    on_cpu = actdet.extract("in", "cpu", device="cpu", precision="fp32")
+    assert "cpu" not in dict(made_on(on_gpu))
+    for name in on_gpu:
+        a, b = (torch.from_numpy(file.load(paths[name]).rgb) for paths in (on_gpu, on_cpu))
+        # NVDEC's pictures take another way through the scaler.
+        assert torch.cosine_similarity(a, b).min() > (least if name == "2" else 0.999)

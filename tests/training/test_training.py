@@ -1,0 +1,254 @@
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from factories import labelled_features, noise_video, write_features, write_labels
+
+import actdet
+from actdet import Segment, VideoTimeline
+from actdet.detectors import ARCHITECTURES
+from actdet.detectors import file as detector_file
+from actdet.detectors.network import Schedule
+from actdet.features import file
+from actdet.features.recipe import Recipe
+from actdet.support.files import cache_folder
+from actdet.training import checkpoints, loop
+from actdet.training.dataset import LabelledSpan, coded_steps
+from actdet.training.held_out import best_threshold
+from actdet.training.splits import folds, split
+
+
+@pytest.fixture
+def labels():
+    return write_labels("labels.csv", labelled_features("old"))
+
+
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_a_trained_detector_finds_its_actions_in_new_videos(model, labels):
+    training = actdet.train("old", labels, model=model)
+    new_labels = write_labels("new.csv", labelled_features("new", videos=3, seed=1))
+    found = actdet.detect("new", model=training.path)
+    assert actdet.evaluate(found, new_labels).map[0] > 0.8
+    assert len(found.rows()) <= 18
+    assert (found.made_by["kind"], found.made_by["threshold"]) == ("trained", training.threshold)
+    assert all(
+        video.trained_on for video in actdet.detect("old", model=training.path).videos.values()
+    )
+
+
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_a_seed_gives_one_file_and_no_earlier_file_is_lost(model, labels, brief):
+    for seed in (1, 2, 1):
+        actdet.train("old", labels, model=model, seed=seed)
+    first, second, third = (Path(f"detector{n}.safetensors").read_bytes() for n in (".1", ".2", ""))
+    assert first == third != second
+
+
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_awkward_labels_train_and_are_reported(model, brief, cli):
+    rows = labelled_features("old")
+    write_features("old/quiet.npz", np.zeros((1, 16)))
+    write_features("old/uncoded.npz", np.zeros((9, 16)))
+    rows += [("quiet", "(coded)", 0, 1), ("old0", "blink", 4.1, 4.2), ("old0", "wave", 99, 100)]
+    write_labels("labels.csv", [*rows, ("elsewhere", "sleep", 0, 5)])
+    options = "--labels", "labels.csv", "--model", model, "-o", "my own.safetensors"
+    status, output, messages = cli("train", "old", *options)
+    assert status == 0
+    stored = detector_file.load(Path("my own.safetensors"))
+    assert stored.labels == ["blink", "jump", "wave"]
+    assert "quiet" in stored.trained_on
+    assert all(parameter.isfinite().all() for parameter in stored.ensemble.parameters())
+    for report in ("without labels: uncoded", "not learnt: sleep", "old0: left out 1 labelled"):
+        assert report in messages
+    assert "mAP" in output
+    command = shlex.split(output.splitlines()[-1].replace("VIDEO", "old/old0.npz"))
+    assert cli(*command[1:])[0] == 0
+
+
+def test_training_from_video_extracts_only_what_is_labelled(brief):
+    noise_video("videos/a.mp4", 40)
+    noise_video("videos/b.mp4", seed=1)
+    training = actdet.train("videos", write_labels("l.csv", [("a.mp4", "wave", 0, 0.7)]))
+    assert sorted(path.name for path in Path("features").iterdir()) == [
+        "a.npz",
+        "a.whole-mirrored.npz",
+    ]
+    assert list(actdet.detect("videos", model=training.path).videos) == ["a", "b"]
+
+
+def test_features_of_another_recipe_are_refused(labels, brief, cli):
+    actdet.train("old", labels)
+    write_features("x.npz", np.ones((9, 16)), Recipe("test", view="centre", stride=8))
+    status, output, messages = cli("detect", "x.npz", "--model", "detector.safetensors")
+    assert (status, output) == (1, "")
+    assert "view centre, not whole; stride 8, not 16" in messages
+    assert not Path("preds.json").exists()
+    status, _, messages = cli("detect", noise_video("v.mp4"), "--model", "detector.safetensors")
+    assert status == 1
+    assert "not test. Set ACTDET_WEIGHTS" in messages
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [(("other", "wave", 0, 1), "name none of these"), (("old0", "wave", 250, 300), "not frames")],
+)
+def test_labels_that_do_not_fit_are_an_error(labels, cli, row, cause):
+    status, _, messages = cli("train", "old", "--labels", write_labels("l.csv", [row]))
+    assert status == 1
+    assert cause in messages
+    assert not Path("detector.safetensors").exists()
+
+
+def test_only_coded_and_readable_steps_are_trained_on():
+    features = file.load(write_features("v.npz", np.ones((100, 2)), lost=[(6.4, 12.8)]))
+    labels = VideoTimeline([Segment("a", 3.2, 16), Segment("b", 13, 13.1)], coded=[(0, 32)])
+    whole = LabelledSpan("v", features.streams, features.edges, labels.segments)
+    runs = coded_steps(whole, features.header.source, labels)
+    first, second = (whole.part(*run).example(["a", "b"], "rgb") for run in runs)
+    assert (len(first.features), len(second.features)) == (10, 30)
+    np.testing.assert_allclose(first.spans, [[5, 10]])
+    np.testing.assert_allclose(second.spans, [[0, 5], [0, 1]])
+
+
+def stretch(video, *labels):
+    segments = [Segment(label, 10 * i, 10 * i + 5) for i, label in enumerate(labels)]
+    return LabelledSpan(video, {"rgb": np.zeros((50, 2))}, np.arange(51.0), segments)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_labels_only_video_is_never_kept_aside(seed):
+    footage = [stretch(name, "common", name) for name in "abcd"] + [stretch("e", "common")]
+    training, aside = split(footage, np.random.default_rng(seed))
+    assert ([s.video for s in training], [s.video for s in aside]) == (list("abcd"), ["e"])
+
+
+def test_a_nearly_empty_video_is_not_all_that_is_kept_aside():
+    footage = [stretch(name, name, *"xxxx") for name in "abcd"] + [stretch("e", "x")]
+    _, aside = split(footage, np.random.default_rng(0))
+    assert sum(len(part.segments) for part in aside) == 4
+
+
+def test_of_one_video_the_end_is_kept_aside():
+    [training], [aside] = split([stretch("v", *"ababa")], np.random.default_rng(0))
+    assert (training.edges[-1], aside.edges[0], aside.segments) == (40, 40, [Segment("a", 40, 45)])
+    assert split([stretch("v", *"aaaab")], np.random.default_rng(0))[1] == []
+
+
+@pytest.mark.parametrize(("videos", "count"), [(1, 3), (3, 4), (4, 4), (9, 2)])
+def test_folds_keep_every_step_aside_once(videos, count):
+    footage = [stretch(str(index), *"abab") for index in range(videos)]
+
+    def steps(stretches):
+        return sorted((s.video, edge) for s in stretches for edge in s.edges[:-1])
+
+    splits = folds(footage, count, np.random.default_rng(0))
+    assert steps([part for _, aside in splits for part in aside]) == steps(footage)
+    for training, aside in splits:
+        assert steps(training + aside) == steps(footage)
+        assert videos < count or not {s.video for s in training} & {s.video for s in aside}
+
+
+def test_cross_validation_scores_every_segment_and_still_writes_a_detector(labels, cli):
+    options = "--folds", "2", "--set", "members=1", "--set", "epochs=40"
+    status, output, _ = cli("train", "old", "--labels", labels, *options)
+    assert status == 0
+    assert "cross-validated on 6 videos" in output
+    _, segments, at_lowest_overlap, *_ = next(x for x in output.splitlines() if "mAP" in x).split()
+    assert int(segments) == 24
+    assert float(at_lowest_overlap) > 80
+    assert len(detector_file.load(Path("detector.safetensors")).trained_on) == 6
+
+
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_an_interrupted_training_resumes_and_gives_the_same_file(model, labels, brief, monkeypatch):
+    monkeypatch.setattr(checkpoints.Checkpoint, "is_due", True)
+    epochs, train_epoch = [], loop._Run.train_epoch
+
+    def train(output, interrupted_at=None):
+        def counting(run, examples):
+            if len(epochs) == interrupted_at:
+                raise KeyboardInterrupt
+            epochs.append(run)
+            train_epoch(run, examples)
+
+        monkeypatch.setattr(loop._Run, "train_epoch", counting)
+        actdet.train("old", labels, model=model, output=output)
+        return Path(output).read_bytes()
+
+    expected, in_one_run = train("whole.safetensors"), len(epochs)
+    with pytest.raises(KeyboardInterrupt):
+        train("resumed.safetensors", interrupted_at=2 * in_one_run - 1)
+    assert not Path("resumed.safetensors").exists()
+    assert train("resumed.safetensors") == expected
+    assert len(epochs) == 2 * in_one_run
+    assert not list((cache_folder() / "training").iterdir())
+
+
+def test_mirrored_video_does_not_confuse_left_with_right():
+    """Here `wave`, mirrored, looks exactly like `jump`, and the reverse."""
+    labels = write_labels("labels.csv", labelled_features("old"))
+    for path in list(Path("old").iterdir()):
+        features = file.load(path)
+        header = replace(features.header, recipe=features.header.recipe.mirrored)
+        swapped = {"rgb": np.roll(features.rgb, 8, axis=1)}
+        file.save(
+            path.with_suffix(".whole-mirrored.npz"),
+            replace(features, header=header, streams=swapped),
+        )
+    training = actdet.train("old", labels)
+    new_labels = write_labels("new.csv", labelled_features("new", videos=3, seed=1))
+    assert actdet.evaluate(actdet.detect("new", model=training.path), new_labels).map[0] > 0.8
+
+
+def test_settings_come_from_the_options_then_the_file_then_the_footage(labels, brief, cli):
+    Path("c.toml").write_text('model = "pdan"\nblocks = 2\nresidual = false\n')
+    options = "--config", "c.toml", "--set", "blocks=3", "--set", "non-local=last"
+    assert cli("train", "old", "--labels", labels, *options)[0] == 0
+    settings = detector_file.load(Path("detector.safetensors")).ensemble.first.settings
+    assert (settings.blocks, settings.residual, settings.non_local) == (3, False, "last")
+    assert settings.width == 128
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--set epoch=3", "no setting epoch. Did you mean epochs?"),
+        ("--set epochs=0", "epochs: input should be greater than or equal to 1"),
+        ("--set epochs", "write NAME=VALUE"),
+        ("--set adapt=false", "epochs: field required"),
+        ("--model pdan --set attention=[6]", "past the last"),
+        ("--model pdan --proposals labels.csv", "pdan takes none"),
+        ("--folds 1", "from 2"),
+        ("--stride 8", "bare .npy"),
+    ],
+)
+def test_wrong_options_are_named(labels, cli, options, cause):
+    status, _, messages = cli("train", "old", "--labels", labels, *options.split())
+    assert status == 2
+    assert cause in messages
+
+
+def test_the_papers_ways_to_lower_the_learning_rate():
+    common = {"epochs": 70, "learning_rate": 1, "batch_size": 1, "decay_factor": 0.5}
+    steps = Schedule(decay="steps", decay_epochs=15, **common)
+    rates = [loop.learning_rate(steps, [0] * done) for done in (14, 15, 30, 45, 69)]
+    assert rates == [1, 0.5, 0.25, 0.125, 0.125]
+    plateau = Schedule(decay="plateau", decay_epochs=2, **common)
+    assert loop.learning_rate(plateau, [3, 2, 2, 2, 1, 1, 1]) == 1
+    assert loop.learning_rate(plateau, [3, 2, 2, 2, 2]) == 0.5
+
+
+def test_the_threshold_parts_true_from_false():
+    truth = [Segment("a", 0, 1), Segment("b", 2, 3)]
+    found = [replace(truth[0], score=0.9), replace(truth[1], score=0.6), Segment("a", 7, 8, 0.4)]
+    assert best_threshold({"v": VideoTimeline(found)}, {"v": VideoTimeline(truth)}) == 0.5
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_a_detector_from_the_gpu_runs_on_the_cpu(model, labels):
+    training = actdet.train("old", labels, model=model)
+    found = actdet.detect("old", model=training.path, device="cpu")
+    assert actdet.evaluate(found, labels, protocol="activitynet").map[0] > 0.8
