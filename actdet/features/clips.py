@@ -1,4 +1,4 @@
-"""From a video's frames to the clips that the networks read."""
+"""Slides a window over a video's frames, and stacks each into the clips that backbones read."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,7 @@ def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[I
 
 
 def stacked(steps: Iterable[Step]) -> Iterator[tuple[list[Pixels], int]]:
-    """A clip per backbone, and for how many steps it stands: a gap of hours is computed once."""
+    """A clip per backbone, and how many identical steps it stands for, as in a long pause."""
     held: Step = []
     count = 0
     for step in steps:
@@ -42,7 +42,7 @@ def stacked(steps: Iterable[Step]) -> Iterator[tuple[list[Pixels], int]]:
 
 
 def unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
-    """Unlike `itertools.tee`, which frees items in blocks of 57, this holds none that is used."""
+    """An iterator for each column. Unlike `itertools.tee`, it frees each item once it is read."""
     waiting: list[deque[Item]] = [deque() for _ in range(count)]
 
     def column(own: deque[Item]) -> Iterator[Item]:

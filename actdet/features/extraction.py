@@ -103,21 +103,21 @@ class Extractor:
             view = partial(picture.centre, short_side=backbone.centre_short_side, side=side)
         return picture.mirrored(view) if self.recipe.view.endswith(MIRRORED) else view
 
-    def __call__(self, path: Path, fingerprint: str, pieces: Path, fps: float | None) -> Features:
-        """Resumes from the folder `pieces`, and saves its progress there. `fps` is --fps."""
+    def __call__(self, path: Path, fingerprint: str, chunks: Path, fps: float | None) -> Features:
+        """Resumes from the folder `chunks`, and saves its progress there. `fps` is --fps."""
         try:
-            return self._extract(path, fingerprint, pieces, fps)
+            return self._extract(path, fingerprint, chunks, fps)
         except (av.FFmpegError, MemoryError) as error:
             cause = getattr(error, "strerror", "there is too little memory")
             raise InputError(f"{path}: cannot be decoded: {cause}.") from error
 
-    def _extract(self, path: Path, fingerprint: str, pieces: Path, fps: float | None) -> Features:
+    def _extract(self, path: Path, fingerprint: str, chunks: Path, fps: float | None) -> Features:
         precision = self.hardware.precision
         while True:
             try:
                 with Video(path, fps=fps) as video, self._pool.least_busy(precision) as networks:
-                    on_gpu = self._read_with_nvdec(video, networks, fingerprint, pieces)
-                    return on_gpu or self._read(video, networks, fingerprint, pieces)
+                    on_gpu = self._read_with_nvdec(video, networks, fingerprint, chunks)
+                    return on_gpu or self._read(video, networks, fingerprint, chunks)
             except DeviceError as error:
                 self._pool.leave_out(error)
             except _NotFiniteError:
@@ -130,7 +130,7 @@ class Extractor:
                 precision = "fp32"
 
     def _read_with_nvdec(
-        self, video: Video, networks: Networks, fingerprint: str, pieces: Path
+        self, video: Video, networks: Networks, fingerprint: str, chunks: Path
     ) -> Features | None:
         """None leaves to the software decoder whatever NVDEC cannot open or read whole."""
         kind, _, index = networks.device.partition(":")
@@ -140,20 +140,20 @@ class Extractor:
             # Otherwise FFmpeg would go on in software without a word.
             decoder = HWAccel("cuda", index, allow_software_fallback=False)
             with Video(video.path, decoder, video.stated_fps) as on_gpu:
-                features = self._read(on_gpu, networks, fingerprint, pieces)
+                features = self._read(on_gpu, networks, fingerprint, chunks)
             if not features.header.source.lost:
                 log.info("%s: decoded by NVDEC.", video.path)
                 return features
-            discard(pieces)
+            discard(chunks)
         except (InputError, av.FFmpegError, RuntimeError):
             pass
         log.info("%s: NVDEC cannot read it, so the CPU decodes it.", video.path)
         return None
 
-    def _read(self, video: Video, networks: Networks, fingerprint: str, pieces: Path) -> Features:
+    def _read(self, video: Video, networks: Networks, fingerprint: str, chunks: Path) -> Features:
         recipe, runtimes = self.recipe, networks.runtimes
         step_s = recipe.stride / recipe.rate
-        done = PartialFeatures(pieces, recipe, networks.precision)
+        done = PartialFeatures(chunks, recipe, networks.precision)
         if done.steps:
             log.info("%s: resuming at %s", video.path, clock_time(len(done.steps) * step_s))
         frames = video.frames(

@@ -34,14 +34,14 @@ class NewerFormatError(InputError):
 
 @dataclass(frozen=True)
 class VideoSource:
-    """The video that features were made from. Files of 0.3.0 and earlier hold the first four."""
+    """The video that features were made from. Files up to 0.3.0 hold only the first four fields."""
 
     path: str
     fingerprint: str
     duration: float
     lost: list[Span]
     fps: float | None = None  # if the user stated it
-    assumed_fps: float | None = None  # if nobody did, nor the video
+    assumed_fps: float | None = None  # if neither the user nor the video stated one
     reader: int = 0  # the revision of the code that read the video
     checksum: str | None = None  # of all its bytes, where the fingerprint takes samples
     modified_ns: int | None = None  # its file's time, when that checksum was last found to hold

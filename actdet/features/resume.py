@@ -1,4 +1,4 @@
-"""The steps of a video whose extraction is under way, saved in pieces so that it can resume."""
+"""The steps of a video whose extraction is under way, saved in chunks so that it can resume."""
 
 import hashlib
 import json
@@ -32,10 +32,10 @@ def discard(folder: Path) -> None:
 
 
 class PartialFeatures:
-    """A piece is named by its first step. Two processes may write the same pieces."""
+    """A chunk is named by its first step. Two processes may write the same chunks."""
 
     def __init__(self, folder: Path, recipe: Recipe, precision: str) -> None:
-        self._folder, self._suffix = folder, f".{precision}-{__version__}.piece"
+        self._folder, self._suffix = folder, f".{precision}-{__version__}.chunk"
         self._step_s = recipe.stride / recipe.rate
         self.steps: list[Floats] = []  # each holds the outputs of all backbones
         self.resume_point: ResumePoint | None = None
@@ -56,7 +56,7 @@ class PartialFeatures:
     def _save(self, resume_points: list[ResumePoint]) -> None:
         latest = len(self.steps) * self._step_s - LEAD_S
         self.resume_point = next(
-            (b for b in reversed(resume_points) if b.start < latest), self.resume_point
+            (p for p in reversed(resume_points) if p.start < latest), self.resume_point
         )
         about = json.dumps(self.resume_point and asdict(self.resume_point))
         with replacing(self._path(self._saved)) as scratch, scratch.open("wb") as file:
@@ -64,8 +64,8 @@ class PartialFeatures:
         self._saved, self._saved_at = len(self.steps), time.monotonic()
 
     def _load_next(self) -> None:
-        with self._path(len(self.steps)).open("rb") as file, np.load(file) as piece:
-            steps, about = piece["steps"], json.loads(str(piece["resume_point"]))
+        with self._path(len(self.steps)).open("rb") as file, np.load(file) as chunk:
+            steps, about = chunk["steps"], json.loads(str(chunk["resume_point"]))
         self.steps += list(steps)
         if about:
             spans = {key: [tuple(span) for span in about[key]] for key in ("lost", "gaps")}

@@ -28,7 +28,7 @@ from actdet.video import Video
 
 
 def _tags(recipe: Recipe) -> tuple[str, str]:
-    """What follows the id in a file's name: usually, and beside features of other weights."""
+    """What follows the id in a file's name, and the longer form that also names the weights."""
     with_weights = "-".join(filter(None, [recipe.tag, recipe.weights[:8]]))
     return f".{recipe.tag}" if recipe.tag else "", f".{with_weights}"
 
@@ -46,8 +46,8 @@ class ExtractionResult:
     id: str
     path: Path
     source: VideoSource
-    extracted_s: float = 0  # of video, where the features are new
-    how: str = ""
+    extracted_s: float = 0  # seconds of video, or 0 if the features were reused
+    how: str = ""  # for the line that the user sees
 
 
 class FeatureStore:
@@ -59,29 +59,20 @@ class FeatureStore:
         """The video's feature file, which is made unless the folder already holds its features."""
         content = fingerprint(video.path)
         place, _ = self._place(video, content)
-        reused = place.path
-        if not (stored := self._reusable(reused, video, content)):
-            # A renamed or copied video has features under its other id.
-            reused = self._by_content.get((content, video.fps), reused)
-            stored = self._reusable(reused, video, content) if reused != place.path else None
-        if stored:
-            source, how = stored.header.source, f"reusing {reused}"
-            here = replace(
-                source, path=str(video.path.resolve()), modified_ns=_modified(video.path)
-            )
-            # A stale path would let the next video that lands there pass for this one, changed.
-            is_copy = (
-                source.path != here.path and fingerprint_if_readable(Path(source.path)) == content
-            )
-            if reused != place.path or (source.path != here.path and not is_copy):
-                place, source = self._save(video, stored.with_source(here)), here
-            elif source.checksum and source != here and not is_copy:
-                with suppress(ActdetError):  # it only spares the next run the checksum
-                    self._save(video, stored.with_source(here))
-            return ExtractionResult(place.id, place.path, source, how=how)
-
-        started = time.monotonic()
+        if stored := self._reusable(place.path, video, content):
+            source = self._with_path_updated(stored, video)
+            return ExtractionResult(place.id, place.path, source, how=f"reusing {place.path}")
+        # A renamed or copied video has features under its other id.
+        other = self._by_content.get((content, video.fps))
+        if other and (stored := self._reusable(other, video, content)):
+            source = _located_at(stored.header.source, video.path)
+            place = self._save(video, stored.with_source(source))
+            return ExtractionResult(place.id, place.path, source, how=f"reusing {other}")
         check_writable(place.path)
+        return self._extract(video)
+
+    def _extract(self, video: InputFile) -> ExtractionResult:
+        started = time.monotonic()
         with extracted(self._extractor, video, self._folder) as features:
             place, header = self._save(video, features), features.header
         how = (
@@ -90,8 +81,22 @@ class FeatureStore:
         )
         return ExtractionResult(place.id, place.path, header.source, header.source.duration, how)
 
+    def _with_path_updated(self, stored: Features, video: InputFile) -> VideoSource:
+        """With a stale path, the next video that lands there would overwrite these features."""
+        recorded = stored.header.source
+        present = _located_at(recorded, video.path)
+        if recorded.path == present.path:
+            if recorded.checksum and recorded != present:
+                with suppress(ActdetError):  # the new time only spares the next run the checksum
+                    self._save(video, stored.with_source(present))
+            return recorded
+        if fingerprint_if_readable(Path(recorded.path)) == recorded.fingerprint:
+            return recorded  # this is a copy, and the original is still there
+        self._save(video, stored.with_source(present))
+        return present
+
     def _reusable(self, path: Path, video: InputFile, content: str) -> Features | None:
-        """Loading verifies the checksums of the file's arrays."""
+        """The file's features, if they are right for the video. Loading verifies their CRC."""
         with suppress(InputError):
             features = file.load(path)
             source = features.header.source
@@ -159,11 +164,11 @@ class FeatureStore:
 def extracted(extractor: Extractor, video: InputFile, folder: Path) -> Iterator[Features]:
     """The progress that is saved in `folder` is discarded once the block has stored the result."""
     modified, whole = _modified(video.path), checksum(video.path)
-    pieces = resume.folder_for(folder, f"{whole} {video.fps}", extractor.recipe)
-    features = extractor(video.path, fingerprint(video.path), pieces, video.fps)
+    progress_folder = resume.folder_for(folder, f"{whole} {video.fps}", extractor.recipe)
+    features = extractor(video.path, fingerprint(video.path), progress_folder, video.fps)
     source = replace(features.header.source, checksum=whole, modified_ns=modified)
     yield features.with_source(source)
-    resume.discard(pieces)
+    resume.discard(progress_folder)
 
 
 def has_changed(video: Path, source: VideoSource, feature_file: Path) -> bool:
@@ -181,6 +186,10 @@ def was_misread(video: Path, source: VideoSource) -> bool:
         return False
     with Video(video) as opened:
         return bool(source.lost) or opened.was_misread_by(source.reader)
+
+
+def _located_at(source: VideoSource, video: Path) -> VideoSource:
+    return replace(source, path=str(video.resolve()), modified_ns=_modified(video))
 
 
 def _modified(path: Path) -> int:

@@ -24,7 +24,7 @@ OWN = "Written by actdet"  # describes an observation whose id is that of its vi
 UNMEASURED = f"{OWN}, which could not measure the video's length"
 ASSUMED_FPS = 25.0
 NO_SUBJECT = "No focal subject"
-# States of one subject, code and modifier take turns, so one that overlaps its like needs another.
+# BORIS cannot overlap two states of one subject, code and modifier, so the second gets a modifier.
 _OVERLAP = re.compile(r"(?:^|\|)overlap \d+$")
 _SCORE = re.compile(r"score (\S+)")
 
@@ -132,7 +132,7 @@ def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
                 if entry["type"] != "MEDIA":
                     leave_out_without_video(name, read_options)
                 elif not entry["events"] and description not in (OWN, UNMEASURED):
-                    # It has been set up, and not coded.
+                    # An observation without events was set up, but never coded.
                     read_options.remarks.add(
                         "left out {} without events", "observation", tidy(name)
                     )
@@ -209,7 +209,7 @@ def render(timeline: Timeline, folder: Path) -> str:
         file, events = media.link_to(name, video, folder), _events(video)
         if not (length and fps):
             guessed.append(name)
-        # BORIS's exports fail without these. They also stop at the length.
+        # BORIS's exports fail without these values, and leave out events after the stated length.
         about = {
             "length": length or math.ceil(max((row[0] for row in events), default=0)) + 1.0,
             **{"fps": fps or ASSUMED_FPS, "hasVideo": True, "hasAudio": has_sound},

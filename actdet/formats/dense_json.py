@@ -1,4 +1,4 @@
-"""The JSON in which MultiTHUMOS, Charades and TSU labels go round.
+"""The JSON in which MultiTHUMOS, Charades and TSU labels are usually shared.
 
 It is `{id: {subset, duration, actions: [[class, start, end]]}}`. TSU's counts frames.
 """

@@ -54,7 +54,7 @@ def read(path: Path, read_options: ReadOptions) -> Timeline:
         name, location, found = video_of(addresses, path)
         name = tidy(dict(document.properties).get(VIDEO_ID) or name)
         annotations = list(_annotations(document, tiers, int(first.get("TIME_ORIGIN", 0)), path))
-        # A blank tier that only cuts time for others, or one that depends on another, is no label.
+        # A blank tier is no label if it only segments time for other tiers, or depends on one.
         parents = {tier: about.get("PARENT_REF") for tier, (*_, about, _) in document.tiers.items()}
         structure = {parents[a.tier] for a in annotations if a.value}
         if structure:

@@ -35,7 +35,7 @@ class Columns:
 
 
 def columns_of(text: str) -> Columns | None:
-    """None for any other text."""
+    """Where the export's columns are, or None if the text is no such export."""
     rows = [cells for _, cells in _rows(text)]
     if not rows:
         return None
@@ -52,7 +52,7 @@ def columns_of(text: str) -> Columns | None:
             after = 2 * end - begin
             has_duration = after in timed and _adds_up(rows, begin, end, unit)
             value = after + (end - begin) * has_duration
-            # `video label start end note` is anyone's sheet, and bare numbers may be THUMOS14's.
+            # `video label start end note` may be a plain sheet, and bare numbers THUMOS14's.
             is_clock = unit == "hh:mm:ss.ms"
             is_plain = _mostly(rows, 1, "") or (is_clock and (has_duration or begin == 1))
             is_plain = is_plain or (has_duration and not _mostly(rows, value, r"[\d.e-]+"))

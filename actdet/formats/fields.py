@@ -19,7 +19,7 @@ from actdet.timeline import Span, Timeline
 MOST_FAULTS = 20
 
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
-# Only with both marks is it plain which stands between the thousands.
+# A number such as 1,200.5, where both marks show which one separates the thousands.
 _GROUPED = re.compile(r"\d{1,3}(?P<mark>[.,' ])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 _UNIT = re.compile(r"(?<=\d)\s*(s|secs?|seconds?)$", re.IGNORECASE)
 
@@ -71,7 +71,7 @@ class Faults:
 
 @contextmanager
 def errors_in(place: Path | str, kind: str) -> Iterator[None]:
-    """Turns what goes wrong in walking a document into a message that names the place."""
+    """Turns an error in reading part of a document into a message that names that part."""
     try:
         yield
     except ValueError as error:
@@ -128,7 +128,7 @@ def name(value: Any, of: str) -> str:
 
 
 def row_name(cell: str, of: str) -> str:
-    """As `name`, in a table where a spreadsheet's row of totals would pass for a sound one."""
+    """As `name`, but it also refuses the word that starts a spreadsheet's row of totals."""
     if (text := name(cell, of)).lower() in ("total", "totals", "sum"):
         raise ValueError("it is a row of totals. Remove it")
     return text

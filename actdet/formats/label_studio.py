@@ -46,7 +46,7 @@ def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
                 first = tasks.setdefault((task.get("id") or number, _media(task)), task)
                 if first is not task:
                     first["annotations"] += task["annotations"]
-        # Beside annotations, predictions are only what was offered to whoever made those.
+        # In a file with annotations, predictions are only the suggestions that the annotator saw.
         annotated = any(task.get("annotations") for task in tasks.values())
         # One stated rate can correct a rate that all tasks share, but not one of each task's own.
         is_stated = read_options.stated_rate() and not read_options.rate_is_for_output
@@ -102,7 +102,7 @@ def _own_rate(task: dict[str, Any]) -> float | None:
 
 
 def _chosen(task: dict[str, Any], kind: str, read_options: ReadOptions) -> dict[str, Any] | None:
-    """Pooled, the work of several people would count each action several times."""
+    """One annotation of the task, since several people's would count each action twice."""
     done = [entry for entry in task.get(kind) or [] if not entry.get("was_cancelled")]
     chosen = ([entry for entry in done if entry.get("ground_truth")] or done or [None])[-1]
     for _ in done[1:]:

@@ -1,4 +1,4 @@
-"""Spans that are no actions, for the formats that know only segments."""
+"""Coded, ambiguous and unreadable spans as labelled segments, for formats that hold only those."""
 
 import math
 from dataclasses import replace
@@ -36,12 +36,12 @@ def _to_end(start: float, video: VideoTimeline) -> Segment:
 
 
 def with_unreadable(video: VideoTimeline) -> VideoTimeline:
-    """For those who only watch: a lost span must not pass for one in which nothing happens."""
+    """For subtitles and the like, where a lost span must not look as if nothing happens in it."""
     return replace(video, segments=video.segments + [Segment(UNREADABLE, *s) for s in video.lost])
 
 
 def lift(video: VideoTimeline) -> None:
-    """Takes the marks out of the segments again."""
+    """The reverse of `as_segments`: moves the marks from the segments into their own fields."""
     segments, video.segments = video.segments, []
     for segment in segments:
         label, span = segment.label.lower(), (segment.start, segment.end)

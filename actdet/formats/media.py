@@ -31,7 +31,7 @@ def base_name(file: str) -> str:
 def name_of(file: str) -> str:
     """The folders of an absolute path are another machine's. Those of a relative one count."""
     is_absolute = PureWindowsPath(file).anchor or "://" in file
-    return base_name(file) if is_absolute else "/".join(_steps(file))
+    return base_name(file) if is_absolute else "/".join(_path_parts(file))
 
 
 def at_hand(file: str, folder: Path) -> str | None:
@@ -79,7 +79,7 @@ def distinct_names(videos: Sequence[tuple[str, str | None]], remarks: Remarks) -
     places: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for name, location in videos:
         if location:
-            places[name].add(_steps(location))
+            places[name].add(_path_parts(location))
     longer: dict[tuple[str, tuple[str, ...]], str] = {}
     for name, paths in places.items():
         whole = [p for p in paths if not any(q != p and q[-len(p) :] == p for q in paths)]
@@ -91,7 +91,7 @@ def distinct_names(videos: Sequence[tuple[str, str | None]], remarks: Remarks) -
                 longer[name, path] = "/".join((fitting[0] if len(fitting) == 1 else path)[-depth:])
     for name in dict.fromkeys(longer.values()):
         remarks.add("told {} of the same name apart by their folders", "video", name)
-    names = [longer.get((name, _steps(location or "")), name) for name, location in videos]
+    names = [longer.get((name, _path_parts(location or "")), name) for name, location in videos]
     present = set(names)
     return [
         min(full) if len(full := spellings[name]) == 1 and full <= present else name
@@ -99,6 +99,6 @@ def distinct_names(videos: Sequence[tuple[str, str | None]], remarks: Remarks) -
     ]
 
 
-def _steps(file: str) -> tuple[str, ...]:
-    steps = map(tidy, re.split(r"[/\\]", file))
-    return tuple(step for step in steps if step not in ("", ".", "..", "~"))
+def _path_parts(file: str) -> tuple[str, ...]:
+    parts = map(tidy, re.split(r"[/\\]", file))
+    return tuple(part for part in parts if part not in ("", ".", "..", "~"))

@@ -43,7 +43,7 @@ class Part:
 
     @cached_property
     def extent(self) -> list[Span]:
-        """The time that it speaks of."""
+        """The time that it covers."""
         spans = [(s.start, s.end) for s in self.video.segments]
         return _hull(spans) if self.video.coded is None else merged(self.video.coded + spans)
 
@@ -73,7 +73,10 @@ def parts_of(timeline: Timeline, source: str) -> list[Part]:
 def timeline_of(
     parts: Sequence[Part], place: object, remarks: Remarks, *, may_choose: bool
 ) -> media.LocatedTimeline:
-    """Only among people's codings one `may_choose`. Of two files, either may be outdated."""
+    """If parts compete, `may_choose` takes the fullest, and otherwise it is an error.
+
+    Choosing suits coders within one file. Of two files, either may be the outdated one.
+    """
     timeline, by_video = media.LocatedTimeline(), defaultdict(list)
     names = media.distinct_names([(part.name, part.location) for part in parts], remarks)
     for name, part in zip(names, parts, strict=True):

@@ -1,4 +1,4 @@
-"""What goes with a reader: the user's options, and what it has to say about the file."""
+"""The user's options for reading a label file, and the notes that a reader makes on it."""
 
 import logging
 import math
@@ -17,7 +17,7 @@ POINT_WIDTH_S = 1.0
 
 
 class NotLabelsError(InputError):
-    """The file is sound, and holds no labels. In a folder it is skipped."""
+    """The file is not damaged, but holds no labels. In a folder it is skipped."""
 
 
 class Remarks:

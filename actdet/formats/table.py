@@ -19,7 +19,7 @@ from actdet.support.text import listed, tidy
 HEADER_WITHIN_ROWS = 200
 
 Row = dict[str, str]
-Rows = Callable[[int], Iterable[list[str]]]  # takes the first rows, in which any quote may stand
+Rows = Callable[[int], Iterable[list[str]]]  # takes how many first rows may have stray quotes
 # For each column that a layout needs, its names in groups. A later group counts only where the
 # header has none of an earlier one.
 Layout = Mapping[str, Sequence[Sequence[str]]]
@@ -43,7 +43,7 @@ class Table:
     header_row: int
     header: list[str]
     sheet: str | None = None  # of a workbook
-    text: str = ""  # of a file that is none
+    text: str = ""  # of a text file
     delimiter: str = ""
 
     def has(self, column: str) -> bool:
@@ -110,7 +110,7 @@ def find_table(
 ) -> Table:
     """The table under the first row that has all the columns of a layout. The last is the usual.
 
-    A header that all but fits is a fault. Without one, the error is a `NotLabelsError`.
+    A header that nearly fits is an `InputError`. If none comes close, it is a `NotLabelsError`.
     """
     usual = layouts[-1]
     nearest, missing, titles = usual, list(usual), list[str]()

@@ -1,4 +1,4 @@
-"""Runs the same function for each video of a batch: in this thread, in several, or on a cluster."""
+"""The worker pool that extracts a batch of videos, and the progress that it shows."""
 
 import logging
 import queue
@@ -28,7 +28,7 @@ LINES_APART_S = 30  # where there is no terminal for a bar
 
 
 class WorkerPool:
-    """Within its `with` block, it works ahead through `videos` on all its seats."""
+    """Within its `with` block, all its workers extract `videos` ahead of the calls to `ensure`."""
 
     def __init__(
         self, videos: Sequence[InputFile], folder: Path, recipe: Recipe, hardware: Hardware
@@ -67,11 +67,8 @@ class WorkerPool:
 
             return start_workers(self._folder, self._recipe, self._hardware, stack)
         extractors = local_extractors(self._recipe, self._hardware)
-        stores = {}
-        for extractor in dict.fromkeys(extractors):
-            stack.callback(extractor.cancelled.set)
-            stores[extractor] = FeatureStore(self._folder, extractor)
-        return [stores[extractor].ensure for extractor in extractors]
+        stack.callback(extractors[0].cancelled.set)
+        return [FeatureStore(self._folder, extractors[0]).ensure] * len(extractors)
 
     def _start(self, pool: ThreadPoolExecutor) -> None:
         """Videos of one id take turns, so that each gets the name it would get in a serial run."""
@@ -129,7 +126,7 @@ class BatchProgress:
     def sum_up(self) -> None:
         if self._is_batch:
             outcomes = ", ".join(
-                f"{count:,} {fate}" for fate, count in sorted(self._outcomes.items())
+                f"{count:,} {outcome}" for outcome, count in sorted(self._outcomes.items())
             )
             elapsed = clock_time(time.monotonic() - self._started)
             pace = f" {clock_time(self._extracted_s)} of video in {elapsed}{self._speed}."

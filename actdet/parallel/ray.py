@@ -47,7 +47,7 @@ _SWITCHES = re.compile(r"HF_(ENDPOINT|HUB_(OFFLINE|DISABLE_\w+|\w+_TIMEOUT))|TRA
 def start_workers(
     folder: Path, recipe: Recipe, hardware: Hardware, stack: ExitStack
 ) -> list[Callable[[InputFile], ExtractionResult]]:
-    """As many seats as the cluster has if all of it is free."""
+    """One worker for each video that the cluster can read at once, if all of it is free."""
     ray = _connected(hardware.ray or "", stack)
     slots = [slot for node in ray.nodes() if node["Alive"] for slot in _slots(node, hardware)]
     if not slots:
@@ -259,7 +259,7 @@ class _ActorPool:
                 self._change.notify_all()
 
     def _least_busy(self, alone: bool) -> _Actor | None:
-        """None means to wait. If that is in vain, this raises."""
+        """An actor with room, or None to wait for one. Raises if none can be expected."""
         if self._closed.is_set():
             raise CancelledError
         if not any(thread.is_alive() for thread in self._threads):

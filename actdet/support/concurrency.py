@@ -20,20 +20,20 @@ _granted_cores = math.inf
 
 
 def usable_cores() -> int:
-    """Those that `taskset`, a job scheduler, a container's quota or Ray leaves to this process."""
+    """The cores that `taskset`, a job scheduler, a container's quota or Ray leaves to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, _cgroup_quota(_PROCESS), _granted_cores))
 
 
 def limit_cores(cores: float) -> None:
-    """For a grant that the operating system knows nothing of, such as Ray's."""
+    """Sets a limit that the operating system does not enforce, such as the one from Ray."""
     global _granted_cores
     _granted_cores = cores
 
 
 @cache
 def _cgroup_quota(process: Path) -> float:
-    """In cores. The tightest quota of the process's control group and those above it holds.
+    """The CPU quota in cores: the tightest of the process's control group and those above it.
 
     loky, joblib and Ray read only the top group, and so miss the quotas of systemd and of a
     container that shares the host's groups.

@@ -81,7 +81,7 @@ def _scratch_beside(path: Path) -> Path:
 
 
 def _claim(scratch: Path, path: Path) -> bool:
-    """False on a file system without hard links."""
+    """Creates `path` only if it does not exist. Returns False where hard links are unsupported."""
     try:
         path.hardlink_to(scratch)
     except FileExistsError as error:

@@ -31,7 +31,7 @@ def is_shown() -> bool:
 def bar(
     description: str, total: float | None, is_video: bool = False
 ) -> Iterator[Callable[..., None]]:
-    """Yields a function that takes the amount done so far, and at will a new description.
+    """Yields a function that takes the amount done so far, and optionally a new description.
 
     For a video the amount is seconds, and the bar shows their speed against real time.
     """

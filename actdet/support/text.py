@@ -56,7 +56,7 @@ def listed(names: Iterable[str], most: int = 5, sort: bool = True) -> str:
 
 
 def choose_labels(wanted: str | Sequence[str], labels: Collection[str]) -> list[str]:
-    """Those that --only names, in any letter case."""
+    """The labels that --only names, in any letter case."""
     known = {label.casefold(): label for label in labels}
     names = [tidy(name).casefold() for name in ([wanted] if isinstance(wanted, str) else wanted)]
     for name in names:
@@ -78,7 +78,7 @@ def listed_spans(spans: Iterable[tuple[float, float]]) -> str:
 
 
 def clock_time(seconds: float) -> str:
-    """As a player shows it, to the tenth: `1:07.3` or `2:01:07.3`."""
+    """A time as a player shows it, to the tenth: `1:07.3` or `2:01:07.3`."""
     minutes, tenths = divmod(round(10 * seconds), 600)
     hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
     return f"{hours}:{tenths / 10:04.1f}"

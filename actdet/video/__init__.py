@@ -14,17 +14,16 @@ from av.format import Flags
 
 from actdet.errors import InputError
 from actdet.support.arrays import Pixels
-from actdet.timeline import Span, merged
-from actdet.video import headers, scaling, truncation
+from actdet.timeline import Span
+from actdet.video import damage, headers, scaling
 from actdet.video.clock import Timebase, display_spans
-from actdet.video.decoding import Decoded, Decoder
-from actdet.video.filters import cropped, deinterlaced
+from actdet.video.decoding import DecodedFrame, Decoder, cropped, deinterlaced
 from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
 from actdet.video.packets import CheckedPacket, Packets
 from actdet.video.picture import Renderer, View
 
-# A picture that is shown for longer is a gap. In formats made for joining, FFmpeg's own tools take
-# a longer leap for the start of another recording.
+# A picture that is shown for longer is a gap. In formats that can be concatenated, such as MPEG-TS,
+# FFmpeg's own tools take a longer jump in time for the start of another recording.
 GAP_S = 10
 MAX_GAPS_S = 24 * 3600
 # A sound encoder's lead-in starts most files a little before their picture. That is no delay.
@@ -32,7 +31,7 @@ SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.03, 60
 RESUME_POINTS_APART_S = 5
 LEADING_FRAMES = 16  # that may come out of the decoder before the key frame that it started at
 
-Shown = tuple[Decoded, float, float]
+TimedFrame = tuple[DecodedFrame, float, float]  # with its start and end in seconds
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,14 @@ class Video:
     ) -> None:
         self.path, self._hardware_decoder, self.stated_fps = path, decoder, fps
         self.duration = 0.0
-        self.lost: list[Span] = []
         self.gaps: list[Span] = []
         self.resume_points: list[ResumePoint] = []
         self._open()
+        self._lost = damage.LostSpans(1 / self.frame_rate)
+
+    @property
+    def lost(self) -> list[Span]:
+        return self._lost.spans
 
     def __enter__(self) -> Self:
         return self
@@ -75,15 +78,16 @@ class Video:
     def frames(
         self, rate: float, view: View, first_tick: int = 0, resume_point: ResumePoint | None = None
     ) -> Iterator[Pixels]:
-        """For each tick of the clock, the picture that is on show at the middle of that tick.
+        """For each tick of the clock, the picture that a player shows at the middle of that tick.
 
-        A picture that stays is the same object. A bookmark before `first_tick` saves decoding.
+        A picture that lasts for several ticks is yielded as the same object each time. A resume
+        point before `first_tick` saves decoding.
         """
-        opening, shown = self._begin(resume_point)
-        render = Renderer(opening.frame, opening.pixel_aspect, view)
-        ticks, previous = first_tick, (0.0, 0.0, False)
+        first_frame, shown = self._begin(resume_point)
+        render = Renderer(first_frame.frame, first_frame.pixel_aspect, view)
+        ticks = first_tick
         for decoded, start, end in shown:
-            previous = self._take_note(decoded, start, end, previous)
+            self._record(decoded, start, end)
             due = math.ceil(end * rate - 0.5 - 1e-6)
             if due > ticks:
                 yield from itertools.repeat(self._rendered(render, decoded), due - ticks)
@@ -91,20 +95,20 @@ class Video:
         if ticks <= 1 and self._container.format.name == JPEG_OR_MJPEG:
             raise not_a_video(self.path)
         if ticks == 0:
-            yield self._rendered(render, opening)
-        self._check_the_end(last_start=previous[0])
+            yield self._rendered(render, first_frame)
+        self._check_the_end()
 
     def was_misread_by(self, revision: int) -> bool:
         """Whether an earlier `REVISION` gave other frames or times for this video."""
         if revision >= self.REVISION:
             return False
-        opening = self._first_of(self._decoded(self._packets))
+        first_frame = self._first_of(self._decoded(self._packets))
         return (
-            scaling.needs_tone_mapping(opening.frame)
-            or opening.frame.interlaced_frame
+            scaling.needs_tone_mapping(first_frame.frame)
+            or first_frame.frame.interlaced_frame
             or any(self._margins)
             or not self.timebase.tick
-            or self._delay(opening) > self._missed_start(opening) + SHORTEST_DELAY_S
+            or self._delay(first_frame) > self._missed_start(first_frame) + SHORTEST_DELAY_S
         )
 
     def _open(self) -> None:
@@ -122,57 +126,60 @@ class Video:
         self.pixels = max(codec.width - left - right, 2) * max(codec.height - top - bottom, 2)
         self._packets = Packets(self.path, self._container, self._stream, self.timebase)
         self._decoder = Decoder(self._stream, self.timebase)
-        self._is_joinable = Flags.ts_discont in Flags(self._container.format.flags)
+        self._may_be_concatenated = Flags.ts_discont in Flags(self._container.format.flags)
 
-    def _decoded(self, packets: Iterable[CheckedPacket]) -> Iterator[Decoded]:
+    def _decoded(self, packets: Iterable[CheckedPacket]) -> Iterator[DecodedFrame]:
         return cropped(self._decoder.frames(packets), self._margins)
 
-    def _first_of(self, decoded: Iterator[Decoded]) -> Decoded:
-        if (opening := next(decoded, None)) is None:
+    def _first_of(self, decoded: Iterator[DecodedFrame]) -> DecodedFrame:
+        if (first_frame := next(decoded, None)) is None:
             raise InputError(
                 f"{self.path}: no frame of it can be decoded. It is damaged, or its picture is "
                 f"over {PICTURE_LIMIT}."
             )
-        return opening
+        return first_frame
 
-    def _begin(self, resume_point: ResumePoint | None) -> tuple[Decoded, Iterator[Shown]]:
-        """The first frame, which decides the picture's size, and all frames from the bookmark."""
+    def _begin(self, resume_point: ResumePoint | None) -> tuple[DecodedFrame, Iterator[TimedFrame]]:
+        """The first frame, which decides the picture's size, and all from the resume point on."""
         packets = iter(self._packets)
-        opening = self._first_of(decoded := self._decoded(packets))
+        first_frame = self._first_of(decoded := self._decoded(packets))
         if resume_point is None:
-            self._first_frame_at = max(missed := self._missed_start(opening), self._delay(opening))
-            self.lost = [(0.0, self._first_frame_at)] if missed else []
-            shown = self._timed(itertools.chain([opening], decoded), self._first_frame_at)
+            self._first_frame_at = max(
+                missed := self._missed_start(first_frame), self._delay(first_frame)
+            )
+            if missed:
+                self._lost.add((0.0, self._first_frame_at))
+            shown = self._timed(itertools.chain([first_frame], decoded), self._first_frame_at)
             # Until the picture begins, its first frame stands in.
             first, _, end = next(shown)
-            return opening, itertools.chain([(first, 0.0, end)], shown)
+            return first_frame, itertools.chain([(first, 0.0, end)], shown)
         if resumed := self._from(resume_point, packets):
-            return opening, resumed
+            return first_frame, resumed
         self._close()
         self._open()
         return self._begin(None)
 
-    def _missed_start(self, opening: Decoded) -> float:
+    def _missed_start(self, first_frame: DecodedFrame) -> float:
         """The seconds of picture before the first frame that could be decoded."""
-        first = self._decoder.due_from
-        missed = 0 if first is None or opening.time is None else opening.time - first
-        return missed if 0.5 * opening.length < missed < MAX_GAPS_S else 0.0
+        first = self._decoder.expected_start
+        missed = 0 if first is None or first_frame.time is None else first_frame.time - first
+        return missed if 0.5 * first_frame.length < missed < MAX_GAPS_S else 0.0
 
-    def _delay(self, opening: Decoded) -> float:
+    def _delay(self, first_frame: DecodedFrame) -> float:
         """How long after the file's start the picture begins, as where the sound comes first."""
         file_start, own_start = self._container.start_time, self._stream.start_time
-        if file_start is None or own_start is None or opening.time is None:
+        if file_start is None or own_start is None or first_frame.time is None:
             return 0.0
-        first = opening.time if self._decoder.times_are_true else own_start * self.timebase.tick
+        first = first_frame.time if self._decoder.times_are_true else own_start * self.timebase.tick
         delay = first - file_start / av.time_base * self.timebase.stretch
         # Some cameras run their sound on a clock of its own.
-        longest = LONGEST_DELAY_S if self._is_joinable else MAX_GAPS_S
+        longest = LONGEST_DELAY_S if self._may_be_concatenated else MAX_GAPS_S
         return delay if SHORTEST_DELAY_S < delay < longest else 0.0
 
     def _from(
         self, resume_point: ResumePoint, packets: Iterator[CheckedPacket]
-    ) -> Iterator[Shown] | None:
-        """None where decoding does not start at the bookmark as it once went through it."""
+    ) -> Iterator[TimedFrame] | None:
+        """The frames from the resume point, or None if they differ from those found before."""
         decoded = self._decoded(p for p in packets if p.number >= resume_point.packet)
         early = itertools.islice(decoded, LEADING_FRAMES)
         key = next((frame for frame in early if frame.key_packet == resume_point.packet), None)
@@ -182,46 +189,37 @@ class Video:
         first = next(shown)
         if abs(first[2] - resume_point.end) > 1e-6:
             return None
-        self.lost, self.gaps = resume_point.lost, resume_point.gaps
+        self._lost.spans, self.gaps = resume_point.lost, resume_point.gaps
         return itertools.chain([first], shown)
 
-    def _timed(self, frames: Iterable[Decoded], origin: float) -> Iterator[Shown]:
-        def stamped(frame: Decoded) -> tuple[Decoded, float | None, float, float]:
-            may_be_join = self._is_joinable and frame.frame.key_frame and not frame.damaged
-            return frame, frame.time, frame.length, GAP_S if may_be_join else math.inf
+    def _timed(self, frames: Iterable[DecodedFrame], origin: float) -> Iterator[TimedFrame]:
+        def stamped(frame: DecodedFrame) -> tuple[DecodedFrame, float | None, float, float]:
+            may_start_a_recording = (
+                self._may_be_concatenated and frame.frame.key_frame and not frame.damaged
+            )
+            return frame, frame.time, frame.length, GAP_S if may_start_a_recording else math.inf
 
         for frame, start, end in display_spans(map(stamped, deinterlaced(frames))):
             yield frame, origin + start, origin + end
 
-    def _take_note(
-        self, decoded: Decoded, start: float, end: float, previous: tuple[float, float, bool]
-    ) -> tuple[float, float, bool]:
-        """`previous` and the result are a frame's start, its length and whether it is spoilt."""
-        previous_start, previous_length, spoilt = previous
-        is_late = start - previous_start > 1.5 * max(previous_length, 1 / self.frame_rate)
-        follows_loss = decoded.suspect and is_late and previous_length > 0
-        spoilt = decoded.damaged or (not decoded.frame.key_frame and (spoilt or follows_loss))
-        if spoilt or follows_loss:
-            self.lost = merged([*self.lost, (previous_start, end)])
-        elif decoded.key_packet is not None and start >= self._next_resume_point:
-            self.resume_points.append(
-                ResumePoint(decoded.key_packet, start, end, self.lost, self.gaps)
-            )
+    def _record(self, decoded: DecodedFrame, start: float, end: float) -> None:
+        """Updates the duration, the lost spans, the gaps and the resume points."""
+        is_sound = self._lost.check_frame(decoded, start, end)
+        last_point = self.resume_points[-1].start if self.resume_points else 0
+        is_due = start >= last_point + RESUME_POINTS_APART_S
+        if is_sound and is_due and decoded.key_packet is not None:
+            point = ResumePoint(decoded.key_packet, start, end, self.lost, self.gaps)
+            self.resume_points.append(point)
         if end - start > GAP_S:
             self.gaps = [*self.gaps, (start, end)]
             if sum(stop - first for first, stop in self.gaps) > MAX_GAPS_S:
                 raise InputError(
-                    f"{self.path}: by {start:.1f} s, its timestamps leap over more than 24 hours. "
+                    f"{self.path}: by {start:.1f} s, its timestamps jump over more than 24 hours. "
                     "Re-encode it with new timestamps."
                 )
         self.duration = max(self.duration, end)
-        return start, decoded.length, spoilt
 
-    @property
-    def _next_resume_point(self) -> float:
-        return (self.resume_points[-1].start if self.resume_points else 0) + RESUME_POINTS_APART_S
-
-    def _rendered(self, render: Renderer, decoded: Decoded) -> Pixels:
+    def _rendered(self, render: Renderer, decoded: DecodedFrame) -> Pixels:
         try:
             return render(decoded.frame, decoded.pixel_aspect)
         except av.FFmpegError as error:
@@ -230,24 +228,16 @@ class Video:
                 "Re-encode it as H.264."
             ) from error
 
-    def _check_the_end(self, last_start: float) -> None:
-        stretch = self.timebase.stretch
-        claimed, read_up_to = self.claimed_duration, stretch * self._packets.read_up_to
-        if (
-            claimed
-            and not self._is_joinable
-            and self.duration > claimed + truncation.slack(claimed)
-        ):
-            self.lost = merged([*self.lost, *self.gaps])  # the header knows nothing of them
-        if read_up_to and (
-            missing := truncation.missing_end(
-                self.path, self._container, self._stream, self._packets
-            )
-        ):
+    def _check_the_end(self) -> None:
+        """Compares what was decoded with what the header states."""
+        claimed, stretch = self.claimed_duration, self.timebase.stretch
+        is_longer = claimed and self.duration > claimed + damage.slack(claimed)
+        if is_longer and not self._may_be_concatenated:
+            self._lost.add(*self.gaps)  # the header does not count them, so they are no pauses
+        if read_up_to := stretch * self._packets.read_up_to:
+            missing = damage.missing_end(self.path, self._container, self._stream, self._packets)
             # Where sound has been read further than the picture, the picture lacks that much more.
-            end = self.duration + stretch * missing + min(max(read_up_to - self.duration, 0), 1)
-            self.lost = merged([*self.lost, (self.duration, min(end, self.duration + MAX_GAPS_S))])
-        if self._packets.ends_in_damage or self._decoder.is_damaged or self._decoder.dropped_end:
-            self.lost = merged(
-                [*self.lost, (last_start, self.duration + self._decoder.dropped_end)]
-            )
+            lacking = stretch * missing + min(max(read_up_to - self.duration, 0), 1)
+            if missing:
+                self._lost.add((self.duration, self.duration + min(lacking, MAX_GAPS_S)))
+        self._lost.check_last_frame(self._packets, self._decoder, self.duration)

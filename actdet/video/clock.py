@@ -19,7 +19,7 @@ Frame = TypeVar("Frame")
 # timestamps of their neighbours.
 REORDER_DEPTH = 4
 RESTART_S = 1.0
-STRAGGLERS = 16  # frames. A decoder holds back no more
+LATE_FRAMES = 16  # frames. A decoder holds back no more
 ASSUMED_FPS = 25
 _PICTURE_SEQUENCES = ("jpeg_pipe", "mpjpeg")
 
@@ -53,7 +53,8 @@ def display_spans(
 ) -> Iterator[tuple[Frame, float, float]]:
     """Gives (frame, start, end): each is shown until the next one.
 
-    Takes (frame, timestamp, nominal length, the longest leap to it that is a pause and no join).
+    Takes (frame, timestamp, nominal length, longest pause). A longer jump in time before the frame
+    means that another recording starts there.
     """
     waiting: deque[Frame] = deque()
     times: list[float] = []
@@ -92,7 +93,7 @@ def _on_one_clock(
         if latest is not None and abs(time - latest) > slack:
             # After damage, a decoder may release old frames late. That was no restart.
             resumed = time - shift + earlier_shift
-            if since_restart <= STRAGGLERS and abs(resumed - latest) <= slack:
+            if since_restart <= LATE_FRAMES and abs(resumed - latest) <= slack:
                 shift, time = earlier_shift, resumed
             elif not 0 < time - latest <= longest_pause:
                 earlier_shift, since_restart = shift, 0

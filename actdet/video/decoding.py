@@ -1,21 +1,26 @@
-"""Packets to frames, each of which says whether it can be trusted."""
+"""Packets to frames, cropped and deinterlaced as in a player. Each says whether it is damaged."""
 
 import heapq
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import av
+from av.filter import Graph
 
 from actdet.video.clock import Timebase
+from actdet.video.headers import Margins
 from actdet.video.packets import CheckedPacket
 
 DECODER_DELAY = 40  # packets. Threads and reordering hold back no more
 SMALLEST_PICTURE = 32  # bytes. A smaller packet may only say that the last picture stays
+SMALLEST_SIDE = 8  # that bwdif takes
 
 
 @dataclass(slots=True)
-class Decoded:
+class DecodedFrame:
     frame: av.VideoFrame
     time: float | None
     length: float  # nominal
@@ -25,7 +30,7 @@ class Decoded:
     key_packet: int | None  # the number of its packet, if decoding could start there
 
 
-class _Awaited:
+class _PendingPackets:
     """The times of packets that have given no frame yet. Some decoders drop them silently."""
 
     def __init__(self) -> None:
@@ -35,11 +40,11 @@ class _Awaited:
         if packet.pts is not None and packet.size >= SMALLEST_PICTURE and not packet.is_discard:
             heapq.heappush(self._times, packet.pts)
 
-    def passed_over_by(self, time: int | None) -> int:
-        passed = 0
+    def skipped_before(self, time: int | None) -> int:
+        skipped = 0
         while time is not None and self._times and self._times[0] <= time:
-            passed += heapq.heappop(self._times) < time
-        return passed
+            skipped += heapq.heappop(self._times) < time
+        return skipped
 
     def __len__(self) -> int:
         return len(self._times)
@@ -54,19 +59,17 @@ class Decoder:
         self.times_are_true = not (is_avi and stream.codec_context.has_b_frames)
         self.is_damaged = False
         self.dropped_end = 0.0  # seconds whose packets gave no frames
-        self.due_from: float | None = (
-            None  # when the first frame should have come, if that is known
-        )
+        self.expected_start: float | None = None  # of the first frame, if that is known
 
-    def frames(self, packets: Iterable[CheckedPacket]) -> Iterator[Decoded]:
+    def frames(self, packets: Iterable[CheckedPacket]) -> Iterator[DecodedFrame]:
         self._stream.codec_context.flush_buffers()
         self.is_damaged = False
         key_packets: dict[int | None, int] = {}  # by timestamp
         number = damaged_at = suspect_until = -1
-        awaited, starts_at_key = _Awaited(), True
+        pending, starts_at_key = _PendingPackets(), True
         start: float | None = None
 
-        def decode(packet: "av.Packet[av.VideoStream] | None") -> Iterator[Decoded]:
+        def decode(packet: "av.Packet[av.VideoStream] | None") -> Iterator[DecodedFrame]:
             nonlocal damaged_at
             try:
                 frames = self._stream.decode(packet)
@@ -75,7 +78,7 @@ class Decoder:
             for frame in frames:
                 if self._first_size is None:
                     # A stream may begin between key frames, if it shows nothing until the next.
-                    self.due_from = start if starts_at_key or self.is_damaged else None
+                    self.expected_start = start if starts_at_key or self.is_damaged else None
                     self.is_damaged |= not (starts_at_key or frame.key_frame)
                 key_packet = key_packets.pop(frame.pts, None) if frame.key_frame else None
                 # Damage is found some frames ahead of the output, and lasts until a key frame.
@@ -83,7 +86,7 @@ class Decoder:
                     self.is_damaged = False
                 self.is_damaged |= frame.is_corrupt
                 # A camcorder gives a frame's second field a packet and a time of its own.
-                passed = awaited.passed_over_by(frame.pts) - frame.interlaced_frame
+                passed = pending.skipped_before(frame.pts) - frame.interlaced_frame
                 skips = passed > 0 and self.times_are_true
                 yield self._described(frame, skips or number <= suspect_until, key_packet)
 
@@ -98,18 +101,20 @@ class Decoder:
             if not number:
                 starts_at_key = packet.is_keyframe
                 start = None if packet.is_discard or packet.pts is None else packet.pts * self._tick
-            awaited.add(packet)
+            pending.add(packet)
             yield from decode(packet)
         yield from decode(None)
         # One may be the second field of the last frame.
-        self.dropped_end = len(awaited) * self._frame_length if len(awaited) > 1 else 0
+        self.dropped_end = len(pending) * self._frame_length if len(pending) > 1 else 0
 
-    def _described(self, frame: av.VideoFrame, suspect: bool, key_packet: int | None) -> Decoded:
+    def _described(
+        self, frame: av.VideoFrame, suspect: bool, key_packet: int | None
+    ) -> DecodedFrame:
         size = frame.width, frame.height
         self._first_size = self._first_size or size
         # The container knows the pixels' shape best, but of the first of joined recordings only.
         stating = self._stream if size == self._first_size else self._stream.codec_context
-        return Decoded(
+        return DecodedFrame(
             frame,
             frame.pts * self._tick if frame.pts is not None and self._tick else None,
             frame.duration * self._tick or self._frame_length,
@@ -118,3 +123,75 @@ class Decoder:
             suspect,
             key_packet,
         )
+
+
+def cropped(frames: Iterator[DecodedFrame], margins: Margins) -> Iterator[DecodedFrame]:
+    top, bottom, left, right = margins
+
+    def fits(frame: av.VideoFrame) -> bool:
+        return frame.width > left + right + 1 and frame.height > top + bottom + 1
+
+    region = f"iw-{left + right}:ih-{top + bottom}:{left}:{top}"
+    return _filtered(frames, "crop", region, fits) if any(margins) else frames
+
+
+def deinterlaced(frames: Iterable[DecodedFrame]) -> Iterator[DecodedFrame]:
+    """Frames that are not flagged as interlaced pass unchanged."""
+
+    def is_needed(frame: av.VideoFrame) -> bool:
+        return frame.interlaced_frame and min(frame.width, frame.height) >= SMALLEST_SIDE
+
+    return _filtered(frames, "bwdif", "mode=send_frame:deint=interlaced", is_needed)
+
+
+def _filtered(
+    frames: Iterable[DecodedFrame],
+    name: str,
+    arguments: str,
+    starts: Callable[[av.VideoFrame], bool],
+) -> Iterator[DecodedFrame]:
+    """The filter runs from a frame that `starts` it until the frames' size or format changes."""
+    active: _Filter | None = None
+    for decoded in frames:
+        if active and active.form != _form(decoded.frame):
+            yield from active.take(None)
+            active = None
+        if not active and starts(decoded.frame):
+            active = _Filter(decoded.frame, name, arguments)
+        if active:
+            yield from active.take(decoded)
+        else:
+            yield decoded
+    if active:
+        yield from active.take(None)
+
+
+def _form(frame: av.VideoFrame) -> tuple[int, int, str]:
+    return frame.width, frame.height, frame.format.name
+
+
+class _Filter:
+    """Gives a frame for each frame, though perhaps late."""
+
+    def __init__(self, first: av.VideoFrame, name: str, arguments: str) -> None:
+        self.form, self._graph = _form(first), Graph()
+        self._waiting: deque[DecodedFrame] = deque()
+        source = self._graph.add(
+            "buffer",
+            f"video_size={first.width}x{first.height}:pix_fmt={first.format.name}:"
+            f"time_base={float(first.time_base or 0.04)}:"
+            f"colorspace={first.colorspace}:range={first.color_range}",
+        )
+        nodes = source, self._graph.add(name, arguments), self._graph.add("buffersink")
+        self._graph.link_nodes(*nodes).configure()
+
+    def take(self, decoded: DecodedFrame | None) -> Iterator[DecodedFrame]:
+        if decoded:
+            self._waiting.append(decoded)
+            # Its time is in `decoded`. Without one of its own, the filter would drop it.
+            decoded.frame.pts = decoded.frame.pts or 0
+        self._graph.vpush(decoded.frame if decoded else None)
+        with suppress(av.BlockingIOError, av.EOFError):
+            while self._waiting:
+                frame = self._graph.vpull()
+                yield replace(self._waiting.popleft(), frame=frame)

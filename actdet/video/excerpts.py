@@ -8,7 +8,7 @@ import av
 
 from actdet.inputs import note_assumed_rate
 from actdet.support.arrays import Pixels
-from actdet.video import Shown, Video, truncation
+from actdet.video import TimedFrame, Video, damage
 from actdet.video.picture import Renderer, View
 
 DECODE_THROUGH_S = 4  # a stretch that starts this soon is reached without seeking
@@ -24,15 +24,17 @@ class Excerpts(Video):
         super().__init__(path, fps=fps)
         if not (fps or self.timebase.file_fps):
             note_assumed_rate(path, self.frame_rate)
-        opening, self._shown = self._begin(None)
-        self._render = Renderer(opening.frame, opening.pixel_aspect, view)
-        self._current: Shown | None = next(self._shown)
+        first_frame, self._shown = self._begin(None)
+        self._render = Renderer(first_frame.frame, first_frame.pixel_aspect, view)
+        self._current: TimedFrame | None = next(self._shown)
         # Where recordings were joined, the timestamps do not span what was decoded.
         claimed = self.claimed_duration or 0
-        fits = abs(claimed - duration) <= truncation.SLACK_S if duration else not self._is_joinable
-        is_timed = opening.time is not None and claimed > 0 and self._decoder.times_are_true
+        fits = (
+            abs(claimed - duration) <= damage.SLACK_S if duration else not self._may_be_concatenated
+        )
+        is_timed = first_frame.time is not None and claimed > 0 and self._decoder.times_are_true
         # The timestamp of time 0, if all others follow from it.
-        self.origin = (opening.time or 0) - self._first_frame_at if is_timed and fits else None
+        self.origin = (first_frame.time or 0) - self._first_frame_at if is_timed and fits else None
 
     def pictures(self, start: float, end: float) -> Iterator[tuple[Pixels, float, float]]:
         """Those on show from `start` to `end`, each with its own start and end."""
@@ -59,7 +61,7 @@ class Excerpts(Video):
             _, shown = self._begin(None)
         self._shown, self._current = shown, next(shown, None)
 
-    def _sought(self, target: float, wanted: float) -> Iterator[Shown] | None:
+    def _sought(self, target: float, wanted: float) -> Iterator[TimedFrame] | None:
         assert self.origin is not None
         try:
             ticks = int((self.origin + target) / self.timebase.tick)

@@ -36,7 +36,7 @@ def open_video(
     moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not moving:
         raise InputError(f"{path}: has no video stream, only sound or other data.")
-    stream = max(moving, key=_prominence)
+    stream = max(moving, key=_priority)
     if stream.codec_context is None:
         raise InputError(f"{path}: its video codec is unknown. Re-encode it as H.264.")
     if pixels_of(stream) > MAX_PIXELS:
@@ -87,7 +87,7 @@ def _container(path: Path, stack: ExitStack, decoder: HWAccel | None) -> InputCo
         raise unreadable(path, error) from error
 
 
-def _prominence(stream: av.VideoStream) -> tuple[bool, bool, int]:
+def _priority(stream: av.VideoStream) -> tuple[bool, bool, int]:
     """A player shows the default stream, and else the largest, but not a lone picture."""
     pixels = pixels_of(stream) if stream.codec_context else -1
     return stream.frames != 1, bool(stream.disposition & Disposition.default), pixels

@@ -24,7 +24,7 @@ LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
 # Blocks that were never written read as zeros. These codecs' data never has so many in a row.
 HOLE = bytes(256)
 CODECS_WITHOUT_HOLES = {"h264", "hevc", "vp8", "vp9", "mjpeg", "mpeg4", "wmv2"}
-LEAP_S, LEAP_FRAMES = 1.0, 20
+JUMP_S, JUMP_FRAMES = 1.0, 20
 # A transport packet's size and the place of its G: plain, after a camera's 4-byte time, and before
 # a 16-byte check.
 TRANSPORT_LAYOUTS = (188, 0), (192, 4), (204, 0)
@@ -35,9 +35,9 @@ SYNC_BYTES = 16 << 20  # the most that is checked between two frames
 class CheckedPacket:
     packet: "av.Packet[Any]"
     number: int
-    follows_damage: bool
+    follows_damage: bool  # the demuxer failed just before it
     suspect: bool  # data may be missing before it, which a gap in time would confirm
-    has_hole: bool
+    has_hole: bool  # part of its data is zeroed or missing
 
 
 class Packets:
@@ -52,17 +52,17 @@ class Packets:
         self._broken = False
 
     def __iter__(self) -> Iterator[CheckedPacket]:
-        leap = max(LEAP_S, LEAP_FRAMES / self._timebase.fps) / (self._timebase.tick or 1)
+        longest_jump = max(JUMP_S, JUMP_FRAMES / self._timebase.fps) / (self._timebase.tick or 1)
         packets = self._checked_packets()
         if self._container.format.name == "mpegts":
             packets = _with_sync_checked(packets, self._path)
-        return _without_stray_times(packets, leap)
+        return _without_outlier_times(packets, longest_jump)
 
     def _checked_packets(self) -> Iterator[CheckedPacket]:
         numbers, index = itertools.count(), self._stream.index
         least, most = USUAL_SKIP.get(self._container.format.name, (-math.inf, math.inf))
         entry = 1 if self._container.format.name == "asf" else INDEX_BYTES_A_PACKET
-        position = expected = doubt = 0
+        position = expected = packets_in_doubt = 0
         suspect = False
         for count, packet in enumerate(self._of_all_streams()):
             time = packet.dts if packet.pts is None else packet.pts
@@ -77,14 +77,14 @@ class Packets:
                 self.accounted_bytes = expected + INDEX_BYTES + entry * count
             if not packet.size or packet.stream_index != index:
                 continue
-            self._broken |= doubt == 1 and not packet.is_keyframe
-            doubt = 0 if packet.is_keyframe else max(doubt - 1, 0)
-            if packet.is_corrupt and not doubt:
-                doubt, suspect = JOIN_PACKETS, True
+            self._broken |= packets_in_doubt == 1 and not packet.is_keyframe
+            packets_in_doubt = 0 if packet.is_keyframe else max(packets_in_doubt - 1, 0)
+            if packet.is_corrupt and not packets_in_doubt:
+                packets_in_doubt, suspect = JOIN_PACKETS, True
             is_holed = _has_hole(packet, self._stream.codec_context.name)
             yield CheckedPacket(packet, next(numbers), self._broken, suspect, is_holed)
             self._broken = suspect = False
-        self.ends_in_damage = self._broken or doubt > 0
+        self.ends_in_damage = self._broken or packets_in_doubt > 0
 
     def _of_all_streams(self) -> Iterator["av.Packet[Any]"]:
         errors = 0
@@ -112,7 +112,7 @@ def _has_hole(packet: "av.Packet[Any]", codec: str) -> bool:
 
 
 def _with_sync_checked(packets: Iterator[CheckedPacket], path: Path) -> Iterator[CheckedPacket]:
-    """Marks the frames of a transport stream that were followed by bytes of no packet.
+    """Marks the frames of a transport stream that are followed by bytes outside any packet.
 
     FFmpeg skips such bytes, and its 4-bit continuity counter misses one loss in sixteen.
     """
@@ -132,32 +132,36 @@ def _with_sync_checked(packets: Iterator[CheckedPacket], path: Path) -> Iterator
 
 
 def _is_in_sync(data: bytes) -> bool:
-    """Whether each transport packet in `data` has its G, in one of the layouts."""
+    """Whether each transport packet in `data` has its sync byte, a G, in one of the layouts."""
     return any(not data[at::size].strip(b"G") for size, at in TRANSPORT_LAYOUTS)
 
 
-def _without_stray_times(packets: Iterator[CheckedPacket], leap: float) -> Iterator[CheckedPacket]:
-    """Drops timestamps that leap away and soon come back. Believed, they would shift the rest."""
+def _without_outlier_times(
+    packets: Iterator[CheckedPacket], longest_jump: float
+) -> Iterator[CheckedPacket]:
+    """Drops timestamps that jump away and soon come back, as they would shift all later frames."""
     ahead: deque[CheckedPacket] = deque()
     last: int | None = None
     while checked := ahead.popleft() if ahead else next(packets, None):
         time = checked.packet.pts
-        if time is not None and last is not None and abs(time - last) > leap:
+        if time is not None and last is not None and abs(time - last) > longest_jump:
             held = sum(later.packet.size for later in ahead)
             while len(ahead) < LOOK_AHEAD_PACKETS and held < LOOK_AHEAD_BYTES:
                 if (later := next(packets, None)) is None:
                     break
                 ahead.append(later)
                 held += later.packet.size
-            for stray in _until_it_returns([checked, *ahead], time - last, leap):
-                stray.packet.pts = None
+            for outlier in _until_it_returns([checked, *ahead], time - last, longest_jump):
+                outlier.packet.pts = None
         last = last if checked.packet.pts is None else checked.packet.pts
         yield checked
 
 
-def _until_it_returns(packets: list[CheckedPacket], jump: int, leap: float) -> list[CheckedPacket]:
+def _until_it_returns(
+    packets: list[CheckedPacket], jump: int, longest_jump: float
+) -> list[CheckedPacket]:
     timed = [(index, p.packet.pts) for index, p in enumerate(packets) if p.packet.pts is not None]
     for (_, before), (index, after) in itertools.pairwise(timed):
-        if abs(after - before) > leap:
-            return packets[:index] if abs(after - before + jump) <= leap else []
+        if abs(after - before) > longest_jump:
+            return packets[:index] if abs(after - before + jump) <= longest_jump else []
     return []

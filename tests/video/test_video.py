@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import actdet
-from actdet.features import clips, file
-from actdet.features.clips import windows
+from actdet.features import file
+from actdet.features.clips import _stack, windows
 from actdet.support.concurrency import in_background
 from actdet.support.files import fingerprint
 from actdet.video import Video, picture
@@ -113,8 +113,8 @@ def test_the_main_stream_is_read(other):
 
 
 def test_a_long_gap_keeps_its_time_and_is_computed_once(monkeypatch, caplog):
-    stacks, stack = [], clips._stack
-    monkeypatch.setattr(clips, "_stack", lambda step: stacks.append(1) or stack(step))
+    stacks = []
+    monkeypatch.setattr("actdet.features.clips._stack", lambda x: stacks.append(1) or _stack(x))
     path = write_video("v.mkv", [grey(30), grey(220), grey(220)], [0, 3600, 3600.04])
     features = file.load(*actdet.extract(path).values())
     changed = np.flatnonzero(np.diff(features.rgb, axis=0).any(axis=1)) + 1
@@ -126,7 +126,7 @@ def test_a_long_gap_keeps_its_time_and_is_computed_once(monkeypatch, caplog):
     ("name", "codec"),
     [("v.mp4", "libx264"), ("v.ts", "mpeg2video"), ("v.mkv", "libx265"), ("v.avi", "libx264")],
 )
-def test_reading_from_a_bookmark_gives_the_same_frames(name, codec, monkeypatch):
+def test_reading_from_a_resume_point_gives_the_same_frames(name, codec, monkeypatch):
     def open_groups(stream):
         stream.codec_context.max_b_frames = 2
 
@@ -134,11 +134,13 @@ def test_reading_from_a_bookmark_gives_the_same_frames(name, codec, monkeypatch)
     whole, read = decode(path)
     decoded, describe = [], Decoder._described
     monkeypatch.setattr(Decoder, "_described", lambda *a: decoded.append(1) or describe(*a))
-    for bookmark in (read.resume_points[1], replace(read.resume_points[1], packet=301)):
+    for resume_point in (read.resume_points[1], replace(read.resume_points[1], packet=301)):
         with Video(path) as video:
-            assert np.array_equal(list(video.frames(25, picture.whole, 290, bookmark)), whole[290:])
+            assert np.array_equal(
+                list(video.frames(25, picture.whole, 290, resume_point)), whole[290:]
+            )
         assert (video.duration, video.lost) == (pytest.approx(read.duration), [])
-    assert len(decoded) < 400 + 130  # the wrong bookmark alone costs a whole decoding
+    assert len(decoded) < 400 + 130  # the wrong resume_point alone costs a whole decoding
 
 
 @given(st.lists(st.none() | st.floats(0, 100), min_size=1, max_size=30))

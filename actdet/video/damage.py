@@ -1,4 +1,4 @@
-"""Whether a file ends before its container says it does. FFmpeg mostly keeps quiet about that."""
+"""Works out which spans of a video were lost to damage, or because the file was cut short."""
 
 import struct
 from pathlib import Path
@@ -6,12 +6,42 @@ from pathlib import Path
 import av
 from av.container import InputContainer
 
+from actdet.timeline import Span, merged
+from actdet.video.decoding import DecodedFrame, Decoder
 from actdet.video.packets import TRANSPORT_LAYOUTS, Packets
 
 # Headers round their duration, or estimate it.
 SLACK_S, SLACK_SHARE = 1.0, 0.01
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+
+
+class LostSpans:
+    """Follows the frames of one video. A lost span reaches to the next key frame."""
+
+    def __init__(self, frame_length: float) -> None:
+        self.spans: list[Span] = []
+        self._frame_length = frame_length
+        self._last_start = self._last_length = 0.0
+        self._is_damaged = False
+
+    def add(self, *spans: Span) -> None:
+        self.spans = merged([*self.spans, *spans])
+
+    def check_frame(self, decoded: DecodedFrame, start: float, end: float) -> bool:
+        """Whether the frame is sound. If it is not, its time is added."""
+        is_late = start - self._last_start > 1.5 * max(self._last_length, self._frame_length)
+        follows_loss = decoded.suspect and is_late and self._last_length > 0
+        inherits = not decoded.frame.key_frame and (self._is_damaged or follows_loss)
+        self._is_damaged = decoded.damaged or inherits
+        if is_lost := self._is_damaged or follows_loss:
+            self.add((self._last_start, end))
+        self._last_start, self._last_length = start, decoded.length
+        return not is_lost
+
+    def check_last_frame(self, packets: Packets, decoder: Decoder, duration: float) -> None:
+        if packets.ends_in_damage or decoder.is_damaged or decoder.dropped_end:
+            self.add((self._last_start, duration + decoder.dropped_end))
 
 
 def slack(duration: float) -> float:
@@ -21,7 +51,10 @@ def slack(duration: float) -> float:
 def missing_end(
     path: Path, container: InputContainer, stream: av.VideoStream, packets: Packets
 ) -> float:
-    """The file's seconds that are gone. Sound may outlast the picture, so all streams count."""
+    """How many seconds the file ends before its container says. FFmpeg rarely reports that.
+
+    Sound may outlast the picture, so all streams count.
+    """
     with path.open("rb") as file:
         header, size = file.read(1 << 16), file.seek(0, 2)
         file.seek(max(size - 1024, 0))
@@ -54,10 +87,8 @@ def missing_end(
     if is_cut and container.format.name.startswith("mov"):
         return max(missing, frame)
     exact = container.format.name == "avi"  # it counts frames, where the others round a time
-    tolerated = {True: (0.5 if exact else 1.5) * frame, None: slack(duration), False: float("inf")}[
-        is_cut
-    ]
-    return missing if missing > tolerated else 0.0
+    tolerated = slack(duration) if is_cut is None else (0.5 if exact else 1.5) * frame
+    return missing if is_cut is not False and missing > tolerated else 0.0
 
 
 def _ends_in_whole_packets(tail: bytes) -> bool:

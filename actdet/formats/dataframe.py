@@ -1,0 +1,61 @@
+"""Reads a pandas DataFrame as a sheet, so that it has the same columns and the same checks."""
+
+import json
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actdet.formats import sheet
+from actdet.formats.read_options import ReadOptions
+from actdet.formats.table import Number, Table, find_table
+from actdet.timeline import Timeline, VideoTimeline
+
+NAME = Path("DataFrame")  # stands in messages where a file's name would
+
+
+@dataclass(frozen=True)
+class _IndexedTable(Table):
+    index: Any = None
+
+    def place(self, number: int) -> str:
+        return f"index {self.index[number - 2]}" if number > 1 else "columns"
+
+
+def parse(frame: Any, read_options: ReadOptions) -> Timeline:
+    index = frame.index
+    if levels := [name for name in index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    values = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
+    header = list(map(str, frame.columns))
+    rows = [header, *(list(map(_cell, row)) for row in values)]
+    table = find_table({"": lambda _: [header]}, NAME, [sheet.EXACT, sheet.LAYOUT])
+    # As in a workbook, and unlike in a CSV file, no apostrophe protects a formula.
+    table = replace(table, rows=lambda _: rows, sheet=str(NAME))
+    return sheet.parse(_IndexedTable(**vars(table), index=index), read_options)
+
+
+def restore_details(timeline: Timeline, frame: Any) -> None:
+    """Adds what `Timeline.to_dataframe` left in the frame's `attrs`, if that still describes it."""
+    details = json.loads(frame.attrs.get("actdet", "null"))
+    if not details or not timeline.videos.keys() <= details["videos"].keys():
+        return
+    # Predictions that have lost their scores are labels now, and a video without rows is unlabelled.
+    are_predictions = details["made_by"] and all(s.score is not None for _, s in timeline.rows())
+    if are_predictions:
+        timeline.made_by = details["made_by"]
+    timeline.videos = {
+        name: replace(timeline.videos.get(name, VideoTimeline()), **about)
+        for name, about in details["videos"].items()
+        if are_predictions or name in timeline.videos
+    }
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, float):
+        return Number(np.format_float_positional(value, trim="-"))
+    return "" if value is None else str(value).strip()
