@@ -20,7 +20,7 @@ _granted_cores = math.inf
 
 
 def usable_cores() -> int:
-    """The cores that `taskset`, a job scheduler, a container's quota or Ray leaves to this process."""
+    """The cores that `taskset`, a scheduler, a container's quota or Ray leaves to this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(cores or 1, _cgroup_quota(_PROCESS), _granted_cores))
 
