@@ -9,18 +9,14 @@ from typing import TYPE_CHECKING, Any
 from actdet.support.version import __version__
 
 if TYPE_CHECKING:
-    from actdet.api.clips import clips
-    from actdet.api.convert import convert
+    from actdet.api.convert import convert, read, summarise, write
     from actdet.api.detect import detect
     from actdet.api.evaluate import evaluate
     from actdet.api.evaluate import evaluate as eval
     from actdet.api.extract import extract
-    from actdet.api.import_weights import import_weights
-    from actdet.api.report import report
-    from actdet.api.summarise import summarise
-    from actdet.api.train import Training, train
+    from actdet.api.report import clips, report
+    from actdet.api.train import Training, import_weights, train
     from actdet.errors import ActdetError, IncompleteError, UsageError
-    from actdet.formats import read, write
     from actdet.reports.summary import Summary
     from actdet.scoring.scores import Scores
     from actdet.timeline import Segment, Timeline, VideoTimeline
@@ -52,19 +48,15 @@ __all__ = [
 
 _MODULES = {
     "errors": ("ActdetError", "IncompleteError", "UsageError"),
-    "formats": ("read", "write"),
     "scoring.scores": ("Scores",),
     "reports.summary": ("Summary",),
     "timeline": ("Segment", "Timeline", "VideoTimeline"),
-    "api.clips": ("clips",),
-    "api.convert": ("convert",),
+    "api.convert": ("convert", "read", "summarise", "write"),
     "api.detect": ("detect",),
     "api.evaluate": ("eval", "evaluate"),
     "api.extract": ("extract",),
-    "api.import_weights": ("import_weights",),
-    "api.report": ("report",),
-    "api.summarise": ("summarise",),
-    "api.train": ("Training", "train"),
+    "api.report": ("clips", "report"),
+    "api.train": ("Training", "import_weights", "train"),
 }
 
 

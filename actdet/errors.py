@@ -18,6 +18,10 @@ class UsageError(ActdetError):
     """The request itself is wrong. The command line exits with status 2."""
 
 
+class ArgumentError(UsageError, TypeError):
+    """A Python call has an unknown keyword, or an argument of the wrong type."""
+
+
 class InputError(ActdetError):
     """One file cannot be used. A batch goes on without it."""
 

@@ -1,14 +1,14 @@
-"""What the user named on the command line, as files with ids."""
+"""The kinds of input that a user may give, and the files that paths and patterns stand for."""
 
 import glob
 import hashlib
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from actdet.errors import UsageError
 from actdet.support.files import PathLike
@@ -23,25 +23,28 @@ VIDEO_SUFFIXES = frozenset(
     for suffix in (
         *("3g2", "3gp", "264", "265", "asf", "avi", "dav", "dv", "f4v", "flv", "gif", "h264"),
         *("h265", "hevc", "m2ts", "m2v", "m4v", "mjpeg", "mjpg", "mkv", "mod", "mov", "mp4"),
-        *(
-            "mpeg",
-            "mpg",
-            "mts",
-            "mxf",
-            "ogv",
-            "qt",
-            "seq",
-            "tod",
-            "ts",
-            "vob",
-            "webm",
-            "wmv",
-            "y4m",
-        ),
+        *("mpeg", "mpg", "mts", "mxf", "ogv", "qt", "seq", "tod", "ts", "vob", "webm", "wmv"),
+        "y4m",
     )
 )
 
+
+@runtime_checkable
+class Array(Protocol):
+    """Anything that NumPy can convert, such as a torch tensor."""
+
+    def __array__(self) -> Any: ...
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """Recognises a pandas DataFrame without importing pandas, which is slow."""
+
+    def itertuples(self) -> Iterable[Any]: ...
+
+
 Paths = PathLike | Iterable[PathLike]
+Inputs = Paths | Array | Mapping[str, Array]  # the keys are video ids
 Item = TypeVar("Item")
 
 
@@ -83,7 +86,7 @@ def as_paths(paths: Paths) -> list[Path]:
 
 def check_fps(fps: float | None) -> None:
     if fps is not None and not 0.001 <= fps <= 1e6:
-        raise UsageError(f"--fps {fps:g}: give the video's frames a second, such as 30 or 29.97.")
+        raise UsageError(f"--fps {fps:g}: give the video's frame rate, such as 30 or 29.97.")
 
 
 def note_assumed_rate(video: PathLike, fps: float) -> None:
@@ -127,7 +130,7 @@ def expand(
 
 
 def distinct_id(name: str, identity: str) -> str:
-    """The id of a video whose own id another video has taken."""
+    """An id with a suffix, for a video whose plain id belongs to another video."""
     return f"{name}~{hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]}"
 
 

@@ -1,6 +1,6 @@
 """Reads labels for training and scoring, and finds the video that each name in them means.
 
-Folders and fingerprints outrank the bare name.
+A name never matches a video whose folder or content contradicts it.
 """
 
 import logging
@@ -17,34 +17,34 @@ from actdet.formats.activitynet import DEFAULT_SUBSET
 from actdet.formats.merging import join_spellings
 from actdet.formats.read_options import ReadOptions
 from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, Paths, expand
-from actdet.support.files import PathLike, fingerprint_if_readable
+from actdet.support.files import fingerprint_if_readable
 from actdet.support.text import clock_time, counted, listed, tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
 
-UNCODED_END_S = 300
+UNCODED_END_S = 300  # labels that stop this long before the end may be unfinished
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
 
 
 def read_labels(
-    source: Timeline | PathLike, subset: str | None, read_options: ReadOptions | None = None
+    source: formats.TimelineLike, subset: str | None, read_options: ReadOptions
 ) -> Timeline:
     """The labels to train on or to score against."""
-    labels = _choose_subset(formats.as_timeline(source, read_options), subset)
+    labels = _choose_subset(formats.read(source, read_options), subset)
     spellings: dict[str, str] = {}
     for name, segment in labels.rows():
         first = spellings.setdefault(segment.label.casefold(), segment.label)
         if first != segment.label:
             raise ActdetError(
-                f"{place_of(segment, name)}: the labels {first!r} and {segment.label!r} differ "
+                f"{_row_of(segment, name)}: the labels {first!r} and {segment.label!r} differ "
                 "only in letter case. Spell them alike, or give them distinct names."
             )
     return labels
 
 
-def place_of(segment: Segment, video: str) -> str:
+def _row_of(segment: Segment, video: str) -> str:
     return segment.place or f"{video}, at {segment.start:g} s"
 
 
@@ -57,14 +57,17 @@ def check_units(name: str, labels: VideoTimeline, duration: float) -> None:
     if 2 * len(late) > len(segments) or (are_whole and 2 * len(far) > len(segments)):
         last = max(segments, key=lambda segment: segment.end)
         raise InputError(
-            f"{place_of(last, name)}: ends at {last.end:g}, but {name} lasts {duration:.1f} s, and "
+            f"{_row_of(last, name)}: ends at {last.end:g}, but {name} lasts {duration:.1f} s, and "
             "most of its labels lie past that. Give times in seconds, not frames or milliseconds, "
             "or name the columns start_frame and end_frame, or start_ms and end_ms."
         )
 
 
 def check_coded_to_the_end(videos: Sequence[tuple[str, VideoTimeline, float]]) -> None:
-    """Takes (name, labels, duration). Taken for empty, an uncoded hour would teach "never"."""
+    """Takes (name, labels, duration) for each video, and refuses labels that stop very early.
+
+    Footage that nobody has labelled would otherwise be learnt as background.
+    """
     doubtful = []
     for name, labels, duration in videos:
         last = max((segment.end for segment in labels.segments), default=duration)
@@ -98,7 +101,7 @@ def _choose_subset(labels: Timeline, subset: str | None) -> Timeline:
 
 
 def with_truth(timeline: Timeline, labels: Timeline) -> Timeline:
-    """The same timeline, in which each labelled video has its true segments for a figure."""
+    """A copy in which each labelled video also has its true segments, for drawing."""
     videos, (matched, _) = dict(timeline.videos), match_timeline(labels, timeline)
     if not matched:
         raise ActdetError(f"The labels name none of the videos, which are {listed(videos, 3)}.")
@@ -151,18 +154,18 @@ def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, lis
     knows_content = any(video.fingerprint for video in labels.videos.values())
     for index, video in enumerate(videos):
         for form in filter(None, (video.id, video.path)):
-            by_stem[_bare(form).name].add(index)
+            by_stem[_without_suffix(form).name].add(index)
         if knows_content and video.content:
             by_content[video.content].append(index)
 
-    sure: dict[int, list[str]] = defaultdict(list)
+    matched: dict[int, list[str]] = defaultdict(list)
     by_stem_only: dict[int, list[str]] = defaultdict(list)
     contradicted = []
     for name, labelled in labels.videos.items():
-        known_as = name if _bare(name).name in by_stem else _UPLOAD_PREFIX.sub("", name)
-        namesakes = sorted(by_stem.get(_bare(known_as).name, ()))
+        known_as = name if _without_suffix(name).name in by_stem else _UPLOAD_PREFIX.sub("", name)
+        same_name = sorted(by_stem.get(_without_suffix(known_as).name, ()))
         same = by_content.get(labelled.fingerprint, [])
-        candidates = same or [i for i in namesakes if not _is_other_content(videos[i], labelled)]
+        candidates = same or [i for i in same_name if not _is_other_content(videos[i], labelled)]
         for test in (_has_id, _has_path, _may_be):
             fitting = [index for index in candidates if test(videos[index], known_as)]
             if len(fitting) > 1:
@@ -172,29 +175,33 @@ def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, lis
                     f"{files}. Give its id, or its folder and extension, in the labels."
                 )
             if fitting:
-                (by_stem_only if test is _may_be else sure)[fitting[0]].append(name)
+                (by_stem_only if test is _may_be else matched)[fitting[0]].append(name)
                 break
         else:
             if same:  # it has been renamed
                 by_stem_only[same[0]].append(name)
             else:
-                contradicted += [(name, index) for index in namesakes]
+                contradicted += [(name, index) for index in same_name]
     guessed = []
     for index, names in by_stem_only.items():
-        if index not in sure and len(names) > 1:
+        if index not in matched and len(names) > 1:
             raise ActdetError(
                 f"The video {videos[index].id} could be any of {listed(names)} in the labels. "
                 "Name the folder above it, so that its id has the folder too."
             )
-        if index not in sure and not _ends_with(_bare(_place(videos[index])), _bare(names[0])):
-            guessed.append(f"{names[0]} for {_place(videos[index])}")
-        sure.setdefault(index, names)
-    _tell(guessed, [(name, videos[index]) for name, index in contradicted if index not in sure])
-    return dict(sorted(sure.items()))
+        if index not in matched and not _ends_with(
+            _without_suffix(_location(videos[index])), _without_suffix(names[0])
+        ):
+            guessed.append(f"{names[0]} for {_location(videos[index])}")
+        matched.setdefault(index, names)
+    _log_doubtful_matches(
+        guessed, [(name, videos[index]) for name, index in contradicted if index not in matched]
+    )
+    return dict(sorted(matched.items()))
 
 
 def with_places(videos: dict[str, VideoTimeline]) -> list[str]:
-    """Each name, with the first row that has it."""
+    """Each name, with the place of its first row in the label file."""
     places = {name: v.segments[0].place if v.segments else None for name, v in videos.items()}
     return [f"{name} ({place})" if place else name for name, place in places.items()]
 
@@ -204,7 +211,7 @@ def may_mean(name: str, path: Path) -> bool:
     return _may_be(KnownVideo(path.name, str(path.resolve())), name)
 
 
-def _tell(guessed: list[str], refused: list[tuple[str, KnownVideo]]) -> None:
+def _log_doubtful_matches(guessed: list[str], refused: list[tuple[str, KnownVideo]]) -> None:
     if guessed:
         log.warning(
             "%s of the labels matched without their folders: %s.",
@@ -214,12 +221,12 @@ def _tell(guessed: list[str], refused: list[tuple[str, KnownVideo]]) -> None:
         log.warning(
             "Not the same video, by folder or content: %s. If a video has only moved or been "
             "converted, give its file name alone in a sheet of labels.",
-            listed((f"{name} and {_place(video)}" for name, video in refused), 3),
+            listed((f"{name} and {_location(video)}" for name, video in refused), 3),
         )
 
 
-def _place(video: KnownVideo) -> str:
-    """Another tool's features lie where they like, so their path says nothing of the video."""
+def _location(video: KnownVideo) -> str:
+    """The path of a .npy file says nothing about its video, so the id is used instead."""
     return video.id if video.path is None or video.path.endswith(NPY_SUFFIX) else video.path
 
 
@@ -233,7 +240,7 @@ def _path(name: str) -> PurePosixPath:
     return PurePosixPath(tidy(name).replace("\\", "/"))
 
 
-def _bare(name: str) -> PurePosixPath:
+def _without_suffix(name: str) -> PurePosixPath:
     path = _path(name)
     is_media = path.suffix.lower() in VIDEO_SUFFIXES | FEATURE_SUFFIXES
     return path.with_suffix("") if is_media else path
@@ -244,7 +251,7 @@ def _ends_with(path: PurePosixPath, end: PurePosixPath) -> bool:
 
 
 def _agree(a: PurePosixPath, b: PurePosixPath) -> bool:
-    """As far as both go, and in any letter case, as Windows and macOS have it."""
+    """Whether the shorter path ends the longer one, ignoring case as Windows and macOS do."""
     parts = ([p.casefold() for p in path.parts if p not in ("/", "..")][::-1] for path in (a, b))
     return all(x == y for x, y in zip(*parts, strict=False))
 
@@ -255,21 +262,23 @@ def _has_id(video: KnownVideo, name: str) -> bool:
 
 def _has_path(video: KnownVideo, name: str) -> bool:
     if video.path is None:
-        return _bare(video.id) == _path(name) or _path(video.id) == _bare(name)
-    return _ends_with(_path(video.path), _path(name)) or _ends_with(_bare(video.path), _path(name))
+        return _without_suffix(video.id) == _path(name) or _path(video.id) == _without_suffix(name)
+    return _ends_with(_path(video.path), _path(name)) or _ends_with(
+        _without_suffix(video.path), _path(name)
+    )
 
 
 def _may_be(video: KnownVideo, name: str) -> bool:
     """The stems agree, and no folder tells the two apart."""
-    place, named = _bare(_place(video)), _bare(name)
-    if not _agree(_bare(video.id), named):
+    place, named = _without_suffix(_location(video)), _without_suffix(name)
+    if not _agree(_without_suffix(video.id), named):
         return False
     if _agree(place, named):
         return True
     if content := fingerprint_if_readable(Path(name)):  # a copy, or a link to another folder
         return content == video.content
-    # A full path on another machine says where the video was kept there, and not which it is,
-    # unless the folder in which the two differ is known here too.
+    # An absolute path may come from another machine, where the folders differ. It rules this video
+    # out only if the differing folder exists here too.
     pairs = zip(place.parents, named.parents, strict=False)
     ours, theirs = next((a, b) for a, b in pairs if a.name.casefold() != b.name.casefold())
     return bool(PureWindowsPath(name).root) and not Path(ours.parent, theirs.name).is_dir()
@@ -295,8 +304,8 @@ def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict
         recorded = (video.path or name).replace("\\", "/")
         tried = [by_content.get(video.fingerprint or ""), by_name.get(name)]
         tried += [folder / recorded for folder in folders]
-        namesakes = (folder / Path(recorded).name for folder in folders)
-        tried += [path for path in namesakes if video.fingerprint or may_mean(name, path)]
+        same_name = (folder / Path(recorded).name for folder in folders)
+        tried += [path for path in same_name if video.fingerprint or may_mean(name, path)]
         if path := next((path for path in tried if path and _is_the_video(video, path)), None):
             found[name] = path
     return found

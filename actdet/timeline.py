@@ -3,6 +3,7 @@
 Times are seconds from the start of the file, as in a player, and intervals are half-open.
 """
 
+import json
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from actdet.support.arrays import Floats
+from actdet.support.text import clock_time, counted, listed, shortened
 
 if TYPE_CHECKING:
     import pandas
@@ -19,6 +21,8 @@ Span = tuple[float, float]
 STEP_S = 0.64  # of the default recipe: 16 frames at 25 a second
 CHARADES_SAMPLES = 25  # instants of each video that its benchmark scores
 CHARADES_SUBMISSION = "charades submission"  # a kind of timeline whose steps are those instants
+# In a table, rows with these labels are spans of a video, and no actions.
+CODED, AMBIGUOUS, UNREADABLE = "(coded)", "(ambiguous)", "(unreadable)"
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -36,7 +40,7 @@ class Segment:
 
     @property
     def rank(self) -> float:
-        """Its score. A segment without one is sure."""
+        """Its score, or 1 if it has none."""
         return 1.0 if self.score is None else self.score
 
     @property
@@ -51,6 +55,10 @@ class StepScores:
 
     edges: Floats  # step i lasts from edges[i] to edges[i + 1]
     scores: dict[str, Floats]
+
+    def __repr__(self) -> str:
+        labels, steps = counted(len(self.scores), "label"), counted(len(self.edges) - 1, "step")
+        return f"<StepScores: {labels} × {steps}>"
 
     def only(self, labels: Container[str]) -> "StepScores":
         return replace(self, scores={k: curve for k, curve in self.scores.items() if k in labels})
@@ -77,11 +85,16 @@ class VideoTimeline:
     subset: str | None = None
     coded: list[Span] | None = None  # None: all of the video was coded
     ambiguous: list[Span] = field(default_factory=list)
-    exhaustive: bool = field(default=False, compare=False)  # coded to its end, as benchmarks are
+    exhaustive: bool = field(default=False, compare=False)  # labelled to its end, like benchmarks
     fps: float | None = None  # the video's true rate, if the user has stated it
     # For figures only. No file holds these.
     truth: list[Segment] | None = field(default=None, compare=False, repr=False)
     attention: Floats | None = field(default=None, compare=False, repr=False)  # blocks × steps
+
+    def __repr__(self) -> str:
+        length = f"{clock_time(self.duration)} long, " if self.duration else ""
+        lost = f", {counted(len(self.lost), 'unreadable span')}" if self.lost else ""
+        return f"<VideoTimeline: {length}{_described(self.segments)}{lost}>"
 
     @property
     def observed(self) -> list[Span]:
@@ -106,6 +119,10 @@ class Timeline:
     videos: dict[str, VideoTimeline] = field(default_factory=dict)
     made_by: dict[str, Any] = field(default_factory=dict)  # empty unless `detect` made it
 
+    def __repr__(self) -> str:
+        videos = _counted_names(list(self.videos), "video")
+        return f"<Timeline: {videos}, {_described([s for _, s in self.rows()])}>"
+
     @property
     def labels(self) -> set[str]:
         return {segment.label for _, segment in self.rows()}
@@ -123,7 +140,7 @@ class Timeline:
         return replace(self, videos=videos) if threshold else self
 
     def at_fps(self, fps: float | None) -> "Timeline":
-        """The same, with this true rate for its videos if one is stated. No segment moves."""
+        """A copy whose videos have this true frame rate, if one is given. No segment moves."""
         videos = {name: replace(video, fps=fps or video.fps) for name, video in self.videos.items()}
         return replace(self, videos=videos)
 
@@ -134,15 +151,67 @@ class Timeline:
         return [(name, s) for name, video in self.videos.items() for s in video.segments]
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """One row per segment, with the columns `video`, `label`, `start_s`, `end_s`, `score`."""
+        """A row per segment: `video`, `label`, `start_s`, `end_s`, `score`, and any other columns
+        that a sheet would have. As in a sheet, coded, ambiguous and unreadable spans are rows too.
+        """
         import pandas
 
-        rows = [(name, s.label, s.start, s.end, s.score) for name, s in self.rows()]
-        return pandas.DataFrame(rows, columns=["video", "label", "start_s", "end_s", "score"])
+        is_scored = self.is_scored
+        rows = [
+            _row(name, video, segment)
+            for name, video in self.videos.items()
+            for segment in video.segments + _span_rows(video, is_scored)
+        ]
+        table = pandas.DataFrame(rows, columns=list(_row("", VideoTimeline(), Segment("", 0, 0))))
+        table = table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
+        table = table.drop(columns=[name for name in table.columns[5:] if table[name].isna().all()])
+        # As text, because pandas copies `attrs` in every operation.
+        fields = "duration", "path", "fingerprint", "fps", "trained_on", "exhaustive"
+        videos = {name: {f: getattr(v, f) for f in fields} for name, v in self.videos.items()}
+        table.attrs["actdet"] = json.dumps({"made_by": self.made_by, "videos": videos})
+        return table
+
+
+def _span_rows(video: VideoTimeline, is_scored: bool) -> list[Segment]:
+    coded = [] if video.coded is None else video.coded or [(0.0, 0.0)]
+    if not (is_scored or coded or video.segments):  # labelled, and nothing happens
+        coded = [(0, math.inf)]
+    spans = {CODED: coded, AMBIGUOUS: video.ambiguous, UNREADABLE: video.lost}
+    return [Segment(label, *span) for label, own in spans.items() for span in own]
+
+
+def _row(name: str, video: VideoTimeline, segment: Segment) -> dict[str, object]:
+    start_low, start_high = segment.start_interval or (None, None)
+    end_low, end_high = segment.end_interval or (None, None)
+    return {
+        "video": name,
+        "label": segment.label,
+        "start_s": segment.start,
+        "end_s": None if segment.end == math.inf else segment.end,
+        "score": segment.score,
+        "start_low_s": start_low,
+        "start_high_s": start_high,
+        "end_low_s": end_low,
+        "end_high_s": end_high,
+        "subject": segment.subject,
+        "modifier": segment.modifier,
+        "subset": video.subset,
+        "trained_on": "yes" if video.trained_on else None,
+    }
+
+
+def _described(segments: Sequence[Segment]) -> str:
+    labels = _counted_names(sorted({segment.label for segment in segments}), "label")
+    return f"{counted(len(segments), 'segment')}, {labels}"
+
+
+def _counted_names(names: Sequence[str], noun: str) -> str:
+    examples = listed((repr(shortened(name, 30)) for name in names), 3, sort=False)
+    return counted(len(names), noun) + (f" ({examples})" if names else "")
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
-    """The same stretches of time, in order, with those that touch or overlap joined."""
+    """The spans in order, with those that touch or overlap joined."""
     result: list[Span] = []
     for start, end in sorted(spans):
         if result and start <= result[-1][1]:

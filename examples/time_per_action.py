@@ -13,6 +13,7 @@ except actdet.IncompleteError as error:
     # The failures are already logged, and the other videos are finished.
     timeline = error.result
 
-segments = timeline.to_dataframe().eval("seconds = end_s - start_s")
+# A row without a score is a span that could not be read.
+segments = timeline.to_dataframe().dropna(subset="score").eval("seconds = end_s - start_s")
 summary = segments.groupby(["video", "label"])["seconds"].agg(["count", "sum"])
 print(summary.round(1).to_string())

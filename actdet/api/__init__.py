@@ -1,1 +1,1 @@
-"""The public functions, one to a file. The command line is a thin wrapper around them."""
+"""The public functions. `options.py` declares their arguments, and the command line calls them."""

@@ -1,50 +1,94 @@
-from collections.abc import Sequence
+"""The functions that read a timeline, write it in another format, or sum it up."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import astuple, fields, replace
 from pathlib import Path
+from typing import Any
 
 from actdet import formats
+from actdet.api.keywords import takes
+from actdet.api.options import ConvertOptions, ReadFileOptions, SummaryOptions, WriteFileOptions
 from actdet.errors import UsageError
-from actdet.formats import thumos
-from actdet.formats.read_options import POINT_WIDTH_S, ReadOptions
+from actdet.formats import sheet, thumos, workbook
 from actdet.labels import with_truth
-from actdet.support.files import PathLike, refuse_to_replace, replacing_folder, write_file
+from actdet.reports import summary
+from actdet.reports.summary import Summary
+from actdet.support.files import refuse_to_replace, replacing_folder, write_file
+from actdet.support.outputs import write_output
 from actdet.timeline import Timeline
 
 _COUNT_FRAMES = (".labelstudio.json",)
+_SUMMARY_FORMATS: dict[str, Callable[[list[Any]], formats.Content]] = {
+    ".csv": sheet.render,
+    ".tsv": lambda rows: sheet.render(rows, "\t"),
+    ".xlsx": workbook.render,
+}
 
 
-def convert(
-    source: PathLike,
-    output: PathLike,
-    *,
-    labels: Timeline | PathLike | None = None,
-    label_rate: float | None = None,
-    point_width: float = POINT_WIDTH_S,
-    tiers: Sequence[str] = (),
-) -> Timeline:
+@takes(ReadFileOptions)
+def read(options: ReadFileOptions) -> Timeline:
+    """Reads labels or predictions."""
+    return formats.read(options.path, options.read_options)
+
+
+@takes(WriteFileOptions)
+def write(options: WriteFileOptions) -> list[Path]:
+    """Writes a timeline, or prints it as CSV for `-`. Returns the files that it wrote."""
+    timeline = formats.read(options.timeline)
+    return formats.write(
+        timeline,
+        options.path,
+        label_rate=options.label_rate,
+        inputs=formats.files_of(options.timeline),
+        is_shard=options.is_shard,
+    )
+
+
+@takes(ConvertOptions)
+def convert(options: ConvertOptions) -> Timeline:
     """Writes labels or predictions in the format that the extension of `output` names.
 
     Without an extension, it is a folder of THUMOS14's files. A figure also shows any `labels`.
     """
-    target, read_options = Path(output), ReadOptions(label_rate, point_width, tiers)
-    inputs = formats.files_of(source) + formats.files_of(labels)
-    refuse_to_replace([target], [Path(source), *inputs])
+    target, read_options = Path(options.output), options.read_options
+    inputs = formats.files_of(options.source) + formats.files_of(options.labels)
     is_file = target != formats.STANDARD_OUTPUT
-    if is_file and Path(source).resolve() in target.resolve().parents:
-        raise UsageError(f"{output}: would count as one of the label files. Write it elsewhere.")
-    if labels is not None:
+    if source := formats.path_of(options.source):
+        inputs.append(source)  # which may be a folder
+    refuse_to_replace([target], inputs)
+    if is_file and source and source.resolve() in target.resolve().parents:
+        raise UsageError(f"{target}: would count as one of the label files. Write it elsewhere.")
+    if options.labels is not None:
         formats.need_a_figure([target])
-        timeline = with_truth(
-            formats.as_timeline(source), formats.as_timeline(labels, read_options)
-        )
+        timeline = formats.read(options.source)
+        timeline = with_truth(timeline, formats.read(options.labels, read_options))
     else:
         for_output = target.name.lower().endswith(_COUNT_FRAMES)
-        timeline = formats.as_timeline(
-            source, ReadOptions(label_rate, point_width, tiers, for_output)
-        )
+        read_options = replace(read_options, rate_is_for_output=for_output)
+        timeline = formats.read(options.source, read_options)
     if is_file and not target.suffix and not timeline.is_scored:
         with replacing_folder(target) as scratch:
             for name, text in thumos.class_files(timeline).items():
                 write_file(scratch / name, text)
     else:
-        formats.write(timeline, target, label_rate=label_rate, inputs=inputs)
+        formats.write(timeline, target, label_rate=options.label_rate, inputs=inputs)
     return timeline
+
+
+@takes(SummaryOptions)
+def summarise(options: SummaryOptions) -> list[Summary]:
+    """For each video and label: the count, total and mean duration, and time to the first."""
+    timeline = formats.read(options.source, options.read_options)
+    rows = summary.summarise(timeline.above(options.threshold), options.point_width)
+    if options.output is None:
+        return rows
+    table = [[field.name for field in fields(Summary)], *map(astuple, rows)]
+    if (path := Path(options.output)) == formats.STANDARD_OUTPUT:
+        sys.stdout.write(sheet.render(table))
+    elif render := _SUMMARY_FORMATS.get(path.suffix.lower()):
+        refuse_to_replace([path], formats.files_of(options.source))
+        write_output(path, render(table))
+    else:
+        raise UsageError(f"{path}: a summary's name must end in {', '.join(_SUMMARY_FORMATS)}.")
+    return rows

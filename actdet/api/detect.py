@@ -1,30 +1,27 @@
-import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from actdet import formats
+from actdet.api.arrays import open_inputs, paths_in
 from actdet.api.external import Proposals, VideoLabels
 from actdet.api.gathering import add_video
+from actdet.api.keywords import takes
+from actdet.api.options import DetectOptions
 from actdet.detectors import file
+from actdet.detectors.detector import Detector
 from actdet.detectors.ensemble import Ensemble
 from actdet.errors import ActdetError, Failures, UsageError
 from actdet.features.npy import ArrayTiming
-from actdet.inputs import Paths, Shard, as_paths
+from actdet.inputs import Inputs, Shard, as_paths
 from actdet.labels import with_truth
-from actdet.parallel.loader import (
-    DEFAULT_FOLDER,
-    FeatureLoader,
-    VideoInput,
-    stored_recipes,
-    video_inputs,
-)
+from actdet.parallel.loader import DEFAULT_FOLDER, FeatureLoader, VideoInput, stored_recipes
 from actdet.runtimes import Hardware
 from actdet.runtimes.devices import failures_of
 from actdet.search import Search, model_path, phrases_in
 from actdet.search.examples import ExampleClip
-from actdet.support.files import PathLike, fingerprint, refuse_to_replace
+from actdet.support.files import checksum, fingerprint, refuse_to_replace
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted
 from actdet.support.version import __version__
@@ -33,89 +30,76 @@ from actdet.timeline import Timeline, VideoTimeline
 log = logging.getLogger(__name__)
 
 
-def detect(
-    inputs: Paths = (),
-    *,
-    model: PathLike = "pdan",
-    output: Paths = (),
-    threshold: float | None = None,
-    find: str | Sequence[str] = (),
-    find_file: PathLike | None = None,
-    like: str | Sequence[str] = (),
-    only: str | Sequence[str] = (),
-    backbone: str | None = None,
-    labels: Timeline | PathLike | None = None,
-    proposals: Timeline | PathLike | None = None,
-    video_labels: PathLike | None = None,
-    rate: float | None = None,
-    stride: int | None = None,
-    window: int | None = None,
-    fast: bool = False,
-    fps: float | None = None,
-    precision: str = "auto",
-    device: str = "auto",
-    jobs: int | None = None,
-    shard: str | None = None,
-    ray: str | None = None,
-) -> Timeline:
+@takes(DetectOptions)
+def detect(options: DetectOptions) -> Timeline:
     """Finds actions in videos, feature files or folders of either; by default in `features/`.
 
-    `model` is `pdan` or `tb-ssad` for a ready detector, or the file of a trained one. The timeline
-    is also written to each path in `output`. If some inputs fail or are damaged, the others are
-    finished, and `IncompleteError` is raised with their timeline as its `result`.
+    `inputs` may also be an array, or a dict of arrays by video id: either features (steps × width),
+    with `rate` and `stride`, or RGB frames (T × H × W × 3, uint8), with `fps`.
 
-    A ready detector looks for the actions of Kinetics, for the phrases in `find` and `find_file`,
-    or for the examples in `like`, each `[NAME=]VIDEO@START-END`. `labels` are drawn in figures.
+    The ready detectors look for the actions of Kinetics, unless `find` or `like` is given. The
+    timeline is also written to each path in `output`. If some inputs fail or are damaged, the
+    others are finished, and `IncompleteError` is raised with their timeline as its `result`.
     """
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise UsageError(f"--threshold {threshold}: give a score from 0 to 1.")
-    hardware, timing = Hardware(device, precision, jobs, ray), ArrayTiming(rate, stride, window)
-    paths, outputs = as_paths(inputs), as_paths(output)
-    for path in outputs:
-        formats.writer_of(path)
-    extras = {"proposals": proposals, "video_labels": video_labels}
-    files = {key: Path(x) for key, x in extras.items() if x and not isinstance(x, Timeline)}
-    refuse_to_replace(outputs, [*paths, *files.values()])
-    for path in set(outputs) - {formats.STANDARD_OUTPUT}:
-        check_writable(path)
-    if not paths and not DEFAULT_FOLDER.is_dir():
-        raise UsageError("There is no features/ folder here. Name a video: actdet detect VIDEO")
-
-    if labels is not None:
+    if options.threshold is not None and not 0 <= options.threshold <= 1:
+        raise UsageError(f"--threshold {options.threshold}: give a score from 0 to 1.")
+    hardware = Hardware(options.device, options.precision, options.jobs, options.ray)
+    timing = ArrayTiming(options.rate, options.stride, options.window)
+    shard, outputs = Shard.parse(options.shard), as_paths(options.output)
+    sources = [*paths_in(options.inputs), *_external_files(options).values()]
+    _check_outputs(outputs, sources)
+    inputs = _or_default(options.inputs)
+    if options.labels is not None:
         formats.need_a_figure(outputs)
-    truth = None if labels is None else formats.as_timeline(labels)
-    phrases = _several(find) + (phrases_in(Path(find_file)) if find_file else [])
-    search = Search(
-        phrases, list(map(ExampleClip.parse, _several(like))), _several(only), backbone, fast, fps
-    )
-    stored = file.load(model_file := model_path(model))
+    truth = None if options.labels is None else formats.read(options.labels)
+
+    search = _search(options)
+    stored = file.load(model_file := model_path(options.model))
     with failures_of(detector_device := hardware.detector_device()):
         stored.ensemble.to(detector_device)
-    _check_proposals(stored.ensemble, given=proposals is not None)
+    _check_proposals(stored.ensemble, given=options.proposals is not None)
 
-    failures = Failures()
-    of_arrays = timing.or_that_of(stored.recipe)
-    videos = video_inputs(paths or DEFAULT_FOLDER, failures, of_arrays, Shard.parse(shard), fps)
-    sources = [model_file, *files.values(), *formats.files_of(labels), *formats.files_of(find_file)]
-    sources += [e.path for e in search.examples] + [video.path for video in videos]
-    refuse_to_replace(outputs, sources)
-    if videos:
-        timing.refuse_if_unused(stored_recipes(videos))
-    detector = search.detector(stored, videos, timing, hardware)
-    threshold = detector.threshold if threshold is None else threshold
-    given = None if proposals is None else Proposals(proposals, videos)
-    verdicts = None if video_labels is None else VideoLabels(Path(video_labels), videos)
+    failures, array_timing = Failures(), timing.or_that_of(stored.recipe)
+    with open_inputs(inputs, failures, array_timing, options.fps) as videos:
+        if shard:
+            videos = shard.of(videos, lambda video: (video.id, video.video_path))
+        sources += [model_file, *formats.files_of(options.labels)]
+        sources += formats.files_of(options.find_file)
+        sources += [example.path for example in search.examples] + [video.path for video in videos]
+        refuse_to_replace(outputs, sources)
+        if videos:
+            timing.refuse_if_unused(stored_recipes(videos))
+        detector = search.detector(stored, videos, timing, hardware)
+        timeline = _run(detector, stored, videos, options, hardware, failures)
+    timeline.made_by |= _described(search.examples)
+    if timeline.videos:
+        _write(timeline, truth, outputs, sources, failures, is_shard=shard is not None)
+    return failures.finish(timeline)
+
+
+def _run(
+    detector: Detector,
+    stored: file.DetectorFile,
+    videos: Sequence[VideoInput],
+    options: DetectOptions,
+    hardware: Hardware,
+    failures: Failures,
+) -> Timeline:
+    threshold = detector.threshold if options.threshold is None else options.threshold
+    proposals = None if options.proposals is None else Proposals(options.proposals, videos)
+    classified = (
+        None if options.video_labels is None else VideoLabels(Path(options.video_labels), videos)
+    )
     timeline = Timeline(
         made_by={
             "actdet": __version__,
             "kind": detector.kind,
             "architecture": stored.ensemble.architecture,
-            "checksum": _checksum(model_file),
+            "checksum": _checksum(model_path(options.model)),
             "threshold": threshold,
             "recipe": asdict(detector.recipe),
-            "labels": verdicts.labels if verdicts else list(detector.labels),
-            **{key: _checksum(path) for key, path in files.items()},
-            **_described(search.examples),
+            "labels": classified.labels if classified else list(detector.labels),
+            **{key: _checksum(path) for key, path in _external_files(options).items()},
         }
     )
     if videos:
@@ -125,36 +109,77 @@ def detect(
             *(counted(len(detector.labels), "label"), threshold),
         )
 
-    def read(video: VideoInput) -> tuple[str, VideoTimeline]:
+    def detect_in(video: VideoInput) -> tuple[str, VideoTimeline]:
         name, features = loader.get(video, failures)
-        found = detector.detect(features, threshold, given.of(video) if given else None)
-        found = verdicts.relabel(video, found, threshold) if verdicts else found
-        if any(map(formats.is_figure, outputs)):
+        found = detector.detect(features, threshold, proposals.of(video) if proposals else None)
+        found = classified.relabel(video, found, threshold) if classified else found
+        if any(map(formats.is_figure, as_paths(options.output))):
             found.attention = detector.attention(features, found)
         source = features.header.source
-        about = {
-            key: getattr(source, key) for key in ("path", "fingerprint", "duration", "lost", "fps")
-        }
-        return name, replace(found, **about, trained_on=source.fingerprint in stored.trained_on)
+        found.duration, found.lost, found.fps = source.duration, source.lost, source.fps
+        found.trained_on = source.fingerprint in stored.trained_on
+        if not video.temporary_folder:  # an array has no file, and is known by its id alone
+            found.path, found.fingerprint = source.path, source.fingerprint
+        return name, found
 
     with FeatureLoader(
         videos, detector.recipe, hardware, detector.reads, detector.indifferent_to
     ) as loader:
-        for name, found in failures.each(read, videos):
+        for name, found in failures.each(detect_in, videos):
             add_video(timeline, name, found)
-    unwritten: list[ActdetError] = []
+    return timeline
+
+
+def _or_default(inputs: Inputs) -> Inputs:
+    if not isinstance(inputs, list | tuple) or inputs:
+        return inputs
+    if not DEFAULT_FOLDER.is_dir():
+        raise UsageError("There is no features/ folder here. Name a video: actdet detect VIDEO")
+    return DEFAULT_FOLDER
+
+
+def _search(options: DetectOptions) -> Search:
+    phrases = _several(options.find)
+    if options.find_file is not None:
+        phrases += phrases_in(Path(options.find_file))
+    examples = list(map(ExampleClip.parse, _several(options.like)))
+    only = _several(options.only)
+    return Search(phrases, examples, only, options.backbone, options.fast, options.fps)
+
+
+def _external_files(options: DetectOptions) -> dict[str, Path]:
+    given = {"proposals": options.proposals, "video_labels": options.video_labels}
+    return {key: path for key, source in given.items() if (path := formats.path_of(source))}
+
+
+def _check_outputs(outputs: Sequence[Path], sources: Sequence[Path]) -> None:
+    for path in outputs:
+        formats.writer_of(path)
+    refuse_to_replace(outputs, sources)
+    for path in set(outputs) - {formats.STANDARD_OUTPUT}:
+        check_writable(path)
+
+
+def _write(
+    timeline: Timeline,
+    truth: Timeline | None,
+    outputs: Sequence[Path],
+    sources: Sequence[Path],
+    failures: Failures,
+    is_shard: bool,
+) -> None:
+    """An output that fails does not keep the others from being written."""
+    errors: list[ActdetError] = []
     # Standard output comes last, since its reader may have gone, as `head` does.
-    outputs.sort(key=lambda path: path == formats.STANDARD_OUTPUT)
-    for path in outputs if timeline.videos else []:
+    for path in sorted(outputs, key=lambda path: path == formats.STANDARD_OUTPUT):
         try:
             shown = with_truth(timeline, truth) if truth and formats.is_figure(path) else timeline
-            formats.write(shown, path, inputs=sources, is_shard=shard is not None)
-        except ActdetError as error:  # the other outputs are still written
-            unwritten.append(error)
-    if unwritten:
-        failures.report(*map(str, unwritten[1:]))
-        raise unwritten[0]
-    return failures.finish(timeline)
+            formats.write(shown, path, inputs=sources, is_shard=is_shard)
+        except ActdetError as error:
+            errors.append(error)
+    if errors:
+        failures.report(*map(str, errors[1:]))
+        raise errors[0]
 
 
 def _several(given: str | Sequence[str]) -> list[str]:
@@ -169,7 +194,7 @@ def _described(examples: Sequence[ExampleClip]) -> dict[str, list[str]]:
 
 
 def _checksum(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    return checksum(path)[:16]
 
 
 def _check_proposals(ensemble: Ensemble, given: bool) -> None:

@@ -1,40 +1,30 @@
-from collections.abc import Sequence
 from dataclasses import replace
 
 from actdet import formats
+from actdet.api.keywords import takes
+from actdet.api.options import EvaluateOptions
 from actdet.errors import ActdetError, UsageError
-from actdet.formats.read_options import POINT_WIDTH_S, ReadOptions
 from actdet.labels import check_units, match_timeline, read_labels
 from actdet.scoring import diagnosis
 from actdet.scoring.scope import scope_of
-from actdet.scoring.scores import DEFAULT_TIOU, PROTOCOLS, Scores, score
-from actdet.support.files import PathLike
-from actdet.timeline import CHARADES_SUBMISSION, Timeline
+from actdet.scoring.scores import PROTOCOLS, Scores, score
+from actdet.timeline import CHARADES_SUBMISSION
 
 DIAGNOSED_TIOU = 0.5  # or the nearest that is scored
 
 
-def evaluate(
-    predictions: Timeline | PathLike,
-    labels: Timeline | PathLike,
-    *,
-    protocol: str = "default",
-    tiou: Sequence[float] = DEFAULT_TIOU,
-    subset: str | None = None,
-    diagnose: bool = False,
-    label_rate: float | None = None,
-    point_width: float = POINT_WIDTH_S,
-    tiers: Sequence[str] = (),
-) -> Scores:
-    """Scores predictions against labels. Either may be a file or a `Timeline`."""
+@takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Scores:
+    """Scores predictions against labels. Either may be a file, a `Timeline` or a DataFrame."""
+    protocol, tiou = options.protocol, options.tiou
     if protocol not in PROTOCOLS:
         raise UsageError(f"--protocol {protocol}: use {', '.join(PROTOCOLS)}.")
     if not tiou or not all(0 < threshold <= 1 for threshold in tiou):
         raise UsageError("--tiou: give overlaps above 0 and up to 1, such as 0.3,0.5.")
-    if diagnose and not PROTOCOLS[protocol]:
+    if options.diagnose and not PROTOCOLS[protocol]:
         raise UsageError(f"--diagnose: is about segments, which the {protocol} protocol lacks.")
-    found = formats.read_predictions(predictions)
-    truth = read_labels(labels, subset, ReadOptions(label_rate, point_width, tiers))
+    found = formats.read_predictions(options.predictions)
+    truth = read_labels(options.labels, options.subset, options.read_options)
     if truth.is_scored and found.videos and not found.is_scored:
         raise UsageError("The labels have scores and the predictions none. Name predictions first.")
     if found.made_by.get("kind") == CHARADES_SUBMISSION and protocol != "charades":
@@ -50,7 +40,7 @@ def evaluate(
             "Use the JSON timeline of a dense detector such as pdan."
         )
     notes = scope.notes
-    files = formats.files_of(predictions)
+    files = formats.files_of(options.predictions)
     if found.is_scored and protocol == "default" and not all(map(formats.marks_training, files)):
         notes.append(
             "The predictions' format cannot mark the videos that the detector was trained on, so "
@@ -63,7 +53,7 @@ def evaluate(
             "For a benchmark, detect with --threshold 0."
         )
     scores = score(scope.found, scope.truth, protocol, tiou, with_confidence=True)
-    if diagnose:
+    if options.diagnose:
         frame_aps = {k: c.frame_ap for k, c in scores.per_class.items() if c.frame_ap is not None}
         overlap = min(tiou, key=lambda value: abs(value - DIAGNOSED_TIOU))
         scores = replace(

@@ -1,4 +1,4 @@
-"""What other detectors and classifiers say of a run's videos: proposals, and whole-video labels."""
+"""Other models' results for a run's videos: proposals, and labels for whole videos."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,11 +12,10 @@ from actdet.errors import InputError
 from actdet.formats import activitynet
 from actdet.labels import match
 from actdet.parallel.loader import VideoInput
-from actdet.support.files import PathLike
 from actdet.timeline import Segment, Timeline, VideoTimeline, spans_of
 
 TOP_CLASSES = 2
-SAME_IOU = 0.7  # without their own labels, such segments are duplicates
+NMS_IOU = 0.7  # segments that differed only in their label become duplicates
 
 
 class SegmentsByVideo:
@@ -35,13 +34,13 @@ class SegmentsByVideo:
 
 
 class Proposals(SegmentsByVideo):
-    def __init__(self, source: Timeline | PathLike, videos: Sequence[VideoInput]) -> None:
-        name = "The timeline of proposals" if isinstance(source, Timeline) else str(source)
-        super().__init__(formats.as_timeline(source), name, videos)
+    def __init__(self, source: formats.TimelineLike, videos: Sequence[VideoInput]) -> None:
+        name = str(formats.path_of(source) or "The timeline of proposals")
+        super().__init__(formats.read(source), name, videos)
 
 
 class VideoLabels(SegmentsByVideo):
-    """Names segments by a classifier's verdict on the whole video, as is usual on ActivityNet."""
+    """Gives segments a classifier's labels for their whole video, as is usual on ActivityNet."""
 
     def __init__(self, path: Path, videos: Sequence[VideoInput]) -> None:
         super().__init__(activitynet.read_video_classes(path), str(path), videos)
@@ -49,11 +48,11 @@ class VideoLabels(SegmentsByVideo):
     def relabel(self, video: VideoInput, found: VideoTimeline, threshold: float) -> VideoTimeline:
         """Each segment gets each of the two best classes, with the product of the scores."""
         scores = np.array([segment.score for segment in found.segments], float)
-        distinct = nms(spans_of(found.segments), scores, SAME_IOU)
+        distinct = nms(spans_of(found.segments), scores, NMS_IOU)
         segments = [
-            replace(found.segments[index], label=verdict.label, score=float(f"{score:.5g}"))
-            for verdict in sorted(self.of(video), key=lambda s: -(s.score or 0))[:TOP_CLASSES]
+            replace(found.segments[index], label=of_video.label, score=float(f"{score:.5g}"))
+            for of_video in sorted(self.of(video), key=lambda s: -(s.score or 0))[:TOP_CLASSES]
             for index in distinct
-            if (score := scores[index] * (verdict.score or 0)) >= threshold
+            if (score := scores[index] * (of_video.score or 0)) >= threshold
         ]
         return replace(found, segments=sorted(segments, key=lambda s: -(s.score or 0)), steps=None)

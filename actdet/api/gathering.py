@@ -23,7 +23,7 @@ def add_video(timeline: Timeline, name: str, video: VideoTimeline) -> VideoTimel
     if earlier and earlier.fingerprint != video.fingerprint:
         if earlier.path != video.path:
             return add_video(timeline, distinct_id(name, video.path or ""), video)
-        # As after swapping a camera's card. The name goes with the file that now bears it.
+        # The path holds another video now, as after swapping a camera's card. That one gets the id.
         moved_to = distinct_id(name, earlier.fingerprint or "")
         videos[moved_to], earlier = earlier, None
         log.info("%s is another video than before. The earlier result is now %s.", name, moved_to)
@@ -32,9 +32,9 @@ def add_video(timeline: Timeline, name: str, video: VideoTimeline) -> VideoTimel
 
 
 def gather_into(path: Path, timeline: Timeline) -> None:
-    """Adds to the file if the same detector and settings made it, and else starts it anew.
+    """Adds to the file if the same detector and settings made it, or else starts a new one.
 
-    Where something of the earlier file would be lost, it is kept under a number.
+    If any of the earlier file would be lost, it is kept under a numbered name.
     """
     with locked(path):
         gathered = Timeline(made_by=timeline.made_by)

@@ -1,62 +1,56 @@
+"""The functions that show a timeline with its videos: as a page, or as clips."""
+
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 from actdet import formats
 from actdet.api.evaluate import evaluate
-from actdet.errors import ActdetError, UsageError
-from actdet.formats.read_options import POINT_WIDTH_S, ReadOptions
-from actdet.inputs import Paths, check_fps
+from actdet.api.keywords import takes
+from actdet.api.options import ClipsOptions, ReportOptions
+from actdet.errors import ActdetError, Failures, InputError, UsageError
+from actdet.inputs import check_fps
 from actdet.labels import locate, read_labels, with_truth
 from actdet.reports import page
-from actdet.support.files import PathLike, locked, refuse_to_replace
+from actdet.support import progress
+from actdet.support.files import locked, refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
-from actdet.support.text import counted, listed
-from actdet.timeline import Timeline
+from actdet.support.text import choose_labels, counted, file_name, file_path, listed
+from actdet.timeline import Segment
+from actdet.video import Video, cutting
+from actdet.video.excerpts import Excerpts
 
 log = logging.getLogger(__name__)
 
 DEFAULT_FILE = Path("report.html")
 
 
-def report(
-    predictions: Timeline | PathLike,
-    output: PathLike | None = None,
-    *,
-    labels: Timeline | PathLike | None = None,
-    videos: Paths = (),
-    fps: float | None = None,
-    subset: str | None = None,
-    label_rate: float | None = None,
-    point_width: float = POINT_WIDTH_S,
-    tiers: Sequence[str] = (),
-) -> Path:
+@takes(ReportOptions)
+def report(options: ReportOptions) -> Path:
     """Writes one HTML file that works offline, and returns its path.
 
-    `videos` says where to look for videos that have moved. Without `output`, the file is
-    `report.html`, and another page of that name is kept under a number.
+    Without `output`, an earlier `report.html` of another timeline is kept under a numbered name.
     """
-    path, read_options = Path(output or DEFAULT_FILE), ReadOptions(label_rate, point_width, tiers)
+    path = DEFAULT_FILE if options.output is None else Path(options.output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path}: a report's name must end in .html.")
-    inputs = formats.files_of(predictions)
-    refuse_to_replace([path], inputs + formats.files_of(labels))
+    inputs = formats.files_of(options.predictions)
+    refuse_to_replace([path], inputs + formats.files_of(options.labels))
     check_writable(path)
-    check_fps(fps)
-    timeline = formats.as_timeline(predictions, read_options if labels is None else None).at_fps(
-        fps
-    )
+    check_fps(options.fps)
+    # The options for reading labels apply to the first file only if it is the only one.
+    read_options = options.read_options if options.labels is None else None
+    timeline = formats.read(options.predictions, read_options).at_fps(options.fps)
     if not timeline.videos:
         raise ActdetError("The timeline holds no video, so there is nothing to show.")
     scores = None
-    if labels is not None:
-        truth = read_labels(labels, subset, read_options)
+    if options.labels is not None:
+        truth = read_labels(options.labels, options.subset, options.read_options)
         timeline = with_truth(timeline, truth)
         try:
             scores = evaluate(timeline, truth, diagnose=True)
         except ActdetError as error:
             log.warning("The labels are drawn, but not scored. %s", error)
-    found = locate(timeline, videos, [file.parent for file in inputs[:1]])
+    found = locate(timeline, options.videos, [file.parent for file in inputs[:1]])
     if missing := timeline.videos.keys() - found.keys():
         log.warning(
             "%s not found, and so without pictures: %s. Say where with --videos.",
@@ -64,6 +58,57 @@ def report(
         )
     text = page.render(timeline, found, scores, path.resolve().parent)
     with locked(path):
-        is_other = output is None and path.exists() and not page.shows_the_same(path, timeline)
+        is_default = options.output is None
+        is_other = is_default and path.exists() and not page.shows_the_same(path, timeline)
         write_output(path, text, keep="always" if is_other else "foreign")
     return path
+
+
+@takes(ClipsOptions)
+def clips(options: ClipsOptions) -> list[Path]:
+    """Cuts out each segment as `<output>/<video>/<start>-<end> <label>.mp4`. Returns the paths."""
+    folder, margin, only = Path(options.output), options.margin, options.only
+    if not 0 <= margin < 1e6:
+        raise UsageError(f"--margin {margin}: give seconds, 0 or more.")
+    check_fps(options.fps)
+    timeline = formats.read(options.source, options.read_options).at_fps(options.fps)
+    wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
+    near = [path.parent for path in formats.files_of(options.source)[:1]]
+    found = locate(timeline, options.videos, near)
+    plans = {
+        name: {_clip_path(folder, name, s, margin): s for s in video.segments if s.label in wanted}
+        for name, video in timeline.above(options.threshold).videos.items()
+    }
+    refuse_to_replace((path for plan in plans.values() for path in plan), found.values())
+    written: list[Path] = []
+
+    def cut_all(name: str) -> None:
+        if name not in found:
+            advice = "No video in --videos fits it" if options.videos else "Say where with --videos"
+            raise InputError(f"{name}: its video is not where it was. {advice}.")
+        about = timeline.videos[name]
+        with Video(found[name]) as video:
+            view = cutting.full_size(video.pixels)
+        with (
+            Excerpts(found[name], view, about.duration, about.fps) as excerpts,
+            progress.bar(name, len(plans[name])) as report,
+        ):
+            in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)
+            for done, (path, segment) in enumerate(in_order, 1):
+                cutting.cut(excerpts, *_span(segment, margin), path)
+                written.append(path)
+                report(done)
+
+    failures = Failures()
+    list(failures.each(cut_all, [name for name, plan in plans.items() if plan]))
+    return failures.finish(written)
+
+
+def _span(segment: Segment, margin: float) -> tuple[float, float]:
+    return max(segment.start - margin, 0), segment.end + margin
+
+
+def _clip_path(folder: Path, video: str, segment: Segment, margin: float) -> Path:
+    start, end = _span(segment, margin)
+    name = f"{start:08.2f}-{end:08.2f} {file_name(segment.caption)}.mp4"
+    return folder / file_path(video) / name

@@ -1,4 +1,4 @@
-"""The command line: a file per command, each of which parses, calls a verb and prints."""
+"""The command line: runs a command, and turns its errors into messages and an exit status."""
 
 import logging
 import sys
@@ -6,32 +6,13 @@ from typing import Annotated
 
 import typer
 
-from actdet.cli import clips, convert, detect, evaluate, extract, report, summary, train, weights
+from actdet.cli.commands import app
 from actdet.cli.console import attach_to_terminal
 from actdet.errors import ActdetError, IncompleteError, UsageError
 from actdet.support.text import counted
 from actdet.support.version import __version__
 
 log = logging.getLogger(__name__)
-
-app = typer.Typer(
-    help="Find actions in untrimmed video. Start with: actdet detect video.mp4",
-    epilog="Add --debug to any command to see the traceback of an error.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command("extract")(extract.run)
-app.command("detect")(detect.run)
-app.command("train")(train.run)
-app.command("eval")(evaluate.run)
-app.command("report")(report.run)
-app.command("convert")(convert.run)
-app.command("summary")(summary.run)
-app.command("clips")(clips.run)
-app.add_typer(weights.app, name="weights")
 
 
 def _print_version(wanted: bool) -> None:

@@ -22,7 +22,7 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = {logging.WARNING: ("note: ", "yellow"), logging.ERROR: ("error: ", "bold red")}
-        # Only errors list several faults. The indent keeps a file's name from posing as a message.
+        # Only errors have several lines. With the indent, no file name can pass for a message.
         lines = record.getMessage().split("\n") if record.levelno == logging.ERROR else None
         text = "\n  ".join(map(printable, lines or [record.getMessage()]))
         self._console.print(Text.assemble(prefix.get(record.levelno, ""), text), soft_wrap=True)

@@ -11,15 +11,15 @@ from actdet.cli.console import print_table
 from actdet.support.text import clock_time, counted, printable
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, intersections, merged
 
-WIDEST, LONGEST_NAME = 120, 26
-MOST_BARS, MOST_SEGMENTS = 12, 30  # of one video
-IN_FULL_UP_TO, MOST_VIDEOS = 5, 30
+MAX_WIDTH, MAX_LABEL_WIDTH = 120, 26
+MAX_BARS, MAX_SEGMENTS = 12, 30  # of one video
+MAX_VIDEOS_IN_DETAIL, MAX_VIDEOS = 5, 30
 EMPTY, PART, FULL, LOST = "·▄█?"
 
 
 def print_timeline(timeline: Timeline) -> None:
-    width = min(max(shutil.get_terminal_size().columns, 40), WIDEST)
-    if len(timeline.videos) > IN_FULL_UP_TO:
+    width = min(max(shutil.get_terminal_size().columns, 40), MAX_WIDTH)
+    if len(timeline.videos) > MAX_VIDEOS_IN_DETAIL:
         _print_batch(timeline, width)
         return
     for name, video in timeline.videos.items():
@@ -32,34 +32,34 @@ def _print_video(name: str, video: VideoTimeline, width: int) -> None:
     print(_fitted(name, width - len(about), keep_end=True).rstrip() + about)
     by_label = _by_label(video.segments)
     shown = sorted(
-        list(by_label)[:MOST_BARS], key=lambda label: min(s.start for s in by_label[label])
+        list(by_label)[:MAX_BARS], key=lambda label: min(s.start for s in by_label[label])
     )
     if shown:
-        left = min(max(cell_len(printable(label)) for label in shown), LONGEST_NAME, width // 3)
+        left = min(max(cell_len(printable(label)) for label in shown), MAX_LABEL_WIDTH, width // 3)
         cells = width - left - 4
         for label in shown:
             print(f"  {_fitted(label, left)}  {_bar(by_label[label], video, cells)}")
         print(" " * (left + 4) + _axis(video.duration or 0, cells))
         _print_rest(len(by_label) - len(shown), "more label")
-        rows = list(map(_row, sorted(video.segments[:MOST_SEGMENTS], key=lambda s: s.start)))
+        rows = list(map(_row, sorted(video.segments[:MAX_SEGMENTS], key=lambda s: s.start)))
         room = width - sum(max(9, *(len(row[i]) for row in rows)) + 2 for i in range(3))
         rows = [[*row[:3], _fitted(row[3], max(room, 10)).rstrip()] for row in rows]
         print_table(["    start", "end", "score", "label"], rows, ">>><")
         _print_rest(len(video.segments) - len(rows), "weaker segment")
-    for start, end in video.lost[:MOST_SEGMENTS]:
+    for start, end in video.lost[:MAX_SEGMENTS]:
         print(f"  not readable from {clock_time(start)} to {clock_time(end)}")
-    _print_rest(len(video.lost) - MOST_SEGMENTS, "unreadable span")
+    _print_rest(len(video.lost) - MAX_SEGMENTS, "unreadable span")
     print(flush=True)
 
 
 def _print_batch(timeline: Timeline, width: int) -> None:
-    """A bar per video, for those in which most was found, and then the commonest labels."""
+    """A bar per video, for those with the most segments, and then the commonest labels."""
     videos, rows = timeline.videos, timeline.rows()
     empty = sum(not video.segments for video in videos.values())
     found = counted(len(rows), "segment")
     rest = f"; nothing found in {empty:,}" if empty else ""
     print(f"{counted(len(videos), 'video')}: {found}{rest}")
-    fullest = set(sorted(videos, key=lambda name: -len(videos[name].segments))[:MOST_VIDEOS])
+    fullest = set(sorted(videos, key=lambda name: -len(videos[name].segments))[:MAX_VIDEOS])
     left = min(max(cell_len(printable(name)) for name in fullest), width // 3)
     right = width // 4
     for name, video in videos.items():
@@ -76,7 +76,7 @@ def _print_batch(timeline: Timeline, width: int) -> None:
             clock_time(sum(s.end - s.start for s in own)),
             _fitted(label, width - 26).rstrip(),
         ]
-        for label, own in list(by_label.items())[:MOST_BARS]
+        for label, own in list(by_label.items())[:MAX_BARS]
     ]
     if table:
         print()
@@ -86,7 +86,7 @@ def _print_batch(timeline: Timeline, width: int) -> None:
 
 
 def _by_label(segments: Iterable[Segment]) -> dict[str, list[Segment]]:
-    """The label with the most and the surest time comes first."""
+    """The labels in order of their total duration, weighted by score."""
     grouped = defaultdict(list)
     for segment in segments:
         grouped[segment.label].append(segment)

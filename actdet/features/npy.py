@@ -1,12 +1,13 @@
-"""Bare `.npy` features that another tool made. They hold no timing, so the user states it."""
+"""Features that another tool made, as `.npy` files. They hold no timing, so the user states it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from actdet.errors import Failures, InputError, UsageError
 from actdet.features.file import (
@@ -20,7 +21,7 @@ from actdet.features.file import (
 from actdet.features.recipe import OUTSIDE, Recipe
 from actdet.inputs import NPY_SUFFIX, InputFile
 from actdet.support.arrays import Floats
-from actdet.support.files import fingerprint, unreadable
+from actdet.support.files import PathLike, fingerprint, unreadable
 
 SLACK_S, SLACK_SHARE = 2.0, 0.1  # between an array's duration and that which its labels state
 JOINED_WIDTH = 2048  # RGB and then flow
@@ -43,8 +44,8 @@ class ArrayTiming:
     def recipe(self, streams: str) -> Recipe:
         if self.rate is None or self.stride is None:
             raise UsageError(
-                "Bare .npy features do not say when their rows are. State the frames a second and "
-                "the frames from row to row, such as --rate 25 --stride 16."
+                "A .npy file does not hold the times of its rows. State the frame rate and the "
+                "frames from one row to the next, such as --rate 25 --stride 16."
             )
         window = self.window or Recipe.window
         return replace(untimed_recipe(streams), rate=self.rate, window=window, stride=self.stride)
@@ -58,7 +59,7 @@ class ArrayTiming:
             )
 
     def or_that_of(self, recipe: Recipe | None) -> "ArrayTiming":
-        """A detector of bare features knows their timing, unless it was imported without."""
+        """Fills in the timing from a detector's recipe, if it was trained on `.npy` features."""
         if recipe is None or not recipe.is_foreign or not recipe.rate:
             return self
         rate, stride = self.rate or recipe.rate, self.stride or recipe.stride
@@ -66,7 +67,7 @@ class ArrayTiming:
 
 
 def untimed_recipe(streams: str) -> Recipe:
-    """Its zeros stand for any timing."""
+    """The recipe of imported weights whose timing is unknown. The zeros match any timing."""
     return Recipe("", OUTSIDE, streams, None, "unknown", rate=0, window=0, stride=0)
 
 
@@ -92,8 +93,10 @@ def take_arrays(
 
     def stored(key: tuple[str, Path]) -> tuple[str, StoredFeatures]:
         own = by_video[key]
-        header = load_header(own, timing)
-        return key[0], StoredFeatures(next(iter(own.values())), header, partial(load, own, timing))
+        path = own.get("rgb") or next(iter(own.values()))
+        header = _header(_streams(own), str(path.resolve()), fingerprint(path), timing)
+        # The files are mapped again when needed, because each mapping holds a file open.
+        return key[0], StoredFeatures(path, header, lambda: _features(header, _streams(own)))
 
     return list(failures.each(stored, by_video)), others
 
@@ -109,35 +112,37 @@ def check_duration(header: Header, stated: float | None) -> None:
         )
 
 
-def load_header(files: Mapping[str, Path], timing: ArrayTiming) -> Header:
-    return _header(files, _streams(files), timing)
+def from_rows(rows: Floats, name: str, content: str, timing: ArrayTiming) -> StoredFeatures:
+    """An array in memory, which messages call `name`. `content` is its fingerprint."""
+    header = _header(_split(rows), name, content, timing)
+    return StoredFeatures(Path(name), header, lambda: _features(header, _split(rows)))
 
 
-def load(files: Mapping[str, Path], timing: ArrayTiming) -> Features:
-    mapped = _streams(files)
-    header = _header(files, mapped, timing)
+def _features(header: Header, mapped: dict[str, Floats]) -> Features:
     streams = {name: np.array(rows, np.float32, order="C") for name, rows in mapped.items()}
     check_values(header.source.path, streams.values())
     return Features(header, streams, header.recipe.times(len(next(iter(streams.values())))))
 
 
-def _header(files: Mapping[str, Path], streams: dict[str, Floats], timing: ArrayTiming) -> Header:
-    recipe, path = timing.recipe("+".join(streams)), files.get("rgb") or next(iter(files.values()))
+def _header(streams: dict[str, Floats], path: str, content: str, timing: ArrayTiming) -> Header:
+    recipe = timing.recipe("+".join(streams))
     steps = len(next(iter(streams.values())))
     duration = round(((steps - 1) * recipe.stride + recipe.window) / recipe.rate, 6)
-    origin = VideoSource(str(path.resolve()), fingerprint(path), duration, [])
-    return Header(recipe, origin, "unknown", "unknown")
+    return Header(recipe, VideoSource(path, content, duration, []), "unknown", "unknown")
+
+
+def _split(rows: Floats) -> dict[str, Floats]:
+    if rows.shape[1] != JOINED_WIDTH:
+        return {"rgb": rows}
+    return dict(zip(("rgb", "flow"), np.hsplit(rows, 2), strict=True))
 
 
 def _streams(files: Mapping[str, Path]) -> dict[str, Floats]:
     if JOINED in files:
-        rows = _rows(files[JOINED])
-        if rows.shape[1] != JOINED_WIDTH:
-            return {"rgb": rows}
-        return dict(zip(("rgb", "flow"), np.hsplit(rows, 2), strict=True))
+        return _split(_rows(files[JOINED]))
     streams = {name: _rows(files[name]) for name in ("rgb", "flow") if name in files}
     lengths = [len(rows) for rows in streams.values()]
-    # Flow has one frame fewer, and so at times one row fewer.
+    # Flow has one frame fewer, and so sometimes one row fewer.
     if max(lengths) - min(lengths) > 1:
         raise InputError(f"{files['flow']}: has {lengths[1]} rows, but its RGB has {lengths[0]}.")
     return {name: rows[: min(lengths)] for name, rows in streams.items()}
@@ -150,11 +155,16 @@ def _rows(path: Path) -> Floats:
         raise unreadable(path, error) from error
     except (ValueError, EOFError, OverflowError) as error:
         raise InputError(f"{path}: is damaged, or is not a NumPy array of numbers.") from error
+    return checked_rows(array, path)
+
+
+def checked_rows(array: NDArray[Any], name: PathLike) -> Floats:
+    """The array as steps × width, without any axes of length 1 between the two."""
     if array.ndim < 2 or not array.size or array.size != array.shape[0] * array.shape[-1]:
-        shape = " × ".join(map(str, array.shape))
-        raise InputError(f"{path}: has the shape {shape}, and not steps × width.")
+        shape = " × ".join(map(str, array.shape)) or "()"
+        raise InputError(f"{name}: has the shape {shape}, and not steps × width.")
     if array.dtype.kind not in "fiu":
-        raise InputError(f"{path}: holds {array.dtype}, and not numbers.")
+        raise InputError(f"{name}: holds {array.dtype}, and not numbers.")
     if array.nbytes > MAX_BYTES:
-        raise InputError(f"{path}: is over the limit of 16 GiB.")
+        raise InputError(f"{name}: is over the limit of 16 GiB.")
     return array.reshape(len(array), -1)

@@ -1,7 +1,7 @@
 """Timeline files, told apart by extension. A new format is a file and a line in `FORMATS`."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from actdet.formats import (
     boris,
     by_content,
     charades,
+    dataframe,
     elan,
     folder,
     label_studio,
@@ -21,7 +22,8 @@ from actdet.formats import (
     thumos,
     workbook,
 )
-from actdet.formats.read_options import POINT_WIDTH_S, NotLabelsError, ReadOptions
+from actdet.formats.read_options import NotLabelsError, ReadOptions
+from actdet.inputs import DataFrame
 from actdet.support import outputs
 from actdet.support.files import PathLike, refuse_to_replace
 from actdet.support.text import file_path
@@ -29,8 +31,9 @@ from actdet.timeline import Timeline, VideoTimeline
 
 STANDARD_OUTPUT = Path("-")
 
+TimelineLike = PathLike | Timeline | DataFrame
 Content = str | bytes
-# Takes the name that was asked for, and the frames a second if they were stated.
+# Takes a timeline, the output's name and any --label-rate. Returns each file's content.
 Writer = Callable[[Timeline, Path, float | None], Mapping[Path, Content]]
 
 
@@ -77,7 +80,8 @@ def _with_marks(write: Writer) -> Writer:
     return lambda timeline, path, rate: write(marks.as_segments(timeline), path, rate)
 
 
-def _to_watch(render: Callable[[str, VideoTimeline], Content]) -> Format:
+def _for_players(render: Callable[[str, VideoTimeline], Content]) -> Format:
+    """Subtitles and chapters, which are only written, and show unreadable spans too."""
     return Format(None, a_file_per_video(lambda name, v: render(name, marks.with_unreadable(v))))
 
 
@@ -112,16 +116,16 @@ FORMATS = {
     ".txt": Format(
         by_content.read_words, lambda timeline, path, rate: thumos.results(timeline, path)
     ),
-    ".vtt": _to_watch(players.webvtt),
-    ".srt": _to_watch(players.srt),
+    ".vtt": _for_players(players.webvtt),
+    ".srt": _for_players(players.srt),
     ".otio": Format(
         None,
         _linked_file_per_video(
             lambda name, v, where: players.otio(name, marks.with_unreadable(v), where)
         ),
     ),
-    ".ffmetadata": _to_watch(players.chapters),
-    ".ffmeta": _to_watch(players.chapters),
+    ".ffmetadata": _for_players(players.chapters),
+    ".ffmeta": _for_players(players.chapters),
     ".png": Format(None, _figure),
     ".svg": Format(None, _figure),
 }
@@ -147,39 +151,28 @@ def need_a_figure(paths: Iterable[Path]) -> None:
         raise UsageError("--labels: are drawn in a figure. Name a .png or .svg file as the output.")
 
 
-def read(
-    path: PathLike,
-    *,
-    label_rate: float | None = None,
-    point_width: float = POINT_WIDTH_S,
-    tiers: Sequence[str] = (),
-) -> Timeline:
-    """Reads labels or predictions, or a folder of label files.
-
-    `label_rate` is the frames a second of labels that count frames, `point_width` the seconds that
-    an event without duration is given, and `tiers` those of an ELAN file to read.
-    """
-    return as_timeline(path, ReadOptions(label_rate, point_width, tiers))
-
-
-def as_timeline(source: Timeline | PathLike, read_options: ReadOptions | None = None) -> Timeline:
+def read(source: TimelineLike, read_options: ReadOptions | None = None) -> Timeline:
     if isinstance(source, Timeline):
         return source
-    path, read_options = Path(source), replace(read_options or ReadOptions())
-    if path.is_dir():
-        timeline = folder.read(path, files_of(path), _read_file, read_options)
+    read_options = replace(read_options or ReadOptions())
+    if isinstance(source, DataFrame):
+        name, timeline = dataframe.NAME, dataframe.parse(source, read_options)
+        _clean_up(timeline, read_options)
+        dataframe.restore_details(timeline, source)
+    elif (name := Path(source)).is_dir():
+        timeline = folder.read(name, files_of(name), _read_file, read_options)
     else:
-        _ending(path, list(_readers()))
-        timeline = _read_file(path, read_options)
-    read_options.refuse_unused_options(path)
-    read_options.remarks.say(path)
+        _ending(name, list(_readers()))
+        timeline = _read_file(name, read_options)
+    read_options.refuse_unused_options(name)
+    read_options.remarks.say(name)
     return Timeline(timeline.videos, timeline.made_by)
 
 
-def read_predictions(source: Timeline | PathLike) -> Timeline:
-    """Most formats hold only a video's id. Of its own unedited files, actdet knows more."""
-    timeline = as_timeline(source)
-    about = None if isinstance(source, Timeline) else outputs.annotation_of(Path(source))
+def read_predictions(source: TimelineLike) -> Timeline:
+    """Most formats hold only a video's id. For files that actdet wrote, its cache holds more."""
+    timeline = read(source)
+    about = outputs.annotation_of(file) if (file := path_of(source)) else None
     for name, (path, fingerprint, trained_on) in (about or {}).items():
         if (video := timeline.videos.get(name)) and not video.fingerprint:
             video.path, video.fingerprint, video.trained_on = path, fingerprint, trained_on
@@ -198,10 +191,14 @@ def _read_file(path: Path, read_options: ReadOptions) -> Timeline:
         timeline = readers[_ending(path, list(readers))](path, read_options)
     except MemoryError as error:
         raise InputError(f"{path}: is too large for the memory. Split it.") from error
+    _clean_up(timeline, read_options)
+    return timeline
+
+
+def _clean_up(timeline: Timeline, read_options: ReadOptions) -> None:
     for video in timeline.videos.values():
         marks.lift(video)
     merging.drop_repeated_rows(timeline, read_options.remarks, read_options.keeps_repeats)
-    return timeline
 
 
 def write(
@@ -233,11 +230,14 @@ def write(
     return list(files)
 
 
-def files_of(source: Timeline | PathLike | None) -> list[Path]:
-    """All that reading `source` may open."""
-    if source is None or isinstance(source, Timeline):
+def path_of(source: TimelineLike | None) -> Path | None:
+    return None if source is None or isinstance(source, Timeline | DataFrame) else Path(source)
+
+
+def files_of(source: TimelineLike | None) -> list[Path]:
+    """The files that reading `source` may open."""
+    if (path := path_of(source)) is None:
         return []
-    path = Path(source)
     if not path.is_dir():
         return [path, thumos.class_list_of(path)] if path.suffix == ".txt" else [path]
     return [

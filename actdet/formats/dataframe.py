@@ -42,7 +42,7 @@ def restore_details(timeline: Timeline, frame: Any) -> None:
     details = json.loads(frame.attrs.get("actdet", "null"))
     if not details or not timeline.videos.keys() <= details["videos"].keys():
         return
-    # Predictions that have lost their scores are labels now, and a video without rows is unlabelled.
+    # Without their scores, predictions are labels, in which a video without rows is unlabelled.
     are_predictions = details["made_by"] and all(s.score is not None for _, s in timeline.rows())
     if are_predictions:
         timeline.made_by = details["made_by"]

@@ -1,4 +1,4 @@
-"""From a run's inputs, which may be videos or feature files, to the features of one recipe."""
+"""Loads or extracts the features of a run's inputs, which may be videos or feature files."""
 
 import logging
 from collections import defaultdict
@@ -9,13 +9,13 @@ from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Self
 
-from actdet.errors import ActdetError, Failures, InputError
+from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.features import file, npy
 from actdet.features.extraction import local_extractors
 from actdet.features.file import Features, StoredFeatures, VideoSource
 from actdet.features.recipe import Recipe
 from actdet.features.store import extracted, has_changed, was_misread, without_tag
-from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, InputFile, Paths, Shard, expand
+from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, InputFile, Paths, expand
 from actdet.labels import KnownVideo
 from actdet.parallel.pool import WorkerPool
 from actdet.runtimes import Hardware
@@ -37,6 +37,7 @@ class VideoInput:
     file: InputFile | None
     stored: list[StoredFeatures]
     fps: float | None = None  # if the user stated it
+    temporary_folder: Path | None = None  # for the files of a video that was given as an array
 
     @property
     def path(self) -> Path:
@@ -50,7 +51,7 @@ class VideoInput:
 
     @property
     def stated_duration(self) -> float:
-        """What a header says, or 0."""
+        """The duration in the header of its video or feature file, or 0."""
         if not self.file:
             return self.stored[0].header.source.duration
         with suppress(InputError), Video(self.file.path, fps=self.fps) as video:
@@ -59,11 +60,7 @@ class VideoInput:
 
 
 def video_inputs(
-    paths: Paths,
-    failures: Failures,
-    timing: npy.ArrayTiming,
-    shard: Shard | None = None,
-    fps: float | None = None,
+    paths: Paths, failures: Failures, timing: npy.ArrayTiming, fps: float | None
 ) -> list[VideoInput]:
     """The videos in or at `paths`, each once. `timing` is that of any `.npy` arrays."""
     files, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES, fps)
@@ -86,8 +83,7 @@ def video_inputs(
         video_path = stored[0].header.source.path
         if content not in content_given and video_path not in paths_given:
             videos.append(VideoInput(name, video_path, None, stored, fps))
-    videos += [VideoInput(name, x.header.source.path, None, [x]) for name, x in arrays]
-    return shard.of(videos, lambda video: (video.id, video.video_path)) if shard else videos
+    return videos + [VideoInput(name, x.header.source.path, None, [x]) for name, x in arrays]
 
 
 def stored_recipes(videos: Iterable[VideoInput]) -> list[Recipe]:
@@ -100,7 +96,7 @@ def commonest_recipe(
     streams: str | None = None,
     only_fast: bool = False,
 ) -> Recipe | None:
-    """The commonest of those that fit the options. Of equals, the one nearest to the default."""
+    """The commonest recipe that fits the options. A tie goes to the one nearest the default."""
     fitting = [
         recipe
         for recipe in (recipe.narrowed(streams or recipe.streams) for recipe in recipes)
@@ -130,10 +126,13 @@ class FeatureLoader:
         self._reads = reads or recipe.stream_names
         self._extractor = cache(lambda own: local_extractors(own, replace(hardware, ray=None))[0])
         files = [video.file for video in videos if video.file and not recipe.is_foreign]
-        self._pool = WorkerPool(files, DEFAULT_FOLDER, recipe, hardware)
+        temporary = next((video.temporary_folder for video in videos), None)
+        if temporary and files and hardware.ray:
+            raise UsageError("ray: a cluster cannot read arrays of frames. Save them as videos.")
+        self._pool = WorkerPool(files, temporary or DEFAULT_FOLDER, recipe, hardware)
         if not recipe.is_foreign and any(r.is_foreign for r in stored_recipes(videos)):
             log.warning(
-                ".npy files do not say what made them: they are taken for %s features.",
+                ".npy files and arrays do not say what made them: they are taken for %s features.",
                 recipe.backbone,
             )
 
@@ -151,12 +150,13 @@ class FeatureLoader:
         """The video's final id and its features. Damage to the video is reported to `failures`."""
         if self._recipe.is_foreign and not any(r.is_foreign for r in stored_recipes([video])):
             raise InputError(
-                f"{video.path}: the detector reads another tool's .npy features, which actdet "
-                "cannot make. Name those instead."
+                f"{video.id if video.temporary_folder else video.path}: the detector reads another "
+                "tool's .npy features, which actdet cannot make. Name those instead."
             )
         if video.file:
             result = self._pool.ensure(video.file)
-            name, features = result.id, file.load(result.path)
+            name = video.id if video.temporary_folder else result.id
+            features = file.load(result.path)
         else:
             name, features = video.id, self._up_to_date(video, self._fitting(video.stored))
         if failures:
@@ -164,7 +164,7 @@ class FeatureLoader:
         return name, features.select(self._reads)
 
     def _up_to_date(self, given: VideoInput, stored: StoredFeatures) -> Features:
-        """A feature file that is damaged or outdated is made again, if its video is at hand."""
+        """A feature file that is damaged or outdated is made again, if its video can be found."""
         if stored.header.recipe.is_foreign:
             return stored.load()
         source = stored.header.source

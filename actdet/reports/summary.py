@@ -1,14 +1,12 @@
-"""A timeline in figures, for each video, label and subject."""
+"""The count and duration of bouts, for each video, label and subject."""
 
 import logging
 import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from actdet.formats.marks import UNREADABLE
-from actdet.formats.read_options import POINT_WIDTH_S
 from actdet.support.text import counted
-from actdet.timeline import Segment, Span, Timeline, merged, without
+from actdet.timeline import UNREADABLE, Segment, Span, Timeline, merged, without
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +17,12 @@ class Summary:
     label: str
     subject: str | None
     count: int  # of bouts
-    total_s: float  # time that segments share counts once
+    total_s: float  # overlapping time counts once
     mean_s: float | None
     first_s: float | None  # from the start of the video
 
 
-def summarise(timeline: Timeline) -> list[Summary]:
+def summarise(timeline: Timeline, point_width: float) -> list[Summary]:
     """A label that is found in other videos gets a row of zeros, or means would be too high."""
     labels, rows = sorted(timeline.labels), []
     joined = unobserved = 0
@@ -35,7 +33,7 @@ def summarise(timeline: Timeline) -> list[Summary]:
         gaps = without([(-math.inf, math.inf)], video.observed)
         for label in labels:
             for subject, segments in grouped.get(label, {None: []}).items():
-                bouts = _bouts(segments)
+                bouts = _bouts(segments, point_width)
                 observed = [parts for bout in bouts if (parts := _outside(gaps, bout))]
                 joined += len(segments) - len(bouts)
                 unobserved += len(bouts) - len(observed)
@@ -49,12 +47,12 @@ def summarise(timeline: Timeline) -> list[Summary]:
     return rows
 
 
-def _bouts(segments: list[Segment]) -> list[Span]:
-    """Segments that overlap are one bout. Point events overlap only by the width they are given."""
+def _bouts(segments: list[Segment], point_width: float) -> list[Span]:
+    """Overlapping segments are one bout, but each point event stays a bout of its own."""
     points, bouts = list[Span](), list[Span]()
     for segment in sorted(segments, key=lambda s: (s.start, s.end)):
         start, end = segment.start, segment.end
-        if segment.score is None and math.isclose(end - start, POINT_WIDTH_S):
+        if segment.score is None and math.isclose(end - start, point_width):
             points.append((start, end))
         elif bouts and start < bouts[-1][1]:
             bouts[-1] = bouts[-1][0], max(bouts[-1][1], end)

@@ -17,6 +17,7 @@ from actdet.scoring.segments import (
     names_of,
     rank,
 )
+from actdet.support.text import counted
 
 DEFAULT_TIOU = (0.3, 0.4, 0.5, 0.6, 0.7)
 PROTOCOLS = {
@@ -54,6 +55,12 @@ class Scores:
     threshold: float | None = None  # that cut the list of predictions
     unmatched: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        figures = {"average_map": self.average_map, "frame_map": self.frame_map}
+        shown = [f"{name}={value:.3f}" for name, value in figures.items() if value is not None]
+        shown += [f"videos={self.videos}", f"protocol={self.protocol!r}"]
+        return f"<Scores: {', '.join(shown)}, {counted(len(self.per_class), 'label')}>"
 
 
 def score(

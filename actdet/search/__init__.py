@@ -27,7 +27,7 @@ from actdet.search.phrases import PhraseEvidence
 from actdet.support.files import PathLike, read_text, shipped
 
 READY = ("pdan", "tb-ssad")
-MOST_PHRASES = 10_000
+MAX_PHRASES = 10_000
 
 
 def model_path(model: PathLike) -> Path:
@@ -46,13 +46,15 @@ def model_path(model: PathLike) -> Path:
 def phrases_in(path: Path) -> list[str]:
     if not (phrases := [line for line in read_text(path).splitlines() if line.strip()]):
         raise InputError(f"{path}: holds no phrase. Write one on each line.")
-    if len(phrases) > MOST_PHRASES:
-        raise InputError(f"{path}: is over the limit of {MOST_PHRASES:,} phrases.")
+    if len(phrases) > MAX_PHRASES:
+        raise InputError(f"{path}: is over the limit of {MAX_PHRASES:,} phrases.")
     return phrases
 
 
 @dataclass(frozen=True)
 class Search:
+    """Without phrases or examples, a ready detector looks for the actions of Kinetics."""
+
     phrases: Sequence[str]
     examples: Sequence[ExampleClip]
     only: Sequence[str]
@@ -103,17 +105,17 @@ class Search:
     def _of_examples(
         self, searched: Sequence[VideoInput], timing: ArrayTiming, hardware: Hardware
     ) -> Evidence:
-        """Their recipe is that of any feature files at hand, and else the backbone's own."""
+        """Examples use the recipe of any feature files that were given, or else the backbone's."""
         failures, sources = Failures(), {}
         for path in dict.fromkeys(example.path for example in self.examples):
-            found = video_inputs(path, failures, timing, fps=self.fps)
+            found = video_inputs(path, failures, timing, self.fps)
             if not found:
                 raise ActdetError(f"--like {path}: this example cannot be used.")
             # A video that is also searched keeps the id that it has there, and so its features.
             same = (s for s in searched if s.file and s.video_path == found[0].video_path)
             sources[path] = next(same, found[0])
-        at_hand = stored_recipes([*searched, *sources.values()])
-        recipe = commonest_recipe(at_hand, self.backbone, only_fast=self.fast)
+        given = stored_recipes([*searched, *sources.values()])
+        recipe = commonest_recipe(given, self.backbone, only_fast=self.fast)
         recipe = recipe or recipe_for(self.backbone or "i3d", fast=self.fast)
         with FeatureLoader(list(sources.values()), recipe, hardware) as loader:
             features = {path: loader.get(video, None)[1] for path, video in sources.items()}

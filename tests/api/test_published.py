@@ -11,8 +11,10 @@ from factories import labelled_features, noise_video, write_labels
 import actdet
 from actdet import Segment
 from actdet.detectors import file as detector_file
-from actdet.features import file, npy
+from actdet.errors import Failures
+from actdet.features import file
 from actdet.features.npy import ArrayTiming
+from actdet.parallel.loader import video_inputs
 
 
 def save(path, array):
@@ -21,13 +23,19 @@ def save(path, array):
     return Path(path)
 
 
+def load(path, timing):
+    failures = Failures()
+    [video] = failures.finish(video_inputs(path, failures, timing, None))
+    return video.stored[0].load()
+
+
 @pytest.mark.parametrize(
     ("shape", "stride", "streams"),
     [((5, 1024), 16, ["rgb"]), ((5, 1, 1, 1024), 8, ["rgb"]), ((5, 2048), 4, ["rgb", "flow"])],
 )
 def test_the_three_layouts(shape, stride, streams, brief):
     array = np.random.default_rng(0).random(shape).astype(np.float16)
-    features = npy.load({npy.JOINED: save("f/v.npy", array)}, ArrayTiming(30, stride))
+    features = load(save("f/v.npy", array), ArrayTiming(30, stride))
     assert list(features.streams) == streams
     assert (features.rgb == array.reshape(5, -1)[:, :1024]).all()
     assert features.times.mean(axis=1) == pytest.approx((stride * np.arange(5) + 8) / 30)
@@ -88,7 +96,7 @@ def test_features_that_do_not_fit_are_refused(two_streams, cli):
 )
 def test_arrays_that_are_no_features(array, cause):
     with pytest.raises(actdet.ActdetError, match=cause):
-        npy.load({npy.JOINED: save("v.npy", array)}, ArrayTiming(25, 16))
+        load(save("v.npy", array), ArrayTiming(25, 16))
 
 
 def test_timing_is_never_guessed_and_is_checked_against_the_labels(cli):

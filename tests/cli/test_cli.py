@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -134,6 +135,35 @@ def test_light_commands_do_not_import_torch(line):
     imported = {row.rpartition("|")[2].strip() for row in run.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "pandas", "av"}
+
+
+COMMANDS = "extract detect train eval report convert summary clips weights:import weights:fetch"
+
+
+@pytest.mark.parametrize("command", [name.split(":") for name in COMMANDS.split()], ids=" ".join)
+def test_help_fits_80_columns_and_its_examples_use_real_options(cli, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    status, output, _ = cli(*command, "--help")
+    options, _, examples = output.partition("\nExamples:\n")
+    assert status == 0
+    assert output.isascii()
+    assert max(map(len, output.splitlines())) <= 80
+    assert examples.startswith(f"  actdet {' '.join(command)} ")
+    for flag in re.findall(r" (--?[a-z-]+)", examples):
+        assert re.search(rf"^  (-\w, )?{flag}\b", options, re.MULTILINE)
+
+
+def test_help_has_panels_with_the_everyday_options_first(cli):
+    _, output, _ = cli("detect", "--help")
+    order = ["Options:", "--model", "without training:", "--find ", "Hardware:", "--device"]
+    places = [output.index(text) for text in order]
+    assert places == sorted(places)
+    assert "[NAME=]VIDEO@START-END" in output
+
+
+def test_brackets_in_a_message_are_not_markup(cli):
+    assert "--[/bold]" in cli("detect", "--[/bold]")[2]
+    assert "[red]x.csv" in cli("convert", "[red]x.csv", "-")[2]
 
 
 def test_every_public_name_exists():

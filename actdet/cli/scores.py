@@ -1,71 +1,12 @@
-import json
-import logging
+"""Scores and their diagnosis, as tables in the terminal."""
+
 import textwrap
-from dataclasses import asdict, astuple
-from pathlib import Path
-from typing import Annotated
+from dataclasses import astuple
 
-import typer
-
-import actdet
 from actdet.cli.console import print_table
-from actdet.cli.options import LabelRate, PointWidth, Subset, Tiers
-from actdet.errors import UsageError
-from actdet.formats.read_options import POINT_WIDTH_S
 from actdet.scoring.diagnosis import Diagnosis
-from actdet.scoring.scores import DEFAULT_TIOU, Scores
+from actdet.scoring.scores import Scores
 from actdet.support.text import counted
-
-log = logging.getLogger(__name__)
-
-
-def run(
-    predictions: Annotated[Path, typer.Argument(metavar="PREDS", help="A timeline from detect.")],
-    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A label file or folder.")],
-    protocol: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="activitynet, thumos14, frame or charades, to score as that benchmark does. "
-            "Default: ActivityNet's matching, on what was labelled and not trained on.",
-        ),
-    ] = None,
-    tiou: Annotated[
-        str, typer.Option(metavar="LIST", help="The overlaps at which a segment counts as found.")
-    ] = ",".join(map(str, DEFAULT_TIOU)),
-    subset: Subset = None,
-    label_rate: LabelRate = None,
-    point_width: PointWidth = POINT_WIDTH_S,
-    tiers: Tiers = None,
-    diagnose: Annotated[
-        bool, typer.Option("--diagnose", help="Say which errors cost most, and what is missed.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
-) -> None:
-    """Score a timeline against labels."""
-    try:
-        thresholds = [float(part) for part in tiou.split(",")]
-    except ValueError:
-        raise UsageError(f"--tiou {tiou}: give numbers and commas, such as 0.3,0.5.") from None
-    scores = actdet.evaluate(
-        predictions,
-        labels,
-        protocol=protocol or "default",
-        tiou=thresholds,
-        subset=subset,
-        diagnose=diagnose,
-        label_rate=label_rate,
-        point_width=point_width,
-        tiers=tiers or [],
-    )
-    if as_json:
-        print(json.dumps(asdict(scores), ensure_ascii=False, indent=2), flush=True)
-    else:
-        print_scores(scores, f"on {counted(scores.videos, 'video')}, {scores.protocol} protocol")
-        if scores.diagnosis:
-            _print_diagnosis(scores.diagnosis)
-    for note in scores.notes:
-        log.warning("%s", note)
 
 
 def print_scores(scores: Scores, scope: str) -> None:
@@ -101,7 +42,7 @@ def print_scores(scores: Scores, scope: str) -> None:
     print(flush=True)
 
 
-def _print_diagnosis(diagnosis: Diagnosis) -> None:
+def print_diagnosis(diagnosis: Diagnosis) -> None:
     errors = diagnosis.false_positives
     print(f"At tIoU {diagnosis.tiou:g}, right: {counted(diagnosis.true_positives, 'segment')}.")
     rows = [[kind, f"{e.count:,}", _percent(e.cost)] for kind, e in errors.items()]

@@ -1,0 +1,102 @@
+"""The videos that a call names, which in Python may also be arrays of features or of frames."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import av
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from actdet.errors import Failures, InputError, UsageError
+from actdet.features import npy
+from actdet.inputs import NPY_SUFFIX, Array, InputFile, Inputs, as_paths, check_fps
+from actdet.parallel.loader import VideoInput, video_inputs
+from actdet.support.files import fingerprint
+from actdet.support.text import file_name, tidy
+
+SINGLE_ARRAY_ID = "video"
+
+
+def paths_in(inputs: Inputs) -> list[Path]:
+    return [] if isinstance(inputs, Array | Mapping) else as_paths(inputs)
+
+
+@contextmanager
+def open_inputs(
+    inputs: Inputs, failures: Failures, timing: npy.ArrayTiming, fps: float | None
+) -> Iterator[list[VideoInput]]:
+    """Arrays are saved in a temporary folder, so that they are read exactly as files are."""
+    if not isinstance(inputs, Array | Mapping):
+        yield video_inputs(inputs, failures, timing, fps)
+        return
+    given = {SINGLE_ARRAY_ID: inputs} if isinstance(inputs, Array) else inputs
+    arrays = {tidy(name): _as_numpy(array) for name, array in given.items()}
+    if not arrays or "" in arrays or len(arrays) < len(given):
+        raise UsageError("inputs: give one array or more, each with an id of its own.")
+    check_fps(fps)
+    if fps and not any(map(_is_frames, arrays.values())):
+        raise UsageError("fps: is for arrays of frames. For features, pass rate and stride.")
+    with TemporaryDirectory(prefix="actdet-") as temporary:
+
+        def save(name: str) -> VideoInput:
+            if _is_frames(arrays[name]):
+                return _saved_frames(name, arrays[name], fps, Path(temporary))
+            return _saved_features(name, arrays[name], timing, Path(temporary))
+
+        yield list(failures.each(save, arrays))
+
+
+def _as_numpy(array: Array) -> NDArray[Any]:
+    if isinstance(array, torch.Tensor):
+        return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+    return np.asarray(array)
+
+
+def _is_frames(array: NDArray[Any]) -> bool:
+    """Some published features have the shape steps × 1 × 1 × width."""
+    return array.ndim >= 4 and array.size != array.shape[0] * array.shape[-1]
+
+
+def _saved_features(
+    name: str, array: NDArray[Any], timing: npy.ArrayTiming, folder: Path
+) -> VideoInput:
+    if timing.rate is None or timing.stride is None:
+        raise UsageError(
+            f"The array {name!r} is taken for features, steps × width. Pass the frame rate and the "
+            "frames from one row to the next, such as rate=25, stride=16."
+        )
+    rows = npy.checked_rows(array, f"The array {name!r}")
+    # With the fingerprint of the same .npy file, a detector knows an array that it was trained on.
+    np.save(file := folder / "features.npy", array)
+    stored = npy.from_rows(rows, f"The array {name!r}", fingerprint(file), timing)
+    return VideoInput(name, name + NPY_SUFFIX, None, [stored], temporary_folder=folder)
+
+
+def _saved_frames(name: str, frames: NDArray[Any], fps: float | None, folder: Path) -> VideoInput:
+    if frames.shape[3:] != (3,) or frames.dtype != np.uint8 or not frames.size:
+        shape = " × ".join(map(str, frames.shape))
+        raise InputError(
+            f"The array {name!r}: is {shape}, {frames.dtype}. Give RGB frames as "
+            "T × H × W × 3, uint8, or features as steps × width."
+        )
+    if fps is None:
+        raise UsageError(f"The array {name!r} holds frames. Pass their rate, such as fps=25.")
+    path = folder / f"{file_name(name)}.nut"
+    while path.exists():  # where file names ignore letter case
+        path = path.with_stem(f"{path.stem}_")
+    rate = Fraction(fps).limit_denominator(1001)
+    # Uncompressed RGB is lossless, and much quicker to write and read than any codec.
+    with path.open("wb") as file, av.open(file, "w", format="nut") as container:
+        stream = container.add_stream("rawvideo", rate)
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt = frames.shape[1], frames.shape[2], "rgb24"
+        for pixels in frames:
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return VideoInput(name, name, InputFile(path.stem, path), [], temporary_folder=folder)

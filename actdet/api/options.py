@@ -1,0 +1,327 @@
+"""Each option's name, type, default and help, for Python and the command line alike.
+
+To add an option, add a field to a class here, and read it as `options.name` in the function. A
+command inherits the groups that it shares with others. In `--help`, its own options come first, and
+then a panel for each group, whose title is the group's docstring.
+
+`--help` imports this module, so it must not import torch, av or pandas.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from actdet.api.keywords import Argument, Option
+from actdet.formats import FORMATS, TimelineLike
+from actdet.formats.read_options import POINT_WIDTH_S, ReadOptions
+from actdet.inputs import Inputs, Paths
+from actdet.scoring.scores import DEFAULT_TIOU
+from actdet.support.files import PathLike
+
+OUTPUT = ("--output", "-o")
+_WRITABLE = ", ".join(ending for ending, form in FORMATS.items() if form.write)
+
+Strings = str | Sequence[str]
+Source = Annotated[TimelineLike, Argument("PREDS", "Predictions, or labels.")]
+Only = Annotated[Strings, Option("LABEL", "Keep only this label.")]
+MinScore = Annotated[float, Option("T", "Leave out segments with a lower score.")]
+FigureLabels = Annotated[
+    TimelineLike | None, Option("FILE", "True labels, to draw in a .png or .svg output.")
+]
+Proposals = Annotated[
+    TimelineLike | None, Option("FILE", "Another detector's segments, for p-gcn to refine.")
+]
+DetectorOutput = Annotated[
+    PathLike | None, Option("FILE", "The detector file. Default: detector.safetensors", OUTPUT)
+]
+LabelRate = Annotated[
+    float | None, Option("FPS", "The frame rate of labels that count frames, as Label Studio's do.")
+]
+
+
+@dataclass(kw_only=True)
+class FrameRateGroup:
+    """Reading video"""
+
+    fps: Annotated[
+        float | None, Option("N", "The true frame rate, if the video states none or a wrong one.")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class ExtractionGroup(FrameRateGroup):
+    """Reading video"""
+
+    fast: Annotated[
+        bool, Option("", "Use half the frame rate: twice as fast, and coarser in time.")
+    ] = False
+
+
+@dataclass(kw_only=True)
+class VideoLocationGroup(FrameRateGroup):
+    """Reading video"""
+
+    videos: Annotated[Paths, Option("PATH", "Where to look for videos that have moved.")] = ()
+
+
+@dataclass(kw_only=True)
+class LabelGroup:
+    """Reading labels"""
+
+    label_rate: LabelRate = None
+    point_width: Annotated[
+        float, Option("S", "The seconds to give an event without duration. 0 leaves those out.")
+    ] = POINT_WIDTH_S
+    tiers: Annotated[Strings, Option("NAME", "The ELAN tier to read.", ("--tier",))] = ()
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.label_rate, self.point_width, self.tiers)
+
+
+@dataclass(kw_only=True)
+class SubsetGroup(LabelGroup):
+    """Reading labels"""
+
+    subset: Annotated[
+        str | None, Option("NAME", "The subset to use, if the labels have several.")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class ArrayTimingGroup:
+    """Features from another tool (.npy)"""
+
+    rate: Annotated[float | None, Option("FPS", "The frame rate that they were made at.")] = None
+    stride: Annotated[int | None, Option("N", "Frames from one row to the next.")] = None
+    window: Annotated[int | None, Option("N", "Frames that a row covers. Default: 16")] = None
+
+
+@dataclass(kw_only=True)
+class HardwareGroup:
+    """Hardware"""
+
+    device: Annotated[str, Option("NAME", "auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    precision: Annotated[
+        str, Option("NAME", "For feature extraction: auto, fp32, int8 (CPU) or fp16 (GPU).")
+    ] = "auto"
+
+
+@dataclass(kw_only=True)
+class BatchGroup:
+    """Many videos"""
+
+    jobs: Annotated[
+        int | None, Option("N", "Videos to read at once. Default: chosen from the cores and GPUs.")
+    ] = None
+    shard: Annotated[str | None, Option("I/N", "Do only part I of N, as in a job array.")] = None
+    ray: Annotated[
+        str | None, Option("ADDRESS", "Extract on the Ray cluster at this address, or at auto.")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class SearchGroup:
+    """Searching without training"""
+
+    find: Annotated[Strings, Option("TEXT", "Look for this phrase, with X-CLIP.")] = ()
+    find_file: Annotated[
+        PathLike | None, Option("FILE", "Look for these phrases, one on each line.")
+    ] = None
+    like: Annotated[
+        Strings, Option("EXAMPLE", "[NAME=]VIDEO@START-END, an example of what to look for.")
+    ] = ()
+    backbone: Annotated[
+        str | None,
+        Option("NAME", "For --like; as in extract. Default: that of the feature files, or i3d."),
+    ] = None
+
+
+@dataclass(kw_only=True)
+class ExternalResultsGroup:
+    """Other models' results"""
+
+    proposals: Proposals = None
+    video_labels: Annotated[
+        PathLike | None,
+        Option("FILE", "A classifier's labels for whole videos, to give to their segments."),
+    ] = None
+
+
+@dataclass(kw_only=True)
+class TrainingGroup:
+    """Advanced training"""
+
+    seed: Annotated[int, Option("N", "The same seed gives the same detector.")] = 0
+    backbone: Annotated[
+        str | None,
+        Option("NAME", "As in extract, such as i3d+xclip. Default: the feature files', or i3d."),
+    ] = None
+    streams: Annotated[
+        str | None, Option("NAME", "rgb, flow or rgb+flow. Default: the feature files', or rgb.")
+    ] = None
+    config: Annotated[PathLike | None, Option("FILE", "A TOML file of settings.")] = None
+    settings: Annotated[
+        Mapping[str, object] | None,
+        Option("NAME=VALUE", "Change a setting, also one from the TOML file.", ("--set",)),
+    ] = None
+    proposals: Proposals = None
+
+
+@dataclass
+class ExtractOptions(ExtractionGroup, HardwareGroup, BatchGroup):
+    videos: Annotated[Paths, Argument("VIDEO...", "Videos, folders or patterns.")]
+    output: Annotated[PathLike, Option("FOLDER", "For the feature files.", OUTPUT)] = "features"
+    _: KW_ONLY
+    backbone: Annotated[
+        str,
+        Option(
+            "NAME",
+            "The network that makes the features: i3d, xclip (for --find), i3d-r50, x3d-s or "
+            "slowfast-r50. Join two as i3d+xclip.",
+        ),
+    ] = "i3d"
+    streams: Annotated[str, Option("NAME", "rgb, flow (optical flow) or rgb+flow.")] = "rgb"
+    flow: Annotated[
+        str | None,
+        Option("NAME", "The optical flow method: dis (default), tvl1 (the papers') or raft."),
+    ] = None
+    view: Annotated[
+        str, Option("NAME", "whole for the whole picture, or centre for the papers' crop.")
+    ] = "whole"
+    stride: Annotated[int, Option("N", "Frames from one step to the next, at 25 fps.")] = 16
+
+
+@dataclass
+class DetectOptions(
+    SearchGroup, ExtractionGroup, HardwareGroup, BatchGroup, ArrayTimingGroup, ExternalResultsGroup
+):
+    inputs: Annotated[
+        Inputs,
+        Argument("[INPUT]...", "Videos, feature files, folders or patterns. Default: features/"),
+    ] = ()
+    _: KW_ONLY
+    model: Annotated[
+        PathLike,
+        Option("NAME|FILE", "pdan or tb-ssad, which need no training, or a file from train."),
+    ] = "pdan"
+    output: Annotated[
+        Paths,
+        Option(
+            "FILE",
+            "A .json, .csv, .vtt or .png file, any other that convert writes, or - for CSV on "
+            "standard output.",
+            OUTPUT,
+        ),
+    ] = ()
+    threshold: Annotated[
+        float | None, Option("T", "The lowest score to keep; 0 keeps all. Default: the model's.")
+    ] = None
+    only: Only = ()
+    labels: FigureLabels = None
+
+
+@dataclass
+class TrainOptions(SubsetGroup, ExtractionGroup, HardwareGroup, TrainingGroup, ArrayTimingGroup):
+    inputs: Annotated[Inputs, Argument("INPUT...", "Videos, feature files, folders or patterns.")]
+    labels: Annotated[
+        TimelineLike,
+        Option("FILE", "A sheet of video,label,start_s,end_s, or an annotation tool's file."),
+    ]
+    _: KW_ONLY
+    model: Annotated[str | None, Option("NAME", "pyramid (default), pdan, tb-ssad or p-gcn.")] = (
+        None
+    )
+    output: DetectorOutput = None
+    folds: Annotated[int | None, Option("K", "Cross-validate first, in K more trainings.")] = None
+    all_coded: Annotated[
+        bool, Option("", "Take videos without a (coded) row as labelled to their end.")
+    ] = False
+
+
+@dataclass
+class EvaluateOptions(SubsetGroup):
+    predictions: Annotated[TimelineLike, Argument("PREDS", "A timeline from detect.")]
+    labels: Annotated[TimelineLike, Argument("LABELS", "The true labels.")]
+    _: KW_ONLY
+    protocol: Annotated[
+        str,
+        Option(
+            "NAME",
+            "activitynet, thumos14, frame or charades, to score as that benchmark does. Otherwise "
+            "only footage that was labelled, and not trained on, is scored.",
+        ),
+    ] = "default"
+    tiou: Annotated[
+        Sequence[float],
+        Option("LIST", "The overlaps (temporal IoU) at which a segment counts as found."),
+    ] = DEFAULT_TIOU
+    diagnose: Annotated[bool, Option("", "Say which errors cost most, and what is missed.")] = False
+
+
+@dataclass
+class ReportOptions(VideoLocationGroup, SubsetGroup):
+    predictions: Source
+    output: Annotated[PathLike | None, Option("FILE", "Default: report.html", OUTPUT)] = None
+    _: KW_ONLY
+    labels: Annotated[
+        TimelineLike | None, Option("FILE", "True labels, to draw and to score against.")
+    ] = None
+
+
+@dataclass
+class ClipsOptions(VideoLocationGroup, LabelGroup):
+    source: Source
+    output: Annotated[PathLike, Option("FOLDER", "For the clips.", OUTPUT)] = "clips"
+    _: KW_ONLY
+    only: Only = ()
+    threshold: MinScore = 0
+    margin: Annotated[float, Option("S", "Seconds to add on each side.")] = 0
+
+
+@dataclass
+class SummaryOptions(LabelGroup):
+    source: Source
+    output: Annotated[
+        PathLike | None,
+        Option("FILE", "A .csv, .tsv or .xlsx file, or - for CSV on standard output.", OUTPUT),
+    ] = None
+    _: KW_ONLY
+    threshold: MinScore = 0
+
+
+@dataclass
+class ConvertOptions(LabelGroup):
+    source: Annotated[TimelineLike, Argument("IN", "Labels or predictions.")]
+    output: Annotated[PathLike, Argument("OUT", f"{_WRITABLE}, or - for CSV on standard output.")]
+    _: KW_ONLY
+    labels: FigureLabels = None
+
+
+@dataclass
+class ReadFileOptions(LabelGroup):
+    path: Annotated[TimelineLike, Argument("IN", "A file, a folder of files, or a DataFrame.")]
+
+
+@dataclass
+class WriteFileOptions:
+    timeline: Source
+    path: Annotated[PathLike, Argument("OUT", "Its extension names the format.")]
+    _: KW_ONLY
+    label_rate: LabelRate = None
+    is_shard: Annotated[
+        bool, Option("", "In a format with a file per video, leave other videos' files in place.")
+    ] = False
+
+
+@dataclass
+class ImportWeightsOptions(ArrayTimingGroup):
+    state_dict: Annotated[PathLike, Argument("STATE_DICT", "Saved by the code of PDAN's authors.")]
+    output: DetectorOutput = None
+    _: KW_ONLY
+    flow: Annotated[
+        PathLike | None, Option("STATE_DICT", "The weights of a second stream, for optical flow.")
+    ] = None
+    classes: Annotated[
+        PathLike | None, Option("FILE", "A class name on each line. Default: c000, c001, ...")
+    ] = None

@@ -1,0 +1,275 @@
+"""The commands. Each calls the Python function of its name, and prints the result."""
+
+import json
+import logging
+import shlex
+import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+import actdet
+from actdet.api import options
+from actdet.api.gathering import gather_into
+from actdet.cli.console import print_paths, print_table
+from actdet.cli.parsing import CommandWithPanels, Keywords, command
+from actdet.cli.scores import print_diagnosis, print_scores
+from actdet.cli.timeline import print_timeline
+from actdet.errors import IncompleteError, UsageError
+from actdet.formats import STANDARD_OUTPUT
+from actdet.inputs import as_paths
+from actdet.support.outputs import check_writable
+from actdet.support.text import clock_time, counted, printable
+from actdet.timeline import Timeline
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PREDICTIONS = Path("preds.json")
+Result = TypeVar("Result")
+
+app = typer.Typer(
+    help="Find actions in untrimmed video. Start with: actdet detect video.mp4",
+    epilog="Add --debug to any command to see the traceback of an error.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+weights_app = typer.Typer(help="List, download or import weights.", no_args_is_help=True)
+app.add_typer(weights_app, name="weights")
+
+
+def _call_and_show(call: Callable[[], Result], show: Callable[[Result], None]) -> None:
+    """Shows the result even if some inputs failed, and then lets that failure end the run."""
+    try:
+        result = call()
+    except IncompleteError as error:
+        show(error.result)
+        raise
+    show(result)
+
+
+@command(
+    app,
+    "extract",
+    options.ExtractOptions,
+    examples=["actdet extract video.mp4", "actdet extract videos/ --backbone i3d+xclip"],
+)
+def extract(keywords: Keywords) -> None:
+    """Write a feature file for each video, and print its path."""
+    _call_and_show(lambda: actdet.extract(**keywords), lambda paths: print_paths(paths.values()))
+
+
+@command(
+    app,
+    "detect",
+    options.DetectOptions,
+    examples=[
+        'actdet detect video.mp4 --find "a dog jumps into water"',
+        "actdet detect videos/ --model detector.safetensors -o found.csv",
+    ],
+)
+def detect(keywords: Keywords) -> None:
+    """Find actions, print the timeline and write it to a file.
+
+    Without -o, the timeline is added to preds.json.
+    """
+    outputs = as_paths(keywords.get("output", ()))
+    if not outputs:
+        check_writable(DEFAULT_PREDICTIONS)
+
+    def show(timeline: Timeline) -> None:
+        if not timeline.videos:
+            return
+        if not outputs:
+            gather_into(DEFAULT_PREDICTIONS, timeline)
+        if STANDARD_OUTPUT not in outputs:
+            print_timeline(timeline)
+        if files := [str(path) for path in outputs or [DEFAULT_PREDICTIONS] if path.is_file()]:
+            log.info("Wrote %s", ", ".join(files))
+
+    _call_and_show(lambda: actdet.detect(**keywords), show)
+
+
+def _parse_settings(texts: list[str]) -> dict[str, Any]:
+    """Each value is read as TOML, or else taken as a plain string."""
+    settings = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise UsageError(f"--set {text}: write NAME=VALUE, such as epochs=50.")
+        with suppress(tomllib.TOMLDecodeError):
+            value = tomllib.loads(f"value = {value}")["value"]
+        settings[name.replace("-", "_")] = value
+    return settings
+
+
+@command(
+    app,
+    "train",
+    options.TrainOptions,
+    examples=[
+        "actdet train videos/ --labels labels.csv",
+        "actdet train videos/ --labels study.boris --folds 5 -o mice.safetensors",
+    ],
+    parsers={"settings": _parse_settings},
+)
+def train(keywords: Keywords) -> None:
+    """Train a detector on your own labels."""
+
+    def show(training: "actdet.Training") -> None:
+        if validation := training.cross_validation:
+            print_scores(validation, f"cross-validated on {counted(validation.videos, 'video')}")
+        else:
+            videos = counted(len(training.kept_aside), "video")
+            scope = f"held out from {videos}" if training.kept_aside else "that was trained on"
+            print_scores(training.scores, f"on the footage {scope}")
+        path = printable(str(training.path))
+        print(f"Wrote {path} (epoch {training.epoch}, threshold {training.threshold}). To use it:")
+        proposals = " --proposals FILE" if "proposals" in keywords else ""
+        print(f"actdet detect --model {shlex.quote(path)}{proposals} VIDEO", flush=True)
+
+    _call_and_show(lambda: actdet.train(**keywords), show)
+
+
+def _parse_tiou(texts: list[str]) -> list[float]:
+    text = ",".join(texts)
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise UsageError(f"--tiou {text}: give numbers and commas, such as 0.3,0.5.") from None
+
+
+@command(
+    app,
+    "eval",
+    options.EvaluateOptions,
+    examples=[
+        "actdet eval preds.json labels.csv",
+        "actdet eval preds.json labels.csv --tiou 0.3,0.5 --diagnose",
+    ],
+    parsers={"tiou": _parse_tiou},
+)
+def evaluate(
+    keywords: Keywords,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Score a timeline against labels."""
+    scores = actdet.evaluate(**keywords)
+    if as_json:
+        print(json.dumps(asdict(scores), ensure_ascii=False, indent=2), flush=True)
+    else:
+        print_scores(scores, f"on {counted(scores.videos, 'video')}, {scores.protocol} protocol")
+        if scores.diagnosis:
+            print_diagnosis(scores.diagnosis)
+    for note in scores.notes:
+        log.warning("%s", note)
+
+
+@command(
+    app,
+    "report",
+    options.ReportOptions,
+    examples=["actdet report preds.json", "actdet report preds.json --labels labels.csv"],
+)
+def report(keywords: Keywords) -> None:
+    """Write a page on which to watch, check and correct a timeline."""
+    log.info("Wrote %s. Open it in a browser.", actdet.report(**keywords))
+
+
+@command(
+    app,
+    "convert",
+    options.ConvertOptions,
+    examples=[
+        "actdet convert preds.json subtitles.vtt",
+        "actdet convert preds.json figure.png --labels labels.csv",
+    ],
+)
+def convert(keywords: Keywords) -> None:
+    """Write labels or predictions in another format, or draw them."""
+    actdet.convert(**keywords)
+
+
+@command(
+    app,
+    "summary",
+    options.SummaryOptions,
+    examples=["actdet summary preds.json --threshold 0.5 -o summary.xlsx"],
+)
+def summary(keywords: Keywords) -> None:
+    """Count and time each label in each video."""
+    rows = actdet.summarise(**keywords)
+    if "output" not in keywords:
+        cells = (
+            [
+                row.video,
+                f"{row.subject}: {row.label}" if row.subject else row.label,
+                f"{row.count:,}",
+                *(clock_time(time or 0) for time in (row.total_s, row.mean_s, row.first_s)),
+            ]
+            for row in rows
+            if row.count
+        )
+        print_table(["video", "label", "count", "total", "mean", "first"], cells, "<<>>>>")
+    elif (output := Path(keywords["output"])) != STANDARD_OUTPUT:
+        log.info("Wrote %s", output)
+
+
+@command(
+    app,
+    "clips",
+    options.ClipsOptions,
+    examples=["actdet clips preds.json --only jump --margin 1"],
+)
+def clips(keywords: Keywords) -> None:
+    """Cut the segments out as MP4 files, and print their paths."""
+    _call_and_show(lambda: actdet.clips(**keywords), print_paths)
+
+
+@weights_app.command("list")
+def list_weights() -> None:
+    """Show each backbone's weights, and where they are on this machine."""
+    from actdet import weights
+
+    for source in weights.sources().values():
+        place = printable(str(weights.locate(source) or "not downloaded"))
+        print(f"{source.name}: {source.about} ({source.licence})")
+        print(f"  from: {source.url}\n  here: {place}")
+
+
+@weights_app.command("fetch", cls=CommandWithPanels, epilog="actdet weights fetch i3d xclip")
+def fetch_weights(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="From weights list, or a backbone. Default: i3d"),
+    ] = None,
+) -> None:
+    """Download weights for later use offline, and print their paths."""
+    from actdet import weights
+    from actdet.backbones import BACKBONES, load_backbone
+
+    sources = weights.sources()
+    for name in names or ["i3d"]:
+        if name not in (*BACKBONES, *sources):
+            raise UsageError(f"{name}: use one of {', '.join([*BACKBONES, *sources])}.")
+        print_paths([weights.fetch(sources.get(name) or load_backbone(name).source)])
+
+
+@command(
+    weights_app,
+    "import",
+    options.ImportWeightsOptions,
+    examples=["actdet weights import pdan.pt --rate 24 --stride 8"],
+)
+def import_weights(keywords: Keywords) -> None:
+    """Turn a trained PDAN into a detector for .npy features, and print its path.
+
+    The authors' Charades features have --rate 24 --stride 8. Without these, detect asks for them.
+    """
+    print_paths([actdet.import_weights(**keywords)])
