@@ -55,7 +55,7 @@ def detect(name, model, backbone=None, **options):
     return actdet.detect(paths.values(), model=model, **options)
 
 
-def smoothed_and_cut(paths, threshold):
+def threshold_baseline(paths, threshold):
     """Smooths the logits (σ of one step), and scores each run above `threshold` by its mean."""
     matrix, bias = I3D().classifier()
     kernel = np.exp(-(np.arange(-4, 5) ** 2) / 2)
@@ -73,19 +73,20 @@ def smoothed_and_cut(paths, threshold):
     return timeline
 
 
-def halves(timeline):
+def map_by_half(timeline):
     """Average mAP on the tuning classes, and on the others."""
     scores = actdet.evaluate(timeline, labels_of("reels"))
     averages = [c.average_ap for c in scores.per_class.values()]
     return fmean(averages[:TUNING_CLASSES]), fmean(averages[TUNING_CLASSES:])
 
 
-def ranked(timeline):
-    tuning, others = halves(timeline)
+def format_map(timeline):
+    tuning, others = map_by_half(timeline)
     return f"{percent((tuning + others) / 2)} ({percent(tuning)}, {percent(others)})"
 
 
-def shown(timeline):
+def format_recall(timeline):
+    """The share of the true segments that are found, and the detections for each true one."""
     truth = labels_of("reels")
     rankings, cuts = rank(timeline.videos, truth.videos, [0.5]).values(), len(truth.rows())
     found = sum(ranking.hits.sum() for ranking in rankings)
@@ -93,20 +94,22 @@ def shown(timeline):
 
 
 def baselines():
-    tried = [smoothed_and_cut(features_of("reels"), cut) for cut in (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)]
-    best = max(tried, key=lambda timeline: halves(timeline)[0])
-    # Its readable list is as long as the ready PDAN's.
+    tried = [
+        threshold_baseline(features_of("reels"), cut) for cut in (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
+    ]
+    best = max(tried, key=lambda timeline: map_by_half(timeline)[0])
+    # Keep as many segments as the ready PDAN reports at its default threshold.
     least = sorted(s.score for _, s in best.rows())[-len(detect("reels", "pdan").rows())]
     kept = {n: [s for s in video.segments if s.score >= least] for n, video in best.videos.items()}
-    readable = actdet.Timeline({name: actdet.VideoTimeline(rows) for name, rows in kept.items()})
-    return ranked(best), shown(readable)
+    shortlist = actdet.Timeline({name: actdet.VideoTimeline(rows) for name, rows in kept.items()})
+    return format_map(best), format_recall(shortlist)
 
 
 def by_phrase(model):
     found = detect("reels", model, "xclip", find=list(REWORDED), threshold=0)
     for video in found.videos.values():
         video.segments = [replace(s, label=REWORDED[s.label]) for s in video.segments]
-    return ranked(found)
+    return format_map(found)
 
 
 def false_alarms(model):
@@ -121,15 +124,15 @@ def false_alarms(model):
 def falls(model):
     found, hits, false = detect("home", model, "xclip", find=FALL).videos, [], 0
     for name, video in labels_of("home").videos.items():
-        true, ours = (
+        true, detected = (
             spans_of(s for s in video.segments if s.label == "falling"),
             found[name].segments,
         )
         if len(true):
-            on_time = np.abs(spans_of(ours)[:, :1] - true[:, 0]) <= 1.5
-            hits.append(((tiou(spans_of(ours), true) >= 0.3) & on_time).any())
+            on_time = np.abs(spans_of(detected)[:, :1] - true[:, 0]) <= 1.5
+            hits.append(((tiou(spans_of(detected), true) >= 0.3) & on_time).any())
         else:
-            false += len(ours)
+            false += len(detected)
     return f"{sum(hits)} of {len(hits)}, {false}"
 
 
@@ -174,17 +177,17 @@ def clips_named(model):
 
 def main():
     logging.getLogger("actdet").setLevel(logging.ERROR)
-    of_all, readable = baselines()
+    baseline_map, shortlist = baselines()
     rows = [
         (
             "reels by name: average mAP (tuning classes, others)",
-            of_all,
-            lambda m: ranked(detect("reels", m, threshold=0)),
+            baseline_map,
+            lambda m: format_map(detect("reels", m, threshold=0)),
         ),
         (
             "... at the default threshold: cuts found, segments a cut",
-            readable,
-            lambda m: shown(detect("reels", m)),
+            shortlist,
+            lambda m: format_recall(detect("reels", m)),
         ),
         ("clips by name: best segment right", "", clips_named),
         ("reels by phrase: average mAP (tuning classes, others)", "", by_phrase),

@@ -24,7 +24,7 @@ LABELS = DATA / "room/labels.csv"
 PAPERS = Path(__file__).parents[1] / "examples/papers"
 BARE_TIMING = {"rate": 25, "stride": 16}
 # The ablations are many, so each is one short training on all three folds.
-BRIEFLY = {
+SHORT_TRAINING = {
     "pdan": {"keep_aside": False, "checks": 1, "epochs": 50, "change": False},
     "tb-ssad": {"keep_aside": False, "checks": 1, "epochs": 50},
     "pyramid": {"keep_aside": False, "members": 1, "epochs": 50},
@@ -67,8 +67,8 @@ def train(run, files, folder, proposals=None):
 
 
 def cross_validate(run, folder):
-    kept = folder / f"{run.name} {run.source} {run.seed}.json"
-    if not kept.exists():
+    stored = folder / f"{run.name} {run.source} {run.seed}.json"
+    if not stored.exists():
         pooled = actdet.Timeline()
         proposals = cross_validate(PROPOSER, folder) if run.model == "p-gcn" else None
         for scored, others in files_by_fold(run.source):
@@ -76,8 +76,8 @@ def cross_validate(run, folder):
                 detector = train(run, others, scratch, proposals)
                 found = actdet.detect(scored, model=detector, threshold=0, proposals=proposals)
                 pooled.videos |= found.videos
-        actdet.write(pooled, kept)
-    return actdet.read(kept)
+        actdet.write(pooled, stored)
+    return actdet.read(stored)
 
 
 def mean_and_each(values):
@@ -119,13 +119,13 @@ def ablations(results_of, _):
     for table in ("pdan-1", "pdan-2", "pdan-3", "pdan-4", "pdan-5", "tb-ssad-3"):
         model = table[:-2]
         for row in tomllib.loads((PAPERS / f"tables/{table}.toml").read_text())["rows"]:
-            settings = BRIEFLY[model] | row.get("set", {})
+            settings = SHORT_TRAINING[model] | row.get("set", {})
             runs[row["name"]] = Run(f"ablation {row['name']}", model, "features", 0, settings)
     print_variants(runs, results_of)
 
 
 def aids(results_of, _):
-    """The pyramid, with each of the measures for little data changed in turn."""
+    """Ablations of the pyramid's augmentation, regularisation and ensemble."""
     changes = {
         "One network": {},
         "Three networks": {"members": 3},
@@ -137,7 +137,7 @@ def aids(results_of, _):
         "No change as input": {"change": False},
     }
     runs = {
-        name: Run(f"aid {name}", "pyramid", "features", 0, BRIEFLY["pyramid"] | settings)
+        name: Run(f"aid {name}", "pyramid", "features", 0, SHORT_TRAINING["pyramid"] | settings)
         for name, settings in changes.items()
     }
     print_variants(runs, results_of)

@@ -30,13 +30,18 @@ NETWORKS = {
         **DEPARTURES,
     ),
 }
-COMMON = {"weight_decay": 0.05, "decay": "cosine", "max_gradient": 1, "average_weights": True}
-COMMON |= {"epochs": 4}
+COMMON = {
+    "epochs": 4,
+    "weight_decay": 0.05,
+    "decay": "cosine",
+    "max_gradient": 1,
+    "average_weights": True,
+}
 SCHEDULES = {
     "pdan": Schedule(learning_rate=3e-3, batch_size=32, crop=64, stretch=1.4, **COMMON),
     "tb-ssad": Schedule(learning_rate=2e-3, batch_size=48, stretch=1.8, **COMMON),
 }
-# Set on real video, to give timelines of about one length. Simulated evidence suggests too much.
+# Set on real video, so that both report about as many segments. The simulation is no guide here.
 THRESHOLDS = {"pdan": 0.28, "tb-ssad": 0.22}
 
 if __name__ == "__main__":

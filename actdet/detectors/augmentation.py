@@ -1,4 +1,4 @@
-"""Training batches: stretches of the examples, varied so that they are not learnt by heart."""
+"""Training batches and data augmentation: crops, time stretch, mirroring and scene swap."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -11,24 +11,23 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from actdet.detectors.dense import step_targets
-from actdet.detectors.layers import fast_dropout, steps_of
+from actdet.detectors.layers import fast_dropout, input_steps
 from actdet.detectors.network import Network, Schedule, TrainingExample
 from actdet.support.arrays import Floats, Integers
 
 Actions = tuple[Floats, Integers]  # spans, and their classes
 
-# Added to mirrored features, so that "turn left" can be told from a mirrored "turn right".
-MIRROR_MARK = 0.15
-
 
 class Crops(NamedTuple):
+    """A batch of crops, padded to one length."""
+
     features: Tensor  # N × steps × channels
     mask: Tensor  # N × steps × 1, and 0 on padding
     targets: Tensor  # N × steps × classes
-    actions: list[Actions]  # in each crop's own steps, and cut to it
+    actions: list[Actions]  # relative to each crop, and clipped to it
 
     def step_loss(self, logits: Tensor) -> Tensor:
-        """Binary cross-entropy, summed over classes and averaged over the real steps."""
+        """Binary cross-entropy, summed over classes and averaged over the unmasked steps."""
         errors = F.binary_cross_entropy_with_logits(logits, self.targets, reduction="none")
         return (errors * self.mask).sum() / self.mask.sum()
 
@@ -40,7 +39,7 @@ def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> l
 def example_batches(
     examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
 ) -> Iterator[list[TrainingExample]]:
-    """One epoch: each example as often as crops would cover it."""
+    """The batches of one epoch. An example is drawn once for each crop that fits into it."""
     draws = [
         example
         for example in examples
@@ -50,18 +49,19 @@ def example_batches(
         yield [draws[index] for index in chosen]
 
 
-def crops_for(
+def crop_batches(
     network: Network,
     examples: Sequence[TrainingExample],
     schedule: Schedule,
     rng: np.random.Generator,
 ) -> Iterator[Crops]:
+    """One epoch of augmented random crops, with their masks and targets."""
     for batch in example_batches(examples, schedule, rng):
         parts, actions = [], []
         for example in batch:
-            start, length, positions = _random_place(len(example.features), schedule, rng)
-            read = augmented(example, start, length, network, examples, schedule, rng)
-            parts.append(_stretched(read, positions))
+            start, length, positions = _random_crop(len(example.features), schedule, rng)
+            inputs = augmented(example, start, length, network, examples, schedule, rng)
+            parts.append(_stretched(inputs, positions))
             spans = ((example.spans - start) * positions / length).clip(0, positions)
             present = spans[:, 0] < spans[:, 1]
             actions.append((spans[present], example.classes[present]))
@@ -77,6 +77,10 @@ def crops_for(
         )
 
 
+# Added to mirrored features, so that "turn left" can be told from a mirrored "turn right".
+MIRROR_OFFSET = 0.15
+
+
 def augmented(
     example: TrainingExample,
     start: int,
@@ -86,9 +90,10 @@ def augmented(
     schedule: Schedule,
     rng: np.random.Generator,
 ) -> Tensor:
-    """What the network reads of these steps: at times mirrored, and in another scene.
+    """The network's input for these steps, with random mirroring and scene swap.
 
-    With few videos, the scene gives the action away. So it is moved towards another video's.
+    With few videos, a network can guess the action from the background. Scene swap prevents that by
+    shifting the features towards the mean feature of another video.
     """
     features, shift = example.features, torch.zeros(())
     if schedule.scene_swap:
@@ -96,22 +101,23 @@ def augmented(
         shift = schedule.scene_swap * rng.random() * (other.scene - example.scene)
     if schedule.mirror and example.mirrored is not None and rng.random() < 0.5:
         features = example.mirrored
-        shift = shift + MIRROR_MARK * (1 - 2 * (torch.arange(features.shape[1]) % 2))
-    read = steps_of(features, start, start + length, network.settings.change)
-    return read + F.pad(shift, (0, read.shape[1] - len(shift))) if shift.dim() else read
+        shift = shift + MIRROR_OFFSET * (1 - 2 * (torch.arange(features.shape[1]) % 2))
+    inputs = input_steps(features, start, start + length, network.settings.change)
+    return inputs + F.pad(shift, (0, inputs.shape[1] - len(shift))) if shift.dim() else inputs
 
 
-def _random_place(steps: int, schedule: Schedule, rng: np.random.Generator) -> tuple[int, int, int]:
+def _random_crop(steps: int, schedule: Schedule, rng: np.random.Generator) -> tuple[int, int, int]:
     """A crop's start and length, and the number of steps that it is stretched to."""
     size = schedule.crop or steps
     wanted = max(round(size * schedule.stretch ** rng.uniform(-1, 1)), 1)
     length = min(wanted, steps)
-    # Drawn beyond the ends and then moved inside, so that the ends are seen as often.
+    # Starts outside the video are clipped, so that its ends are sampled as often as its middle.
     start = int(np.clip(rng.integers(-length // 2, steps - length // 2 + 1), 0, steps - length))
     return start, length, max(round(length * size / wanted), 1)
 
 
 def _stretched(features: Tensor, positions: int) -> Tensor:
+    """Resamples the features to `positions` steps, by linear interpolation."""
     steps = len(features)
     if positions == steps:
         return features

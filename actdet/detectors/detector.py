@@ -1,4 +1,4 @@
-"""A detector turns a video's features into its timeline."""
+"""The interface of detectors, the trained detector, and conversions between steps and seconds."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -20,9 +20,11 @@ from actdet.timeline import Segment, Span, StepScores, VideoTimeline, spans_of
 
 
 class Detector(ABC):
+    """Turns a video's features into its timeline."""
+
     kind: ClassVar[str]
-    indifferent_to: frozenset[str] = frozenset()  # settings of the recipe
-    threshold: float  # its default
+    indifferent_to: frozenset[str] = frozenset()  # recipe settings in which features may differ
+    threshold: float  # the default score threshold
 
     def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
         self.labels, self.recipe = labels, recipe
@@ -36,9 +38,10 @@ class Detector(ABC):
 
     @abstractmethod
     def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
-        """A PDAN's attention to each step: blocks × steps."""
+        """The attention that each step receives (blocks × steps), or None if it is no PDAN."""
 
     def narrow_to(self, wanted: Sequence[str]) -> None:
+        """Detects only these labels from now on."""
         self.labels = choose_labels(wanted, self.labels)
 
     def _check_width(self, features: Features, rows: Floats, width: int) -> None:
@@ -50,7 +53,7 @@ class Detector(ABC):
 
 
 class TrainedDetector(Detector):
-    """Reads features, and knows the classes that it was trained on."""
+    """A detector from `actdet train`, which finds the classes that it was trained on."""
 
     kind = "trained"
 
@@ -86,11 +89,12 @@ class TrainedDetector(Detector):
 
 
 def in_steps(segments: Sequence[Segment], edges: Floats) -> Floats:
+    """The segments' spans in steps. `edges` holds the steps' boundaries in seconds."""
     return np.interp(spans_of(segments), edges, np.arange(len(edges)))
 
 
 def as_proposals(segments: Sequence[Segment] | None, edges: Floats) -> Prediction | None:
-    """Labels are dropped, and with them all but the best of equal spans."""
+    """Segments as class-agnostic proposals. Of equal spans, only the best is kept."""
     if segments is None:
         return None
     ranked = sorted(segments, key=lambda segment: -(segment.score or 0))
@@ -108,7 +112,7 @@ def to_timeline(
     threshold: float,
     calibration: Calibration | None = None,
 ) -> VideoTimeline:
-    """Steps become seconds and classes labels. The best segment comes first."""
+    """Converts steps to seconds and class indices to labels. The best segment comes first."""
 
     def seconds(steps: Floats) -> list[list[float]]:
         times = np.interp(steps, np.arange(len(edges)), edges).round(3)
@@ -119,8 +123,8 @@ def to_timeline(
     spans = prediction.spans[chosen]
     intervals: list[Sequence[Span | None]] = [(None, None)] * len(chosen)
     if prediction.deviations is not None:
-        reach = (calibration or Calibration()).reach(prediction.deviations[chosen])
-        bounds = zip(seconds(spans - reach), seconds(spans + reach), strict=True)
+        half_width = (calibration or Calibration()).half_width(prediction.deviations[chosen])
+        bounds = zip(seconds(spans - half_width), seconds(spans + half_width), strict=True)
         intervals = [list(zip(lows, highs, strict=True)) for lows, highs in bounds]
     segments = [
         Segment(labels[prediction.classes[index]], start, end, float(scores[index]), starts, ends)

@@ -1,6 +1,7 @@
-"""A detector's networks: one or more for each stream that it reads, all of one architecture.
+"""A detector's ensemble: one or more networks for each stream, all of one architecture.
 
-The streams' predictions are fused. A stream named `a+b` is `a` and `b` joined side by side.
+The streams' predictions are combined by late fusion. A stream named `a+b` is early fusion: `a` and
+`b`, concatenated.
 """
 
 from collections.abc import Mapping, Sequence
@@ -61,6 +62,7 @@ class Ensemble(nn.Module):
         return prediction
 
     def describe(self) -> dict[str, Any]:
+        """What `from_description` needs, as JSON values."""
         return {
             "architecture": self.architecture,
             "settings": self.first.settings.model_dump(),
@@ -70,15 +72,19 @@ class Ensemble(nn.Module):
         }
 
     @classmethod
-    def described(cls, about: Mapping[str, Any]) -> Self:
-        """An untrained ensemble, from what `describe` gave."""
-        if not all(1 <= count <= MAX_MEMBERS for count in about["members"].values() or [0]):
+    def from_description(cls, description: Mapping[str, Any]) -> Self:
+        """Builds an untrained ensemble from the result of `describe`."""
+        if not all(1 <= count <= MAX_MEMBERS for count in description["members"].values() or [0]):
             raise ValueError("the number of members is out of range")
-        architecture = ARCHITECTURES[about["architecture"]]
-        settings = about["settings"]
-        widths = about.get("widths") or dict.fromkeys(about["members"], settings["inputs"])
+        architecture = ARCHITECTURES[description["architecture"]]
+        settings = description["settings"]
+        widths = description.get("widths") or dict.fromkeys(
+            description["members"], settings["inputs"]
+        )
         by_stream = {
             stream: [architecture(**settings | {"inputs": widths[stream]}) for _ in range(count)]
-            for stream, count in about["members"].items()
+            for stream, count in description["members"].items()
         }
-        return cls(by_stream, about["proposer"] and cls.described(about["proposer"]))
+        return cls(
+            by_stream, description["proposer"] and cls.from_description(description["proposer"])
+        )

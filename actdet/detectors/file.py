@@ -1,4 +1,4 @@
-"""The detector file: the networks' weights, and in its metadata all else that `detect` needs."""
+"""The detector file: safetensors weights, with all else that `detect` needs as metadata."""
 
 import hashlib
 import json
@@ -21,15 +21,11 @@ from actdet.support.outputs import check_writable, write_output
 
 FORMAT_VERSION = 2
 DEFAULT_FILE = Path("detector.safetensors")
-# What every Tb-SSAD of format 1 had, and what has since become a setting.
-_TB_SSAD_1 = {"classes_per_anchor": 3} | dict.fromkeys(
-    ("centred", "step_head", "forced_match", "near_misses", "overhang", "second_nms"), True
-)
 
 
 @dataclass(frozen=True)
 class DetectorFile:
-    """A ready detector has neither labels nor a recipe: its evidence brings both."""
+    """The file's content. A ready detector has no labels and no recipe: each search sets them."""
 
     ensemble: Ensemble
     threshold: float
@@ -56,6 +52,7 @@ class DetectorFile:
 
 
 def checked_path(output: PathLike | None) -> Path:
+    """The path to write a detector to. It is checked now, so that no training is wasted."""
     path = Path(output or DEFAULT_FILE)
     if path.suffix != ".safetensors" or path.is_dir():
         raise UsageError(f"{path}: a detector is a file whose name ends in .safetensors.")
@@ -71,25 +68,31 @@ def save(path: Path, detector: DetectorFile, keep_earlier: bool = False) -> None
 def load(path: Path) -> DetectorFile:
     try:
         with safetensors.safe_open(path, "pt") as stored:
-            about = json.loads(stored.metadata()["actdet"])
-        if about["format_version"] > FORMAT_VERSION or about["architecture"] not in ARCHITECTURES:
+            description = json.loads(stored.metadata()["actdet"])
+        if (
+            description["format_version"] > FORMAT_VERSION
+            or description["architecture"] not in ARCHITECTURES
+        ):
             raise InputError(f"{path}: was written by a newer actdet. Upgrade actdet to use it.")
         tensors = safetensors.torch.load(path.read_bytes())
-        if not _is_intact(about, tensors):
+        if not _is_intact(description, tensors):
             raise InputError(f"{path}: is damaged. Copy it again, or train it again.")
-        if about["format_version"] == 1:
-            about, tensors = _from_format_1(about), {f"rgb.0.{k}": t for k, t in tensors.items()}
+        if description["format_version"] == 1:
+            description, tensors = (
+                _from_format_1(description),
+                {f"rgb.0.{k}": t for k, t in tensors.items()},
+            )
         # On the meta device, settings that do not fit the tensors cost no memory.
         with torch.device("meta"):
-            ensemble = Ensemble.described(about)
+            ensemble = Ensemble.from_description(description)
         ensemble.load_state_dict(tensors, assign=True)
         return DetectorFile(
             ensemble.eval(),
-            float(about["threshold"]),
-            about["labels"],
-            about["recipe"] and Recipe(**about["recipe"]),
-            about["trained_on"],
-            about["calibration"] and Calibration(**about["calibration"]),
+            float(description["threshold"]),
+            description["labels"],
+            description["recipe"] and Recipe(**description["recipe"]),
+            description["trained_on"],
+            description["calibration"] and Calibration(**description["calibration"]),
         )
     except OSError as error:
         raise unreadable(path, error) from error
@@ -113,16 +116,24 @@ def _checksum(tensors: dict[str, torch.Tensor]) -> str:
     return digest.hexdigest()
 
 
-def _is_intact(about: dict[str, Any], tensors: dict[str, torch.Tensor]) -> bool:
-    if "checksum" in about:
-        return about["checksum"] == _checksum(tensors)
-    # Files of 0.3.0 and earlier have none, but no trained matrix holds a disk block of zeros.
+def _is_intact(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> bool:
+    if "checksum" in description:
+        return description["checksum"] == _checksum(tensors)
+    # Files of 0.3.0 and earlier have no checksum. A disk block of zeros in a matrix shows damage.
     matrices = (tensor.numpy() for tensor in tensors.values() if tensor.ndim > 1)
     return all(np.isfinite(m).all() and bytes(4096) not in m.tobytes() for m in matrices)
 
 
-def _from_format_1(about: dict[str, Any]) -> dict[str, Any]:
-    """It held one RGB network, without calibration."""
-    settings = about["settings"] | (_TB_SSAD_1 if about["architecture"] == "tb-ssad" else {})
+# These were fixed in a Tb-SSAD of format 1, and are settings now.
+_TB_SSAD_1 = {"classes_per_anchor": 3} | dict.fromkeys(
+    ("centred", "step_head", "forced_match", "near_misses", "overhang", "second_nms"), True
+)
+
+
+def _from_format_1(description: dict[str, Any]) -> dict[str, Any]:
+    """Migrates the metadata of format 1, which held one RGB network and no calibration."""
+    settings = description["settings"] | (
+        _TB_SSAD_1 if description["architecture"] == "tb-ssad" else {}
+    )
     added = {"members": {"rgb": 1}, "proposer": None, "calibration": None}
-    return about | added | {"settings": settings}
+    return description | added | {"settings": settings}

@@ -1,4 +1,4 @@
-"""Layers that several architectures share. Sequences are (N, steps, channels)."""
+"""Layers and input transforms that architectures share. Sequences are (N, steps, channels)."""
 
 import math
 from collections.abc import Callable
@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-STEPS_AT_ONCE = 8192  # bounds the memory that a long video takes
 
-
-class Pointwise(nn.Conv1d):
-    """A convolution of kernel 1. On a CPU, a matrix product is several times as fast."""
+class PointwiseConv(nn.Conv1d):
+    """A 1×1 convolution, run as a matrix product, which is several times as fast on a CPU."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, groups: int = 1) -> None:
         super().__init__(inputs, outputs, 1, bias=bias, groups=groups)
@@ -23,13 +21,16 @@ class Pointwise(nn.Conv1d):
 
 
 def taps(x: Tensor, dilation: int) -> list[Tensor]:
-    """Each step's past, present and future, with zeros beyond the ends."""
+    """The three inputs of a dilated kernel: x[t − dilation], x[t] and x[t + dilation].
+
+    The sequence is padded with zeros.
+    """
     padded = F.pad(x, (0, 0, dilation, dilation))
     return [padded[:, : x.shape[1]], x, padded[:, 2 * dilation :]]
 
 
-class Temporal(nn.Linear):
-    """A convolution of kernel 3."""
+class TemporalConv(nn.Linear):
+    """A dilated convolution over time, with a kernel of 3."""
 
     def __init__(self, inputs: int, outputs: int, dilation: int = 1) -> None:
         super().__init__(3 * inputs, outputs)
@@ -39,39 +40,51 @@ class Temporal(nn.Linear):
         return super().forward(torch.cat(taps(x, self.dilation), dim=-1))
 
 
-def fast_dropout(x: Tensor, share: float, training: bool = True) -> Tensor:
-    """Dropout. On a CPU it draws eight bytes at a time, or drawing would outlast learning."""
-    if not (share and training):
+def fast_dropout(x: Tensor, probability: float, training: bool = True) -> Tensor:
+    """Dropout that uses one random byte for each value on a CPU.
+
+    PyTorch's own would spend longer on random numbers than the network spends on learning.
+    """
+    if not (probability and training):
         return x
     if x.device.type != "cpu":
-        return F.dropout(x, share)
+        return F.dropout(x, probability)
     words = torch.empty(math.ceil(x.numel() / 8), dtype=torch.int64)
     draws = words.random_(-(2**63), 2**63 - 1).view(torch.uint8)[: x.numel()].view(x.shape)
-    level = min(round(256 * share), 255)
-    return x * draws.to(x.dtype).ge_(level).mul_(256 / (256 - level))
+    cutoff = min(round(256 * probability), 255)
+    return x * draws.to(x.dtype).ge_(cutoff).mul_(256 / (256 - cutoff))
 
 
-def with_change(features: Tensor) -> Tensor:
-    """Appends how far each feature moves to and from each step, which no scene adds to."""
-    moves = features.diff(dim=-2).abs()
-    if not moves.shape[-2]:
+def with_differences(features: Tensor) -> Tensor:
+    """Appends each feature's absolute differences to the previous and the next step, summed.
+
+    Unlike the features themselves, these do not depend on a static background.
+    """
+    diffs = features.diff(dim=-2).abs()
+    if not diffs.shape[-2]:
         return torch.cat([features, torch.zeros_like(features)], dim=-1)
-    moves = torch.cat([moves[..., :1, :], moves, moves[..., -1:, :]], dim=-2)
-    return torch.cat([features, moves[..., :-1, :] + moves[..., 1:, :]], dim=-1)
+    diffs = torch.cat([diffs[..., :1, :], diffs, diffs[..., -1:, :]], dim=-2)
+    return torch.cat([features, diffs[..., :-1, :] + diffs[..., 1:, :]], dim=-1)
 
 
-def steps_of(features: Tensor, first: int, stop: int, change: bool) -> Tensor:
-    """What a network reads of those steps from `first` to `stop` that exist."""
+def input_steps(features: Tensor, first: int, stop: int, change: bool) -> Tensor:
+    """The network's input for steps `first` to `stop`, clipped to the sequence.
+
+    With `change`, the temporal differences are appended, as computed on the whole sequence.
+    """
     first = max(first, 0)
     if not change:
         return features[..., first:stop, :]
     before = min(first, 1)
-    enriched = with_change(features[..., first - before : stop + 1, :])
-    return enriched[..., before : before + stop - first, :]
+    extended = with_differences(features[..., first - before : stop + 1, :])
+    return extended[..., before : before + stop - first, :]
+
+
+STEPS_AT_ONCE = 8192  # bounds the memory that a long video takes
 
 
 def embed_in_chunks(embed: Callable[[Tensor], Tensor], features: Tensor, change: bool) -> Tensor:
-    """`embed` must treat each step alone."""
+    """Applies `embed`, which must treat each step independently, to a sequence of any length."""
     starts = range(0, features.shape[1], STEPS_AT_ONCE)
-    parts = [embed(steps_of(features, start, start + STEPS_AT_ONCE, change)) for start in starts]
+    parts = [embed(input_steps(features, start, start + STEPS_AT_ONCE, change)) for start in starts]
     return torch.cat(parts, dim=1)

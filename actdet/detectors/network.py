@@ -1,4 +1,4 @@
-"""What every architecture offers, and the settings that `--set` and `--config` can change.
+"""The interface of every architecture, and the settings that `--set` and `--config` can change.
 
 Time is counted in steps here: step i spans [i, i + 1).
 """
@@ -20,53 +20,56 @@ from actdet.support.arrays import Floats, Integers
 Count = Annotated[int, Field(ge=1)]
 Width = Annotated[int, Field(ge=2, le=8192)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-Amount = Annotated[float, Field(ge=0)]
-
-MIN_SCORE = 1e-4  # even the whole ranked list ends here
-HALF_HOUR = 2800  # steps
+NonNegative = Annotated[float, Field(ge=0)]
 
 
-class _Checked(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Settings(_Checked):
-    """Each architecture adds its own, whose defaults are its paper's."""
+class Settings(_StrictModel):
+    """What defines a network. Each architecture adds its own, with its paper's defaults."""
 
     inputs: Count
     classes: Count
-    change: bool = False  # also read how fast each feature changes
+    change: bool = False  # append each feature's temporal differences to the input
 
 
-class Schedule(_Checked):
-    """The defaults add nothing to plain training."""
+class Schedule(_StrictModel):
+    """How a network is trained. By default there is no regularisation and no augmentation."""
 
     epochs: Count
     learning_rate: Annotated[float, Field(gt=0)]
     batch_size: Count
     optimiser: Literal["adam", "sgd"] = "adam"
-    weight_decay: Amount = 0
+    weight_decay: NonNegative = 0
     # `plateau` multiplies the rate by `decay_factor` when the loss has not fallen for
     # `decay_epochs`, and `steps` does so every `decay_epochs`, three times.
     decay: Literal["none", "cosine", "plateau", "steps"] = "none"
     decay_factor: Share = 0.1
     decay_epochs: Count = 10
-    max_gradient: Amount = 0  # 0 leaves gradients as they are
-    average_weights: bool = False
+    max_gradient: NonNegative = 0  # the norm that gradients are clipped to; 0 does not clip
+    average_weights: bool = False  # use a moving average of the weights
 
+    # Augmentation.
     crop: Annotated[int, Field(ge=0)] = 0  # steps; 0 takes whole videos
     stretch: Annotated[float, Field(ge=1, le=2)] = 1  # the most that time is sped up or slowed
     input_dropout: Share = 0
-    scene_swap: Amount = 0  # how far a crop's scene may be moved towards another video's
-    mirror: bool = False  # also learn from the mirrored video, where its features can be had
+    scene_swap: NonNegative = 0  # how far features may be shifted towards another video's mean
+    mirror: bool = False  # horizontal flip, where the mirrored video's features are available
 
-    keep_aside: bool = False  # some footage, for the epoch, the threshold and the intervals
-    checks: Count = 1  # epochs that are scored there, of which the best is taken
-    members: Annotated[int, Field(ge=1, le=20)] = 1  # networks per stream, each with a fold aside
+    keep_aside: bool = False  # hold out a validation set, for the epoch, threshold and intervals
+    checks: Count = 1  # how many epochs are validated; the best of them is kept
+    members: Annotated[int, Field(ge=1, le=20)] = 1  # the ensemble's networks for each stream
+
+
+MIN_SCORE = 1e-4  # segments that score less are dropped, even with --threshold 0
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """The segments that a network finds in one sequence."""
+
     spans: Floats  # segments × (start, end)
     classes: Integers
     scores: Floats
@@ -82,7 +85,7 @@ class Prediction:
 
 
 def concatenate(parts: Sequence[Prediction]) -> Prediction:
-    """The segments of all parts, which must all have deviations or all have none."""
+    """Joins the segments of all parts. Either every part has deviations, or none has."""
     columns = zip(*((p.spans, p.classes, p.scores) for p in parts), strict=True)
     spans, classes, scores = map(np.concatenate, columns)
     deviations = [part.deviations for part in parts if part.deviations is not None]
@@ -91,7 +94,7 @@ def concatenate(parts: Sequence[Prediction]) -> Prediction:
 
 @dataclass(frozen=True, eq=False)
 class TrainingExample:
-    """A fully labelled stretch of video, in one stream."""
+    """A fully labelled span of a video, in one stream."""
 
     features: Tensor  # steps × width
     spans: Floats  # actions × (start, end)
@@ -101,7 +104,7 @@ class TrainingExample:
 
     @cached_property
     def scene(self) -> Tensor:
-        """The mean feature, which is mostly the room, the light and the people's looks."""
+        """The mean feature, which mostly encodes the background, lighting and appearance."""
         return self.features.mean(dim=0)
 
 
@@ -109,19 +112,21 @@ N = TypeVar("N", bound="Network", covariant=True)
 
 
 class EnsembleMember(NamedTuple, Generic[N]):
-    """One network's say in a fused prediction."""
+    """One network of an ensemble, with its input and its weight in the fusion."""
 
     network: N
     features: Tensor  # of its stream: sequences × steps × width
-    weight: float  # those of all voices sum to 1
+    weight: float  # the weights of all members sum to 1
 
 
 class Network(nn.Module, ABC):
+    """The base class of all architectures."""
+
     Settings: ClassVar[type[Settings]]
     dense: ClassVar[bool]  # whether its predictions have a score for every step
     refines: ClassVar[bool] = False  # whether it needs proposals
-    flow_weight: ClassVar[float] = 1  # in fusion, against RGB's 1
-    settings: Any  # from which a detector file rebuilds it
+    flow_weight: ClassVar[float] = 1  # the flow stream's weight in the fusion; other streams have 1
+    settings: Any  # stored in the detector file, which rebuilds the network from them
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -134,23 +139,26 @@ class Network(nn.Module, ABC):
     @classmethod
     @abstractmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
-        """Settings and a schedule for this amount of footage and these lengths of action."""
+        """Chooses settings and a schedule for this amount of video and these action lengths."""
 
     def prepare(self, examples: Sequence[TrainingExample]) -> None:
-        """Takes what it needs to know of the examples as a whole, before training."""
+        """Computes any statistics of the training set that the network needs, before training."""
 
     @abstractmethod
     def losses(
         self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        """The loss of each batch of one epoch."""
+        """Yields the loss of each batch of one epoch."""
 
     @classmethod
     @abstractmethod
     def fuse(
         cls, members: Sequence[EnsembleMember[Self]], proposals: Prediction | None
     ) -> list[Prediction]:
-        """What the voices find together in each sequence, for any number of steps."""
+        """Runs the members and fuses their outputs into one prediction for each sequence.
+
+        It must take sequences of any length.
+        """
 
     def predict(self, features: Tensor, proposals: Prediction | None = None) -> list[Prediction]:
         return self.fuse([EnsembleMember(self, features, 1)], proposals)
@@ -159,7 +167,7 @@ class Network(nn.Module, ABC):
 def weighted_mean(
     members: Sequence[EnsembleMember[Network]], outputs: Iterable[Sequence[Tensor]]
 ) -> list[Tensor]:
-    """The weighted mean of each of the tensors that every voice puts out, on the CPU."""
+    """Averages each output over the members, by their weights. The results are on the CPU."""
     weighted = [
         [member.weight * part for part in parts]
         for member, parts in zip(members, outputs, strict=True)
@@ -167,12 +175,15 @@ def weighted_mean(
     return [torch.stack(parts).sum(dim=0).cpu() for parts in zip(*weighted, strict=True)]
 
 
-def steps_in(examples: Sequence[TrainingExample]) -> int:
+HALF_HOUR = 2800  # steps
+
+
+def total_steps(examples: Sequence[TrainingExample]) -> int:
     return sum(len(example.features) for example in examples)
 
 
 def common_settings(examples: Sequence[TrainingExample]) -> dict[str, Any]:
-    """What every architecture's own choice starts from."""
+    """The settings that every architecture's `suited_to` starts from."""
     return {
         "weight_decay": 0.05,
         "decay": "cosine",
@@ -181,19 +192,19 @@ def common_settings(examples: Sequence[TrainingExample]) -> dict[str, Any]:
         "scene_swap": 1,
         "keep_aside": True,
         "change": True,
-        # It doubles the time of extraction, which is worth it while footage is scarce.
-        "mirror": steps_in(examples) < 4 * HALF_HOUR,
+        # Mirroring doubles the extraction time, which pays only for a small training set.
+        "mirror": total_steps(examples) < 4 * HALF_HOUR,
     }
 
 
-def scale_to(
+def width_and_epochs(
     examples: Sequence[TrainingExample], smallest_width: int, epochs: int
 ) -> tuple[int, int]:
-    """A width and a number of epochs, given those that suit half an hour of video.
+    """Scales the width and the epochs that suit half an hour of video to the training set.
 
-    From about ten hours on, the width is four times as large, and the epochs are 30.
+    From about ten hours on, the network is four times as wide and trains for 30 epochs.
     """
-    half_hours = max(steps_in(examples) / HALF_HOUR, 1)
+    half_hours = max(total_steps(examples) / HALF_HOUR, 1)
     doublings = min(int(math.log(half_hours, 4.5)), 2)
     return smallest_width << doublings, max(round(epochs / math.sqrt(half_hours)), 30)
 

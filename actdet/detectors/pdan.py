@@ -1,6 +1,7 @@
 """PDAN, the Pyramid Dilated Attention Network (Dai et al. 2021): a score per step and class.
 
-Where the paper and its released code differ, this follows the code, whose parameter names it has.
+Where the paper and its released code differ, this module follows the code. It also keeps that
+code's parameter names, so that `read_pdan` can load the authors' weights.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,9 +15,16 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actdet.detectors.augmentation import crops_for
-from actdet.detectors.dense import cut_segments
-from actdet.detectors.layers import STEPS_AT_ONCE, Pointwise, Temporal, fast_dropout, steps_of, taps
+from actdet.detectors.augmentation import crop_batches
+from actdet.detectors.dense import segments_from_scores
+from actdet.detectors.layers import (
+    STEPS_AT_ONCE,
+    PointwiseConv,
+    TemporalConv,
+    fast_dropout,
+    input_steps,
+    taps,
+)
 from actdet.detectors.network import (
     Count,
     EnsembleMember,
@@ -28,25 +36,26 @@ from actdet.detectors.network import (
     TrainingExample,
     Width,
     common_settings,
-    scale_to,
     weighted_mean,
+    width_and_epochs,
 )
 from actdet.errors import InputError
 from actdet.support.arrays import Floats
 from actdet.support.state_dicts import load_state
 
-TIMECEPTION_GROUPS = 8
-
 
 class DilatedAttention(nn.Module):
-    """The DAL (eq. 1): each channel attends to three steps, `dilation` apart."""
+    """The dilated attention layer (DAL, eq. 1).
+
+    Each channel attends to three steps that are `dilation` apart.
+    """
 
     def __init__(self, width: int, dilation: int, groups: int = 1) -> None:
         super().__init__()
         self.dilation = dilation
         self.rel_t = nn.Parameter(torch.randn(width, 1, 3))
         self.query_conv, self.key_conv, self.value_conv = (
-            Pointwise(width, width, bias=False, groups=groups) for _ in range(3)
+            PointwiseConv(width, width, bias=False, groups=groups) for _ in range(3)
         )
         for projection in (self.query_conv, self.key_conv, self.value_conv):
             nn.init.kaiming_normal_(projection.weight, mode="fan_out", nonlinearity="relu")
@@ -56,18 +65,51 @@ class DilatedAttention(nn.Module):
         return (self.weights(x) * (values + self.rel_t.permute(2, 1, 0)[:, None])).sum(dim=0)
 
     def weights(self, x: Tensor) -> Tensor:
-        """Of the past, the present and the future: (3, N, steps, channels)."""
+        """The attention weights of the three taps: (3, N, steps, channels)."""
         keys = torch.stack(taps(self.key_conv(x), self.dilation))
         return (self.query_conv(x) * keys).softmax(dim=0)
 
     def received(self, x: Tensor) -> Tensor:
-        """The attention that each step gets from the three that see it, over all channels."""
+        """The attention that each step receives from the three that attend to it.
+
+        It is averaged over channels and sequences.
+        """
         past, present, future = self.weights(x).mean(dim=(1, 3))[:, None, :, None]
         return (taps(past, self.dilation)[2] + present + taps(future, self.dilation)[0])[0, :, 0]
 
 
+class PdanBlock(nn.Module):
+    """Eq. 3. Without `use_attention`, a standard temporal convolution (STCL) replaces the DAL."""
+
+    def __init__(
+        self,
+        width: int,
+        dilation: int,
+        dropout: float,
+        use_attention: bool,
+        residual: bool,
+        non_local: bool,
+    ) -> None:
+        super().__init__()
+        self.dropout, self.residual = dropout, residual
+        self.conv_attention = (
+            DilatedAttention(width, dilation)
+            if use_attention
+            else TemporalConv(width, width, dilation)
+        )
+        self.non_local = NonLocal(width) if non_local else None
+        self.conv_1x1 = PointwiseConv(width, width)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        mixed = self.conv_attention(x)
+        if self.non_local:
+            mixed = self.non_local(mixed, mask)
+        update = fast_dropout(self.conv_1x1(F.relu(mixed)), self.dropout, self.training)
+        return x + update if self.residual else update
+
+
 class NonLocal(nn.Module):
-    """Wang et al. 2018: every step attends to all others. It starts as the identity."""
+    """A non-local layer (Wang et al. 2018): self-attention that starts as the identity."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -82,35 +124,7 @@ class NonLocal(nn.Module):
         return x + self.restore(attended[:, 0])
 
 
-class Block(nn.Module):
-    """Eq. 3. Without `attends`, a standard temporal convolution (STCL) stands in for the DAL."""
-
-    def __init__(
-        self,
-        width: int,
-        dilation: int,
-        dropout: float,
-        attends: bool,
-        residual: bool,
-        non_local: bool,
-    ) -> None:
-        super().__init__()
-        self.dropout, self.residual = dropout, residual
-        self.conv_attention = (
-            DilatedAttention(width, dilation) if attends else Temporal(width, width, dilation)
-        )
-        self.non_local = NonLocal(width) if non_local else None
-        self.conv_1x1 = Pointwise(width, width)
-
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        mixed = self.conv_attention(x)
-        if self.non_local:
-            mixed = self.non_local(mixed, mask)
-        update = fast_dropout(self.conv_1x1(F.relu(mixed)), self.dropout, self.training)
-        return x + update if self.residual else update
-
-
-class Depthwise(nn.Conv1d):
+class DepthwiseConv(nn.Conv1d):
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__(width, width, 3, padding=dilation, dilation=dilation, groups=width)
 
@@ -118,17 +132,22 @@ class Depthwise(nn.Conv1d):
         return super().forward(x.mT).mT
 
 
+TIMECEPTION_GROUPS = 8
+
+
 class Timeception(nn.Module):
     """A layer of Hussein et al. 2019, without its pooling in time: 8 groups of 5 branches."""
 
-    def __init__(self, inputs: int, attends: bool) -> None:
+    def __init__(self, inputs: int, use_attention: bool) -> None:
         super().__init__()
         groups = TIMECEPTION_GROUPS
         width = groups * max(int(1.25 * inputs / (5 * groups)), 1)
         self.outputs = 5 * width
-        self.narrow = nn.ModuleList(Pointwise(inputs, width, groups=groups) for _ in range(5))
+        self.narrow = nn.ModuleList(PointwiseConv(inputs, width, groups=groups) for _ in range(5))
         self.filters = nn.ModuleList(
-            DilatedAttention(width, dilation, groups) if attends else Depthwise(width, dilation)
+            DilatedAttention(width, dilation, groups)
+            if use_attention
+            else DepthwiseConv(width, dilation)
             for dilation in (1, 2, 3)
         )
         self.norm = nn.BatchNorm1d(self.outputs)
@@ -139,10 +158,10 @@ class Timeception(nn.Module):
         branches = plain, *filtered, torch.maximum(pooled, taps(pooled, 1)[2])
         by_group = torch.cat([b.unflatten(-1, (TIMECEPTION_GROUPS, -1)) for b in branches], dim=-1)
         shuffled = by_group.mT.flatten(-2)
-        # Padding must not count in the batch's statistics, and one step has none.
-        counted = mask[..., 0] > 0
-        norm = self.norm.train(self.training and bool(counted.sum() > 1))
-        return F.relu(shuffled.index_put((counted,), norm(shuffled[counted])))
+        # Padding must not count in batch norm's statistics, and a single step has no variance.
+        valid = mask[..., 0] > 0
+        norm = self.norm.train(self.training and bool(valid.sum() > 1))
+        return F.relu(shuffled.index_put((valid,), norm(shuffled[valid])))
 
 
 class PdanSettings(Settings):
@@ -156,7 +175,7 @@ class PdanSettings(Settings):
     non_local: Literal["none", "last", "every"] = "none"  # NL-T1 and NL-T2
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         if max(self.attention or [0]) > self.blocks:
             raise ValueError(f"attention names a block past the last, which is {self.blocks}")
         if self.body == "timeception" and self.inputs % TIMECEPTION_GROUPS:
@@ -176,25 +195,25 @@ class Pdan(Network):
         self.conv_1x1: nn.Module = nn.Identity()
         self.layers = nn.ModuleList()
         if s.body == "pdan":
-            self.conv_1x1, width = Pointwise(width, s.width), s.width
+            self.conv_1x1, width = PointwiseConv(width, s.width), s.width
         for index in range(0 if s.body == "none" else s.blocks):
-            attends = s.attention is None or index + 1 in s.attention
+            use_attention = s.attention is None or index + 1 in s.attention
             if s.body == "timeception":
-                self.layers.append(layer := Timeception(width, attends))
+                self.layers.append(layer := Timeception(width, use_attention))
                 width = layer.outputs
             else:
                 dilation, non_local = 2**index if s.dilation else 1, s.non_local == "every"
                 self.layers.append(
-                    Block(width, dilation, s.dropout, attends, s.residual, non_local)
+                    PdanBlock(width, dilation, s.dropout, use_attention, s.residual, non_local)
                 )
         if s.non_local == "last":
             self.layers.append(NonLocal(width))
-        self.conv_out = Pointwise(width, s.classes)
+        self.conv_out = PointwiseConv(width, s.classes)
         nn.init.constant_(self.conv_out.get_parameter("bias"), -2.0)  # most steps are negative
 
     @classmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
-        width, epochs = scale_to(examples, smallest_width=128, epochs=100)
+        width, epochs = width_and_epochs(examples, smallest_width=128, epochs=100)
         return common_settings(examples) | {
             "width": width,
             "epochs": epochs,
@@ -218,7 +237,7 @@ class Pdan(Network):
     def losses(
         self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        for crops in crops_for(self, examples, schedule, rng):
+        for crops in crop_batches(self, examples, schedule, rng):
             yield crops.step_loss(self(crops.features, crops.mask))
 
     @classmethod
@@ -228,21 +247,24 @@ class Pdan(Network):
         [logits] = weighted_mean(
             members, ([network.logits(features)] for network, features, _ in members)
         )
-        return [cut_segments(scores) for scores in logits.sigmoid().numpy()]
+        return [segments_from_scores(scores) for scores in logits.sigmoid().numpy()]
 
     def logits(self, features: Tensor) -> Tensor:
         return self._in_chunks(self, features)
 
     @torch.inference_mode()
     def attention(self, features: Tensor) -> Floats | None:
-        """What each step receives in each DAL, as a mean over the sequences: layers × steps."""
+        """The attention that each step receives in each DAL, averaged over the sequences.
+
+        The result is layers × steps, or None for a network without a DAL.
+        """
         layers = [layer for layer in self.modules() if isinstance(layer, DilatedAttention)]
         received: list[Tensor] = []
 
         def record(layer: Any, inputs: tuple[Tensor]) -> None:
             received.append(layer.received(*inputs))
 
-        def read(chunk: Tensor) -> Tensor:
+        def attention_of(chunk: Tensor) -> Tensor:
             received.clear()
             self(chunk)
             return torch.stack(received, dim=-1)[None]
@@ -250,22 +272,28 @@ class Pdan(Network):
         with ExitStack() as hooks:
             for layer in layers:
                 hooks.enter_context(layer.register_forward_pre_hook(record))
-            return self._in_chunks(read, features)[0].T.cpu().numpy() if layers else None
+            return self._in_chunks(attention_of, features)[0].T.cpu().numpy() if layers else None
 
-    def _in_chunks(self, read: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-        """What one pass would give, in chunks that overlap by as far as a step can see."""
+    def _in_chunks(self, function: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+        """Applies `function` in chunks that overlap by the receptive field.
+
+        The result equals that of one pass over the whole sequence.
+        """
         sequences, steps, _ = features.shape
         blocks = self.settings.blocks
-        reach = steps if self.settings.non_local != "none" else max(2**blocks - 1, 3 * blocks)
-        chunk = max(STEPS_AT_ONCE // sequences, 16 * reach)
+        context = steps if self.settings.non_local != "none" else max(2**blocks - 1, 3 * blocks)
+        chunk = max(STEPS_AT_ONCE // sequences, 16 * context)
         parts = []
         for start in range(0, steps, chunk):
-            seen = steps_of(features, start - reach, start + chunk + reach, self.settings.change)
-            parts.append(read(seen.to(self.device))[:, min(start, reach) :][:, :chunk])
+            inputs = input_steps(
+                features, start - context, start + chunk + context, self.settings.change
+            )
+            parts.append(function(inputs.to(self.device))[:, min(start, context) :][:, :chunk])
         return torch.cat(parts, dim=1)
 
 
 def read_pdan(path: Path) -> Pdan:
+    """Loads a state dict that the authors' code saved."""
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     try:

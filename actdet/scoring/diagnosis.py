@@ -1,4 +1,4 @@
-"""What to fix: DETAD's kinds of error (Alwassel et al. 2018), and the PDAN paper's breakdowns."""
+"""Error analysis: DETAD's kinds of error (Alwassel et al. 2018), and PDAN's breakdowns."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -12,8 +12,8 @@ from actdet.scoring.segments import (
     Videos,
     average_precisions,
     by_label,
-    overlaps_of,
-    partners,
+    match_greedily,
+    pairwise_iou,
 )
 from actdet.timeline import Segment, VideoTimeline
 
@@ -24,13 +24,13 @@ KINDS = {
     "confusion": "Other label and poor boundaries. Add examples of the confused labels.",
     "background": "Nothing is labelled there. Check for missing labels, or add such footage.",
 }
-NEAR = 0.1  # tIoU, under which a detection lies in the background
-TOP = 10  # detections of a label that are counted, for each true segment
-LEAST_PRECISION = 0.05  # normalised. A match further down the list is as good as a miss
+MIN_TIOU = 0.1  # a detection that overlaps no true segment by this much is a background error
+TOP_FACTOR = 10  # as in DETAD, a label's best detections count: so many for each true segment
+MIN_PRECISION = 0.05  # a match at a lower normalised precision counts as a miss
 LENGTHS = {"up to 3 s": 3, "3 to 6 s": 6, "6 to 12 s": 12, "12 to 18 s": 18, "over 18 s": np.inf}
-LONG_S = 10  # of a label's mean length, and of its standard deviation
+LONG_S = 10  # a label is long if its mean length is above this, and varied if its deviation is
 CONCURRENCIES = {"alone": 1, "2 to 5 at once": 5, "6 to 9 at once": 9, "10 or more": np.inf}
-MOST_CONFUSIONS = 10
+MAX_CONFUSIONS = 10
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,13 @@ Key = tuple[str, str, int]  # a true segment: its label, its video, and its numb
 
 
 @dataclass(frozen=True)
-class _Verdict:
+class _Detection:
+    """A detection's match, or its kind of error."""
+
     score: float
-    taken: Key | None
+    matched: Key | None
     kind: str | None = None
-    mistaken: str | None = None  # the true label that lies there
+    confused_with: str | None = None  # the label of the true segment that it overlaps
 
 
 def diagnose(
@@ -88,22 +90,28 @@ def diagnose(
         for index, segment in enumerate(segments)
     }
     counts = Counter(label for label, _, _ in true)
-    verdicts = _verdicts(found, truth, overlap)
-    usual = round(fmean(counts.values()))
-    # Of a label that is never true, as many are taken as of a usual one. They cost no mAP.
-    top = {label: own[: TOP * counts.get(label, usual)] for label, own in verdicts.items()}
-    found_well = {
-        key for label in counts for key in _found_well(verdicts[label], counts[label], usual)
+    detections = _classify_detections(found, truth, overlap)
+    mean_count = round(fmean(counts.values()))
+    # A label that is never true is given the mean count. Its errors cost no mAP.
+    top = {
+        label: own[: TOP_FACTOR * counts.get(label, mean_count)]
+        for label, own in detections.items()
+    }
+    recalled = {
+        key for label in counts for key in _recalled(detections[label], counts[label], mean_count)
     }
 
     def mean_ap(among: Collection[Key], without: str | None = None) -> float:
-        """Matches of other true segments are set aside, and false positives are kept."""
+        """The mAP on the true segments `among`, ignoring the errors of the kind `without`.
+
+        Detections that match other true segments are ignored too.
+        """
         own = Counter(label for label, _, _ in among)
-        return fmean(_ap(verdicts[label], among, count, without) for label, count in own.items())
+        return fmean(_ap(detections[label], among, count, without) for label, count in own.items())
 
     def groups(names: dict[Key, str], order: Collection[str]) -> dict[str, Group]:
         members = {group: {key for key in true if names[key] == group} for group in order}
-        return {g: Group(len(m), len(m - found_well), mean_ap(m)) for g, m in members.items() if m}
+        return {g: Group(len(m), len(m - recalled), mean_ap(m)) for g, m in members.items() if m}
 
     durations = _duration_groups(true)
     by_duration = groups({key: durations[key[0]] for key in true}, ("short", "long", "varied"))
@@ -111,21 +119,25 @@ def diagnose(
         if aps := [ap for label, ap in frame_aps.items() if durations[label] == group]:
             by_duration[group] = replace(by_duration[group], frame_map=fmean(aps))
     lengths = {key: _bucket(s.end - s.start, LENGTHS) for key, s in true.items()}
-    at_once = {key: _bucket(_at_once(s, truth[key[1]]), CONCURRENCIES) for key, s in true.items()}
-    kinds = Counter(verdict.kind for own in top.values() for verdict in own)
-    confused = Counter((v.mistaken, label) for label, own in top.items() for v in own if v.mistaken)
-    whole = mean_ap(true)
-    errors = {kind: Errors(kinds[kind], mean_ap(true, without=kind) - whole) for kind in KINDS}
+    concurrency = {
+        key: _bucket(_concurrency(s, truth[key[1]]), CONCURRENCIES) for key, s in true.items()
+    }
+    kinds = Counter(detection.kind for own in top.values() for detection in own)
+    confused = Counter(
+        (d.confused_with, label) for label, own in top.items() for d in own if d.confused_with
+    )
+    overall = mean_ap(true)
+    errors = {kind: Errors(kinds[kind], mean_ap(true, without=kind) - overall) for kind in KINDS}
     return Diagnosis(
         overlap,
-        whole,
+        overall,
         kinds[None],
         errors,
         groups(lengths, LENGTHS),
         by_duration,
-        groups(at_once, CONCURRENCIES),
-        [Confusion(*pair, count) for pair, count in confused.most_common(MOST_CONFUSIONS)],
-        _advice(errors, missed=1 - len(found_well) / len(true)),
+        groups(concurrency, CONCURRENCIES),
+        [Confusion(*pair, count) for pair, count in confused.most_common(MAX_CONFUSIONS)],
+        _advice(errors, missed=1 - len(recalled) / len(true)),
     )
 
 
@@ -136,57 +148,62 @@ def _advice(errors: dict[str, Errors], missed: float) -> str:
     return f"Most is lost to {worst}. {KINDS[worst]}" if errors[worst].cost > 0 else ""
 
 
-def _verdicts(found: Videos, truth: Videos, overlap: float) -> dict[str, list[_Verdict]]:
-    """For each label, best first."""
-    verdicts: dict[str, list[_Verdict]] = defaultdict(list)
+def _classify_detections(
+    found: Videos, truth: Videos, overlap: float
+) -> dict[str, list[_Detection]]:
+    """Each label's detections, best first."""
+    detections: dict[str, list[_Detection]] = defaultdict(list)
     for label, videos in by_label(found).items():
         for name, segments in sorted(videos.items()):
             true = truth[name].segments if name in truth else []
             ranked = sorted(segments, key=lambda segment: -segment.rank)
-            verdicts[label] += _judged(ranked, true, (label, name), overlap)
-        verdicts[label].sort(key=lambda verdict: -verdict.score)
-    return verdicts
+            detections[label] += _classify_in_video(ranked, true, (label, name), overlap)
+        detections[label].sort(key=lambda detection: -detection.score)
+    return detections
 
 
-def _judged(
+def _classify_in_video(
     ranked: list[Segment], true: list[Segment], place: tuple[str, str], overlap: float
-) -> Iterator[_Verdict]:
+) -> Iterator[_Detection]:
     is_own = np.array([segment.label == place[0] for segment in true], bool)
-    overlaps = overlaps_of(ranked, true)
-    [taken] = partners(overlaps[:, is_own], [overlap])
-    for segment, partner, row in zip(ranked, taken, overlaps, strict=True):
-        if partner >= 0:
-            yield _Verdict(segment.rank, (*place, int(partner)))
-        elif row.max(initial=0) < NEAR:
-            yield _Verdict(segment.rank, None, "background")
+    overlaps = pairwise_iou(ranked, true)
+    [matches] = match_greedily(overlaps[:, is_own], [overlap])
+    for segment, index, row in zip(ranked, matches, overlaps, strict=True):
+        if index >= 0:
+            yield _Detection(segment.rank, (*place, int(index)))
+        elif row.max(initial=0) < MIN_TIOU:
+            yield _Detection(segment.rank, None, "background")
         else:
             nearest = int((row + 1e-9 * is_own).argmax())  # of equals, one of its own label
             fits = row[nearest] >= overlap
             if is_own[nearest]:
-                yield _Verdict(segment.rank, None, "double detection" if fits else "localisation")
+                yield _Detection(segment.rank, None, "double detection" if fits else "localisation")
             else:
                 kind = "wrong label" if fits else "confusion"
-                yield _Verdict(segment.rank, None, kind, true[nearest].label)
+                yield _Detection(segment.rank, None, kind, true[nearest].label)
 
 
 def _ap(
-    verdicts: list[_Verdict], among: Collection[Key], truths: int, without: str | None
+    detections: list[_Detection], among: Collection[Key], truths: int, without: str | None
 ) -> float:
-    kept = [v for v in verdicts if (v.taken in among if v.taken else v.kind != without)]
-    hits = np.array([[verdict.taken is not None for verdict in kept]], bool)
+    kept = [d for d in detections if (d.matched in among if d.matched else d.kind != without)]
+    hits = np.array([[detection.matched is not None for detection in kept]], bool)
     blank = np.zeros(len(kept))
     return average_precisions(Ranking(blank, hits, blank > 0, blank.astype(int), truths))[0]
 
 
-def _found_well(verdicts: list[_Verdict], truths: int, usual: int) -> Iterator[Key]:
-    """Precision is taken as if every label had the usual number of segments."""
+def _recalled(detections: list[_Detection], truths: int, mean_count: int) -> Iterator[Key]:
+    """The true segments that are matched while the normalised precision is high enough.
+
+    That precision is computed as if every label had the mean number of segments.
+    """
     hits = 0
-    for position, verdict in enumerate(verdicts, 1):
-        if verdict.taken:
+    for position, detection in enumerate(detections, 1):
+        if detection.matched:
             hits += 1
-            weight = hits / truths * usual
-            if weight / (weight + position - hits) > LEAST_PRECISION:
-                yield verdict.taken
+            weight = hits / truths * mean_count
+            if weight / (weight + position - hits) > MIN_PRECISION:
+                yield detection.matched
 
 
 def _duration_groups(true: dict[Key, Segment]) -> dict[str, str]:
@@ -199,8 +216,8 @@ def _duration_groups(true: dict[Key, Segment]) -> dict[str, str]:
     }
 
 
-def _at_once(segment: Segment, video: VideoTimeline) -> int:
-    """The actions under way at its middle, itself included."""
+def _concurrency(segment: Segment, video: VideoTimeline) -> int:
+    """The number of actions at the segment's centre, itself included."""
     middle = (segment.start + segment.end) / 2
     return max(sum(other.start <= middle < other.end for other in video.segments), 1)
 

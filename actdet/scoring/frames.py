@@ -11,10 +11,11 @@ from actdet.timeline import CHARADES_SAMPLES, STEP_S, Span, StepScores
 
 
 def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -> dict[str, float]:
-    """AP of each label that is true at some step.
+    """The AP of each label that is true at some step.
 
-    PDAN's authors judge step t of T at t·duration/T, which is where it starts, and judge every
-    step. Otherwise a step is judged at its middle, and only where the video was coded.
+    With `as_published`, step t of T is compared with the labels at t·duration/T, which is its
+    start, and every step counts, as in PDAN's code. Otherwise a step is compared at its centre, and
+    counts only where the video was coded.
     """
     videos = []
     for name, labelled in truth.items():
@@ -23,19 +24,19 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
             end = labelled.duration or max((s.end for s in labelled.segments), default=0)
             steps = StepScores(np.arange(0, end + STEP_S, STEP_S), {})
         count = len(steps.edges) - 1
-        judged = np.ones(count, bool)
+        evaluated = np.ones(count, bool)
         if as_published:
             instants = np.arange(count) * (labelled.duration or steps.edges[-1]) / max(count, 1)
         else:
             instants = (steps.edges[:-1] + steps.edges[1:]) / 2
-            judged = judged if labelled.coded is None else _inside(instants, labelled.coded)
-        videos.append((labelled.segments, steps.scores, instants[judged], judged))
+            evaluated = evaluated if labelled.coded is None else _inside(instants, labelled.coded)
+        videos.append((labelled.segments, steps.scores, instants[evaluated], evaluated))
 
     results = {}
     for label in sorted({segment.label for segments, *_ in videos for segment in segments}):
         scores, positives = [], []
-        for segments, by_label, instants, judged in videos:
-            scores.append(by_label.get(label, np.zeros(len(judged)))[judged])
+        for segments, by_label, instants, evaluated in videos:
+            scores.append(by_label.get(label, np.zeros(len(evaluated)))[evaluated])
             spans = [(s.start, s.end) for s in segments if s.label == label]
             positives.append(_inside(instants, spans))
         if any(flags.any() for flags in positives):
@@ -59,7 +60,11 @@ def _inside(instants: Floats, spans: Iterable[Span]) -> Flags:
 
 
 def charades_average_precisions(found: Videos, truth: Videos) -> dict[str, float]:
-    """Both ends of an action count, a video without predictions comes last, and ties keep order."""
+    """The AP of each label by Charades' official scorer, at 25 instants of each video.
+
+    As there, an action includes both of its ends, a video without predictions ranks last, and equal
+    scores keep their order.
+    """
     if unknown := [name for name, video in truth.items() if not video.duration]:
         raise ActdetError(
             f"The charades protocol needs each video's length, and the labels of {unknown[0]} "

@@ -1,14 +1,14 @@
-"""How often boundary intervals hold the true boundary, and how wide they are for it."""
+"""Scores boundary intervals: how often they contain the true boundary, and how wide they are."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.scoring.segments import Videos, by_label, overlaps_of, partners
-from actdet.support.arrays import Floats
+from actdet.scoring.segments import Videos, by_label, match_greedily, pairwise_iou
+from actdet.support.arrays import Floats, Integers
 from actdet.timeline import Segment
 
-TIOU = 0.5  # from which a detection and a true segment count as the same
+TIOU = 0.5  # the least at which a detection is matched to a true segment
 
 
 @dataclass(frozen=True)
@@ -16,20 +16,7 @@ class IntervalScores:
     boundaries: int  # of detections that match a true segment
     coverage: float
     mean_width: float  # seconds
-    fixed_width: float  # that one width around every boundary would need for that coverage
-
-
-def matched(found: Videos, truth: Videos) -> list[tuple[Segment, Segment]]:
-    """Pairs of a detection and the true segment that it takes."""
-    pairs = []
-    true_by_label = by_label(truth)
-    for label, videos in by_label(found).items():
-        for name, segments in videos.items():
-            ranked = sorted(segments, key=lambda segment: -(segment.score or 0))
-            true = true_by_label[label][name]
-            [taken] = partners(overlaps_of(ranked, true), [TIOU])
-            pairs += [(s, true[i]) for s, i in zip(ranked, taken, strict=True) if i >= 0]
-    return pairs
+    fixed_width: float  # the width at which equal intervals would have the same coverage
 
 
 def score_intervals(found: Videos, truth: Videos) -> IntervalScores | None:
@@ -37,18 +24,37 @@ def score_intervals(found: Videos, truth: Videos) -> IntervalScores | None:
         return None
     rows: Floats = np.array(
         [
-            (*interval, said, true)
-            for ours, theirs in matched(found, truth)
-            for interval, said, true in (
-                (ours.start_interval, ours.start, theirs.start),
-                (ours.end_interval, ours.end, theirs.end),
+            (*interval, predicted, true)
+            for detection, labelled in _matched_segments(found, truth)
+            for interval, predicted, true in (
+                (detection.start_interval, detection.start, labelled.start),
+                (detection.end_interval, detection.end, labelled.end),
             )
             if interval
         ]
     )
     if not len(rows):
         return None
-    low, high, said, true = rows.T
+    low, high, predicted, true = rows.T
     covered = int(((low <= true) & (true <= high)).sum())
-    fixed = 2 * np.append(0, np.sort(np.abs(said - true)))[covered]
+    fixed = 2 * np.append(0, np.sort(np.abs(predicted - true)))[covered]
     return IntervalScores(len(rows), covered / len(rows), float((high - low).mean()), float(fixed))
+
+
+def matched_pairs(overlaps: Floats) -> tuple[Integers, Integers]:
+    """The rows and columns of the matches in a table of tIoU: detections, best first, × truths."""
+    [matches] = match_greedily(overlaps, [TIOU])
+    return np.flatnonzero(matches >= 0), matches[matches >= 0]
+
+
+def _matched_segments(found: Videos, truth: Videos) -> list[tuple[Segment, Segment]]:
+    """Pairs each true positive with its true segment."""
+    pairs = []
+    true_by_label = by_label(truth)
+    for label, videos in by_label(found).items():
+        for name, segments in videos.items():
+            ranked = sorted(segments, key=lambda segment: -(segment.score or 0))
+            true = true_by_label[label][name]
+            detections, truths = matched_pairs(pairwise_iou(ranked, true))
+            pairs += [(ranked[i], true[j]) for i, j in zip(detections, truths, strict=True)]
+    return pairs

@@ -1,4 +1,4 @@
-"""Pairs predictions with labels, decides what is scored, and says what is not."""
+"""Decides which videos and spans are scored, and writes a note on all that is left out."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -17,18 +17,19 @@ from actdet.timeline import (
 
 
 @dataclass
-class Scope:
-    """The two sides, with the same key for the same video."""
+class EvaluationSet:
+    """The predictions and the labels to score, with the same key for the same video."""
 
     found: dict[str, VideoTimeline]
     truth: dict[str, VideoTimeline]
     unmatched: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def record(self, key: str, names: Collection[str], noun: str, fate: str) -> None:
+    def record(self, key: str, names: Collection[str], noun: str, treatment: str) -> None:
+        """Lists `names` in `unmatched`, and notes how they are treated."""
         self.unmatched[key] = sorted(names)
         if names:
-            self.notes.append(f"{counted(len(names), noun)} {fate}: {listed(names)}.")
+            self.notes.append(f"{counted(len(names), noun)} {treatment}: {listed(names)}.")
 
     def drop(self, names: Iterable[str]) -> None:
         for name in names:
@@ -41,77 +42,86 @@ def scope_of(
     matched: dict[str, VideoTimeline],
     unpredicted: dict[str, VideoTimeline],
     protocol: str,
-) -> Scope:
-    """`matched` has the labels by their predictions' names, and `unpredicted` all other labels."""
+) -> EvaluationSet:
+    """`matched` holds the labels of predicted videos, by their names in `predictions`.
+
+    `unpredicted` holds the labels of all other videos.
+    """
     names = list(predictions.videos)
     if not matched:
         raise ActdetError(_nothing_shared("video", names, unpredicted))
     truth = matched | unpredicted
-    scope = Scope(dict(predictions.videos), truth)
+    evaluation = EvaluationSet(dict(predictions.videos), truth)
     unlabelled = [name for name in names if name not in truth]
     trained_on = [name for name in names if predictions.videos[name].trained_on and name in truth]
 
     is_default = protocol == "default"
     # Only actdet's JSON lists the videos in which nothing was found. In any other file, a missing
     # video cannot be told from one without detections.
-    never_run = is_default and bool(predictions.made_by)
-    fate = "left out" if is_default or not PROTOCOLS[protocol] else "counted as false"
-    scope.record("videos_only_in_predictions", unlabelled, "video", f"without labels, {fate}")
-    fate = "left out" if never_run else "counted as missed"
-    scope.record("videos_only_in_labels", unpredicted, "video", f"without predictions, {fate}")
-    fate = "left out" if is_default else "scored all the same"
-    scope.record("videos_trained_on", trained_on, "video", f"used in training, {fate}")
+    was_not_run = is_default and bool(predictions.made_by)
+    treatment = "left out" if is_default or not PROTOCOLS[protocol] else "counted as false"
+    evaluation.record(
+        "videos_only_in_predictions", unlabelled, "video", f"without labels, {treatment}"
+    )
+    treatment = "left out" if was_not_run else "counted as missed"
+    evaluation.record(
+        "videos_only_in_labels", unpredicted, "video", f"without predictions, {treatment}"
+    )
+    treatment = "left out" if is_default else "scored all the same"
+    evaluation.record("videos_trained_on", trained_on, "video", f"used in training, {treatment}")
     if is_default:
         if len(trained_on) == len(matched):
             raise ActdetError(
-                "The detector was trained on every labelled video, so a score would flatter it. "
+                "The detector was trained on every labelled video, so a score would be too high. "
                 "Score other videos, or pass --protocol activitynet to score these all the same."
             )
-        scope.drop([*unlabelled, *trained_on, *(unpredicted if never_run else [])])
-        _keep_coded_spans(scope)
-    _compare_labels(scope, predictions)
-    _compare_subjects(scope)
-    return scope
+        evaluation.drop([*unlabelled, *trained_on, *(unpredicted if was_not_run else [])])
+        _keep_coded_spans(evaluation)
+    _compare_labels(evaluation, predictions)
+    _compare_subjects(evaluation)
+    return evaluation
 
 
-def _keep_coded_spans(scope: Scope) -> None:
+def _keep_coded_spans(evaluation: EvaluationSet) -> None:
     partial = []
-    for name, labelled in scope.truth.items():
-        found = scope.found.get(name, VideoTimeline())
+    for name, labelled in evaluation.truth.items():
+        found = evaluation.found.get(name, VideoTimeline())
         coded = without(labelled.observed, found.lost)
         if coded == [(0, math.inf)]:
             continue
-        scope.truth[name] = replace(
+        evaluation.truth[name] = replace(
             labelled, segments=within(labelled.segments, coded), coded=coded
         )
-        scope.found[name] = replace(found, segments=within(found.segments, coded))
+        evaluation.found[name] = replace(found, segments=within(found.segments, coded))
         partial.append(name)
-    scope.record("videos_in_part", partial, "video", "scored only where coded and readable")
+    evaluation.record("videos_in_part", partial, "video", "scored only where coded and readable")
 
 
-def _compare_labels(scope: Scope, predictions: Timeline) -> None:
-    true, found = Timeline(scope.truth).labels, Timeline(scope.found).labels
+def _compare_labels(evaluation: EvaluationSet, predictions: Timeline) -> None:
+    true, found = Timeline(evaluation.truth).labels, Timeline(evaluation.found).labels
     if not true:
         raise ActdetError("The labels have no segment in the videos that can be scored.")
-    # A detector that knows a label and never found it has earned a zero, not an error.
+    # A detector that knows a label but never found it scores zero. That is no error.
     known = predictions.labels | set(predictions.made_by.get("labels", []))
     if not true & known:
         raise ActdetError(_nothing_shared("label", predictions.labels or known, true))
-    scope.record("labels_only_in_predictions", found - true, "label", "never true, left out")
+    evaluation.record("labels_only_in_predictions", found - true, "label", "never true, left out")
     if predictions.made_by.get("kind") != CHARADES_SUBMISSION:
-        scope.record("labels_only_in_labels", true - found, "label", "never predicted")
+        evaluation.record("labels_only_in_labels", true - found, "label", "never predicted")
 
 
-def _compare_subjects(scope: Scope) -> None:
+def _compare_subjects(evaluation: EvaluationSet) -> None:
     found, true = (
         {segment.subject for _, segment in Timeline(side).rows() if segment.subject}
-        for side in (scope.found, scope.truth)
+        for side in (evaluation.found, evaluation.truth)
     )
     if found and true:
-        scope.record("subjects_on_one_side", found ^ true, "subject", "on one side only")
+        evaluation.record("subjects_on_one_side", found ^ true, "subject", "on one side only")
     elif len(found | true) > 1:
         side = "predictions" if true else "labels"
-        scope.notes.append(f"The {side} name no subjects, so who does an action is not scored.")
+        evaluation.notes.append(
+            f"The {side} name no subjects, so who does an action is not scored."
+        )
 
 
 def _nothing_shared(noun: str, predicted: Iterable[str], labelled: Iterable[str]) -> str:

@@ -1,4 +1,7 @@
-"""Average precision of segments, by ActivityNet's rules and by THUMOS14's."""
+"""Average precision (AP) of segments, by ActivityNet's rules and by THUMOS14's.
+
+A hit is a true positive: a detection that is matched to a true segment.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,24 +14,39 @@ from actdet.timeline import Segment, VideoTimeline, intersections, spans_of, tio
 
 Videos = Mapping[str, VideoTimeline]
 
-RESAMPLES, LEVEL = 500, 0.95
+
+def by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
+    """Groups the segments by label, and then by video."""
+    grouped: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
+    for name, video in videos.items():
+        for segment in video.segments:
+            grouped[segment.label][name].append(segment)
+    return grouped
+
+
+def names_of(found: Videos, truth: Videos) -> list[str]:
+    return sorted({*found, *truth})
 
 
 def same_subject(found: Sequence[Segment], truth: Sequence[Segment]) -> Flags:
-    """Found × true. A segment without a subject may be anyone's."""
-    ours, theirs = (np.array([s.subject or "" for s in side], str) for side in (found, truth))
-    return (ours[:, None] == theirs) | (ours[:, None] == "") | (theirs == "")
+    """Found × true: whether the subjects agree. A segment without one agrees with any."""
+    detected, true = (np.array([s.subject or "" for s in side], str) for side in (found, truth))
+    return (detected[:, None] == true) | (detected[:, None] == "") | (true == "")
 
 
-def overlaps_of(found: Sequence[Segment], truth: Sequence[Segment]) -> Floats:
+def pairwise_iou(found: Sequence[Segment], truth: Sequence[Segment]) -> Floats:
     """Found × true: the tIoU, which is 0 between different subjects."""
     return tiou(spans_of(found), spans_of(truth)) * same_subject(found, truth)
 
 
-def partners(overlaps: Floats, thresholds: Sequence[float]) -> Integers:
-    """Each detection, best first, takes the free true segment that it overlaps most, or -1."""
+def match_greedily(overlaps: Floats, thresholds: Sequence[float]) -> Integers:
+    """Matches each detection, best first, to the unmatched true segment that it overlaps most.
+
+    `overlaps` is detections × truths. The result is thresholds × detections, and holds the index of
+    the true segment, or -1.
+    """
     detections, truths = overlaps.shape
-    taken = np.full((len(thresholds), detections), -1)
+    matches = np.full((len(thresholds), detections), -1)
     for row, threshold in enumerate(thresholds):
         free = np.ones(truths, bool)
         for index in np.flatnonzero((overlaps >= threshold).any(axis=1)):
@@ -36,24 +54,25 @@ def partners(overlaps: Floats, thresholds: Sequence[float]) -> Integers:
             # Of equal overlaps, the official scorer takes the last.
             best = truths - 1 - choices[::-1].argmax()
             if choices[best] >= threshold:
-                taken[row, index], free[best] = best, False
-    return taken
+                matches[row, index], free[best] = best, False
+    return matches
 
 
-def match_by_score(
-    found: list[Segment], truth: list[Segment], thresholds: Sequence[float]
-) -> Flags:
-    return partners(overlaps_of(found, truth), thresholds) >= 0
+def hits_by_score(found: list[Segment], truth: list[Segment], thresholds: Sequence[float]) -> Flags:
+    """ActivityNet's matching, in the order of the detections' scores."""
+    return match_greedily(pairwise_iou(found, truth), thresholds) >= 0
 
 
-def match_by_truth(
-    found: list[Segment], truth: list[Segment], thresholds: Sequence[float]
-) -> Flags:
-    """Each true segment, in file order, takes the free detection that overlaps it most."""
-    ours, true = spans_of(found), spans_of(truth)
+def hits_by_truth(found: list[Segment], truth: list[Segment], thresholds: Sequence[float]) -> Flags:
+    """THUMOS14's matching: each true segment in turn takes the free detection nearest in tIoU."""
+    detected, true = spans_of(found), spans_of(truth)
     # This form of the union rounds as the toolkit's does, which decides overlaps at a threshold.
-    hull = np.maximum(true[:, None, 1], ours[:, 1]) - np.minimum(true[:, None, 0], ours[:, 0])
-    overlaps = np.divide(intersections(true, ours), hull, out=np.zeros_like(hull), where=hull > 0)
+    hull = np.maximum(true[:, None, 1], detected[:, 1]) - np.minimum(
+        true[:, None, 0], detected[:, 0]
+    )
+    overlaps = np.divide(
+        intersections(true, detected), hull, out=np.zeros_like(hull), where=hull > 0
+    )
     overlaps *= same_subject(found, truth).T
     hits = np.zeros((len(thresholds), len(found)), bool)
     for taken, threshold in zip(hits, thresholds, strict=True):
@@ -66,13 +85,15 @@ def match_by_truth(
 
 @dataclass(frozen=True)
 class Rules:
-    match: Callable[[list[Segment], list[Segment], Sequence[float]], Flags]
+    """What differs between the two official scorers."""
+
+    find_hits: Callable[[list[Segment], list[Segment], Sequence[float]], Flags]
     interpolates: bool
-    forgives_ambiguous: bool
+    ignores_ambiguous: bool
 
 
-ACTIVITYNET = Rules(match_by_score, interpolates=True, forgives_ambiguous=False)
-THUMOS14 = Rules(match_by_truth, interpolates=False, forgives_ambiguous=True)
+ACTIVITYNET = Rules(hits_by_score, interpolates=True, ignores_ambiguous=False)
+THUMOS14 = Rules(hits_by_truth, interpolates=False, ignores_ambiguous=True)
 
 
 @dataclass(frozen=True)
@@ -82,16 +103,12 @@ class Ranking:
     scores: Floats
     hits: Flags  # thresholds × detections
     ambiguous: Flags
-    videos: Integers  # each detection's, by its place in `names_of`
+    videos: Integers  # each detection's video, as an index into `names_of`
     truths: int
 
     def counted(self, rules: Rules) -> Flags:
-        """Thresholds × detections: all but the misses that the rules forgive."""
-        return self.hits | ~(self.ambiguous & rules.forgives_ambiguous)
-
-
-def names_of(found: Videos, truth: Videos) -> list[str]:
-    return sorted({*found, *truth})
+        """Thresholds × detections: False for a false positive that the rules ignore."""
+        return self.hits | ~(self.ambiguous & rules.ignores_ambiguous)
 
 
 def rank(
@@ -112,7 +129,7 @@ def rank(
             spans = spans_of(segments)
             scores += (segment.rank for segment in segments)
             videos += [numbers[name]] * len(segments)
-            hits.append(rules.match(segments, truth_by_label[label][name], thresholds))
+            hits.append(rules.find_hits(segments, truth_by_label[label][name], thresholds))
             unclear = np.reshape(truth[name].ambiguous if name in truth else [], (-1, 2))
             ambiguous += map(any, intersections(spans, unclear) > 0)
         order = np.argsort(-np.array(scores), kind="stable")
@@ -138,17 +155,9 @@ def average_precisions(ranking: Ranking, rules: Rules = ACTIVITYNET) -> list[flo
     return results
 
 
-def by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
-    grouped: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
-    for name, video in videos.items():
-        for segment in video.segments:
-            grouped[segment.label][name].append(segment)
-    return grouped
-
-
 @dataclass(frozen=True)
 class Counts:
-    """Of all segments in the timeline, at each tIoU."""
+    """Precision, recall and F1 over all labels, at each tIoU."""
 
     precision: list[float]
     recall: list[float]
@@ -163,16 +172,18 @@ def precision_and_recall(rankings: Collection[Ranking], rules: Rules) -> Counts:
     return Counts(*(figure.tolist() for figure in figures))
 
 
+RESAMPLES, CONFIDENCE = 500, 0.95
+
+
 def bootstrap(
     rankings: dict[str, Ranking], truth: Videos, names: Sequence[str], rules: Rules
 ) -> tuple[float, float] | None:
-    """The central 95% of the average mAP, when the videos are drawn again with replacement."""
+    """A 95% confidence interval of the average mAP, from a bootstrap over videos."""
     if len(names) < 2:
         return None
     rng = np.random.default_rng(0)
-    draws = rng.multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES).T.astype(
-        float
-    )
+    uniform = np.full(len(names), 1 / len(names))
+    draws = rng.multinomial(len(names), uniform, RESAMPLES).T.astype(float)
     truths = {label: np.zeros(len(names)) for label in rankings}
     for index, name in enumerate(names):
         for segment in truth[name].segments if name in truth else []:
@@ -183,13 +194,16 @@ def bootstrap(
         totals += _summed_precision(ranking, draws, rules) / drawn.clip(1)
         present += drawn > 0
     low, high = np.quantile(
-        (totals / present.clip(1))[present > 0], [0.5 - LEVEL / 2, 0.5 + LEVEL / 2]
+        (totals / present.clip(1))[present > 0], [0.5 - CONFIDENCE / 2, 0.5 + CONFIDENCE / 2]
     )
     return float(low), float(high)
 
 
 def _summed_precision(ranking: Ranking, draws: Floats, rules: Rules) -> Floats:
-    """For each draw, the mean over tIoU of AP times the true segments."""
+    """For each resample: AP times the number of true segments, averaged over tIoU.
+
+    `draws` is videos × resamples, and says how often each video was drawn.
+    """
     videos, of_detection = np.unique(ranking.videos, return_inverse=True)
     draws, total = draws[videos], np.zeros(RESAMPLES)
     for hits, counted in zip(ranking.hits, ranking.counted(rules), strict=True):

@@ -1,4 +1,8 @@
-"""Evidence tracks, which the ready detectors read: per step and label, the label's log-odds."""
+"""Evidence is what a search without training starts from: each label's log-odds at each step.
+
+One label's log-odds over a video are its track. `names.py`, `phrases.py` and `examples.py` each
+compute tracks in their own way, and a ready detector finds the segments in them.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -13,6 +17,8 @@ from actdet.support.files import shipped
 
 @dataclass(frozen=True)
 class Tracks:
+    """A video's tracks, and its episodes."""
+
     log_odds: Floats  # steps × labels
     episodes: Episodes
 
@@ -25,12 +31,12 @@ class Evidence(Protocol):
     width: int  # of the features that it reads
     labels: list[str]
     recipe: Recipe
-    indifferent_to: frozenset[str]  # settings of the recipe
+    indifferent_to: frozenset[str]  # recipe settings in which features may differ
     is_exclusive: bool  # whether its labels exclude each other
-    threshold_share: float  # of the detector's default threshold
+    threshold_share: float  # multiplies the detector's default threshold
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
-        """Takes a video's features (steps × width), whose steps last `pace` usual ones."""
+        """Takes a video's features (steps × width), each of which lasts `pace` default steps."""
         ...
 
 

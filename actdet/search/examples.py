@@ -1,4 +1,8 @@
-"""Evidence from examples: how like them each step is, once the scene has been taken out."""
+"""Search by example: evidence from each step's similarity to the examples.
+
+Each step gets a descriptor from which the scene, the local mean of the features, is subtracted.
+Exemplar LDA then separates the examples' descriptors from those of their background.
+"""
 
 import re
 from collections import defaultdict
@@ -19,23 +23,15 @@ from actdet.support.arrays import Floats, Integers
 from actdet.support.text import tidy
 from actdet.timeline import Span
 
-SCENE_REACH = 300  # steps to either side, whose mean is the scene
-LOOK_AHEAD = 3  # steps. What comes before and after tells sitting down from standing up
-MOTION_WEIGHT, TREND_WEIGHT = 1.5, 0.7
-MOSTLY = 2 / 3  # an action that fills more of its video cannot be told from the scene by that video
-BACKGROUND_ROWS = 1200
-FEW_ROWS, OWN_LIKENESS = 50, 4.0  # with fewer, an example gets at least this likeness to itself
-RIDGE = 0.05  # of the background's whole variance
-NEAREST_SHARE = 0.5  # of the likeness is that to the nearest example, and the rest to their mean
-SMOOTHING = 1.5  # steps
-EVEN_ODDS, SLOPE = 1.7, 4.0  # in the background's standard deviations, and log-odds for each
-STEPS_AT_ONCE = 4096
+SCENE_RADIUS = 300  # the scene is the mean over so many steps to either side
 
 _SPAN = re.compile(r"(.+)@([\d:.,]+)-([\d:.,]+)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class ExampleClip:
+    """An example that the user gives with --like."""
+
     path: Path
     span: Span | None  # None: all of the video
     name: str | None
@@ -65,6 +61,7 @@ class ExampleClip:
         return self.path.stem + ("@{:g}-{:g}".format(*self.span) if self.span else "")
 
     def steps_in(self, features: Features) -> Integers:
+        """The steps whose centres lie in the example, or else the nearest step."""
         edges = features.edges
         start, end = self.span or (0, edges[-1])
         if start >= edges[-1] or end > edges[-1] + 1:
@@ -74,23 +71,34 @@ class ExampleClip:
         return inside if len(inside) else np.argsort(np.abs(middles - (start + end) / 2))[:1]
 
 
+TRIMMED_SHARE = 2 / 3  # an example that fills more of its video has too little background
+
+
 @dataclass(frozen=True, eq=False)
-class _Shown:
-    """An example's steps within what surrounds them."""
+class _Exemplar:
+    """An example's features with those around it. `steps` indexes the example within `rows`."""
 
     rows: Floats
     steps: Integers
     video: str
 
     @property
-    def fills_its_video(self) -> bool:
-        return len(self.steps) > MOSTLY * len(self.rows)
+    def is_trimmed(self) -> bool:
+        return len(self.steps) > TRIMMED_SHARE * len(self.rows)
+
+
+NEAREST_SHARE = 0.5  # the weight of the nearest example, against that of the examples' mean
+SMOOTHING = 1.5  # steps
+# The similarity, in standard deviations of the background, at which the log-odds are 0, and the
+# log-odds for each further standard deviation.
+EVEN_ODDS, SLOPE = 1.7, 4.0
+STEPS_AT_ONCE = 4096
 
 
 class ExampleEvidence:
     indifferent_to: frozenset[str] = frozenset()
     is_exclusive = False
-    threshold_share = 0.5  # a few examples never make it sure
+    threshold_share = 0.5  # scores from a few examples are never high
 
     def __init__(self, examples: Sequence[tuple[ExampleClip, Features]]) -> None:
         first = examples[0][1]
@@ -98,72 +106,84 @@ class ExampleEvidence:
         self.width = first.joined.shape[1]
         self.name = f"likeness to examples in {self.recipe.backbone} features"
         unnamed = next((f"like {example}" for example, _ in examples if not example.name), "")
-        self._shown: dict[str, list[_Shown]] = defaultdict(list)
+        self._exemplars: dict[str, list[_Exemplar]] = defaultdict(list)
         for example, features in examples:
             steps = example.steps_in(features)
-            start = max(steps[0] - SCENE_REACH, 0)
-            rows = features.joined[start : steps[-1] + SCENE_REACH].copy()
-            shown = _Shown(rows, steps - start, f"{features.header.source.fingerprint} {start}")
-            self._shown[example.name or unnamed].append(shown)
-        self.labels = list(self._shown)
-        self._fitted: dict[str, Floats] = {}
+            start = max(steps[0] - SCENE_RADIUS, 0)
+            rows = features.joined[start : steps[-1] + SCENE_RADIUS].copy()
+            exemplar = _Exemplar(
+                rows, steps - start, f"{features.header.source.fingerprint} {start}"
+            )
+            self._exemplars[example.name or unnamed].append(exemplar)
+        self.labels = list(self._exemplars)
+        self._weights: dict[str, Floats] = {}
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
         columns = np.empty((len(features), len(self.labels)), np.float32)
         for start in range(0, len(features), STEPS_AT_ONCE):
-            first = max(start - SCENE_REACH, 0)
-            rows = features[first : start + STEPS_AT_ONCE + SCENE_REACH]
-            described = _described(rows)
+            first = max(start - SCENE_RADIUS, 0)
+            rows = features[first : start + STEPS_AT_ONCE + SCENE_RADIUS]
+            descriptors = _descriptors(rows)
             for index, label in enumerate(self.labels):
-                likeness = self._likeness(label, rows, described)[start - first :]
-                columns[start : start + STEPS_AT_ONCE, index] = likeness[:STEPS_AT_ONCE]
-        # The mean over an episode would blur the brief actions that examples mostly show.
+                similarity = self._similarity(label, rows, descriptors)[start - first :]
+                columns[start : start + STEPS_AT_ONCE, index] = similarity[:STEPS_AT_ONCE]
+        # The tracks are not pooled within episodes: that would blur brief actions.
         _, episodes = pool_within_episodes(features, columns[:, :0], pace)
         return Tracks(SLOPE * (_smoothed(columns, SMOOTHING) - EVEN_ODDS), episodes)
 
-    def _likeness(self, label: str, rows: Floats, described: Floats) -> Floats:
-        shown = self._shown[label]
-        if label not in self._fitted or any(example.fills_its_video for example in shown):
-            self._fitted[label] = _discriminants(shown, rows, described)
-        scores = described @ self._fitted[label].T
+    def _similarity(self, label: str, rows: Floats, descriptors: Floats) -> Floats:
+        exemplars = self._exemplars[label]
+        if label not in self._weights or any(exemplar.is_trimmed for exemplar in exemplars):
+            self._weights[label] = _discriminants(exemplars, rows, descriptors)
+        scores = descriptors @ self._weights[label].T
         return (1 - NEAREST_SHARE) * scores[:, 0] + NEAREST_SHARE * scores[:, 1:].max(axis=1)
 
 
-def _discriminants(shown: list[_Shown], searched: Floats, described: Floats) -> Floats:
-    """Directions that set the examples' mean, and then each, apart from their background.
+MAX_BACKGROUND_STEPS = 1200
+RIDGE = 0.05  # regularisation, as a share of the background's total variance
+# With fewer background steps, an example's similarity to itself is raised to at least this.
+FEW_BACKGROUND_STEPS, MIN_SELF_SIMILARITY = 50, 4.0
 
-    This is exemplar LDA (Hariharan et al. 2012). A trimmed clip has no background of its own, and
-    borrows that of the video being searched.
+
+def _discriminants(exemplars: list[_Exemplar], searched: Floats, descriptors: Floats) -> Floats:
+    """Linear classifiers against the background: for the examples' mean, and then for each.
+
+    This is exemplar LDA (Hariharan et al. 2012), scaled so that the background's scores have unit
+    variance. A trimmed clip has no background of its own, and uses the video being searched.
     """
     means, backgrounds = [], {}
-    for example in shown:
-        trimmed = example.fills_its_video
-        rows = _described(
-            example.rows, sqrt_l2_normalise(searched).mean(axis=0) if trimmed else None
+    for exemplar in exemplars:
+        trimmed = exemplar.is_trimmed
+        rows = _descriptors(
+            exemplar.rows, sqrt_l2_normalise(searched).mean(axis=0) if trimmed else None
         )
-        means.append(rows[example.steps].mean(axis=0))
-        backgrounds["" if trimmed else example.video] = described if trimmed else rows
+        means.append(rows[exemplar.steps].mean(axis=0))
+        backgrounds["" if trimmed else exemplar.video] = descriptors if trimmed else rows
     background = np.concatenate(list(backgrounds.values()))
-    background = background[:: -(-len(background) // BACKGROUND_ROWS)]
+    background = background[:: -(-len(background) // MAX_BACKGROUND_STEPS)]
     targets = np.array([np.mean(means, axis=0), *means])
     gram = background @ background.T
     gram[np.diag_indices_from(gram)] += RIDGE * np.trace(gram) + 1e-6
     weights = targets - np.linalg.solve(gram, background @ targets.T).T @ background
-    # In a still video, all is alike, and the least difference would seem vast.
-    least = 0.05 * np.linalg.norm(weights, axis=1) + 1e-9
-    spread = (background @ weights.T).std(axis=0)
-    if len(background) < FEW_ROWS:  # the example is then much of its own background
-        spread = np.minimum(spread, (targets * weights).sum(axis=1) / OWN_LIKENESS)
-    return weights / np.maximum(spread, least)[:, None]
+    # A still video has almost no variance, so without a floor any difference would score high.
+    floor = 0.05 * np.linalg.norm(weights, axis=1) + 1e-9
+    deviation = (background @ weights.T).std(axis=0)
+    if len(background) < FEW_BACKGROUND_STEPS:  # the example itself then inflates it
+        deviation = np.minimum(deviation, (targets * weights).sum(axis=1) / MIN_SELF_SIMILARITY)
+    return weights / np.maximum(deviation, floor)[:, None]
 
 
-def _described(features: Floats, scene: Floats | None = None) -> Floats:
-    """For each step: how it differs from the scene, how fast it changes, and where it is going."""
+LOOK_AHEAD = 3  # steps. What comes before and after tells sitting down from standing up
+MOTION_WEIGHT, TREND_WEIGHT = 1.5, 0.7
+
+
+def _descriptors(features: Floats, scene: Floats | None = None) -> Floats:
+    """Each step's descriptor: its difference from the scene, its motion, and its trend."""
     x = sqrt_l2_normalise(features)
     content = x - (_local_mean(x) if scene is None else scene)
-    moves = np.abs(np.diff(x, axis=0)) if len(x) > 1 else np.zeros_like(x)
-    moves = np.pad(moves, [(1, 1), (0, 0)], "edge")[: len(x) + 1]
-    motion = _smoothed((moves[:-1] + moves[1:]) / 2, 1)
+    diffs = np.abs(np.diff(x, axis=0)) if len(x) > 1 else np.zeros_like(x)
+    diffs = np.pad(diffs, [(1, 1), (0, 0)], "edge")[: len(x) + 1]
+    motion = _smoothed((diffs[:-1] + diffs[1:]) / 2, 1)
     padded = np.pad(_smoothed(content, 1.5), [(LOOK_AHEAD, LOOK_AHEAD), (0, 0)], "edge")
     trend = padded[2 * LOOK_AHEAD :] - padded[: -2 * LOOK_AHEAD]
     parts = (
@@ -171,14 +191,14 @@ def _described(features: Floats, scene: Floats | None = None) -> Floats:
         MOTION_WEIGHT * (motion - _local_mean(motion)),
         TREND_WEIGHT * trend,
     )
-    described = np.hstack(parts, dtype=np.float32)
-    # The floor keeps the noise of a still picture from being blown up into a direction.
-    return described / np.linalg.norm(described, axis=1, keepdims=True).clip(0.05)
+    descriptors = np.hstack(parts, dtype=np.float32)
+    # The floor keeps the noise of a still picture from being scaled up to unit length.
+    return descriptors / np.linalg.norm(descriptors, axis=1, keepdims=True).clip(0.05)
 
 
 def _local_mean(x: Floats) -> Floats:
     sums, steps = np.pad(x.cumsum(axis=0), [(1, 0), (0, 0)]), np.arange(len(x))
-    first, stop = (steps - SCENE_REACH).clip(0), (steps + SCENE_REACH).clip(max=len(x))
+    first, stop = (steps - SCENE_RADIUS).clip(0), (steps + SCENE_RADIUS).clip(max=len(x))
     return (sums[stop] - sums[first]) / (stop - first).astype(x.dtype)[:, None]
 
 

@@ -1,4 +1,4 @@
-"""Evidence from I3D's own last layer, for the 400 actions of Kinetics."""
+"""Search by name: evidence from I3D's own classifier, for the 400 actions of Kinetics."""
 
 from functools import cached_property
 
@@ -11,8 +11,8 @@ from actdet.search.episodes import pool_within_episodes, sqrt_l2_normalise
 from actdet.search.evidence import Tracks, kinetics_labels, log_odds
 from actdet.support.arrays import Floats
 
-# I3D names an action for any picture, even a black one. But the features of a still picture, camera
-# noise and all, move by less than STILL (a squared distance), and an action's by more than MOVING.
+# I3D predicts an action for any picture, even a black one, so still steps are penalised. Their
+# squared distance is under STILL even with camera noise. That of an action is over MOVING.
 STILL, MOVING = 0.007, 0.013
 STILLNESS_PENALTY = 12.0  # log-odds
 STEPS_AT_ONCE = 4096
@@ -23,7 +23,7 @@ class KineticsEvidence:
     width = I3D.width
     indifferent_to = frozenset({"view", "stride", "rate"})
     is_exclusive = True
-    threshold_share = 0.8  # a weak name is still shown where no other stands
+    threshold_share = 0.8  # a weak label is still shown where there is no better one
 
     def __init__(self) -> None:
         self._backbone = I3D()
@@ -49,14 +49,17 @@ class KineticsEvidence:
 
 
 def _stillness(features: Floats) -> Floats:
-    """From 0 to 1. A step is still if it is like either neighbour, since the other may be a cut."""
+    """How still each step is, from 0 to 1.
+
+    The nearer of its two neighbours decides, since the other may lie beyond a cut.
+    """
     parts = (
         features[first : first + STEPS_AT_ONCE + 1]
         for first in range(0, len(features), STEPS_AT_ONCE)
     )
-    moves = np.concatenate(
+    distances = np.concatenate(
         [np.square(np.diff(sqrt_l2_normalise(part), axis=0)).sum(axis=1) for part in parts]
     )
-    padded = np.pad(moves, 1, constant_values=np.inf)
-    least = np.minimum(padded[:-1], padded[1:])
-    return np.interp(least, [STILL, MOVING], [1, 0]).astype(np.float32)
+    padded = np.pad(distances, 1, constant_values=np.inf)
+    nearest = np.minimum(padded[:-1], padded[1:])
+    return np.interp(nearest, [STILL, MOVING], [1, 0]).astype(np.float32)

@@ -1,1 +1,1 @@
-"""Training: examples from labels, one loop for every architecture, and tuning."""
+"""Training: the training set, held-out data, and one loop for every architecture."""

@@ -1,4 +1,4 @@
-"""A training's state in the cache, from which the same command takes it up again."""
+"""Checkpoints in the cache, from which the same command resumes an interrupted training."""
 
 import hashlib
 import io
@@ -22,12 +22,12 @@ from actdet.training.dataset import LabelledSpan
 log = logging.getLogger(__name__)
 
 INTERVAL_S = 15.0
-MAX_SHARE_OF_TIME = 0.02  # that saving may take
+MAX_SHARE_OF_TIME = 0.02  # saving may take at most this share of the training time
 ABANDONED_AFTER_S = 30 * 24 * 3600
 
 
 class Checkpoint:
-    """One network's state."""
+    """The file that holds one network's training state."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -43,15 +43,15 @@ class Checkpoint:
                 if archive.testzip():
                     return None
             return torch.load(self._path, map_location="cpu", weights_only=True)
-        # What is missing or damaged is trained again. Damage raises errors of many classes.
+        # A missing or damaged checkpoint means starting again. Damage raises many kinds of error.
         except Exception:
             return None
 
     def save(self, state: dict[str, Any]) -> None:
         started = time.monotonic()
-        # A cache that is full or read-only only means that an interrupted run starts anew.
         content = io.BytesIO()
         torch.save(state, content)
+        # Training goes on if the cache is full or read-only. It just cannot be resumed.
         with suppress(ActdetError):
             write_file(self._path, content.getvalue())
         now = time.monotonic()
@@ -59,13 +59,17 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """A folder that is named after all that decides a training, so that no other can use it."""
+    """A training's folder of checkpoints."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     @classmethod
     def of(cls, request: Any, footage: Iterable[LabelledSpan]) -> "Checkpoints":
+        """The folder is named by a hash of all that determines the result, data included.
+
+        Abandoned folders of other trainings are removed.
+        """
         digest = hashlib.sha256(ascii([__version__, torch.__version__, request]).encode())
         for labelled in footage:
             digest.update(ascii([labelled.video, labelled.segments, labelled.proposals]).encode())

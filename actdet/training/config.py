@@ -1,4 +1,4 @@
-"""What to train: an architecture, and the settings that replace its own choice."""
+"""What to train: an architecture, and the settings that override those that it chooses itself."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -16,11 +16,14 @@ from actdet.support.files import PathLike, read_text
 from actdet.training.dataset import LabelledSpan
 
 DEFAULT_MODEL = "pyramid"
-_FROM_THE_DATA = {"inputs": 8, "classes": 1}  # any valid values, to check the others with
-_WITHOUT_DEFAULT = {"epochs": 1, "learning_rate": 1, "batch_size": 1}
+# These come from the data. Any valid values serve to check the user's settings before that.
+_PLACEHOLDER_SIZES = {"inputs": 8, "classes": 1}
+_PLACEHOLDER_SCHEDULE = {"epochs": 1, "learning_rate": 1, "batch_size": 1}
 
 
-class _Extraction(BaseModel, extra="forbid"):
+class _FeaturesTable(BaseModel, extra="forbid"):
+    """The table [features] of a config file."""
+
     backbone: str = "i3d"
     streams: str = "rgb"
     flow: str | None = None
@@ -43,23 +46,27 @@ class TrainingConfig:
     def resolve(
         self, footage: Sequence[LabelledSpan], labels: list[str]
     ) -> tuple[dict[str, Any], Schedule]:
-        """The network's settings, and its schedule."""
-        examples = [labelled.example(labels, next(iter(labelled.streams))) for labelled in footage]
+        """The network's settings and its schedule, for this training set."""
+        examples = [
+            labelled.training_example(labels, next(iter(labelled.streams))) for labelled in footage
+        ]
         suited = self.architecture.suited_to(examples) if self.adapt else {}
         sizes = {"inputs": examples[0].features.shape[1], "classes": len(labels)}
         return self._checked(suited | self.settings | sizes)
 
     def check(self) -> None:
-        """Finds mistakes before the features are extracted."""
+        """Raises `UsageError` for a wrong setting. It needs no features, so it can run first."""
         if self.model not in ARCHITECTURES:
             raise UsageError(f"--model {self.model}: use {', '.join(ARCHITECTURES)}.")
         known = {*self.architecture.Settings.model_fields, *Schedule.model_fields, "adapt", "reads"}
-        known -= set(_FROM_THE_DATA)
+        known -= set(_PLACEHOLDER_SIZES)
         for name in self.settings.keys() - known:
             near = get_close_matches(name, known, 1)
             advice = f"Did you mean {near[0]}?" if near else f"It has {', '.join(sorted(known))}."
             raise UsageError(f"{self.model} has no setting {name}. {advice}")
-        self._checked((_WITHOUT_DEFAULT if self.adapt else {}) | self.settings | _FROM_THE_DATA)
+        self._checked(
+            (_PLACEHOLDER_SCHEDULE if self.adapt else {}) | self.settings | _PLACEHOLDER_SIZES
+        )
 
     def _checked(self, values: dict[str, Any]) -> tuple[dict[str, Any], Schedule]:
         schedule = {name: values.pop(name) for name in Schedule.model_fields if name in values}
@@ -75,7 +82,7 @@ class TrainingConfig:
 def config_for(
     model: str | None, config: PathLike | None, settings: Mapping[str, Any]
 ) -> TrainingConfig:
-    """`settings` replace those of the file `config`."""
+    """Reads and checks the TOML file `config`, whose values `settings` override."""
     values = (_read_config(Path(config)) if config else {}) | dict(settings)
     configured, adapt = values.pop("model", None), values.pop("adapt", True)
     if model and configured and model != configured:
@@ -87,14 +94,16 @@ def config_for(
     if reads is not None and not (isinstance(reads, list) and set(map(type, reads)) == {str}):
         raise UsageError('The setting reads: name streams, such as ["rgb", "flow"] or "rgb+flow".')
     try:
-        features = _Extraction.model_validate(values.pop("features", {})).model_dump()
+        features = _FeaturesTable.model_validate(values.pop("features", {})).model_dump()
     except ValidationError as error:
         raise UsageError(
             "The table [features]: it takes backbone, streams, flow, view and stride."
         ) from error
-    plan = TrainingConfig(str(model or configured or DEFAULT_MODEL), values, adapt, features, reads)
-    plan.check()
-    return plan
+    training_config = TrainingConfig(
+        str(model or configured or DEFAULT_MODEL), values, adapt, features, reads
+    )
+    training_config.check()
+    return training_config
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""The training set: videos with their labels and features, cut to the spans that were coded."""
+"""The training set: videos with their labels and features, cut to the spans that were coded.
+
+A coded span is one that a person has labelled completely, so that all else in it is background.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LabelledSpan:
-    """Consecutive steps of one video. Times are the video's."""
+    """Consecutive steps of one video, with their labels. Times count from the video's start."""
 
     video: str
     streams: dict[str, Floats]
@@ -55,7 +58,7 @@ class LabelledSpan:
             self.mirrored and {name: rows[first:stop] for name, rows in self.mirrored.items()},
         )
 
-    def example(self, labels: Sequence[str], stream: str) -> TrainingExample:
+    def training_example(self, labels: Sequence[str], stream: str) -> TrainingExample:
         spans = in_steps(self.segments, self.edges)
         # An action shorter than a step takes the whole step that holds its middle.
         short = np.diff(spans)[:, 0] < 1
@@ -74,10 +77,62 @@ def labels_in(footage: Iterable[LabelledSpan]) -> list[str]:
     return sorted({segment.label for labelled in footage for segment in labelled.segments})
 
 
+def labelled_videos(
+    videos: list[VideoInput], labels: Timeline
+) -> list[tuple[VideoInput, VideoTimeline]]:
+    """Pairs videos with their labels. A video without labels is left out, not taken as empty."""
+    if not videos:
+        raise ActdetError("There is no video to train on.")
+    matched, unmatched = match(labels, [video.known for video in videos])
+    unlabelled = [video.id for index, video in enumerate(videos) if index not in matched]
+    absent = with_places(unmatched)
+    if not matched:
+        raise ActdetError(
+            "The labels name none of these videos. They name "
+            f"{listed(absent, 3) or 'none'}; the videos are {listed(unlabelled, 3)}."
+        )
+    for names, state in ((unlabelled, "without labels"), (absent, "labelled but not given")):
+        if names:
+            log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
+    if subjects := {s.subject for video in matched.values() for s in video.segments if s.subject}:
+        log.warning(
+            "The detector learns what is done, and not by whom: the subjects %s are pooled. To "
+            "tell them apart, put the subject into the label.",
+            listed(subjects),
+        )
+    return [(videos[index], truth) for index, truth in matched.items()]
+
+
+def training_recipe(
+    videos: Sequence[VideoInput],
+    configured: Mapping[str, Any],
+    backbone: str | None,
+    streams: str | None,
+    fast: bool,
+) -> Recipe:
+    """The recipe of any stored features that fit the options, or else one made from the options.
+
+    `configured` is the config's table [features], which supplies what the options leave open.
+    """
+    if stored := commonest_recipe(stored_recipes(videos), backbone, streams, fast):
+        return stored
+    if not any(video.file for video in videos):
+        stated = {
+            f"--backbone {backbone}": backbone,
+            f"--streams {streams}": streams,
+            "--fast": fast,
+        }
+        options = " ".join(option for option, value in stated.items() if value)
+        raise ActdetError(f"{options}: the features do not hold that. Name the videos instead.")
+    backbone, streams = backbone or configured["backbone"], streams or configured["streams"]
+    flow = None if streams == "rgb" else configured["flow"]
+    return recipe_for(backbone, streams, flow, configured["view"], configured["stride"], fast)
+
+
 def coded_steps(
     whole: LabelledSpan, source: VideoSource, labels: VideoTimeline
 ) -> list[tuple[int, int]]:
-    """The first and the stop of each run of steps that was coded and could be read."""
+    """The (first, stop) of each range of steps that was coded and could be decoded."""
     edges = whole.edges
     usable = without(labels.observed, source.lost)
     bounds = np.searchsorted((edges[:-1] + edges[1:]) / 2, np.reshape(usable, (-1, 2)))
@@ -100,18 +155,18 @@ class _Video:
 
 
 class TrainingSet:
-    """The features and labels of `labelled` videos. `reads` is as in `Features.select`."""
+    """Loads or extracts the features of labelled videos. `reads` is as in `Features.select`."""
 
     def __init__(
         self,
-        labelled: list[tuple[VideoInput, VideoTimeline]],
+        pairs: list[tuple[VideoInput, VideoTimeline]],
         recipe: Recipe,
         reads: Sequence[str] | None,
         hardware: Hardware,
         failures: Failures,
     ) -> None:
-        # Before the extraction, which may take hours.
-        check_coded_to_the_end([(v.id, truth, v.stated_duration) for v, truth in labelled])
+        # This is checked before the extraction too, because that may take hours.
+        check_coded_to_the_end([(v.id, truth, v.stated_duration) for v, truth in pairs])
         self._recipe, self._reads, self._hardware = recipe, reads, hardware
 
         def load(pair: tuple[VideoInput, VideoTimeline]) -> _Video:
@@ -125,8 +180,8 @@ class TrainingSet:
             check_coded_to_the_end([(name, truth, source.duration)])
             return _Video(given, source.fingerprint, whole, coded_steps(whole, source, truth))
 
-        with FeatureLoader([video for video, _ in labelled], recipe, hardware, reads) as loader:
-            self._videos = list(failures.each(load, labelled))
+        with FeatureLoader([video for video, _ in pairs], recipe, hardware, reads) as loader:
+            self._videos = list(failures.each(load, pairs))
         if not self.footage:
             raise ActdetError("No labelled video could be used, so there is nothing to train on.")
         for stream in self._videos[0].whole.streams:
@@ -150,10 +205,10 @@ class TrainingSet:
             video.whole = replace(video.whole, proposals=proposals_of(video.given))
 
     def add_mirrored(self) -> None:
-        """Takes the features of the mirrored videos, where they are stored or can be extracted."""
+        """Adds the features of the mirrored videos, where they are stored or can be extracted."""
         given = [video.given for video in self._videos]
         if any(video.file for video in given):
-            log.info("Extracting the videos mirrored. --set mirror=false saves that time.")
+            log.info("Adding mirrored videos as augmentation. --set mirror=false turns that off.")
         with FeatureLoader(given, self._recipe.mirrored, self._hardware, self._reads) as loader:
             for video in self._videos:
                 if loader.has(video.given):
@@ -162,53 +217,4 @@ class TrainingSet:
                     if len(features.times) == video.whole.steps:
                         video.whole = replace(video.whole, mirrored=features.streams)
         if count := sum(video.whole.mirrored is not None for video in self._videos):
-            log.info("Learning from %s mirrored too.", counted(count, "video"))
-
-
-def training_recipe(
-    videos: Sequence[VideoInput],
-    configured: Mapping[str, Any],
-    backbone: str | None,
-    streams: str | None,
-    fast: bool,
-) -> Recipe:
-    """That of any stored features which fit the options. Else `configured` fills the options in."""
-    if stored := commonest_recipe(stored_recipes(videos), backbone, streams, fast):
-        return stored
-    if not any(video.file for video in videos):
-        stated = {
-            f"--backbone {backbone}": backbone,
-            f"--streams {streams}": streams,
-            "--fast": fast,
-        }
-        options = " ".join(option for option, value in stated.items() if value)
-        raise ActdetError(f"{options}: the features do not hold that. Name the videos instead.")
-    backbone, streams = backbone or configured["backbone"], streams or configured["streams"]
-    flow = None if streams == "rgb" else configured["flow"]
-    return recipe_for(backbone, streams, flow, configured["view"], configured["stride"], fast)
-
-
-def labelled_videos(
-    videos: list[VideoInput], labels: Timeline
-) -> list[tuple[VideoInput, VideoTimeline]]:
-    """Pairs videos with their labels. A video without labels is unknown, and not empty."""
-    if not videos:
-        raise ActdetError("There is no video to train on.")
-    matched, unmatched = match(labels, [video.known for video in videos])
-    unlabelled = [video.id for index, video in enumerate(videos) if index not in matched]
-    absent = with_places(unmatched)
-    if not matched:
-        raise ActdetError(
-            "The labels name none of these videos. They name "
-            f"{listed(absent, 3) or 'none'}; the videos are {listed(unlabelled, 3)}."
-        )
-    for names, state in ((unlabelled, "without labels"), (absent, "labelled but not given")):
-        if names:
-            log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
-    if actors := {s.subject for video in matched.values() for s in video.segments if s.subject}:
-        log.warning(
-            "The detector learns what is done, and not by whom: the subjects %s are pooled. To "
-            "tell them apart, put the subject into the label.",
-            listed(actors),
-        )
-    return [(videos[index], truth) for index, truth in matched.items()]
+            log.info("Also training on the mirror images of %s.", counted(count, "video"))

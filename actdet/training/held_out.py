@@ -1,5 +1,11 @@
-"""Predictions on footage that a detector has not learnt from, and what they tell about it."""
+"""Held-out data: how it is split off, and what the predictions on it decide.
 
+A split holds out one fifth, or each of k folds in turn. It is by video where there are enough
+videos, and stratified by label. The predictions choose the epoch, the threshold and the calibration
+of the boundary intervals.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -10,20 +16,122 @@ from actdet.detectors.detector import as_proposals, in_steps, to_timeline
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Prediction
 from actdet.detectors.uncertainty import Calibration, calibrate
-from actdet.scoring import intervals
+from actdet.scoring.intervals import matched_pairs
 from actdet.scoring.scores import Scores, score
-from actdet.scoring.segments import Videos, partners, rank
+from actdet.scoring.segments import Videos, rank
+from actdet.support.arrays import Floats, Integers
 from actdet.timeline import VideoTimeline, tiou, within, without
 from actdet.training.dataset import LabelledSpan
 
-TIOU = 0.3
-WITHOUT_EVIDENCE = 0.3  # for a detector that found nothing true in the videos kept aside
+VALIDATION_SHARE, MIN_VALIDATION_SHARE = 0.2, 0.08
+MIN_VIDEOS_TO_SPLIT = 4  # with fewer, a part of each video is held out
+SPLITS_TRIED = 200
+
+Split = tuple[list[LabelledSpan], list[LabelledSpan]]  # (training, validation)
+
+
+def folds(footage: Sequence[LabelledSpan], count: int, rng: np.random.Generator) -> list[Split]:
+    """Splits for k-fold cross-validation: by video, or in time if there are too few videos."""
+    groups = _by_video(footage)
+    if len(groups) < count:
+        return [_fold_in_time(footage, fold, count) for fold in range(count)]
+    shares = _label_shares(groups)
+
+    def imbalance(assignment: Integers) -> float:
+        return float(np.square(np.eye(count)[assignment].T @ shares).sum())
+
+    even = np.arange(len(groups)) % count
+    assignment = min((rng.permutation(even) for _ in range(SPLITS_TRIED)), key=imbalance)
+    return [_split_groups(groups, set(np.flatnonzero(assignment == fold))) for fold in range(count)]
+
+
+def split(footage: Sequence[LabelledSpan], rng: np.random.Generator) -> Split:
+    """Holds out about a fifth, such that every label stays in the training set.
+
+    If no such split exists, the validation set is empty.
+    """
+    groups, total = _by_video(footage), _label_counts(footage).total()
+    by_video = _split_by_video(groups, rng) if len(groups) >= MIN_VIDEOS_TO_SPLIT else None
+    # With hardly a segment to validate on, the epoch and the threshold would be chosen by chance.
+    if by_video and _label_counts(by_video[1]).total() >= MIN_VALIDATION_SHARE * total:
+        return by_video
+    return _split_in_time(footage) or by_video or (list(footage), [])
+
+
+def _split_by_video(groups: list[list[LabelledSpan]], rng: np.random.Generator) -> Split | None:
+    """Of many random splits by video, the one nearest to holding out a fifth of each label."""
+    by_video, size = _label_shares(groups), max(round(VALIDATION_SHARE * len(groups)), 1)
+    best, least_imbalance = None, np.inf
+    for _ in range(SPLITS_TRIED):
+        chosen = rng.choice(len(groups), size, replace=False)
+        shares = by_video[chosen].sum(axis=0).round(9)
+        imbalance = np.square(shares - VALIDATION_SHARE).sum()
+        if 0 < shares.max() < 1 and imbalance < least_imbalance:
+            best, least_imbalance = set(chosen), imbalance
+    return None if best is None else _split_groups(groups, best)
+
+
+def _split_in_time(footage: Sequence[LabelledSpan]) -> Split | None:
+    """Holds out the end of each span, unless that has a label's only segments."""
+    training, validation = list(footage), []
+    for index, labelled in enumerate(footage):
+        cut = round((1 - VALIDATION_SHARE) * labelled.steps)
+        if cut == labelled.steps:
+            continue
+        shortened = [*training[:index], labelled.part(0, cut), *training[index + 1 :]]
+        if _label_counts(shortened).keys() == _label_counts(training).keys():
+            training = shortened
+            validation.append(labelled.part(cut, labelled.steps))
+    return (training, validation) if _label_counts(validation) else None
+
+
+def _fold_in_time(footage: Sequence[LabelledSpan], fold: int, count: int) -> Split:
+    training: list[LabelledSpan] = []
+    validation: list[LabelledSpan] = []
+    for labelled in footage:
+        first, stop = (round(labelled.steps * part / count) for part in (fold, fold + 1))
+        training += [labelled.part(a, b) for a, b in ((0, first), (stop, labelled.steps)) if a < b]
+        validation += [labelled.part(first, stop)] if first < stop else []
+    return training, validation
+
+
+def _by_video(footage: Sequence[LabelledSpan]) -> list[list[LabelledSpan]]:
+    groups: dict[str, list[LabelledSpan]] = {}
+    for labelled in footage:
+        groups.setdefault(labelled.video, []).append(labelled)
+    return list(groups.values())
+
+
+def _split_groups(groups: list[list[LabelledSpan]], held_out: set[int]) -> Split:
+    training: list[LabelledSpan] = []
+    validation: list[LabelledSpan] = []
+    for index, group in enumerate(groups):
+        (validation if index in held_out else training).extend(group)
+    return training, validation
+
+
+def _label_shares(groups: list[list[LabelledSpan]]) -> Floats:
+    """Each group's share of each label's segments."""
+    counts = [_label_counts(group) for group in groups]
+    labels = sorted({label for found in counts for label in found})
+    table = np.array([[found[label] for label in labels] for found in counts])
+    return table / table.sum(axis=0)
+
+
+def _label_counts(footage: Sequence[LabelledSpan]) -> Counter[str]:
+    return Counter(segment.label for labelled in footage for segment in labelled.segments)
+
+
+THRESHOLD_TIOU = 0.3  # at which the threshold's F1 is measured
+WITHOUT_EVIDENCE = 0.3  # the threshold of a detector that has no true positive to tune it on
 
 
 class HeldOutPredictions:
+    """Pools the predictions of several networks, each on data that it was not trained on."""
+
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
-        self._tried: list[tuple[LabelledSpan, Prediction]] = []
+        self._predictions: list[tuple[LabelledSpan, Prediction]] = []
         self._found: dict[str, VideoTimeline] = {}
         self._truth: dict[str, VideoTimeline] = {}
 
@@ -33,25 +141,26 @@ class HeldOutPredictions:
         footage: Sequence[LabelledSpan],
         calibration: Calibration | None = None,
     ) -> None:
-        """Without `calibration`, the predictions have no intervals to score."""
+        """Predicts on `footage`. Boundary intervals are scored only if there is a `calibration`."""
         for labelled in footage:
             proposals = as_proposals(labelled.proposals, labelled.edges)
             prediction = ensemble.predict(labelled.streams, proposals)
-            key = str(len(self._tried))
-            self._tried.append((labelled, prediction))
-            shown = prediction if calibration else replace(prediction, deviations=None)
-            self._found[key] = to_timeline(shown, labelled.edges, self._labels, 0, calibration)
+            key = str(len(self._predictions))
+            self._predictions.append((labelled, prediction))
+            scored = prediction if calibration else replace(prediction, deviations=None)
+            self._found[key] = to_timeline(scored, labelled.edges, self._labels, 0, calibration)
             self._truth[key] = VideoTimeline(labelled.segments)
 
     @property
     def has_deviations(self) -> bool:
-        return any(prediction.deviations is not None for _, prediction in self._tried)
+        return any(prediction.deviations is not None for _, prediction in self._predictions)
 
     def scores(self) -> Scores:
-        videos = len({labelled.video for labelled, _ in self._tried})
+        videos = len({labelled.video for labelled, _ in self._predictions})
         return replace(score(self._found, self._truth), videos=videos)
 
     def selection_score(self) -> float:
+        """The figure that chooses the epoch: the mean of average mAP and frame mAP."""
         scores = self.scores()
         return fmean(x for x in (scores.average_map, scores.frame_map) if x is not None)
 
@@ -59,35 +168,41 @@ class HeldOutPredictions:
         return best_threshold(self._found, self._truth)
 
     def calibration(self) -> Calibration | None:
+        """Calibrates the intervals on the boundary errors of the true positives."""
         deviations, errors = [np.empty((0, 2))], [np.empty((0, 2))]
-        for labelled, prediction in self._tried:
+        for labelled, prediction in self._predictions:
             if prediction.deviations is None:
                 continue
             ranked = np.argsort(-prediction.scores, kind="stable")
             for label in {segment.label for segment in labelled.segments}:
                 true = in_steps([s for s in labelled.segments if s.label == label], labelled.edges)
                 rows = ranked[prediction.classes[ranked] == self._labels.index(label)]
-                [taken] = partners(tiou(prediction.spans[rows], true), [intervals.TIOU])
-                deviations.append(prediction.deviations[rows[taken >= 0]])
-                errors.append(prediction.spans[rows[taken >= 0]] - true[taken[taken >= 0]])
+                detections, truths = matched_pairs(tiou(prediction.spans[rows], true))
+                deviations.append(prediction.deviations[rows[detections]])
+                errors.append(prediction.spans[rows[detections]] - true[truths])
         return calibrate(np.concatenate(deviations), np.concatenate(errors))
 
     def with_proposals(self, labelled: LabelledSpan, proposer: Ensemble) -> LabelledSpan:
-        """Where it was tried, a stretch gets the proposals from before it was learnt by heart."""
-        unseen = [
-            (tried.span, found.segments)
-            for (tried, _), found in zip(self._tried, self._found.values(), strict=True)
-            if tried.video == labelled.video
+        """Gives the span proposals: the out-of-fold ones where there are any, else `proposer`'s.
+
+        Proposals on the proposer's own training data are better than any that it will make later.
+        """
+        out_of_fold = [
+            (other.span, found.segments)
+            for (other, _), found in zip(self._predictions, self._found.values(), strict=True)
+            if other.video == labelled.video
         ]
-        seen = to_timeline(proposer.predict(labelled.streams), labelled.edges, self._labels, 0)
-        proposals = within(seen.segments, without([labelled.span], (span for span, _ in unseen)))
-        proposals += within((s for _, segments in unseen for s in segments), [labelled.span])
+        in_sample = to_timeline(proposer.predict(labelled.streams), labelled.edges, self._labels, 0)
+        proposals = within(
+            in_sample.segments, without([labelled.span], (span for span, _ in out_of_fold))
+        )
+        proposals += within((s for _, segments in out_of_fold for s in segments), [labelled.span])
         return replace(labelled, proposals=proposals)
 
 
 def best_threshold(found: Videos, truth: Videos) -> float:
-    """The threshold of the best F1, over the segments of all labels."""
-    rankings = rank(found, truth, [TIOU]).values()
+    """The score threshold that maximises F1 over the segments of all labels."""
+    rankings = rank(found, truth, [THRESHOLD_TIOU]).values()
     if not any(ranking.hits.any() for ranking in rankings):
         return WITHOUT_EVIDENCE
     scores = np.concatenate([ranking.scores for ranking in rankings])

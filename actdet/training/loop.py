@@ -17,9 +17,7 @@ from actdet.training.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
 
-WARM_UP = 0.1  # of the epochs, under cosine decay
-AVERAGE_MEMORY = 0.1  # share of the updates so far that the running average reaches back
-DECAY_STEPS = 3
+AVERAGE_MEMORY = 0.1  # the moving average of the weights spans about this share of the updates
 SGD_MOMENTUM = 0.9
 _STATEFUL = ("network", "averaged", "optimiser")
 
@@ -40,32 +38,32 @@ def fit(
     checkpoint: Checkpoint | None = None,
     title: str = "Training",
 ) -> Fit:
-    """Returns the network at the epoch that `validate` prefers, or else at the last."""
-    run = _Run(network, schedule, rng)
+    """Trains the network, and returns it as of its best epoch by `validate`, or else its last."""
+    training = _TrainingState(network, schedule, rng)
     if checkpoint and (state := checkpoint.load()):
-        run.restore(state)
+        training.restore(state)
     every = math.ceil(schedule.epochs / schedule.checks)
     with progress.bar(title, schedule.epochs) as report:
-        while len(run.losses) < schedule.epochs:
-            run.train_epoch(examples)
-            epoch = len(run.losses)
+        while len(training.losses) < schedule.epochs:
+            training.train_epoch(examples)
+            epoch = len(training.losses)
             report(epoch)
             if (schedule.epochs - epoch) % every == 0 and (validate or epoch == schedule.epochs):
-                score = validate(run.averaged) if validate else None
-                run.keep_if_best(score or 0)
-                scored = "" if score is None else f", mAP {100 * score:.1f} on what is kept aside"
+                score = validate(training.averaged) if validate else None
+                training.keep_if_best(score or 0)
+                scored = "" if score is None else f", validation mAP {100 * score:.1f}"
                 log.info(
                     "%s: epoch %d of %d, loss %.3f%s",
-                    *(title, epoch, schedule.epochs, run.losses[-1], scored),
+                    *(title, epoch, schedule.epochs, training.losses[-1], scored),
                 )
             if checkpoint and (checkpoint.is_due or epoch == schedule.epochs):
-                checkpoint.save(run.state())
-    run.averaged.load_state_dict(run.best["weights"])
-    return Fit(run.averaged, run.best["epoch"])
+                checkpoint.save(training.state())
+    training.averaged.load_state_dict(training.best["weights"])
+    return Fit(training.averaged, training.best["epoch"])
 
 
-class _Run:
-    """All that changes during training, so that it can be stored and taken up again."""
+class _TrainingState:
+    """All that changes during training, so that it can be saved and resumed."""
 
     def __init__(self, network: Network, schedule: Schedule, rng: np.random.Generator) -> None:
         self.network, self.schedule, self.rng = network, schedule, rng
@@ -101,12 +99,12 @@ class _Run:
             if schedule.max_gradient:
                 torch.nn.utils.clip_grad_norm_(self.parameters, schedule.max_gradient)
             self.optimiser.step()
-            share = 1 / (1 + AVERAGE_MEMORY * self.updates) if schedule.average_weights else 1
+            rate = 1 / (1 + AVERAGE_MEMORY * self.updates) if schedule.average_weights else 1
             for mean, weight in pairs:
-                mean.lerp_(weight, share)
+                mean.lerp_(weight, rate)
             self.updates += 1
-        for kept, buffer in zip(self.averaged.buffers(), self.network.buffers(), strict=True):
-            kept.copy_(buffer)
+        for averaged, buffer in zip(self.averaged.buffers(), self.network.buffers(), strict=True):
+            averaged.copy_(buffer)
         self.losses.append(float(np.mean(losses)))
 
     def keep_if_best(self, score: float) -> None:
@@ -138,8 +136,12 @@ class _Run:
         return torch.get_device_module(device).get_rng_state(device)
 
 
+WARM_UP = 0.1  # the share of the epochs in which the rate rises, under cosine decay
+DECAY_STEPS = 3
+
+
 def learning_rate(schedule: Schedule, losses: Sequence[float]) -> float:
-    """For the epoch that follows those of `losses`."""
+    """The learning rate of the next epoch, given the loss of each epoch so far."""
     done, epochs = len(losses), schedule.epochs
     decays = 0
     if schedule.decay == "cosine":

@@ -1,4 +1,8 @@
-"""Trains a class-specific detector on labelled footage."""
+"""Trains a detector's ensemble, and cross-validates that whole procedure.
+
+Each member is first trained without its validation set, which chooses its epoch, and then
+fine-tuned on all the data. The members' held-out predictions set the threshold and the intervals.
+"""
 
 import logging
 import math
@@ -21,17 +25,14 @@ from actdet.support.text import counted, listed
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig
 from actdet.training.dataset import LabelledSpan, labels_in
-from actdet.training.held_out import HeldOutPredictions
+from actdet.training.held_out import HeldOutPredictions, Split, folds, split
 from actdet.training.loop import fit
-from actdet.training.splits import Split, folds, split
 
 log = logging.getLogger(__name__)
 
-# Labels are scarce, so training ends with this share of the chosen epochs over all of them.
-FINAL_SHARE = 0.4
-PROPOSER = TrainingConfig(
-    "tb-ssad"
-)  # for an architecture that refines proposals, if it is given none
+FINE_TUNING_SHARE = 0.4  # of the chosen number of epochs
+# An architecture that refines proposals gets them from this one, unless the user gives some.
+PROPOSER = TrainingConfig("tb-ssad")
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,13 @@ class TrainedEnsemble:
     epoch: int
     threshold: float
     calibration: Calibration | None
-    held_out: HeldOutPredictions  # on footage that was kept aside, or else on all
-    kept_aside: list[str]  # videos
+    held_out: HeldOutPredictions  # on the training set, if nothing could be held out
+    kept_aside: list[str]  # the videos that were held out, in whole or in part
 
 
 @dataclass(frozen=True)
 class Trainer:
-    plan: TrainingConfig
+    config: TrainingConfig
     labels: list[str]
     seed: int
     device: str
@@ -56,15 +57,15 @@ class Trainer:
         if not labels_in(footage):
             raise ActdetError("There is no labelled segment to train on.")
         proposer = None
-        if self.plan.architecture.refines and footage[0].proposals is None:
+        if self.config.architecture.refines and footage[0].proposals is None:
             log.info("Training a Tb-SSAD first, for its proposals.")
-            first = self._for("proposer", plan=PROPOSER).train(footage)
+            first = self._sub_trainer("proposer", config=PROPOSER).train(footage)
             proposer = first.ensemble
             footage = [first.held_out.with_proposals(labelled, proposer) for labelled in footage]
         streams = list(footage[0].streams)
-        settings, schedule = self.plan.resolve(footage, self.labels)
+        settings, schedule = self.config.resolve(footage, self.labels)
         splits = _splits(footage, schedule, np.random.default_rng(self.seed))
-        _describe(footage, splits)
+        _log_splits(footage, splits)
 
         networks_by_stream: dict[str, list[Network]] = {stream: [] for stream in streams}
         held_out, epochs = HeldOutPredictions(self.labels), []
@@ -81,9 +82,11 @@ class Trainer:
             held_out.add(member, validation if any_held_out or number > 1 else training)
             for stream, (network, epoch) in fits.items():
                 if validation:
-                    briefly = schedule.model_copy(update={"epochs": math.ceil(FINAL_SHARE * epoch)})
+                    fine_tuning = schedule.model_copy(
+                        update={"epochs": math.ceil(FINE_TUNING_SHARE * epoch)}
+                    )
                     name = f"{title} ({stream}), on all footage"
-                    network, _ = self._fit(name, stream, network, briefly, footage, [])
+                    network, _ = self._fit(name, stream, network, fine_tuning, footage, [])
                 networks_by_stream[stream].append(network)
                 epochs.append(epoch)
         calibration = held_out.calibration() if any_held_out else None
@@ -94,18 +97,18 @@ class Trainer:
         )
 
     def cross_validate(self, footage: Sequence[LabelledSpan], count: int) -> Scores:
-        """Repeats all of training without each fold, and scores the folds' predictions at once."""
+        """Repeats all of training without each fold, and scores the pooled predictions."""
         held_out = HeldOutPredictions(self.labels)
         splits = folds(footage, count, np.random.default_rng(self.seed))
         if not all(validation and labels_in(training) for training, validation in splits):
             raise ActdetError(f"--folds {count}: there is too little labelled footage for so many.")
         for number, (training, validation) in enumerate(splits, 1):
             log.info("Fold %d of %d.", number, count)
-            outcome = self._for(f"fold {number}").train(training)
-            held_out.add(outcome.ensemble, validation, outcome.calibration)
+            trained = self._sub_trainer(f"fold {number}").train(training)
+            held_out.add(trained.ensemble, validation, trained.calibration)
         return held_out.scores()
 
-    def _for(self, name: str, **changes: Any) -> "Trainer":
+    def _sub_trainer(self, name: str, **changes: Any) -> "Trainer":
         return replace(self, checkpoints=self.checkpoints.within(name), **changes)
 
     def _fit(
@@ -117,15 +120,18 @@ class Trainer:
         training: Sequence[LabelledSpan],
         validation: Sequence[LabelledSpan],
     ) -> tuple[Network, int]:
-        """Trains a network further, or a new one of the given settings."""
+        """Fine-tunes the network `start`, or trains a new one if `start` holds settings.
+
+        The seed is derived from `name`, so a change to a name changes what a `--seed` gives.
+        """
 
         def validate(network: Network) -> float:
             held_out = HeldOutPredictions(self.labels)
             held_out.add(Ensemble({stream: [network]}), validation)
             return held_out.selection_score()
 
-        examples = [labelled.example(self.labels, stream) for labelled in training]
-        # Each network has a seed of its own, so that a resumed run can skip the finished ones.
+        examples = [labelled.training_example(self.labels, stream) for labelled in training]
+        # Each network has its own seed, so that a resumed run can skip the finished ones.
         rng = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
         limit_torch_threads()
         with failures_of(self.device), _seeded(int(rng.integers(2**63)), self.device):
@@ -133,19 +139,17 @@ class Trainer:
                 network = start
             else:
                 width = examples[0].features.shape[1]
-                network = self.plan.architecture(**start | {"inputs": width})
+                network = self.config.architecture(**start | {"inputs": width})
                 network.prepare(examples)
             network.to(self.device).requires_grad_()
-            checkpoint, validator = (
-                self.checkpoints.named(name),
-                validate if labels_in(validation) else None,
-            )
+            checkpoint = self.checkpoints.named(name)
+            validator = validate if labels_in(validation) else None
             return fit(network, examples, validator, schedule, rng, checkpoint, name)
 
 
 @contextmanager
 def _seeded(seed: int, device: str) -> Iterator[None]:
-    """The caller's random state is put back afterwards."""
+    """Makes PyTorch deterministic, and restores the caller's random state afterwards."""
     with (
         torch.random.fork_rng(devices=[device] if device.startswith("cuda") else []),
         torch.backends.cudnn.flags(enabled=True, deterministic=True),
@@ -157,35 +161,31 @@ def _seeded(seed: int, device: str) -> Iterator[None]:
 def _splits(
     footage: Sequence[LabelledSpan], schedule: Schedule, rng: np.random.Generator
 ) -> list[Split]:
-    """One for each member. A fold is not kept aside if that would leave nothing to learn."""
+    """A split for each member. A fold is not held out if that would leave no label to train on."""
     everything: Split = (list(footage), [])
     if not schedule.keep_aside:
         return [everything] * schedule.members
     if schedule.members == 1:
         return [split(footage, rng)]
     splits = [s if labels_in(s[0]) else everything for s in folds(footage, schedule.members, rng)]
-    return (
-        splits
-        if any(labels_in(validation) for _, validation in splits)
-        else [everything] * len(splits)
-    )
+    if any(labels_in(validation) for _, validation in splits):
+        return splits
+    return [everything] * len(splits)
 
 
-def _describe(footage: Sequence[LabelledSpan], splits: list[Split]) -> None:
+def _log_splits(footage: Sequence[LabelledSpan], splits: list[Split]) -> None:
     def amount(footage: Sequence[LabelledSpan]) -> str:
         segments = counted(sum(len(labelled.segments) for labelled in footage), "segment")
         return f"{segments} in {counted(len({labelled.video for labelled in footage}), 'video')}"
 
-    labels, validation = (
-        labels_in(footage),
-        [labelled for _, validation in splits for labelled in validation],
-    )
+    labels = labels_in(footage)
+    validation = [labelled for _, held_out in splits for labelled in held_out]
     log.info("Training on %s, with %s.", amount(footage), counted(len(labels), "label"))
     if not validation:
-        log.warning("No footage is kept aside, so the scores will flatter the detector.")
+        log.warning("Nothing is held out for validation, so the scores will be too optimistic.")
     elif len(splits) > 1:
-        log.info("Each of %d networks first keeps a fold of it aside.", len(splits))
+        log.info("Training %d networks, each validated on a different part of it.", len(splits))
     else:
-        log.info("Kept aside at first: %s.", amount(validation))
+        log.info("Held out for validation: %s.", amount(validation))
     if validation and (unscored := set(labels) - set(labels_in(validation))):
-        log.info("Trained, but with no example kept aside to score: %s.", listed(unscored))
+        log.info("Trained but not scored, since no example is held out: %s.", listed(unscored))

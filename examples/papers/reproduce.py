@@ -18,10 +18,10 @@ def load(path):
     return tomllib.loads(path.read_text(encoding="utf-8"))
 
 
-def finished(verb, *arguments, **options):
-    """Goes on without the videos that failed, which the verb has named."""
+def despite_failures(function, *arguments, **options):
+    """Calls `function`, and goes on without the videos that failed, which it has logged."""
     try:
-        return verb(*arguments, **options)
+        return function(*arguments, **options)
     except actdet.IncompleteError as error:
         return error.result
 
@@ -32,6 +32,7 @@ def files_of(folder, labels, subset):
 
 
 def measure(row, config, dataset, arguments):
+    """Trains the detector of one row, and scores it on the data set's test subset."""
     labels = actdet.read(arguments.labels, label_rate=dataset.get("label_rate"))
     training, test = dataset["subsets"]
     training_files, test_files = (files_of(arguments.inputs, labels, s) for s in (training, test))
@@ -40,7 +41,7 @@ def measure(row, config, dataset, arguments):
     proposals = arguments.proposals if load(config)["model"] == "p-gcn" else None
     name = "".join(c if c.isalnum() else "-" for c in f"{arguments.dataset} {row['name']}".lower())
     detector = arguments.output / arguments.table / f"{name}.safetensors"
-    finished(
+    despite_failures(
         actdet.train,
         training_files,
         labels,
@@ -55,7 +56,7 @@ def measure(row, config, dataset, arguments):
         proposals=proposals,
         **(dataset["timing"] | stated if is_npy else {}),
     )
-    found = finished(
+    found = despite_failures(
         actdet.detect,
         test_files,
         model=detector,
@@ -73,7 +74,7 @@ def measure(row, config, dataset, arguments):
     return actdet.evaluate(found, labels, subset=test, protocol=protocol, **options)
 
 
-def figures(scores, shown):
+def format_scores(scores, shown):
     by_tiou = dict(zip(scores.tiou, scores.map, strict=True)) | {"average": scores.average_map}
     values = [by_tiou[key] for key in shown] if shown else [scores.frame_map]
     return " / ".join(f"{100 * value:.1f}" for value in values)
@@ -113,7 +114,7 @@ def main(command_line=None):
         scores = measure(row, HERE / row.get("config", table["config"]), dataset, arguments)
         published = row["published"][arguments.dataset]
         published = " / ".join(map(str, published)) if shown else published
-        print(f"| {row['name']} | {published} | {figures(scores, shown)} |", flush=True)
+        print(f"| {row['name']} | {published} | {format_scores(scores, shown)} |", flush=True)
 
 
 if __name__ == "__main__":

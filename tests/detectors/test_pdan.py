@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from actdet.detectors import pdan
-from actdet.detectors.dense import cut_segments, step_targets
+from actdet.detectors.dense import segments_from_scores, step_targets
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.pdan import Pdan
 
@@ -64,8 +64,8 @@ def variant(settings):
 def test_a_padded_batch_gives_what_single_videos_give(settings):
     network, lengths = variant(settings), [70, 33, 1]
     features = torch.randn(3, 70, 16 if network.settings.change else 8)
-    real = (torch.arange(70)[:, None] < torch.tensor(lengths)[:, None, None]).float()
-    batched = network(features, real)
+    mask = (torch.arange(70)[:, None] < torch.tensor(lengths)[:, None, None]).float()
+    batched = network(features, mask)
     for index, length in enumerate(lengths):
         alone = network(features[[index], :length])
         torch.testing.assert_close(batched[[index], :length], alone, atol=1e-4, rtol=1e-4)
@@ -113,7 +113,7 @@ def test_a_curve_is_cut_where_it_rises_and_falls():
     curve = np.zeros((40, 2))
     curve[:8, 0], curve[20:30, 1] = 0.8, 0.9
     curve[24, 1] = 0.5
-    found = cut_segments(curve)
+    found = segments_from_scores(curve)
     clear = found.scores > 0.3
     assert found.classes[clear].tolist() == [0, 1]
     np.testing.assert_allclose(found.spans[clear], [[0, 8], [20, 30]], atol=0.3)

@@ -70,10 +70,10 @@ def test_proposals_from_a_file_are_named_and_moved_onto_the_actions(uncertainty,
 def test_a_videos_two_best_classes_name_its_segments(brief):
     labels = write_labels("l.csv", labelled_features("old"))
     path = actdet.train("old", labels, model="tb-ssad").path
-    verdicts = [
+    classes = [
         {"label": name, "score": score} for name, score in zip("xyz", (0.1, 0.5, 0.25), strict=True)
     ]
-    Path("v.json").write_text(json.dumps({"results": {"old0": verdicts}}))
+    Path("v.json").write_text(json.dumps({"results": {"old0": classes}}))
     plain, named = (
         actdet.detect("old/old0.npz", model=path, threshold=0, video_labels=file).videos["old0"]
         for file in (None, "v.json")

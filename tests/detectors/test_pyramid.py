@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actdet.detectors import pyramid
-from actdet.detectors.layers import fast_dropout, steps_of, with_change
+from actdet.detectors.layers import fast_dropout, input_steps, with_differences
 from actdet.detectors.pyramid import Pyramid, decode_segments
 
 
@@ -34,8 +34,8 @@ def test_padding_changes_nothing():
         Pyramid(inputs=4, classes=2, width=8, levels=4).eval(),
         torch.randn(1, 64, 8),
     )
-    real = (torch.arange(64) < 40).float().view(1, -1, 1)
-    padded, alone = network(embedded, real), network(embedded[:, :40], real[:, :40])
+    mask = (torch.arange(64) < 40).float().view(1, -1, 1)
+    padded, alone = network(embedded, mask), network(embedded[:, :40], mask[:, :40])
     torch.testing.assert_close(padded[0][:, :40], alone[0])
     torch.testing.assert_close(
         padded[1].logits[:, pyramid.point_grid(64, 4).starts < 40], alone[1].logits
@@ -45,11 +45,11 @@ def test_padding_changes_nothing():
 def test_a_segment_needs_both_heads_and_its_boundaries_are_voted():
     grid, curve = pyramid.point_grid(40, 1), np.zeros((40, 1))
     curve[10:20] = 0.9
-    beliefs, distances, deviations = np.zeros((40, 1)), np.ones((40, 2)), np.ones((40, 2))
-    beliefs[[14, 15, 30], 0] = 0.9, 0.8, 0.9
+    scores, distances, deviations = np.zeros((40, 1)), np.ones((40, 2)), np.ones((40, 2))
+    scores[[14, 15, 30], 0] = 0.9, 0.8, 0.9
     distances[[14, 15]] = [4.5, 5.5], [5.9, 4.5]  # from 10 and from 9.6, both to 20
     deviations[15] = 0.001
-    found = decode_segments(grid, curve, beliefs, distances, deviations)
+    found = decode_segments(grid, curve, scores, distances, deviations)
     [[start, end]] = found.spans[found.scores > 0.3]
     assert (start, end) == pytest.approx((9.6, 20), abs=0.02)
 
@@ -58,8 +58,8 @@ def test_a_segment_needs_both_heads_and_its_boundaries_are_voted():
 def test_change_does_not_depend_on_where_a_video_is_cut(steps, first, stop):
     features = torch.arange(float(steps))[:, None] ** 2
     if max(first, 0) < min(stop, steps):
-        expected = with_change(features)[max(first, 0) : stop]
-        torch.testing.assert_close(steps_of(features, first, stop, change=True), expected)
+        expected = with_differences(features)[max(first, 0) : stop]
+        torch.testing.assert_close(input_steps(features, first, stop, change=True), expected)
 
 
 def test_dropout_drops_its_share_and_keeps_the_mean():

@@ -35,11 +35,11 @@ def test_equation_4():
 def test_every_action_inside_a_window_gets_an_anchor():
     predicted = anchors.decode(torch.zeros(140, 2)).numpy()
     spans = np.array([[0.25, 0.5], [0.25, 0.5], [0.7, 0.712], [0.9, 1.2]])
-    iou, classes, targets = anchors.match(predicted, (spans, np.arange(4)), forced=True)
+    iou, classes, targets = anchors.assign_targets(predicted, (spans, np.arange(4)), forced=True)
     assert set(classes) == {0, 1, 2, 3}
     assert (classes[iou > 0.5] > 0).all()
     assert targets[classes == 3].tolist() == [[0.7, 0.712]]
-    assert set(anchors.match(predicted, (spans, np.arange(4)), forced=False)[1]) == {0, 1}
+    assert set(anchors.assign_targets(predicted, (spans, np.arange(4)), forced=False)[1]) == {0, 1}
 
 
 def test_de_ssad_has_the_size_of_its_base():
@@ -48,7 +48,7 @@ def test_de_ssad_has_the_size_of_its_base():
     assert round(sum(p.numel() for p in network.parameters()) / 1e6, 1) == 90.8
 
 
-def test_de_ssad_averages_its_main_stream_with_the_branches():
+def test_de_ssad_averages_its_main_branch_with_the_other_two():
     network, windows = small(framework="de-ssad", apff=False), torch.randn(2, 8, 128)
     (main, both), _ = network(windows)
     _, *base = network.trunk(windows)
@@ -58,10 +58,10 @@ def test_de_ssad_averages_its_main_stream_with_the_branches():
 
 def test_the_papers_windows():
     settings = SsadSettings(inputs=8, classes=1)
-    assert [at for at, _ in sliding_windows.places(300, 2, settings)] == [0, 64, 128, 172]
-    assert list(sliding_windows.places(50, 2, settings)) == [(0, 128)]
+    assert [at for at, _ in sliding_windows.window_grid(300, 2, settings)] == [0, 64, 128, 172]
+    assert list(sliding_windows.window_grid(50, 2, settings)) == [(0, 128)]
     example = TrainingExample(torch.zeros(300, 8), np.array([[150.0, 170.0]]), np.array([0]))
-    drawn = sliding_windows.for_training([example], settings, 1, np.random.default_rng(0))
+    drawn = sliding_windows.training_windows([example], settings, 1, np.random.default_rng(0))
     assert [at for _, at, _ in drawn] == [64, 96, 128]
 
 
@@ -89,4 +89,5 @@ def test_flow_weighs_twice_as_much_as_rgb():
 
     ensemble = Ensemble({"rgb": [sure_of(0.3)], "flow": [sure_of(0.9)]})
     found = ensemble.predict(dict.fromkeys(("rgb", "flow"), np.zeros((128, 8), np.float32)))
+    assert len(found.scores)
     assert found.scores == pytest.approx(0.7 / 3)  # each of three classes is as likely

@@ -45,18 +45,18 @@ def test_equation_14():
 
 
 def test_equation_16():
-    # The second voter has IoU 9/10, so p = exp(−0.1² / 0.025) = 0.670320. The third has no overlap.
+    # The second span has IoU 9/10, so p = exp(−0.1² / 0.025) = 0.670320. The third has no overlap.
     # start = (0 × 1/0.2 + 0.5 × p/0.1) / (1/0.2 + p/0.1) = 3.351600 / 11.703200
     # end = (10 × 1/0.1 + 9.5 × p/0.4) / (1/0.1 + p/0.4) = 115.920101 / 11.675800
-    voters = np.array([[0, 10], [0.5, 9.5], [10, 20]])
+    neighbours = np.array([[0, 10], [0.5, 9.5], [10, 20]])
     v = np.array([[0.2, 0.1], [0.1, 0.4], [1e-30, 1e-30]])
-    assert uncertainty.variance_vote(voters[0], voters, v) == pytest.approx(
+    assert uncertainty.variance_vote(neighbours[0], neighbours, v) == pytest.approx(
         [0.286383, 9.928236], abs=1e-6
     )
 
 
 @given(st.integers(0, 1000), st.integers(0, 60))
-def test_suppression_equals_the_plain_algorithm_and_votes_stay_among_the_voters(seed, count):
+def test_nms_equals_the_plain_algorithm_and_voted_spans_stay_within_their_group(seed, count):
     rng = np.random.default_rng(seed)
     spans = (rng.uniform(0, 50, (count, 1)) + [0, 1] * rng.lognormal(1, 1, (count, 1))).round(6)
     scores, v = rng.random(count), rng.lognormal(0, 3, (count, 2))
@@ -66,6 +66,6 @@ def test_suppression_equals_the_plain_algorithm_and_votes_stay_among_the_voters(
             expected.append(index)
     kept = list(nms_groups(spans, scores, 0.2))
     assert [best for best, _ in kept] == expected
-    for best, voters in kept:
-        start, end = uncertainty.variance_vote(spans[best], spans[voters], v[voters])
-        assert spans[voters].min() - 1e-9 <= start < end <= spans[voters].max() + 1e-9
+    for best, neighbours in kept:
+        start, end = uncertainty.variance_vote(spans[best], spans[neighbours], v[neighbours])
+        assert spans[neighbours].min() - 1e-9 <= start < end <= spans[neighbours].max() + 1e-9

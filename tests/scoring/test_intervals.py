@@ -16,8 +16,8 @@ def test_calibrated_intervals_hold_nine_in_ten_however_wrong_the_deviations(boun
     for _ in range(300):
         deviations = rng.lognormal(size=boundaries + 200)
         errors = 7 * deviations * rng.standard_t(3, len(deviations))
-        reach = calibrate(deviations[:boundaries], errors[:boundaries]).reach(deviations)
-        coverages.append(np.mean((np.abs(errors) <= reach)[boundaries:]))
+        half_width = calibrate(deviations[:boundaries], errors[:boundaries]).half_width(deviations)
+        coverages.append(np.mean((np.abs(errors) <= half_width)[boundaries:]))
     assert 0.89 < np.mean(coverages) < 0.92
 
 

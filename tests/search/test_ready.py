@@ -1,5 +1,10 @@
+"""The ready detectors, on made-up evidence and on real video."""
+
 import csv
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -13,11 +18,11 @@ from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Schedule
 from actdet.detectors.pdan import Pdan
 from actdet.search import READY
-from actdet.search.detector import read_tracks
+from actdet.search.detector import detect_in_tracks
 from actdet.search.episodes import pool_within_episodes
 from actdet.search.evidence import Tracks, log_odds
 from actdet.support.files import shipped
-from actdet.timeline import STEP_S
+from actdet.timeline import STEP_S, spans_of
 
 each_model = pytest.mark.parametrize("model", READY)
 
@@ -28,60 +33,105 @@ def features_folder(tmp_path_factory):
     return tmp_path_factory.mktemp("features")
 
 
-def read(detector, tracks):
-    edges = STEP_S * np.arange(len(tracks) + 1)
-    labels = ["a", "b"][: tracks.shape[1]]
-    # The features change where the first label's evidence does, as at a cut.
-    looks = np.random.default_rng(1).normal(size=(len(tracks), 16)) + 4 * (tracks[:, :1] > -6) - 2
-    given = Tracks(*pool_within_episodes(looks, tracks))
-    return read_tracks(detector.ensemble.first, given, edges, labels, detector.threshold)
+BACKGROUND, LOOKALIKE, DROPOUT, ACTION = -13, -7, -8, 3  # log-odds
 
 
-@each_model
-@pytest.mark.parametrize("length", [4, 15, 60, 250])
-def test_a_ready_detector_finds_short_and_long_actions_and_nothing_else(model, length):
-    path = shipped(f"{model}.safetensors")
-    assert path.stat().st_size < 2_000_000
-    tracks = np.random.default_rng(0).normal(-13, 1.5, (600, 2))
-    tracks[200 : 200 + length, 0] += 16
-    timeline = read(file.load(path), tracks)
-    [found] = timeline.segments
-    assert found.label == "a"
-    expected = [200, 200 + length]
-    assert [found.start / STEP_S, found.end / STEP_S] == pytest.approx(
-        expected, abs=1 + length / 10
+class Case(NamedTuple):
+    tracks: Tracks
+    actions: list  # spans, in steps
+    tolerance: float  # for each boundary, in steps
+
+
+def case(steps, actions, tolerance, background=BACKGROUND):
+    """Evidence for one label, beside a second label that never occurs.
+
+    A scene that looks a little like the action follows each action. In the middle of all but the
+    shortest, the evidence drops out for a step, to a level under that scene's. So a threshold
+    either splits the action or joins it to the scene.
+    """
+    rng, scenes = np.random.default_rng(0), np.zeros(steps, int)
+    for start, end in actions:
+        scenes[start:end], scenes[end : end + 10] = 1, 2
+    evidence = rng.normal(BACKGROUND, 1.5, (steps, 2))
+    evidence[:, 0] += np.array([background, ACTION, LOOKALIKE])[scenes] - BACKGROUND
+    features = rng.normal(0, 2, (3, 16))[scenes] + rng.normal(0, 0.7, (steps, 16))
+    pooled, episodes = pool_within_episodes(features, evidence)
+    pooled[[(start + end) // 2 for start, end in actions if end - start >= 10], 0] = DROPOUT
+    return Case(Tracks(pooled, episodes), actions, tolerance)
+
+
+SCENARIOS = {
+    "short and long actions": [case(600, [(200, 200 + n)], 1 + n / 10) for n in (4, 15, 60, 250)],
+    "actions and lookalikes fill the video": [
+        *(case(n, [(0, n)], n / 10) for n in (5, 12, 100)),
+        case(30, [(0, 20)], 2),
+        case(100, [], 0, background=LOOKALIKE),
+    ],
+    "a long video": [case(5000, [(0, 12), (700, 730), (2500, 2510), (4980, 5000)], 1.5)],
+    "one action": [case(60, [(20, 35)], 1.5)],
+}
+
+
+def detect(detector, tracks):
+    edges = STEP_S * np.arange(len(tracks.log_odds) + 1)
+    return detect_in_tracks(detector.ensemble.first, tracks, edges, ["a", "b"], detector.threshold)
+
+
+def spans_by_network(detector, tracks):
+    return spans_of(detect(detector, tracks).segments) / STEP_S
+
+
+def spans_by_threshold(threshold, tracks):
+    above = np.pad(tracks.log_odds[:, 0] > threshold, 1)
+    return np.flatnonzero(np.diff(above)).reshape(-1, 2)
+
+
+def mistakes(find_spans, scenario):
+    """Yields (found, true) for each case in which not exactly the actions are found."""
+    for tracks, actions, tolerance in SCENARIOS[scenario]:
+        found, true = np.array(sorted(find_spans(tracks).tolist())), np.array(actions)
+        if found.shape != true.shape or (np.abs(found - true) > tolerance).any():
+            yield found, true
+
+
+def untrained(detector):
+    torch.manual_seed(0)
+    return replace(
+        detector, ensemble=Ensemble.from_description(detector.ensemble.describe()).eval()
     )
-    assert (found.start_interval is not None) == (model == "tb-ssad")
-    assert (timeline.steps and list(timeline.steps.scores)) == (["a"] if model == "pdan" else None)
 
 
 @each_model
-@pytest.mark.parametrize("steps", [5, 12, 100])
-def test_an_action_may_fill_the_video(model, steps):
-    tracks = np.random.default_rng(0).normal(2, 1, (steps, 1))
-    [found] = read(file.load(shipped(f"{model}.safetensors")), tracks).segments
-    assert found.end - found.start > 0.8 * steps * STEP_S
-
-
-@each_model
-def test_a_long_video_is_read_only_near_its_evidence(model):
-    tracks = np.random.default_rng(0).normal(-13, 1.5, (5000, 1))
-    expected = [(0, 12), (700, 730), (2500, 2510), (4980, 5000)]
-    for start, end in expected:
-        tracks[start:end] += 16
-    found = read(file.load(shipped(f"{model}.safetensors")), tracks).segments
-    spans = sorted((s.start / STEP_S, s.end / STEP_S) for s in found)
-    np.testing.assert_allclose(spans, expected, atol=1.5)
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_a_ready_detector_finds_just_the_actions_and_an_untrained_one_does_not(model, scenario):
+    detector = file.load(shipped(f"{model}.safetensors"))
+    assert list(mistakes(partial(spans_by_network, detector), scenario)) == []
+    assert any(mistakes(partial(spans_by_network, untrained(detector)), scenario))
 
 
 def test_simulated_evidence_teaches_a_new_detector():
     torch.manual_seed(0)
     schedule = Schedule(epochs=4, learning_rate=1e-2, batch_size=16, crop=64, decay="cosine")
-    detector = train_ready(Pdan(inputs=3, classes=1, width=8, dropout=0), 40, schedule, 0.28)
-    tracks = np.full((60, 1), -13.0)
-    tracks[20:35] = 2
-    [found] = read(detector, tracks).segments
-    assert [found.start / STEP_S, found.end / STEP_S] == pytest.approx([20, 35], abs=1.5)
+    detector = train_ready(Pdan(inputs=3, classes=1, width=16, dropout=0), 40, schedule, 0.28)
+    assert list(mistakes(partial(spans_by_network, detector), "one action")) == []
+    assert any(mistakes(partial(spans_by_network, untrained(detector)), "one action"))
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_no_plain_threshold_passes_those_tests(scenario):
+    for threshold in np.arange(BACKGROUND - 5, ACTION + 5, 0.1):
+        assert any(mistakes(partial(spans_by_threshold, threshold), scenario)), threshold
+
+
+@each_model
+def test_pdan_gives_step_scores_and_tb_ssad_gives_intervals(model):
+    path = shipped(f"{model}.safetensors")
+    assert path.stat().st_size < 2_000_000
+    timeline = detect(file.load(path), SCENARIOS["one action"][0].tracks)
+    [found] = timeline.segments
+    assert found.label == "a"
+    assert (found.start_interval is not None) == (model == "tb-ssad")
+    assert (timeline.steps and list(timeline.steps.scores)) == (["a"] if model == "pdan" else None)
 
 
 def test_a_stored_ready_detector_that_reads_one_channel_still_runs():
@@ -102,12 +152,12 @@ def test_features_of_a_finer_stride_are_read_at_the_usual_pace():
     assert actdet.detect().videos["v"].steps.edges.tolist() == [0, 0.64, 1.28, 1.6]
 
 
-@pytest.mark.parametrize(("model", "threshold"), [("pdan", None), ("tb-ssad", None)])
-def test_clips_are_named(model, threshold, data, real_weights, features_folder):
+@each_model
+def test_clips_are_named(model, data, real_weights, features_folder):
     with (data / "clips/classes.csv").open() as sheet:
         classes = {Path(row["video"]).stem: row["label"] for row in csv.DictReader(sheet)}
     paths = actdet.extract(data / "clips", features_folder)
-    found = actdet.detect(paths.values(), model=model, threshold=threshold).videos
+    found = actdet.detect(paths.values(), model=model).videos
     assert (
         sum([s.label for s in found[name].segments[:1]] == [classes[name]] for name in found) >= 5
     )

@@ -29,18 +29,18 @@ def scenes(lengths, seed=0):
     return means + rng.normal(0, 0.4, means.shape)
 
 
-def test_episodes_are_found_across_blocks():
+def test_episodes_are_found_across_chunks():
     lengths = [5, 250, 4, 30, 400, 9]
     features = scenes(lengths)
     _, episodes = pool_within_episodes(features, features)
-    assert np.flatnonzero(episodes.changes > 0.5).tolist() == [0, *np.cumsum(lengths)]
+    assert np.flatnonzero(episodes.change_points > 0.5).tolist() == [0, *np.cumsum(lengths)]
     spans = np.array([[259.0, 289], [259, 274], [260, 291]])
-    assert episodes.agreement(spans) == pytest.approx([1, 0.2, 1], abs=0.01)
+    assert episodes.match_probability(spans) == pytest.approx([1, 0.2, 1], abs=0.01)
     assert episodes.snapped(spans)[2] == pytest.approx([259, 289], abs=0.3)
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=4))
-def test_steadying_keeps_each_value_within_the_range_and_the_sum(lengths):
+def test_pooling_keeps_the_range_and_the_sum_of_the_values(lengths):
     features = scenes(lengths)
     values, _ = pool_within_episodes(features, features[:, :1])
     assert values.sum() == pytest.approx(features[:, 0].sum(), abs=1e-6)
@@ -187,7 +187,8 @@ def test_a_corrected_timeline_is_valid_input_to_train(brief):
         )
     for name in ("t.csv", "t.json"):
         actdet.write(timeline, name)
-        assert set(actdet.train("videos", name, model="pdan").scores.per_class) <= {"wave", "jump"}
+        training = actdet.train("videos", name, model="pdan")
+        assert actdet.detect("videos", model=training.path).made_by["labels"] == ["jump", "wave"]
         assert actdet.detect(
             "videos", model="detector.safetensors", only="wave", threshold=0
         ).labels == {"wave"}

@@ -16,8 +16,7 @@ from actdet.features.recipe import Recipe
 from actdet.support.files import cache_folder
 from actdet.training import checkpoints, loop
 from actdet.training.dataset import LabelledSpan, coded_steps
-from actdet.training.held_out import best_threshold
-from actdet.training.splits import folds, split
+from actdet.training.held_out import best_threshold, folds, split
 
 
 @pytest.fixture
@@ -106,48 +105,54 @@ def test_only_coded_and_readable_steps_are_trained_on():
     labels = VideoTimeline([Segment("a", 3.2, 16), Segment("b", 13, 13.1)], coded=[(0, 32)])
     whole = LabelledSpan("v", features.streams, features.edges, labels.segments)
     runs = coded_steps(whole, features.header.source, labels)
-    first, second = (whole.part(*run).example(["a", "b"], "rgb") for run in runs)
+    first, second = (whole.part(*run).training_example(["a", "b"], "rgb") for run in runs)
     assert (len(first.features), len(second.features)) == (10, 30)
     np.testing.assert_allclose(first.spans, [[5, 10]])
     np.testing.assert_allclose(second.spans, [[0, 5], [0, 1]])
 
 
-def stretch(video, *labels):
+def labelled_span(video, *labels):
     segments = [Segment(label, 10 * i, 10 * i + 5) for i, label in enumerate(labels)]
     return LabelledSpan(video, {"rgb": np.zeros((50, 2))}, np.arange(51.0), segments)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_labels_only_video_is_never_kept_aside(seed):
-    footage = [stretch(name, "common", name) for name in "abcd"] + [stretch("e", "common")]
-    training, aside = split(footage, np.random.default_rng(seed))
-    assert ([s.video for s in training], [s.video for s in aside]) == (list("abcd"), ["e"])
+def test_a_labels_only_video_is_never_held_out(seed):
+    footage = [labelled_span(name, "common", name) for name in "abcd"] + [
+        labelled_span("e", "common")
+    ]
+    training, validation = split(footage, np.random.default_rng(seed))
+    assert ([s.video for s in training], [s.video for s in validation]) == (list("abcd"), ["e"])
 
 
-def test_a_nearly_empty_video_is_not_all_that_is_kept_aside():
-    footage = [stretch(name, name, *"xxxx") for name in "abcd"] + [stretch("e", "x")]
-    _, aside = split(footage, np.random.default_rng(0))
-    assert sum(len(part.segments) for part in aside) == 4
+def test_a_nearly_empty_video_is_not_the_whole_validation_set():
+    footage = [labelled_span(name, name, *"xxxx") for name in "abcd"] + [labelled_span("e", "x")]
+    _, validation = split(footage, np.random.default_rng(0))
+    assert sum(len(part.segments) for part in validation) == 4
 
 
-def test_of_one_video_the_end_is_kept_aside():
-    [training], [aside] = split([stretch("v", *"ababa")], np.random.default_rng(0))
-    assert (training.edges[-1], aside.edges[0], aside.segments) == (40, 40, [Segment("a", 40, 45)])
-    assert split([stretch("v", *"aaaab")], np.random.default_rng(0))[1] == []
+def test_of_one_video_the_end_is_held_out():
+    [training], [validation] = split([labelled_span("v", *"ababa")], np.random.default_rng(0))
+    assert (training.edges[-1], validation.edges[0], validation.segments) == (
+        40,
+        40,
+        [Segment("a", 40, 45)],
+    )
+    assert split([labelled_span("v", *"aaaab")], np.random.default_rng(0))[1] == []
 
 
 @pytest.mark.parametrize(("videos", "count"), [(1, 3), (3, 4), (4, 4), (9, 2)])
-def test_folds_keep_every_step_aside_once(videos, count):
-    footage = [stretch(str(index), *"abab") for index in range(videos)]
+def test_folds_hold_out_every_step_once(videos, count):
+    footage = [labelled_span(str(index), *"abab") for index in range(videos)]
 
-    def steps(stretches):
-        return sorted((s.video, edge) for s in stretches for edge in s.edges[:-1])
+    def steps(parts):
+        return sorted((s.video, edge) for s in parts for edge in s.edges[:-1])
 
     splits = folds(footage, count, np.random.default_rng(0))
-    assert steps([part for _, aside in splits for part in aside]) == steps(footage)
-    for training, aside in splits:
-        assert steps(training + aside) == steps(footage)
-        assert videos < count or not {s.video for s in training} & {s.video for s in aside}
+    assert steps([part for _, validation in splits for part in validation]) == steps(footage)
+    for training, validation in splits:
+        assert steps(training + validation) == steps(footage)
+        assert videos < count or not {s.video for s in training} & {s.video for s in validation}
 
 
 def test_cross_validation_scores_every_segment_and_still_writes_a_detector(labels, cli):
@@ -164,7 +169,7 @@ def test_cross_validation_scores_every_segment_and_still_writes_a_detector(label
 @pytest.mark.parametrize("model", ARCHITECTURES)
 def test_an_interrupted_training_resumes_and_gives_the_same_file(model, labels, brief, monkeypatch):
     monkeypatch.setattr(checkpoints.Checkpoint, "is_due", True)
-    epochs, train_epoch = [], loop._Run.train_epoch
+    epochs, train_epoch = [], loop._TrainingState.train_epoch
 
     def train(output, interrupted_at=None):
         def counting(run, examples):
@@ -173,7 +178,7 @@ def test_an_interrupted_training_resumes_and_gives_the_same_file(model, labels, 
             epochs.append(run)
             train_epoch(run, examples)
 
-        monkeypatch.setattr(loop._Run, "train_epoch", counting)
+        monkeypatch.setattr(loop._TrainingState, "train_epoch", counting)
         actdet.train("old", labels, model=model, output=output)
         return Path(output).read_bytes()
 
@@ -186,7 +191,7 @@ def test_an_interrupted_training_resumes_and_gives_the_same_file(model, labels, 
     assert not list((cache_folder() / "training").iterdir())
 
 
-def test_mirrored_video_does_not_confuse_left_with_right():
+def test_mirrored_video_does_not_confuse_left_with_right(cli):
     """Here `wave`, mirrored, looks exactly like `jump`, and the reverse."""
     labels = write_labels("labels.csv", labelled_features("old"))
     for path in list(Path("old").iterdir()):
@@ -197,9 +202,11 @@ def test_mirrored_video_does_not_confuse_left_with_right():
             path.with_suffix(".whole-mirrored.npz"),
             replace(features, header=header, streams=swapped),
         )
-    training = actdet.train("old", labels)
+    status, _, messages = cli("train", "old", "--labels", labels)
+    assert (status, "mirror images of 6 videos" in messages) == (0, True)
     new_labels = write_labels("new.csv", labelled_features("new", videos=3, seed=1))
-    assert actdet.evaluate(actdet.detect("new", model=training.path), new_labels).map[0] > 0.8
+    found = actdet.detect("new", model="detector.safetensors")
+    assert actdet.evaluate(found, new_labels).map[0] > 0.8
 
 
 def test_settings_come_from_the_options_then_the_file_then_the_footage(labels, brief, cli):
@@ -240,7 +247,7 @@ def test_the_papers_ways_to_lower_the_learning_rate():
     assert loop.learning_rate(plateau, [3, 2, 2, 2, 2]) == 0.5
 
 
-def test_the_threshold_parts_true_from_false():
+def test_the_threshold_separates_true_from_false_positives():
     truth = [Segment("a", 0, 1), Segment("b", 2, 3)]
     found = [replace(truth[0], score=0.9), replace(truth[1], score=0.6), Segment("a", 7, 8, 0.4)]
     assert best_threshold({"v": VideoTimeline(found)}, {"v": VideoTimeline(truth)}) == 0.5

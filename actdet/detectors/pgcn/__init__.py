@@ -1,4 +1,7 @@
-"""P-GCN (Zeng et al. 2019) names and refines proposals, here with or without uncertainty."""
+"""P-GCN (Zeng et al. 2019), a graph network that classifies and refines proposals.
+
+The setting `uncertainty` adds the boundary uncertainty of Chen et al. 2020.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -25,21 +28,21 @@ from actdet.detectors.network import (
     TrainingExample,
     Width,
     common_settings,
-    scale_to,
-    steps_in,
+    total_steps,
     weighted_mean,
+    width_and_epochs,
 )
-from actdet.detectors.nms import _kept_per_class, nms_with_voting
-from actdet.detectors.pgcn import graph
+from actdet.detectors.nms import nms_with_voting, per_class_nms_indices
 from actdet.detectors.pgcn.graph import (
     BACKGROUND,
     FOREGROUND,
     INCOMPLETE,
     NONE,
-    Samples,
+    LabelledProposals,
+    label_proposals,
     neighbours,
     pooled,
-    samples_of,
+    sample,
 )
 from actdet.detectors.uncertainty import (
     LOG_V_RANGE,
@@ -49,8 +52,8 @@ from actdet.detectors.uncertainty import (
 )
 from actdet.support.arrays import Floats, Integers
 
-SAMPLED = 4  # neighbours a hop
-PER_DRAW = {FOREGROUND: 1, INCOMPLETE: 6, BACKGROUND: 1}
+SAMPLED_NEIGHBOURS = 4  # for each hop, in training
+PER_DRAW = {FOREGROUND: 1, INCOMPLETE: 6, BACKGROUND: 1}  # proposals of each kind
 PROPOSALS_AT_ONCE = 512
 
 
@@ -63,13 +66,13 @@ class PgcnSettings(Settings):
     incomplete_iou: Share = 0.3
     background_iou: Share = 0.01
     nms_iou: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    most_segments: Count = 2000  # a video, before suppression
+    most_segments: Count = 2000  # for each video, before NMS
     draws: Count = 1  # of 8 proposals each, whenever a video comes up in training
-    proposal_scores: bool = False  # multiply by the proposals' own
+    proposal_scores: bool = False  # multiply each score by that of its proposal
 
 
 class GraphConvolutions(nn.Module):
-    """Two layers over each proposal's tree of neighbours, joined to the proposal's own feature."""
+    """Two graph convolutions, whose output is concatenated with the proposal's own feature."""
 
     def __init__(self, inputs: int, width: int, dropout: float) -> None:
         super().__init__()
@@ -77,13 +80,17 @@ class GraphConvolutions(nn.Module):
         self.dropout = dropout
 
     def forward(self, x: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        """Rows of `x`: `first` is (N, self and neighbours), and `second` the same for each."""
+        """`first` and `second` index the rows of `x`, for one hop and for two.
+
+        `first` is (N, 1 + neighbours): each proposal, and then its neighbours. `second` has such a
+        row for every entry of `first`.
+        """
         unit = F.normalize(x)
-        likeness = (unit @ unit.T).clamp(min=0)
+        similarity = (unit @ unit.T).clamp(min=0)
 
         def edges(nodes: Tensor) -> Tensor:
             present = nodes[..., 1:] != NONE
-            weights = likeness[nodes[..., :1], nodes[..., 1:]] * present
+            weights = similarity[nodes[..., :1], nodes[..., 1:]] * present
             return F.pad(weights / present.sum(dim=-1, keepdim=True).clamp(min=1), (1, 0), value=1)
 
         gathered = F.embedding_bag(
@@ -122,8 +129,8 @@ class Pgcn(Network):
 
     @classmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
-        width, epochs = scale_to(examples, smallest_width=128, epochs=60)
-        hours = steps_in(examples) / len(examples) / (2 * HALF_HOUR)
+        width, epochs = width_and_epochs(examples, smallest_width=128, epochs=60)
+        hours = total_steps(examples) / len(examples) / (2 * HALF_HOUR)
         return common_settings(examples) | {
             "width": width,
             "draws": 4,
@@ -140,7 +147,7 @@ class Pgcn(Network):
         }
 
     def prepare(self, examples: Sequence[TrainingExample]) -> None:
-        samples = [self._samples_of(example) for example in examples]
+        samples = [self._label_proposals(example) for example in examples]
         offsets = [_encode(s.spans, s.actions)[s.kinds == FOREGROUND] for s in samples]
         spread, mean = torch.std_mean(
             torch.tensor(np.concatenate(offsets)).float(), 0, correction=0
@@ -150,7 +157,7 @@ class Pgcn(Network):
     def forward(
         self, features: Tensor, spans: Floats, first: Integers, second: Integers
     ) -> tuple[Tensor, Tensor]:
-        """Class logits, background first, and (N, classes, outputs) for the trees' roots."""
+        """Class logits, background first, and (N, classes, outputs) for each `first[:, 0]`."""
         used = np.unique(second[second != NONE])
         trees = [
             torch.tensor(np.where(t == NONE, NONE, np.searchsorted(used, t)), device=self.device)
@@ -179,27 +186,33 @@ class Pgcn(Network):
             return [proposals] * sequences
         # In order of time, a batch of proposals shares most of its neighbours.
         proposals = proposals.only(np.argsort(proposals.spans.mean(axis=1), kind="stable"))
-        graph = proposals.spans, neighbours(proposals.spans)
-        readings = (
-            weighted_mean(members, (network._read(x[index], *graph) for network, x, _ in members))
+        spans, table = proposals.spans, neighbours(proposals.spans)
+        per_sequence = (
+            weighted_mean(
+                members, (network._outputs(x[index], spans, table) for network, x, _ in members)
+            )
             for index in range(sequences)
         )
-        return [members[0].network._segments(proposals, steps, *reading) for reading in readings]
+        return [
+            members[0].network._segments(proposals, steps, *outputs) for outputs in per_sequence
+        ]
 
-    def _samples_of(self, example: TrainingExample) -> Samples:
+    def _label_proposals(self, example: TrainingExample) -> LabelledProposals:
         s = self.settings
-        return samples_of(example, s.foreground_iou, s.incomplete_iou, s.background_iou)
+        return label_proposals(example, s.foreground_iou, s.incomplete_iou, s.background_iou)
 
     def _loss(self, example: TrainingExample, rng: np.random.Generator) -> Tensor:
-        samples = self._samples_of(example)
+        samples = self._label_proposals(example)
         pools = {kind: np.flatnonzero(samples.kinds == kind) for kind in PER_DRAW}
         draws = self.settings.draws
         roots = np.concatenate(
             [rng.choice(pool, draws * PER_DRAW[kind]) for kind, pool in pools.items() if len(pool)]
         )
-        first = _with_self(roots, graph.sample(samples.neighbours[roots], SAMPLED, rng))
-        next_hop = graph.sample(samples.neighbours[first[:, 1:].ravel()], SAMPLED, rng)
-        second = _with_self(first[:, 1:], next_hop.reshape(len(roots), SAMPLED, SAMPLED))
+        first = _with_self(roots, sample(samples.neighbours[roots], SAMPLED_NEIGHBOURS, rng))
+        next_hop = sample(samples.neighbours[first[:, 1:].ravel()], SAMPLED_NEIGHBOURS, rng)
+        second = _with_self(
+            first[:, 1:], next_hop.reshape(len(roots), SAMPLED_NEIGHBOURS, SAMPLED_NEIGHBOURS)
+        )
         second = np.concatenate([first[:, None], second], axis=1)
         logits, refined = self(example.features, samples.spans, first, second)
 
@@ -208,34 +221,34 @@ class Pgcn(Network):
             for part in (samples.kinds, samples.classes)
         )
         foreground, incomplete = kinds == FOREGROUND, kinds == INCOMPLETE
-        own = refined[torch.arange(len(roots)), classes]
-        named = torch.where(foreground, classes + 1, 0)
-        loss = F.cross_entropy(logits[~incomplete], named[~incomplete])
+        of_class = refined[torch.arange(len(roots)), classes]
+        targets = torch.where(foreground, classes + 1, 0)
+        loss = F.cross_entropy(logits[~incomplete], targets[~incomplete])
         if not foreground.any():
             return loss
-        rejected = F.relu(1 + own[incomplete, 0]).view(draws, -1)
-        hardest = rejected.amax(dim=1).mean() if incomplete.any() else 0
-        own = own[foreground]
-        completeness = (F.relu(1 - own[:, 0]).mean() + hardest) / 2
+        hinge = F.relu(1 + of_class[incomplete, 0]).view(draws, -1)
+        hardest = hinge.amax(dim=1).mean() if incomplete.any() else 0
+        of_class = of_class[foreground]
+        completeness = (F.relu(1 - of_class[:, 0]).mean() + hardest) / 2
         spans, actions = samples.spans[roots[:draws]], samples.actions[roots[:draws]]
         if self.settings.uncertainty:
-            target = own.new_tensor((actions - spans[:, :1]) / np.diff(spans))
-            error = self._decode(own[:, 1:3]) - target
-            regression = improved_kl_loss(error, own[:, 3:].clamp(*LOG_V_RANGE))
+            target = of_class.new_tensor((actions - spans[:, :1]) / np.diff(spans))
+            error = self._decode(of_class[:, 1:3]) - target
+            regression = improved_kl_loss(error, of_class[:, 3:].clamp(*LOG_V_RANGE))
         else:
-            offsets = own.new_tensor(_encode(spans, actions))
+            offsets = of_class.new_tensor(_encode(spans, actions))
             target = (offsets - self.offset_mean) / self.offset_spread
-            regression = F.smooth_l1_loss(own[:, 1:3], target, reduction="none")
+            regression = F.smooth_l1_loss(of_class[:, 1:3], target, reduction="none")
         return loss + 0.5 * completeness + 0.5 * regression.sum(dim=1).mean()
 
     def _decode(self, offsets: Tensor) -> Tensor:
-        """A start and an end, where the proposal lasts from 0 to 1."""
+        """Offsets to (start, end), in units in which the proposal lasts from 0 to 1."""
         shift, log_ratio = (offsets * self.offset_spread + self.offset_mean).unbind(-1)
         half = log_ratio.clamp(-4, 4).exp() / 2
         return torch.stack([0.5 + shift - half, 0.5 + shift + half], dim=-1)
 
-    def _read(self, features: Tensor, spans: Floats, table: Integers) -> list[Tensor]:
-        """Logits, completeness, boundaries and v. All neighbours count, and not a sample."""
+    def _outputs(self, features: Tensor, spans: Floats, table: Integers) -> list[Tensor]:
+        """Logits, completeness, boundaries and v. Unlike training, this uses all neighbours."""
         with_self = _with_self(np.arange(len(spans)), table)
         parts = []
         for first in np.array_split(with_self, -(-len(spans) // PROPOSALS_AT_ONCE)):
@@ -255,12 +268,13 @@ class Pgcn(Network):
         bounds: Tensor,
         v: Tensor,
     ) -> Prediction:
+        """Scores each pair of a proposal and a class, refines its boundaries, and applies NMS."""
         s = self.settings
         odds = logits.softmax(dim=-1)[:, 1:] * completeness.clamp(max=20).exp()
         if s.uncertainty:
             odds = odds * reliability(v.transpose(0, 1)).T
         odds = odds.double().numpy() * (proposals.scores[:, None] if s.proposal_scores else 1)
-        scores = odds / (1 + odds)  # the paper's order, between 0 and 1
+        scores = odds / (1 + odds)  # keeps the paper's ranking, and lies between 0 and 1
         best = np.argsort(-scores, axis=None, kind="stable")[: s.most_segments]
         rows, classes = np.unravel_index(best, scores.shape)
         spans = proposals.spans[rows]
@@ -270,8 +284,8 @@ class Pgcn(Network):
         candidates = Prediction(refined, classes, scores[rows, classes], deviations)
         if s.uncertainty:
             return nms_with_voting(candidates.only(usable), s.nms_iou, voting=True)
-        # The original suppresses the proposals as they came, and regresses afterwards.
-        kept = _kept_per_class(replace(candidates, spans=spans).only(usable), s.nms_iou)
+        # The original P-GCN applies NMS to the proposals before it regresses their boundaries.
+        kept = per_class_nms_indices(replace(candidates, spans=spans).only(usable), s.nms_iou)
         return replace(candidates, deviations=None).only(usable[kept])
 
 
@@ -281,6 +295,6 @@ def _with_self(nodes: Integers, others: Integers) -> Integers:
 
 
 def _encode(spans: Floats, actions: Floats) -> Floats:
-    """The centre's shift over the length, and the log of the lengths' ratio."""
+    """Regression targets: the centre's shift over the length, and the log of the lengths' ratio."""
     shift = (actions.mean(axis=1) - spans.mean(axis=1))[:, None] / np.diff(spans)
     return np.hstack([shift, np.log(np.diff(actions) / np.diff(spans))])

@@ -1,4 +1,4 @@
-"""P-GCN's view of a video: each proposal's pooled features, and its neighbours."""
+"""P-GCN's proposal graph: its edges, its nodes' pooled features, and their training labels."""
 
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,19 +11,17 @@ from actdet.detectors.network import TrainingExample
 from actdet.support.arrays import Floats, Integers
 from actdet.timeline import intersections, tiou
 
+# Each proposal has contextual edges, to proposals that overlap it, and surrounding edges.
 CONTEXTUAL, CONTEXTUAL_IOU, SURROUNDING = 8, 0.7, 2
-NEARBY = 1000  # proposals to either side among which neighbours are sought
-NONE = -1
-
-FOREGROUND, INCOMPLETE, BACKGROUND = range(3)
-MIN_COVERED = 0.01  # of an incomplete proposal, by an action
-
-# Building a graph takes far longer than a step of training.
-_graphs: WeakKeyDictionary[TrainingExample, Integers] = WeakKeyDictionary()
+NEARBY = 1000  # neighbours are sought among this many proposals to either side
+NONE = -1  # no neighbour, or no kind
 
 
 def neighbours(spans: Floats) -> Integers:
-    """The 8 that overlap each proposal most and the 2 nearest that do not, padded with `NONE`."""
+    """For each proposal, the 8 that overlap it most and the 2 nearest that do not overlap it.
+
+    Missing neighbours are `NONE`.
+    """
     table = np.full((len(spans), CONTEXTUAL + SURROUNDING), NONE)
     centres = spans.mean(axis=1)
     order = np.argsort(centres, kind="stable")
@@ -52,7 +50,10 @@ def sample(table: Integers, count: int, rng: np.random.Generator) -> Integers:
 
 
 def pooled(features: Tensor, spans: Floats) -> Tensor:
-    """The maximum inside each span, and in flanks of half its length: (spans, 3, width)."""
+    """Max-pools before, inside and after each span: (spans, 3, width).
+
+    The regions before and after are half as long as the span.
+    """
     start, end = spans.T
     half = (end - start) / 2
     edges = np.stack([start - half, start, end, end + half], axis=1)
@@ -63,7 +64,14 @@ def pooled(features: Tensor, spans: Floats) -> Tensor:
     return torch.from_numpy(np.stack(maxima)).unflatten(0, (-1, 3))
 
 
-class Samples(NamedTuple):
+FOREGROUND, INCOMPLETE, BACKGROUND = range(3)
+MIN_COVERED = 0.01  # the least share of an incomplete proposal that an action covers
+
+# Graphs are cached, since building one takes far longer than a training step.
+_graphs: WeakKeyDictionary[TrainingExample, Integers] = WeakKeyDictionary()
+
+
+class LabelledProposals(NamedTuple):
     """Proposals of one example, each with the action that it overlaps most."""
 
     spans: Floats
@@ -73,25 +81,30 @@ class Samples(NamedTuple):
     actions: Floats
 
 
-def samples_of(
+def label_proposals(
     example: TrainingExample, foreground_iou: float, incomplete_iou: float, background_iou: float
-) -> Samples:
-    """The actions themselves count as proposals, and so does all of a stretch without any."""
+) -> LabelledProposals:
+    """Labels an example's proposals as foreground, incomplete or background, by their IoU.
+
+    The true actions are added as proposals. An example without actions adds its whole span instead.
+    """
     assert example.proposals is not None
-    own = example.spans if len(example.spans) else np.array([[0.0, len(example.features)]])
-    spans = np.concatenate([example.proposals.spans, own])
+    added = example.spans if len(example.spans) else np.array([[0.0, len(example.features)]])
+    spans = np.concatenate([example.proposals.spans, added])
     if example not in _graphs:
         _graphs[example] = neighbours(spans)
     if not len(example.spans):
         kinds, classes = np.full(len(spans), BACKGROUND), np.zeros(len(spans), int)
-        return Samples(spans, _graphs[example], kinds, classes, spans)
+        return LabelledProposals(spans, _graphs[example], kinds, classes, spans)
     overlaps = tiou(spans, example.spans)
     nearest, iou = overlaps.argmax(axis=1), overlaps.max(axis=1)
     covered = intersections(spans, example.spans).max(axis=1) / np.diff(spans)[:, 0]
-    tests = {
+    conditions = {
         FOREGROUND: iou > foreground_iou,
         INCOMPLETE: (iou < incomplete_iou) & (covered > MIN_COVERED),
         BACKGROUND: iou < background_iou,
     }
-    kinds = np.select(list(tests.values()), list(tests), NONE)
-    return Samples(spans, _graphs[example], kinds, example.classes[nearest], example.spans[nearest])
+    kinds = np.select(list(conditions.values()), list(conditions), NONE)
+    return LabelledProposals(
+        spans, _graphs[example], kinds, example.classes[nearest], example.spans[nearest]
+    )

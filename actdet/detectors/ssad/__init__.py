@@ -1,6 +1,7 @@
 """Tb-SSAD, the two-branch single-shot detector with boundary uncertainty (Chen et al. 2020).
 
-Its base, Decouple-SSAD (Huang et al. 2019), and that base's main stream are settings of it.
+The setting `framework` also gives its base, Decouple-SSAD (Huang et al. 2019), or only that base's
+main branch. The papers call that branch the main stream; here, a stream is always one of features.
 """
 
 import itertools
@@ -14,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actdet.detectors.augmentation import Actions, augmented, shuffled_batches
-from actdet.detectors.dense import contrast_of, step_targets
-from actdet.detectors.layers import STEPS_AT_ONCE, embed_in_chunks, fast_dropout, steps_of
+from actdet.detectors.dense import outer_inner_contrast, step_targets
+from actdet.detectors.layers import STEPS_AT_ONCE, embed_in_chunks, fast_dropout, input_steps
 from actdet.detectors.network import (
     MIN_SCORE,
     EnsembleMember,
@@ -25,23 +26,21 @@ from actdet.detectors.network import (
     TrainingExample,
     action_lengths,
     common_settings,
-    scale_to,
     weighted_mean,
+    width_and_epochs,
 )
 from actdet.detectors.nms import nms_with_voting, per_class_nms
 from actdet.detectors.ssad import anchors, sliding_windows
 from actdet.detectors.ssad.layers import Branch, SsadSettings, Trunk
-from actdet.detectors.ssad.sliding_windows import StepCurves, resample
+from actdet.detectors.ssad.sliding_windows import StepScoreAverage, resample
 from actdet.detectors.uncertainty import LOG_V_RANGE, detection_score, expected_squared_error
 from actdet.support.arrays import Floats
 
-INPUT_DEVIATION = 0.3
+INPUT_DEVIATION = 0.3  # the standard deviation that `centred` scales the input to
 PROPOSAL_OUTPUTS = [1, 2, 2]  # overlap, offsets and log-variances
-MAIN_SHARE = 1 / 3  # of Decouple-SSAD's loss
-MAX_BACKGROUND, MIN_OVERLAP = 0.98, 0.1
-MIN_CONTRAST, CONTRAST_POWER = 0.003, 0.75
+MAIN_SHARE = 1 / 3  # the main branch's share of Decouple-SSAD's loss
 WINDOWS_AT_ONCE = 128
-# What `train` adds to the paper's network. The ready detector has all of it too.
+# The departures from the paper that `train` makes by default. The ready detector has them too.
 DEPARTURES = {
     "classes_per_anchor": 3,
     "step_head": True,
@@ -85,12 +84,12 @@ class TbSsad(Network):
 
     @classmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
-        width, epochs = scale_to(examples, smallest_width=64, epochs=120)
+        width, epochs = width_and_epochs(examples, smallest_width=64, epochs=120)
         return {
             **common_settings(examples),
             **DEPARTURES,
             "width": width,
-            "windows": sliding_windows.lengths_for(action_lengths(examples)),
+            "windows": sliding_windows.window_lengths(action_lengths(examples)),
             "hops": 8,
             "bottleneck": width // 2,
             "centred": True,
@@ -108,53 +107,57 @@ class TbSsad(Network):
     def prepare(self, examples: Sequence[TrainingExample]) -> None:
         if self.settings.centred:
             change = self.settings.change
-            read = torch.cat([steps_of(e.features, 0, STEPS_AT_ONCE, change) for e in examples])
-            self.centre = read.mean(dim=0)
-            self.spread = (read - self.centre).std(correction=0).clamp(min=1e-3) / INPUT_DEVIATION
+            inputs = torch.cat(
+                [input_steps(e.features, 0, STEPS_AT_ONCE, change) for e in examples]
+            )
+            self.centre = inputs.mean(dim=0)
+            self.spread = (inputs - self.centre).std(correction=0).clamp(min=1e-3) / INPUT_DEVIATION
 
-    def embed(self, read: Tensor, dropout: float = 0) -> Tensor:
+    def embed(self, inputs: Tensor, dropout: float = 0) -> Tensor:
+        """Applies input dropout, normalisation and the bottleneck to each step."""
         return self.narrow(
-            (fast_dropout(read.to(self.device), dropout) - self.centre) / self.spread
+            (fast_dropout(inputs.to(self.device), dropout) - self.centre) / self.spread
         )
 
-    def forward(self, windows: Tensor) -> tuple[list[anchors.Outputs], Tensor]:
-        """Reads (N, channels, 128), resampled from `embed`.
+    def forward(self, windows: Tensor) -> tuple[list[anchors.AnchorOutputs], Tensor]:
+        """Takes windows (N, channels, 128), resampled from the result of `embed`.
 
-        Returns the outputs, after De-SSAD's main stream if there is one, and the trunk's features.
+        Returns a list of outputs, and the trunk's features for the step head. The last output is
+        the prediction. For Decouple-SSAD, the main branch's own output comes before it.
         """
-        early, *base = self.trunk(windows)
+        trunk_features, *base = self.trunk(windows)
         framework, logits = self.settings.framework, self.settings.classes + 1
-        streams = [] if framework == "tb-ssad" else [self.main(base)]
+        branches = [] if framework == "tb-ssad" else [self.main(base)]
         if framework != "main":
-            streams.append(torch.cat([self.classification(base), self.proposal(base)], dim=-1))
-        parts = [list(s.split([logits, *PROPOSAL_OUTPUTS], dim=-1)) for s in streams]
+            branches.append(torch.cat([self.classification(base), self.proposal(base)], dim=-1))
+        parts = [list(b.split([logits, *PROPOSAL_OUTPUTS], dim=-1)) for b in branches]
         if framework == "de-ssad":
-            overlap = parts[1][1]  # is the proposal branch's alone
+            overlap = parts[1][1]  # only the proposal branch predicts the overlap
             parts[1] = [(main + branch) / 2 for main, branch in zip(*parts, strict=True)]
             parts[0][1] = parts[1][1] = overlap
         return [
-            anchors.Outputs(
+            anchors.AnchorOutputs(
                 logits, overlap[..., 0], anchors.decode(offsets), log_v.clamp(*LOG_V_RANGE)
             )
             for logits, overlap, offsets, log_v in parts
-        ], early
+        ], trunk_features
 
     def losses(
         self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
-        draws = sliding_windows.for_training(examples, self.settings, schedule.stretch, rng)
+        draws = sliding_windows.training_windows(examples, self.settings, schedule.stretch, rng)
         for chosen in shuffled_batches(len(draws), schedule.batch_size, rng):
             windows, actions = [], []
             for example, start, length in (draws[index] for index in chosen):
-                read = augmented(example, start, length, self, examples, schedule, rng)
-                embedded = self.embed(read[None], schedule.input_dropout)
+                inputs = augmented(example, start, length, self, examples, schedule, rng)
+                embedded = self.embed(inputs[None], schedule.input_dropout)
                 windows.append(resample(embedded, min(start, 0), length))
                 actions.append(((example.spans - start) / length, example.classes))
-            streams, early = self(torch.cat(windows))
-            *main, loss = (anchors.loss(s, actions, self.settings, rng) for s in streams)
+            branches, trunk_features = self(torch.cat(windows))
+            *main, loss = (anchors.loss(b, actions, self.settings, rng) for b in branches)
             loss = torch.lerp(loss, main[0], MAIN_SHARE) if main else loss
             if self.settings.step_head:
-                loss = loss + _step_loss(self.step_head(early).mT, actions)
+                loss = loss + _step_loss(self.step_head(trunk_features).mT, actions)
             yield loss
 
     @classmethod
@@ -164,28 +167,34 @@ class TbSsad(Network):
         settings = members[0].network.settings
         sequences, steps, _ = members[0].features.shape
         embedded = [(n, embed_in_chunks(n.embed, x, settings.change)) for n, x, _ in members]
-        places = sliding_windows.places(steps, settings.hops, settings)
-        found, curves = [], StepCurves(sequences, steps, settings)
-        while group := list(itertools.islice(places, max(WINDOWS_AT_ONCE // sequences, 1))):
-            *anchored, named = weighted_mean(
-                members, (network._read(x, group) for network, x in embedded)
+        windows = sliding_windows.window_grid(steps, settings.hops, settings)
+        found, average = [], StepScoreAverage(sequences, steps, settings)
+        while group := list(itertools.islice(windows, max(WINDOWS_AT_ONCE // sequences, 1))):
+            *anchor_outputs, step_scores = weighted_mean(
+                members, (network._outputs(x, group) for network, x in embedded)
             )
-            curves.add(group, named)
-            origins = [(sequence, *place) for place in group for sequence in range(sequences)]
-            found.append(_candidates(anchored, np.array(origins), steps, settings))
+            average.add(group, step_scores)
+            origins = [(sequence, *window) for window in group for sequence in range(sequences)]
+            found.append(_candidates(anchor_outputs, np.array(origins), steps, settings))
         table = np.concatenate(found)
         return [
-            _select(table[table[:, 0] == index, 1:], curves.of(index), settings)
+            _rescore_and_suppress(table[table[:, 0] == index, 1:], average.of(index), settings)
             for index in range(sequences)
         ]
 
-    def _read(self, embedded: Tensor, places: list[tuple[int, int]]) -> list[Tensor]:
-        """Each anchor's probabilities, overlap, span and v, and then the step head's scores."""
-        streams, early = self(torch.cat([resample(embedded, *place) for place in places]))
-        logits, overlap, spans, log_v = streams[-1]
+    def _outputs(self, embedded: Tensor, windows: list[tuple[int, int]]) -> list[Tensor]:
+        """Each anchor's class probabilities, overlap, span and v, and the step head's scores."""
+        branches, trunk_features = self(
+            torch.cat([resample(embedded, *window) for window in windows])
+        )
+        logits, overlap, spans, log_v = branches[-1]
         v = log_v.exp() if self.settings.kl_loss else torch.ones_like(log_v)
-        named = self.step_head(early).sigmoid() if self.settings.step_scoring else early[:, :0]
-        return [logits.softmax(dim=-1), overlap, spans, v, named]
+        step_scores = (
+            self.step_head(trunk_features).sigmoid()
+            if self.settings.step_scoring
+            else trunk_features[:, :0]
+        )
+        return [logits.softmax(dim=-1), overlap, spans, v, step_scores]
 
 
 def _step_loss(logits: Tensor, actions: Sequence[Actions]) -> Tensor:
@@ -197,14 +206,17 @@ def _step_loss(logits: Tensor, actions: Sequence[Actions]) -> Tensor:
     return class_count * errors
 
 
+MAX_BACKGROUND, MIN_OVERLAP = 0.98, 0.1  # an anchor outside these limits is no candidate
+
+
 def _candidates(
-    anchored: list[Tensor], origins: Floats, steps: int, settings: SsadSettings
+    anchor_outputs: list[Tensor], origins: Floats, steps: int, settings: SsadSettings
 ) -> Floats:
     """Rows of (sequence, class, score, start, end, start's variance, end's variance), in steps.
 
     `origins` holds each window's (sequence, start, length).
     """
-    probability, overlap, spans, v = anchored
+    probability, overlap, spans, v = anchor_outputs
     all_scores = detection_score(
         overlap if settings.overlap == "tb-ssad" else overlap.sigmoid(),
         probability[..., 1:],
@@ -222,13 +234,17 @@ def _candidates(
     return rows[in_steps[:, 1] > in_steps[:, 0]]
 
 
-def _select(rows: Floats, curves: Floats, settings: SsadSettings) -> Prediction:
+MIN_CONTRAST, CONTRAST_POWER = 0.003, 0.75
+
+
+def _rescore_and_suppress(rows: Floats, curves: Floats, settings: SsadSettings) -> Prediction:
+    """Weights the candidates' scores by the step head's contrast, if any, and applies NMS."""
     candidates = Prediction(rows[:, 2:4], rows[:, 0].astype(int), rows[:, 1], np.sqrt(rows[:, 4:]))
     for index, curve in enumerate(curves.T):
-        own = candidates.classes == index
-        contrast = contrast_of(curve, candidates.spans[own])
-        candidates.scores[own] *= contrast.clip(MIN_CONTRAST) ** CONTRAST_POWER
+        of_class = candidates.classes == index
+        contrast = outer_inner_contrast(curve, candidates.spans[of_class])
+        candidates.scores[of_class] *= contrast.clip(MIN_CONTRAST) ** CONTRAST_POWER
     found = nms_with_voting(candidates, settings.nms_iou, settings.voting)
-    if settings.second_nms:  # voting can move two survivors onto one action
+    if settings.second_nms:  # voting can move two kept spans onto one action
         found = per_class_nms(found, settings.nms_iou)
     return found if settings.kl_loss else replace(found, deviations=None)

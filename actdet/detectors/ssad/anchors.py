@@ -20,12 +20,12 @@ ANCHORS = [((i + 0.5) / n, ratio / n) for n in CELLS for i in range(n) for ratio
 POSITIVE_IOU = 0.5
 NEAR_MISS_IOU = 0.2
 MIN_FORCED_LENGTH = 1 / 100  # shorter actions are for shorter windows
-MIN_INSIDE = 0.9  # of an action, for it to be a window's target
-SMOOTH_L1_GAIN = 20  # Decouple-SSAD weighs its boundary loss 10, where the paper has 0.5
+MIN_INSIDE = 0.9  # the share of an action that must lie in a window for it to be a target there
+SMOOTH_L1_GAIN = 20  # Decouple-SSAD weights its boundary loss by 10, and the paper by 0.5
 
 
-class Outputs(NamedTuple):
-    """Each is windows × anchors × ..."""
+class AnchorOutputs(NamedTuple):
+    """A branch's predictions. Each is windows × anchors × ..."""
 
     logits: Tensor  # background first
     overlap: Tensor
@@ -41,45 +41,55 @@ def decode(offsets: Tensor) -> Tensor:
     return torch.stack([centre - width / 2, centre + width / 2], dim=-1)
 
 
-def inside(spans: Floats) -> Flags:
+def is_inside(spans: Floats) -> Flags:
     """Which actions lie far enough inside a window to be its targets."""
     return np.diff(spans.clip(0, 1))[:, 0] > MIN_INSIDE * np.diff(spans)[:, 0]
 
 
-def match(predicted: Floats, actions: Actions, forced: bool) -> tuple[Floats, Integers, Floats]:
-    """For each of a window's decoded predictions: its best IoU, its class + 1 or 0, and its span.
+def assign_targets(
+    predicted: Floats, actions: Actions, forced: bool
+) -> tuple[Floats, Integers, Floats]:
+    """Matches a window's decoded anchors to its actions.
 
-    If `forced`, every action also gets the prediction nearest to it, however poor, so that no
-    action goes unlearnt for being shorter than the anchors, or for lying under another.
+    Returns each anchor's IoU with its action, its target class (0 is background) and its target
+    span. With `forced`, every action also gets the anchor that overlaps it most, however little.
+    Otherwise an action that is shorter than the anchors, or that coincides with another, would have
+    none.
     """
-    targets = inside(actions[0])
+    targets = is_inside(actions[0])
     spans, classes = actions[0][targets].clip(0, 1), actions[1][targets]
     if not len(spans):
         return np.zeros(len(predicted)), np.zeros(len(predicted), int), np.zeros_like(predicted)
     overlaps = tiou(predicted, spans)
     nearest = overlaps.argmax(axis=1)
     positive = overlaps.max(axis=1) > POSITIVE_IOU
-    claimed = np.zeros(len(predicted), bool)
+    is_forced = np.zeros(len(predicted), bool)
     for action in np.flatnonzero(forced & (np.diff(spans)[:, 0] >= MIN_FORCED_LENGTH)):
-        best = np.where(claimed, -1, overlaps[:, action]).argmax()
-        nearest[best], claimed[best] = action, True
+        best = np.where(is_forced, -1, overlaps[:, action]).argmax()
+        nearest[best], is_forced[best] = action, True
     iou = overlaps[np.arange(len(predicted)), nearest]
-    return iou, np.where(positive | claimed, classes[nearest] + 1, 0), spans[nearest]
+    return iou, np.where(positive | is_forced, classes[nearest] + 1, 0), spans[nearest]
 
 
 def loss(
-    outputs: Outputs, actions: Sequence[Actions], settings: SsadSettings, rng: np.random.Generator
+    outputs: AnchorOutputs,
+    actions: Sequence[Actions],
+    settings: SsadSettings,
+    rng: np.random.Generator,
 ) -> Tensor:
     """Eq. 13. `actions` are in each window's units."""
     decoded = outputs.spans.detach().cpu().numpy()
-    matches = [match(*pair, settings.forced_match) for pair in zip(decoded, actions, strict=True)]
+    matches = [
+        assign_targets(*pair, settings.forced_match) for pair in zip(decoded, actions, strict=True)
+    ]
     iou, classes, spans = (
         outputs.overlap.new_tensor(np.stack(part)) for part in zip(*matches, strict=True)
     )
     positive = classes > 0
     hard = ~positive & (outputs.overlap > POSITIVE_IOU)
     easy = ~positive & ~hard
-    # Negatives match the positives in number, but a batch without actions still teaches some.
+    # Hard negative mining: easy negatives are sampled until negatives and positives are as many.
+    # A batch without actions still gets about one for each window.
     wanted = max(int(positive.sum() - hard.sum()), len(actions))
     drawn = iou.new_tensor(rng.random(iou.shape)) * easy.sum() < wanted
     selected = positive | hard | (easy & drawn)

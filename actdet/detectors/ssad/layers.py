@@ -7,18 +7,17 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actdet.detectors.network import Amount, Count, Settings, Width
+from actdet.detectors.network import Count, NonNegative, Settings, Width
 
-POSITIONS = 128
-
-LEVELS = 3
+POSITIONS = 128  # the length that every window is resampled to
+LEVELS = 3  # of the feature pyramid
 
 
 class SsadSettings(Settings):
     # The paper's ablations.
     framework: Literal["tb-ssad", "de-ssad", "main"] = "tb-ssad"
     apff: bool = True
-    kl_loss: bool = True  # without it, no boundary is surer than another
+    kl_loss: bool = True  # without it, all boundaries have the same variance
     reliability: bool = True
     voting: bool = True
     # Decouple-SSAD trains overlap with smooth L1, and scores by its sigmoid.
@@ -27,9 +26,9 @@ class SsadSettings(Settings):
 
     width: Width = 1024
     windows: Annotated[tuple[Annotated[int, Field(ge=32)], ...], Field(min_length=1)] = (POSITIONS,)
-    hops: Annotated[int, Field(ge=1, le=32)] = 2  # windows over each step, in detection
+    hops: Annotated[int, Field(ge=1, le=32)] = 2  # how many windows cover a step in detection
     nms_iou: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    boundary_weight: Amount = 0.5
+    boundary_weight: NonNegative = 0.5
 
     # Not in the paper. docs/methods.md gives the reason for each.
     bottleneck: Width | None = None
@@ -42,7 +41,7 @@ class SsadSettings(Settings):
     second_nms: bool = False
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.step_scoring and not self.step_head:
             raise ValueError("step_scoring needs step_head")
         return self
@@ -53,7 +52,7 @@ def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv1d:
 
 
 class Trunk(nn.Module):
-    """(N, inputs, 128) to features of 32 positions, and then M1, M2, M3, of 16, 8 and 4."""
+    """Maps (N, inputs, 128) to features at 32 positions, and to M1, M2 and M3 at 16, 8 and 4."""
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
@@ -96,7 +95,7 @@ class FeaturePyramid(nn.Module):
 
 
 class AdaptiveFusion(nn.Module):
-    """APFF for one level (eqs. 2 and 3): a mix of all levels, with weights for each position."""
+    """Adaptive feature fusion (APFF, eqs. 2 and 3): a weighted sum of all levels per position."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -116,7 +115,7 @@ class AdaptiveFusion(nn.Module):
 class Branch(nn.Module):
     """Base features to (N, anchors, outputs), with anchors ordered by level, cell and width.
 
-    Without a pyramid, it is the main stream.
+    Without a pyramid, it is Decouple-SSAD's main branch.
     """
 
     def __init__(
