@@ -5,10 +5,11 @@ import hashlib
 import http.client
 import logging
 import os
+import re
 import threading
 import tomllib
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -25,8 +26,9 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_S = 30
 MAX_DOWNLOAD_BYTES = 1 << 30
-HUB_TENSORS = "model.safetensors"
-HUB_FILES = [HUB_TENSORS, "config.json", "tokenizer.json", "tokenizer_config.json"]
+# A Hugging Face model has one of these: its weights, or the index of their shards.
+HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+HUB_SUFFIXES = (".json", ".safetensors", ".txt", ".model")  # never code or pickles
 
 _fetching = threading.Lock()  # the threads of several GPUs ask for the same weights at once
 
@@ -42,12 +44,19 @@ class Source:
     url: str
     licence: str
     checksum: str | None = None  # a git blob id, where one is published
-    sha256: str = ""  # or else as many digits of the SHA-256 as are
+    sha256: str = ""  # otherwise the published digits of the SHA-256
     revision: str | None = None  # set for a Hugging Face model, which is a folder of files
+    files: Sequence[str] = ()  # which of those files to download. By default, the Hub is asked
 
     @property
     def repository(self) -> str:
         return urlsplit(self.url).path.strip("/")
+
+
+def hugging_face(repository: str, revision: str = "main", licence: str = "") -> Source:
+    """The model `owner/name` on the Hugging Face Hub. A local copy is $ACTDET_WEIGHTS/name."""
+    name, url = repository.rpartition("/")[2], f"https://huggingface.co/{repository}"
+    return Source(name, repository, url, licence, revision=revision)
 
 
 def sources() -> dict[str, Source]:
@@ -56,13 +65,13 @@ def sources() -> dict[str, Source]:
 
 
 def locate(source: Source) -> Path | None:
-    """Where the weights lie on this machine, if they do. Never touches the network."""
-    return _own(source) or _cached(source)
+    """Returns the path of the weights on this machine, or None. It never uses the network."""
+    return own_copy(source) or _cached(source)
 
 
 def fetch(source: Source) -> Path:
     """The weights, for loading. A download is checked, and repeated if it has been damaged."""
-    if own := _own(source):
+    if own := own_copy(source):
         return own
     with _fetching:
         found = _cached(source)
@@ -76,9 +85,15 @@ def fetch(source: Source) -> Path:
 
 def identity(source: Source) -> str:
     """The checksum of the weights in use. A published one needs no reading: `fetch` checks it."""
-    if own := _own(source):
-        return blob_id(own / HUB_TENSORS if source.revision else own)
-    return source.checksum or blob_id(fetch(source))
+    if source.checksum and not own_copy(source):
+        return source.checksum
+    path = fetch(source)
+    if not source.revision:
+        return blob_id(path)
+    ids = [blob_id(shard) for shard in sorted(path.glob("*.safetensors"))]
+    if not ids:
+        raise ActdetError(f"{path}: has no .safetensors file. Get the model from {source.url}")
+    return ids[0] if len(ids) == 1 else hashlib.sha256("".join(ids).encode()).hexdigest()
 
 
 @contextmanager
@@ -106,7 +121,8 @@ def _in_own_folder(source: Source) -> Path | None:
     return Path(folder).expanduser() / source.name if folder else None
 
 
-def _own(source: Source) -> Path | None:
+def own_copy(source: Source) -> Path | None:
+    """The user's copy in $ACTDET_WEIGHTS, if there is one. It is used without a check."""
     own = _in_own_folder(source)
     return own if own and own.exists() else None
 
@@ -128,23 +144,33 @@ def _checksum_file(source: Source) -> Path:
 
 def _damaged_files(found: Path, source: Source) -> list[Path]:
     if source.revision:
-        # Where it can make links, the Hub's cache stores a small file under its blob id.
-        files = [found / name for name in HUB_FILES]
-        known = {path: name for path in files if len(name := path.resolve().name) == 40}
-        known[found / HUB_TENSORS] = source.checksum or ""
+        # Where it can make links, the Hub's cache names each file by its blob id or its SHA-256.
+        files = [path for path in sorted(found.iterdir()) if path.suffix in HUB_SUFFIXES]
+        known = {
+            path: name
+            for path in files
+            if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", name := path.resolve().name)
+        }
+        if source.checksum:
+            known[found / HUB_WEIGHTS[0]] = source.checksum
     elif source.checksum:
         known = {found: source.checksum}
     elif _checksum_file(source).exists():
         known = {found: _checksum_file(source).read_text(encoding="ascii", errors="replace")}
     else:
         return [] if _is_as_published(found, source) else [found]
-    return [path for path in known if _blob_id_once(path, path.stat().st_mtime_ns) != known[path]]
+    return [path for path in known if not _has_checksum(path, known[path], path.stat().st_mtime_ns)]
 
 
 @cache
-def _blob_id_once(path: Path, modified_ns: int) -> str:
-    """A process reads a file once for this, although several parts of a model come from it."""
-    return blob_id(path)
+def _has_checksum(path: Path, checksum: str, modified_ns: int) -> bool:
+    """Cached, because several parts of a model may be loaded from one file."""
+    return checksum == (_sha256(path) if len(checksum) == 64 else blob_id(path))
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _download(source: Source) -> Path:
@@ -166,8 +192,7 @@ def _download(source: Source) -> Path:
 def _is_as_published(path: Path, source: Source) -> bool:
     if source.checksum:
         return blob_id(path) == source.checksum
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest().startswith(source.sha256)
+    return _sha256(path).startswith(source.sha256)
 
 
 def _chunks(source: Source) -> Iterator[bytes]:
@@ -192,20 +217,29 @@ def _in_hub_cache(source: Source) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
     except ImportError:
         return None
-    found = [
-        try_to_load_from_cache(source.repository, name, revision=source.revision)
-        for name in HUB_FILES
-    ]
-    return Path(str(found[0])).parent if all(isinstance(path, str) for path in found) else None
+    for name in HUB_WEIGHTS:
+        found = try_to_load_from_cache(source.repository, name, revision=source.revision)
+        if isinstance(found, str):
+            folder = Path(found).parent
+            is_whole = all((folder / other).exists() for other in ["config.json", *source.files])
+            return folder if is_whole else None
+    return None
 
 
 def _download_from_hub(source: Source, damaged: list[Path]) -> Path:
     again = {path.name for path in damaged}
     try:
-        with _hub_without_telemetry() as download:
+        with _hub_without_telemetry() as hub:
             log.info("Downloading %s from %s", source.name, source.url)
-            for name in HUB_FILES:
-                path = download(
+            names = source.files or hub.HfApi().list_repo_files(
+                source.repository, revision=source.revision
+            )
+            if not set(names) & set(HUB_WEIGHTS):
+                raise FileNotFoundError(f"the model has no {HUB_WEIGHTS[0]}")
+            names = [name for name in names if name.endswith(HUB_SUFFIXES) and "/" not in name]
+            # The weights come last, so that an interrupted download never looks complete.
+            for name in sorted(names, key=HUB_WEIGHTS.__contains__):
+                path = hub.hf_hub_download(
                     source.repository, name, revision=source.revision, force_download=name in again
                 )
     # The hub's errors have no common base, and differ with its HTTP library.
@@ -225,18 +259,19 @@ def _download_from_hub(source: Source, damaged: list[Path]) -> Path:
 
 
 @contextmanager
-def _hub_without_telemetry() -> Iterator[Callable[..., Any]]:
-    """Yields the Hub's download function. A Python caller has its own settings back afterwards.
+def _hub_without_telemetry() -> Iterator[Any]:
+    """Yields the Hub's library with telemetry off, and restores the caller's settings afterwards.
 
     The library reads its variables only at import. Xet is left out, because it reports on each
     transfer, from one session whose settings last as long as the process.
     """
     from unittest.mock import patch
 
-    from huggingface_hub import constants, hf_hub_download
+    import huggingface_hub
+    from huggingface_hub import constants
 
     with patch.multiple(constants, HF_HUB_DISABLE_TELEMETRY=True, HF_HUB_DISABLE_XET=True):
-        yield hf_hub_download
+        yield huggingface_hub
 
 
 def _unwritable(

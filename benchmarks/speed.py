@@ -25,13 +25,11 @@ import footage
 from factories import untrained_state, write_weights
 
 from actdet import weights
-from actdet.backbones.i3d import I3D, FlowI3D
-from actdet.backbones.i3d.stem import StemInput
-from actdet.backbones.i3d.translation import translate
+from actdet.backbones.i3d import I3D, FlowI3D, StemInput
 from actdet.features import file, flow
 from actdet.features.clips import windows
 from actdet.runtimes import Hardware
-from actdet.runtimes.openvino_import import ov
+from actdet.runtimes.openvino import ov
 from actdet.support.state_dicts import load_state
 from actdet.video import Video, picture
 
@@ -77,7 +75,7 @@ class Benchmark:
     def baseline(self, segments, with_flow=False):
         """Seconds a segment, one centre-cropped segment at a time, without start-up."""
         device = self.first_device
-        networks = [kind().network().to(device) for kind in [I3D, FlowI3D][: 1 + with_flow]]
+        networks = [kind().load().to(device) for kind in [I3D, FlowI3D][: 1 + with_flow]]
         networks[0](torch.zeros(1, 3, 16, 224, 224, device=device)).cpu()
         with Video(self.first) as video:
             clips = windows(zip(video.frames(25, CENTRE)), 16, 16)
@@ -210,7 +208,7 @@ class Benchmark:
             started = time.process_time()
             clips = [np.stack(step) for step in windows(video.frames(25, picture.whole), 16, 16)]
             parts = Counter({"decoding, scaling": (time.process_time() - started) / len(clips)})
-        model, stem = translate(I3D().network(), int8=True), StemInput(clips[0].shape, int8=True)
+        model, stem = I3D().graph("int8")[0], StemInput(clips[0].shape, int8=True)
         model.reshape(list(stem.shape))
         settings = {
             "INFERENCE_NUM_THREADS": 1,
@@ -220,7 +218,7 @@ class Benchmark:
         request = ov.Core().compile_model(model, "CPU", settings).create_infer_request()
         for clip in clips[:20]:
             write = partial(stem.write, clip, request.get_input_tensor().data)
-            parts["laying out"] += seconds_of(write) / 20
+            parts["im2col"] += seconds_of(write) / 20
             request.infer()
         for layer in request.profiling_info:
             kind = {"Convolution": "3×3×3", "MaxPool": "pooling"}.get(layer.node_type, "other")

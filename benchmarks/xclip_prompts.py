@@ -6,8 +6,8 @@ from common import DATA, percent, print_header, print_row
 from torch.nn import functional as F
 
 import actdet
-from actdet.backbones.xclip import DEVIATION, MEAN, XClip
-from actdet.backbones.xclip_network import VideoEncoder
+from actdet.backbones.xclip import XClip
+from actdet.runtimes.pytorch import ClipEncoder
 from actdet.search.evidence import kinetics_labels
 from actdet.video import Video, picture
 
@@ -19,8 +19,7 @@ def middle_clips():
         for cut in video.segments:
             first = round(25 * (cut.start + cut.end) / 2) - 8
             pixels = torch.from_numpy(np.stack(frames[first : first + 16 : XClip.frame_step]))
-            clip = (pixels - torch.tensor(MEAN)) / torch.tensor(DEVIATION)
-            yield clip.permute(3, 0, 1, 2)[None], cut.label
+            yield pixels[None], cut.label
 
 
 def main():
@@ -36,14 +35,14 @@ def main():
     model.vision_model.register_forward_hook(lambda _, __, output: seen.append(output[0]))
     ranks = {"with the prompt generator": [], "without": []}
     for clip, label in middle_clips():
-        feature = VideoEncoder(model)(clip)[0]
+        feature = ClipEncoder(model, backbone)(clip)[0]
         patches = (
             model.prompts_visual_layernorm(seen.pop()[:, 1:]) @ model.prompts_visual_projection
         )
         adapted = texts + model.prompts_generator(texts[None], patches.mean(0, keepdim=True))[0]
         for found, embedded in zip(ranks.values(), (adapted, texts), strict=True):
-            likeness = F.normalize(embedded) @ feature
-            found.append(int((likeness > likeness[labels.index(label)]).sum()))
+            similarity = F.normalize(embedded) @ feature
+            found.append(int((similarity > similarity[labels.index(label)]).sum()))
     print_header("X-CLIP", "First of 400", "Among the first 5")
     for name, found in ranks.items():
         print_row(name, *(percent(np.mean(np.array(found) < top)) for top in (1, 5)))

@@ -1,4 +1,6 @@
+import hashlib
 import http.server
+import json
 import os
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from factories import noise_video
 from actdet import weights
 from actdet.support.state_dicts import load_state
 
-CONTENT = b"hello\n"
+CONTENT, TENSORS = b"hello\n", "model.safetensors"
 BLOB_ID = "ce013625030ba8dba906f756967f9e9ca394464a"  # from `echo hello | git hash-object --stdin`
 
 
@@ -78,7 +80,7 @@ def damage(path):
     before = path.stat()
     path.write_bytes(bytes(before.st_size))
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    weights._blob_id_once.cache_clear()
+    weights._has_checksum.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -126,16 +128,24 @@ def hub(monkeypatch, tmp_path):
         def do_HEAD(self):
             httpd.requests.append((self.command, self.path, self.headers["User-Agent"]))
             name = self.path.rpartition("/")[2]
-            self.send_response(200 if name in weights.HUB_FILES else 404)
+            self.send_response(200 if name in httpd.files else 404)
             self.send_header("X-Repo-Commit", source.revision)
             self.send_header("Content-Length", str(len(CONTENT)))
-            if name == weights.HUB_TENSORS:
+            if name == TENSORS:
                 self.send_header("X-Xet-Hash", "a" * 64)
                 self.send_header("X-Xet-Refresh-Route", f"{address}/api/xet-read-token")
-            self.send_header("ETag", "b" * 64 if name == weights.HUB_TENSORS else BLOB_ID)
+            self.send_header(
+                "ETag", hashlib.sha256(CONTENT).hexdigest() if name == TENSORS else BLOB_ID
+            )
             self.end_headers()
 
         def do_GET(self):
+            if "/tree/" in self.path:
+                entries = [{"type": "file", "path": n, "size": 6, "oid": ""} for n in httpd.files]
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(json.dumps(entries).encode())
+                return
             self.do_HEAD()
             self.wfile.write(httpd.body)
 
@@ -145,7 +155,7 @@ def hub(monkeypatch, tmp_path):
             pass
 
     httpd = http.server.HTTPServer(("127.0.0.1", 0), Handler)
-    httpd.source, httpd.body, httpd.requests = source, CONTENT, []
+    httpd.source, httpd.body, httpd.requests, httpd.files = source, CONTENT, [], source.files
     threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{httpd.server_port}"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -171,22 +181,44 @@ def test_the_hub_is_asked_for_the_files_and_told_nothing(hub):
     from huggingface_hub import constants
 
     environment = dict(os.environ)
-    assert (weights.fetch(hub.source) / weights.HUB_TENSORS).read_bytes() == CONTENT
+    assert (weights.fetch(hub.source) / TENSORS).read_bytes() == CONTENT
     folder = f"/{hub.source.repository}/resolve/{hub.source.revision}"
-    assert {path for _, path, _ in hub.requests} == {f"{folder}/{n}" for n in weights.HUB_FILES}
+    assert {path for _, path, _ in hub.requests} == {f"{folder}/{n}" for n in hub.source.files}
     told = {part.partition("/")[0] for *_, agent in hub.requests for part in agent.split("; ")}
     assert told <= {"unknown", "hf_hub", "python"}
     assert (constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET) == (False, False)
     assert dict(os.environ) == environment
 
 
-@pytest.mark.parametrize("name", [weights.HUB_TENSORS, "config.json"])
+@pytest.mark.parametrize("name", [TENSORS, "config.json"])
 def test_a_damaged_file_in_the_hubs_cache_is_fetched_again(hub, name):
     damage(weights.fetch(hub.source) / name)
     assert (weights.fetch(hub.source) / name).read_bytes() == CONTENT
     hub.requests.clear()
     weights.fetch(hub.source)
     assert not hub.requests
+
+
+@pytest.mark.parametrize(
+    "tensors", [[TENSORS], [f"{TENSORS}.index.json", "model-1.safetensors", "model-2.safetensors"]]
+)
+def test_a_hub_model_needs_only_its_name(hub, tensors):
+    hub.files = [*tensors, "config.json", "pytorch_model.bin", "model.py", "onnx/config.json"]
+    source = weights.hugging_face("someone/model")
+    folder = weights.fetch(source)
+    assert {path.name for path in folder.iterdir()} == {*tensors, "config.json"}
+    assert hub.requests[-1][1].endswith(tensors[0])  # so a partial download is not taken for whole
+    identity = weights.identity(source)
+    damage(folder / tensors[-1])
+    assert weights.identity(source) == identity
+    hub.requests.clear()
+    assert weights.fetch(source) == folder and not hub.requests
+
+
+def test_a_hub_model_without_safetensors_is_refused(hub):
+    hub.files = ["config.json", "pytorch_model.bin"]
+    with pytest.raises(weights.MissingWeightsError, match=r"has no model\.safetensors"):
+        weights.fetch(weights.hugging_face("someone/model"))
 
 
 def test_a_wrong_file_from_the_hub_is_not_kept(hub):

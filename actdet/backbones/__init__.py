@@ -1,14 +1,29 @@
-"""Backbones turn a clip into a feature vector. A new one is a file and a line in `BACKBONES`."""
+"""Backbones turn a clip into a feature vector. A new one is a file and a line in `BACKBONES`.
 
+A backbone's file imports torch only inside its methods, so that a run with a cached graph skips it.
+"""
+
+import hashlib
+import inspect
+import logging
 import threading
 from abc import ABC, abstractmethod
 from functools import cached_property
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from actdet import weights
-from actdet.errors import UsageError
-from actdet.runtimes import Runtime
+from actdet.errors import ActdetError, UsageError
+from actdet.runtimes import ConversionError, Runtime
+from actdet.runtimes.devices import limit_torch_threads
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+log = logging.getLogger(__name__)
 
 BACKBONES = {
     "i3d": "actdet.backbones.i3d:I3D",
@@ -17,8 +32,8 @@ BACKBONES = {
     "x3d-s": "actdet.backbones.pytorchvideo:X3DSmall",
     "slowfast-r50": "actdet.backbones.pytorchvideo:SlowFast",
 }
-# Networks are loaded in turn. transformers fails if two threads are the first to import a model,
-# and it changes PyTorch's global settings while it loads one.
+# Only one thread loads a network at a time. transformers fails if two threads import a model at
+# once, and it changes PyTorch's global settings while it loads one.
 LOADING = threading.RLock()
 
 
@@ -28,40 +43,131 @@ class StreamShape(NamedTuple):
 
 
 class Backbone(ABC):
-    weights_name: ClassVar[str]  # its entry in weights/sources.toml
+    """Describes a network: its weights, its input and its output. docs/extending.md adds one."""
+
+    weights_name: ClassVar[str]  # its entry in weights/sources.toml, unless it sets `source`
+    library: ClassVar[str] = "torch"  # the package that defines the model
+
     width: ClassVar[int]  # of its main stream
-    # Further streams of the same pass. In the network's output, each follows flattened.
+    # Other outputs of the same pass. Each is flattened and appended to the main feature vector.
     further_streams: ClassVar[dict[str, StreamShape]] = {}
-    centre_short_side: ClassVar[int]  # the picture's short side before a centre crop
+
+    rate: ClassVar[int] = 25  # frames a second
+    window: ClassVar[int] = 16  # frames in a clip
+    frame_step: ClassVar[int] = 1  # the network sees every n-th frame of a clip
+    per_frame: ClassVar[bool] = False  # an image model, whose output is averaged over the frames
+
     channels: ClassVar[int] = 3
     side: ClassVar[int] = 224  # of the square that the network was trained on
-    rate: ClassVar[int] = 25
-    window: ClassVar[int] = 16
-    frame_step: ClassVar[int] = 1  # the network sees every n-th frame of a window
+    centre_short_side: ClassVar[int] = 256  # the picture's short side before a centre crop
+    patch_size: ClassVar[int] = 1  # pictures are resized to the nearest multiple of it
+    fixed_size: ClassVar[bool] = False  # pictures are resized to `side` × `side`
+    # The normalisation of pixels from 0 to 1. The default is ImageNet's.
+    mean: ClassVar[tuple[float, ...]] = (0.485, 0.456, 0.406)
+    deviation: ClassVar[tuple[float, ...]] = (0.229, 0.224, 0.225)
 
     def __init__(self) -> None:
-        self.source = weights.sources()[self.weights_name]
+        if not find_spec(self.library):
+            raise ActdetError(
+                f"This backbone needs {self.library}. Run `pip install {self.library}`."
+            )
 
-    @cached_property
-    def checksum(self) -> str:
-        return weights.identity(self.source)
+    @abstractmethod
+    def load(self) -> "nn.Module":
+        """Returns a new copy of the model, with its weights."""
+
+    def features(self, model: Any, pixels: "Tensor") -> "Tensor":
+        """Maps normalised clips (N, channels, T, H, W) to vectors (N, width).
+
+        With `per_frame`, `pixels` is a batch of frames (N, channels, H, W).
+        """
+        return model(pixels)
+
+    def for_flow(self) -> "Backbone":
+        """The backbone for optical flow that goes with this one."""
+        raise UsageError("Of the backbones, only i3d has a flow stream. Use --streams rgb.")
 
     def stream_shapes(self, main: str) -> dict[str, StreamShape]:
         """All its streams by their names in a feature file, in the order of the output."""
         further = {f"{main}_{name}": shape for name, shape in self.further_streams.items()}
         return {main: StreamShape(self.width), **further}
 
-    def for_flow(self) -> "Backbone":
-        """The network for optical flow that goes with this one."""
-        raise UsageError("Of the backbones, only i3d has a flow stream. Use --streams rgb.")
+    @cached_property
+    def source(self) -> weights.Source:
+        return weights.sources()[self.weights_name]
+
+    @cached_property
+    def checksum(self) -> str:
+        return weights.identity(self.source)
+
+    @property
+    def frames(self) -> int:
+        """How many frames of a clip the network sees."""
+        return len(range(0, self.window, self.frame_step))
+
+    def cache_key(self) -> list[str]:
+        """Identifies the network by its weights, and by the code that defines and converts it."""
+        package = Path(__file__).parents[1]
+        files = {*package.glob("backbones/**/*.py"), *package.glob("runtimes/*.py")}
+        own_classes = [kind for kind in type(self).__mro__ if issubclass(kind, Backbone)]
+        files |= {Path(inspect.getfile(kind)) for kind in own_classes}
+        if self.source.revision and (folder := weights.own_copy(self.source)):
+            files |= set(folder.glob("config.json"))
+        digests = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
+        libraries = sorted({"torch", "openvino", self.library})
+        versions = [x.version for name in libraries for x in metadata.distributions(name=name)]
+        return [type(self).__qualname__, self.checksum, *digests, *versions]
 
     def runtime(self, device: str, precision: str = "auto") -> Runtime:
         """The network, in the fastest form that `device` allows."""
+        if device == "cpu" and find_spec("openvino"):
+            try:
+                return self.in_openvino(precision)
+            except ConversionError as error:
+                log.warning("%s: runs in PyTorch, which is slower: %s.", self.source.name, error)
         return self.in_pytorch(device, precision)
 
-    @abstractmethod
+    def in_openvino(self, precision: str) -> Runtime:
+        from actdet.runtimes.openvino import OpenVinoRuntime
+
+        return OpenVinoRuntime(self.graph, self.cache_key(), precision)
+
     def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
-        """A network of its own for each call. On the CPU, it is what GPUs are checked against."""
+        """Loads a new copy of the network. GPUs are checked against such a copy on the CPU."""
+        from actdet.runtimes.pytorch import TorchRuntime
+
+        return TorchRuntime(self.network(), device, precision)
+
+    def graph(self, precision: str) -> tuple[Any, str]:
+        """Builds the OpenVINO model. Also returns its precision, which `auto` leaves open."""
+        from actdet.runtimes.conversion import convert
+
+        return convert(self.network(), self.frames, self.side, self.channels, precision)
+
+    def network(self) -> "nn.Module":
+        """The model with its preprocessing: uint8 clips (N, T, H, W, channels) to vectors."""
+        from actdet.runtimes.pytorch import ClipEncoder
+
+        with LOADING:
+            limit_torch_threads()
+            return ClipEncoder(self.load(), self).eval().requires_grad_(False)
+
+
+class TransformersBackbone(Backbone):
+    """A model that `transformers.AutoModel` loads from `source`."""
+
+    library = "transformers"
+
+    def load(self) -> Any:
+        with LOADING:
+            from transformers import AutoModel
+            from transformers.utils.logging import disable_progress_bar
+
+            folder = weights.fetch(self.source)
+            limit_torch_threads()
+            disable_progress_bar()
+            model = AutoModel.from_pretrained(folder, use_safetensors=True, local_files_only=True)
+        return model.float().eval().requires_grad_(False)
 
 
 def load_backbone(name: str) -> Backbone:

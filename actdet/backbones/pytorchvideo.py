@@ -1,39 +1,31 @@
 """Backbones from pytorchvideo's model zoo. A feature is what the classifier would read."""
 
-from importlib.util import find_spec
-from typing import ClassVar
-
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from actdet import weights
 from actdet.backbones import Backbone
-from actdet.errors import ActdetError
 from actdet.runtimes import Runtime
-from actdet.runtimes.pytorch import TorchRuntime
 
-MEAN, DEVIATION = 255 * 0.45, 255 * 0.225
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
 SLOW_FRAME_STEP = 4
 
 
 class ZooBackbone(Backbone):
     builder: ClassVar[str]  # in pytorchvideo.models.hub
+    library = "pytorchvideo"
     width = 2048
-    centre_short_side = 256
+    mean, deviation = (0.45,), (0.225,)
     rate = 30
     window = 64
 
-    def __init__(self) -> None:
-        if not find_spec("pytorchvideo"):
-            raise ActdetError(
-                "This backbone needs the pytorchvideo extra. Run `pip install pytorchvideo`."
-            )
-        super().__init__()
+    def runtime(self, device: str, precision: str = "auto") -> Runtime:
+        return self.in_pytorch(device, precision)
 
-    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
-        return TorchRuntime(self.network(), [MEAN], [DEVIATION], device, precision)
-
-    def network(self) -> nn.Module:
+    def load(self) -> "nn.Module":
         from pytorchvideo.models import hub
+        from torch import nn
 
         model = getattr(hub, self.builder)()
         head = model.blocks[-1]
@@ -47,7 +39,7 @@ class ZooBackbone(Backbone):
             for name, layer in parent.named_children():
                 if isinstance(layer, nn.AvgPool3d):
                     setattr(parent, name, nn.AdaptiveAvgPool3d(1))
-        return model.eval().requires_grad_(False)
+        return model
 
 
 class I3DResNet(ZooBackbone):
@@ -66,10 +58,5 @@ class SlowFast(ZooBackbone):
     width = 2304
     frame_step = 2
 
-    def network(self) -> nn.Module:
-        return nn.Sequential(_Pathways(), super().network())
-
-
-class _Pathways(nn.Module):
-    def forward(self, clips: Tensor) -> list[Tensor]:
-        return [clips[:, :, ::SLOW_FRAME_STEP], clips]
+    def features(self, model: Any, pixels: "Tensor") -> "Tensor":
+        return model([pixels[:, :, ::SLOW_FRAME_STEP], pixels])

@@ -1,73 +1,51 @@
-"""The X-CLIP backbone (Ni et al. 2022), which puts clips and phrases in one space.
+"""The X-CLIP backbone (Ni et al. 2022), which embeds clips and phrases in the same space.
 
 Its prompt generator, which adapts a phrase to each clip's patches, is left out, so that a step is
-512 numbers and not 25,600. docs/detection.md has what that costs.
+512 numbers and not 25,600. benchmarks/xclip_prompts.py measures what that costs in accuracy.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from actdet import weights
-from actdet.backbones import LOADING, Backbone
-from actdet.errors import ActdetError
-from actdet.runtimes import Runtime
-from actdet.runtimes.devices import limit_torch_threads
+from actdet.backbones import LOADING, TransformersBackbone
 from actdet.support.arrays import Floats
 
-# ImageNet's, as in the model's preprocessor_config.json.
-MEAN = [255 * value for value in (0.485, 0.456, 0.406)]
-DEVIATION = [255 * value for value in (0.229, 0.224, 0.225)]
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
 TEXTS_PER_BATCH = 64
 
 
-class XClip(Backbone):
+class XClip(TransformersBackbone):
     weights_name = "xclip-base-patch32"
     width = 512
     centre_short_side = 224
+    patch_size = 32
     frame_step = 2
 
-    def __init__(self) -> None:
-        if not find_spec("transformers"):
-            raise ActdetError("X-CLIP needs the xclip extra. Run `pip install transformers`.")
-        super().__init__()
+    def load(self) -> "nn.Module":
+        """Keeps only the video encoder, so that the text encoder takes no memory on a GPU."""
+        from torch import nn
+
+        model, parts = super().load(), ("vision_model", "visual_projection", "mit")
+        return nn.ModuleDict({name: getattr(model, name) for name in parts})
+
+    def features(self, model: Any, pixels: "Tensor") -> "Tensor":
+        from torch.nn.functional import normalize
+
+        frames = pixels.transpose(1, 2).flatten(0, 1)
+        encoded = model.vision_model(pixel_values=frames, interpolate_pos_encoding=True)
+        per_frame = model.visual_projection(encoded.pooler_output).unflatten(0, (-1, self.frames))
+        return normalize(model.mit(per_frame).pooler_output.float())
 
     @cached_property
     def model(self) -> Any:
-        """Stays on the CPU, for phrases."""
-        return self._load()
-
-    def _load(self) -> Any:
-        with LOADING:
-            from transformers import XCLIPModel
-            from transformers.utils import logging
-
-            folder = weights.fetch(self.source)
-            limit_torch_threads()
-            logging.disable_progress_bar()
-            model = XCLIPModel.from_pretrained(folder, use_safetensors=True, local_files_only=True)
-        return model.eval().requires_grad_(False)
-
-    def runtime(self, device: str, precision: str = "auto") -> Runtime:
-        if device == "cpu" and find_spec("openvino"):
-            from actdet.runtimes.openvino import OpenVinoRuntime
-
-            return OpenVinoRuntime(self._graph, self.checksum, precision)
-        return self.in_pytorch(device, precision)
-
-    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
-        from actdet.backbones.xclip_network import VideoEncoder
-        from actdet.runtimes.pytorch import TorchRuntime
-
-        return TorchRuntime(VideoEncoder(self._load()), MEAN, DEVIATION, device, precision)
-
-    def _graph(self, int8: bool) -> Any:
-        from actdet.backbones.xclip_graph import translate
-
-        return translate(self._load(), MEAN, DEVIATION, int8)
+        """The whole model, which embeds phrases on the CPU."""
+        return super().load()
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """A vector per text, scaled so that its product with a feature is the model's logit."""

@@ -1,4 +1,4 @@
-"""A recipe's networks on each device. No GPU gets a video before it has agreed with the CPU."""
+"""Loads a recipe's networks on each device, and checks each GPU against the CPU before use."""
 
 import platform
 import threading
@@ -19,10 +19,8 @@ from actdet.features.recipe import Recipe
 from actdet.runtimes import Hardware, Runtime, devices
 from actdet.runtimes.devices import DeviceError
 from actdet.support import cache
-from actdet.support.arrays import Floats, Pixels
+from actdet.support.arrays import Floats
 from actdet.support.version import __version__
-
-LIBRARIES = ("torch", "torchvision", "transformers", "pytorchvideo")
 
 
 def checksum_of(backbones: Sequence[Backbone], flow_method: str | None) -> str:
@@ -44,7 +42,7 @@ class Networks:
 
 
 class DevicePool:
-    """Gives each video a device that works. Under `auto`, the CPU is the last resort."""
+    """Gives each video a device that works. Under `auto`, it falls back to the CPU."""
 
     def __init__(self, recipe: Recipe, backbones: Sequence[Backbone], hardware: Hardware) -> None:
         self._recipe, self._backbones, self._hardware = recipe, backbones, hardware
@@ -68,7 +66,7 @@ class DevicePool:
 
     def leave_out(self, error: DeviceError) -> None:
         with self._choosing:
-            if error.device in self._devices:  # and no other thread has seen to it
+            if error.device in self._devices:  # another thread may have removed it already
                 others = [device for device in self._devices if device != error.device]
                 self._hardware.leave_out(error, is_last=not others)
                 self._devices = others or ["cpu"]
@@ -109,53 +107,44 @@ class DevicePool:
         return Networks(device, runtimes, estimator)
 
 
-def trial_clip(frames: int, side: int, channels: int) -> Pixels:
-    """Waves that drift across a picture which, like most, is not square."""
-    t, y, x, channel = np.ogrid[:frames, : side - 32, : side + 32, :channels]
-    waves = np.sin((x + 3 * t) / (9 + 4 * channel)) + np.sin((y - 2 * t) * (x + 3 * t) / 1500)
-    return (127.5 + 60 * waves).astype(np.uint8)
-
-
 def _check_backbone(device: str, backbone: Backbone, runtime: Runtime) -> None:
-    """The clip takes turns with its negative, in a full batch and a part of one, as in a video."""
-    record = _record(device, backbone.checksum, runtime.precision)
-    if cache.load(record):
+    """Runs a full batch and a partial one, in which a clip alternates with its negative."""
+    entry = _check_entry(device, backbone.cache_key(), runtime.precision)
+    if cache.load(entry):
         return
-    clip = trial_clip(backbone.window // backbone.frame_step, backbone.side, backbone.channels)
+    clip = devices.synthetic_clip(backbone.frames, backbone.side, backbone.channels)
     clips, order = [clip, 255 - clip], np.arange(runtime.batch_size + 1) % 2
     expected = np.stack(list(backbone.in_pytorch("cpu", "fp32").run(clips)))
     found = np.stack(list(runtime.run(clips[index] for index in order)))
-    _compare(device, found, expected[order], record)
+    _compare(device, found, expected[order], entry)
 
 
 def _check_raft(device: str, estimate: flow.Estimator) -> None:
-    record = _record(device, weights.identity(weights.sources()[flow.RAFT_WEIGHTS]), "fp32")
-    if not cache.load(record):
-        pair = trial_clip(2, flow.RAFT_MIN_SIDE + 32, 3)
+    checksum = weights.identity(weights.sources()[flow.RAFT_WEIGHTS])
+    entry = _check_entry(device, [checksum, metadata.version("torchvision")], "fp32")
+    if not cache.load(entry):
+        pair = devices.synthetic_clip(2, flow.RAFT_MIN_SIDE + 32, 3)
         found, expected = (
             f(*pair).reshape(1, -1) for f in (estimate, flow.estimator("raft", "cpu"))
         )
-        _compare(device, found, expected, record)
+        _compare(device, found, expected, entry)
 
 
-def _compare(device: str, found: Floats, expected: Floats, record: Path) -> None:
-    """Only a pass is remembered, as a failure may come from what else is running."""
-    if np.isfinite(expected).all():  # or else the weights are at fault, which each video will say
+def _compare(device: str, found: Floats, expected: Floats, entry: Path) -> None:
+    """Only a success is cached, because a failure may be caused by other programs."""
+    if np.isfinite(expected).all():  # otherwise extraction reports the faulty weights
         devices.compare(device, found, expected)
-        cache.save(record, passed=True)
+        cache.save(entry, passed=True)
 
 
-def _record(device: str, checksum: str, precision: str) -> Path:
-    """Where a pass is remembered, for as long as the GPU, its driver and the libraries stay."""
+def _check_entry(device: str, network: list[str], precision: str) -> Path:
+    """The cache entry of a successful check. It depends on the GPU, its driver and the network."""
     import torch
 
-    versions = [found.version for name in LIBRARIES for found in metadata.distributions(name=name)]
     system = [platform.platform()]  # on a Mac, the driver is a part of it
     if device.startswith("cuda"):
         gpu = torch.cuda.get_device_properties(device)
         system += [gpu.name, str(gpu.uuid)]
         with suppress(OSError):
             system.append(Path("/proc/driver/nvidia/version").read_text(encoding="utf-8"))
-    return cache.entry(
-        "devices", system, __version__, torch.__version__, versions, checksum, precision
-    )
+    return cache.entry("devices", system, __version__, torch.__version__, network, precision)

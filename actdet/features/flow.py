@@ -26,21 +26,21 @@ RAFT_MIN_SIDE = 128
 Estimator = Callable[[Pixels, Pixels], Floats]
 
 
-# OpenCV's number of threads as each video that is being read found it. The first is the caller's.
+# OpenCV's number of threads when each running video started. The first is the caller's own.
 _threads_before: list[int] = []
 _CHANGING_THREADS = threading.Lock()
 
 
 def estimator(method: str, device: str) -> Estimator:
-    """It may be used from several threads."""
+    """Returns a thread-safe estimator."""
     return _raft(device) if method == "raft" else _opencv(method)
 
 
 @contextmanager
 def one_opencv_thread() -> Iterator[None]:
-    """For DIS: the cores are busy, and more threads would add half to its work.
+    """Limits OpenCV to one thread. The cores are busy already, and threads cost DIS 50% more CPU.
 
-    The setting is the whole process's, so the last block to end puts the caller's back.
+    The setting is global, so the last of several concurrent blocks restores the caller's value.
     """
     import cv2
 
@@ -57,19 +57,19 @@ def one_opencv_thread() -> Iterator[None]:
 
 
 def with_fields(frames: Iterable[Pixels], estimate: Estimator) -> Iterator[tuple[Pixels, Pixels]]:
-    """Each frame, with the flow from it to the next. The last has no next, and so stands still."""
+    """Yields each frame with the flow from it to the next. The last frame gets zero flow."""
     still: Pixels | None = None
     for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
         assert frame is not None
         # Video of under 25 fps repeats frames.
         if following is None or following is frame or np.array_equal(frame, following):
-            still = _stored(np.zeros((*frame.shape[:2], 2))) if still is None else still
+            still = _to_uint8(np.zeros((*frame.shape[:2], 2))) if still is None else still
             yield frame, still
         else:
-            yield frame, _stored(estimate(frame, following))
+            yield frame, _to_uint8(estimate(frame, following))
 
 
-def _stored(field: Floats) -> Pixels:
+def _to_uint8(field: Floats) -> Pixels:
     return np.rint((field.clip(-LIMIT, LIMIT) / LIMIT + 1) * 127.5).astype(np.uint8)
 
 
@@ -103,7 +103,7 @@ def _raft(device: str) -> Estimator:
     from actdet.runtimes.pytorch import exclusive
 
     limit_torch_threads()
-    network, running = raft_large().eval(), threading.Lock()  # it keeps a pair's correlations
+    network, running = raft_large().eval(), threading.Lock()  # RAFT has state during a call
     with weights.state_of(weights.sources()[RAFT_WEIGHTS], "RAFT") as state:
         network.load_state_dict(state)
     with failures_of(device), exclusive(device):

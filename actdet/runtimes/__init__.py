@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from re import fullmatch
 from typing import Protocol
 
-from actdet.errors import UsageError
+from actdet.errors import ActdetError, UsageError
 from actdet.runtimes import devices
 from actdet.runtimes.devices import DeviceError
 from actdet.support.arrays import Floats, Pixels
 
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
-# One decoder feeds about this many cores that run the network. A GPU outruns any one decoder.
+# One decoder feeds about this many cores that run the network. A GPU is faster than one decoder.
 CORES_PER_VIDEO_ON_CPU, CORES_PER_VIDEO_ON_GPU = 4, 2
-MOST_PER_DEVICE, MAX_JOBS = 8, 256
+MAX_JOBS_PER_DEVICE, MAX_JOBS = 8, 256
+
+
+class ConversionError(ActdetError):
+    """A network cannot be converted for OpenVINO. PyTorch can still run it."""
 
 
 class Runtime(Protocol):
@@ -48,13 +52,13 @@ class Hardware:
 
     def videos_at_once(self, cores: int, devices: int) -> int:
         cores_each = CORES_PER_VIDEO_ON_CPU if self.device == "cpu" else CORES_PER_VIDEO_ON_GPU
-        return self.jobs or max(min(cores // cores_each, MOST_PER_DEVICE * devices), devices)
+        return self.jobs or max(min(cores // cores_each, MAX_JOBS_PER_DEVICE * devices), devices)
 
     def detector_device(self) -> str:
         """Where detectors are trained and run, on this machine.
 
-        A cluster's GPUs are its workers', and this node may have none. MPS refuses Tb-SSAD's
-        uneven pooling, and has open faults in the gradients of average pools.
+        Under Ray, the GPUs belong to the workers, and this node may have none. MPS is not used: it
+        lacks Tb-SSAD's uneven pooling, and has known bugs in the gradients of average pooling.
         """
         gpus = [] if self.ray else [name for name in self.devices() if name.startswith("cuda")]
         for gpu in gpus:
@@ -66,13 +70,13 @@ class Hardware:
         return "cpu"
 
     def leave_out(self, error: DeviceError, is_last: bool) -> None:
-        """Says why a device is not used. Only `auto` goes on without any that it has found."""
+        """Reports a failed device. If it was the last one, only `auto` falls back to the CPU."""
         if is_last and self.device != "auto":
             raise error
-        devices.say_left_out(error.device, error.cause)
+        devices.warn_left_out(error.device, error.cause)
 
     def devices(self) -> list[str]:
-        """Those to work on, as yet unchecked. `cuda` stands for all visible GPUs."""
+        """Lists the devices to use, without testing them. `cuda` means all visible GPUs."""
         if self.device == "cpu":
             return ["cpu"]
         if self.device == "auto" and (self.precision == "int8" or not devices.may_have_gpu()):
@@ -86,7 +90,7 @@ class Hardware:
             if self.device.startswith("cuda"):
                 fault = f". {error.cause[:1].upper()}{error.cause[1:]}"
             elif self.device == "auto" and devices.has_nvidia_driver():
-                devices.say_left_out(error.device, error.cause)
+                devices.warn_left_out(error.device, error.cause)
         others = ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
         if self.device == "auto" or (self.device == "cuda" and gpus):
             return gpus or others[:1]

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from actdet.errors import ActdetError
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import usable_cores
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # NVIDIA's, WSL's, Jetson's and AMD's.
 _LINUX_GPU_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap", "/dev/kfd")
 # A GPU's result may be this far from the CPU's, as a share of the vector's length. Rounding to fp16
-# moves the trial clip's features by 0.002, and swapping its colours by 0.2.
+# moves the synthetic clip's features by 0.002, and swapping its colours moves them by 0.2.
 TOLERANCE = 0.03
 _OTHER_BUILD = "pytorch.org/get-started/locally has builds for other versions of CUDA"
 
@@ -50,7 +50,7 @@ def cuda_devices() -> list[str]:
     """All visible GPUs. If there is a fault that hides them, `DeviceError` names it."""
     import torch
 
-    # PyTorch warns of an old driver, and of a GPU that it has no kernels for. One line will do.
+    # PyTorch warns at length about an old driver or missing kernels. We report these in one line.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         if not torch.backends.cuda.is_built():
             raise DeviceError("cuda", f"this PyTorch is built without CUDA ({_OTHER_BUILD})")
@@ -75,19 +75,32 @@ def probe(device: str) -> None:
         compare(device, layers(device), layers("cpu"))
 
 
+def synthetic_clip(frames: int, side: int, channels: int) -> Pixels:
+    """A test input: waves that drift across a picture. Like most video, it is not square."""
+    t, y, x, channel = np.ogrid[:frames, : max(side - 32, 64), : side + 32, :channels]
+    waves = np.sin((x + 3 * t) / (9 + 4 * channel)) + np.sin((y - 2 * t) * (x + 3 * t) / 1500)
+    return (127.5 + 60 * waves).astype(np.uint8)
+
+
+def relative_error(found: Floats, expected: Floats) -> float:
+    """The largest distance between two rows, as a share of the expected row's length."""
+    if not np.isfinite(found).all():
+        return np.inf
+    lengths = np.linalg.norm(expected, axis=1).clip(1e-30)
+    return float((np.linalg.norm(found - expected, axis=1) / lengths).max())
+
+
 def compare(device: str, found: Floats, expected: Floats) -> None:
-    """Each row that `device` has computed must be the CPU's."""
+    """Raises `DeviceError` unless each row that `device` computed is close to the CPU's."""
     if not np.isfinite(found).all():
         raise DeviceError(device, "its output is not finite, where the CPU's is")
-    lengths = np.linalg.norm(expected, axis=1).clip(1e-30)
-    distance = (np.linalg.norm(found - expected, axis=1) / lengths).max()
-    if distance > TOLERANCE:
-        raise DeviceError(device, f"its output differs from the CPU's by {distance:.0%}")
+    if (error := relative_error(found, expected)) > TOLERANCE:
+        raise DeviceError(device, f"its output differs from the CPU's by {error:.0%}")
 
 
 @contextmanager
 def failures_of(device: str) -> Iterator[None]:
-    """Turns PyTorch's errors into `DeviceError`. On the CPU, they are faults of the program."""
+    """Turns PyTorch's errors into `DeviceError`. On the CPU they are bugs, and pass through."""
     try:
         yield
     except RuntimeError as error:
@@ -102,17 +115,17 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 @cache
-def say_left_out(device: str, cause: str) -> None:
-    """Once, though detection and extraction each meet the device."""
+def warn_left_out(device: str, cause: str) -> None:
+    """Warns only once, although detection and extraction both test the device."""
     log.warning("%s is left out: %s.", device, cause)
 
 
 def limit_torch_threads() -> None:
-    """PyTorch counts the host's cores, whatever a container's CPU quota is."""
+    """Applies a container's CPU quota, which PyTorch ignores."""
     import torch
 
     visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    # It starts with a thread for each core, physical or logical. Any other number was chosen.
+    # The default is a thread per physical or logical core. Any other number is the user's choice.
     defaults = {visible, visible // 2, torch.get_num_interop_threads()}
     is_chosen = any(os.environ.get(name) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
     threads = torch.get_num_threads()

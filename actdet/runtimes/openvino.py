@@ -3,6 +3,7 @@
 import itertools
 import logging
 import platform
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,26 +18,51 @@ from typing import Any, Protocol
 import numpy as np
 
 from actdet.errors import UsageError
-from actdet.runtimes.openvino_import import ov
 from actdet.support import cache
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import mapped, usable_cores
 
+# Importing `openvino` reports to an analytics service and stores a tracking id, and so does its
+# converter, unless `openvino_telemetry` is missing. So that package is hidden during the import.
+_telemetry = sys.modules.get("openvino_telemetry")
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+try:
+    import openvino as ov
+    from openvino import opset13 as ops
+finally:
+    del sys.modules["openvino_telemetry"]
+    if _telemetry is not None:
+        sys.modules["openvino_telemetry"] = _telemetry
+
+__all__ = ["OpenVinoRuntime", "compile_model", "int8_is_faster", "ops", "ov"]
+
 log = logging.getLogger(__name__)
 
-GRAPH_VERSION = 2  # raise it with every change to a graph
-SHAPES_KEPT = 3
-# OpenVINO deadlocks if two threads are the first to ask for a tensor's `data`. Only lanes that are
-# made under this lock ever ask.
+SHAPES_KEPT = 3  # how many compiled models a runtime keeps
+# OpenVINO deadlocks if two threads both make the first access to a tensor's `data`, so all such
+# accesses happen under this lock.
 _COMPILING = threading.Lock()
 _SETTINGS = {
     # A clip per core is faster than all cores on one clip.
     "PERFORMANCE_HINT": "THROUGHPUT",
-    # Left alone, OpenVINO runs fp32 layers in 16 bits on processors that have them.
+    # By default, OpenVINO runs fp32 layers in 16 bits on processors that have them.
     "INFERENCE_PRECISION_HINT": "f32",
     # The decoder needs the same cores, and so may other actdet processes.
     "ENABLE_CPU_PINNING": False,
 }
+
+
+def int8_is_faster() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def compile_model(graph: Any, shape: tuple[int, ...]) -> Any:
+    """Compiles a copy of `graph` for inputs of one shape."""
+    graph = graph.clone()
+    graph.reshape(list(shape))
+    # By default, OpenVINO counts the host's cores and ignores a container's CPU quota.
+    settings = _SETTINGS | {"INFERENCE_NUM_THREADS": usable_cores()}
+    return ov.Core().compile_model(graph, "CPU", settings)
 
 
 class Layout(Protocol):
@@ -48,17 +74,17 @@ class Layout(Protocol):
     def write(self, clip: Pixels, target: Pixels) -> None: ...
 
 
-class AsItIs:
+class BatchOfOne:
     def __init__(self, shape: tuple[int, ...], int8: bool) -> None:
-        self.shape = shape
+        self.shape = 1, *shape
 
     def write(self, clip: Pixels, target: Pixels) -> None:
         target[...] = clip
 
 
 @dataclass(frozen=True)
-class _Lane:
-    """A request, with the arrays that it reads and writes."""
+class _Slot:
+    """An inference request, with the arrays that it reads and writes."""
 
     request: Any
     layout: Layout
@@ -67,52 +93,51 @@ class _Lane:
 
 
 class OpenVinoRuntime:
-    """`graph` builds the model, in int8 or not."""
+    """`build` takes the precision that was asked for, and returns a graph and its precision.
+
+    It is called only if the cache has no graph for `key`, which must identify the network.
+    """
 
     device = "cpu"
     batch_size = 1
 
     def __init__(
         self,
-        graph: Callable[[bool], Any],
-        checksum: str,
+        build: Callable[[str], tuple[Any, str]],
+        key: object,
         precision: str,
-        layout: Callable[[tuple[int, ...], bool], Layout] = AsItIs,
+        layout: Callable[[tuple[int, ...], bool], Layout] = BatchOfOne,
     ) -> None:
         if precision == "fp16":
             raise UsageError("--precision fp16 needs a GPU. On a CPU, use auto, int8 or fp32.")
-        fastest = "int8" if platform.machine().lower() in ("x86_64", "amd64") else "fp32"
-        self.precision = fastest if precision == "auto" else precision
-        self._core, self._layout = ov.Core(), layout
-        key = checksum, self.precision, GRAPH_VERSION, ov.__version__
-        self._model = self._prepared(cache.entry("networks", *key), graph)
-        # Left alone, OpenVINO counts the host's cores, whatever a container's CPU quota is.
-        self._cores = usable_cores()
-        # More clips than cores are under way, so that no core waits for Python to hand it one.
-        self._lane_count = self._cores + 2
-        self._pool = ThreadPoolExecutor(self._lane_count)
-        self._idle: dict[tuple[int, ...], SimpleQueue[_Lane]] = {}
+        self._layout = layout
+        path = cache.entry("networks", key, precision, platform.machine())
+        self._graph, self.precision = self._cached(path, partial(build, precision))
+        # There are more requests than cores, so that no core waits for Python to hand it a clip.
+        self._slot_count = usable_cores() + 2
+        self._pool = ThreadPoolExecutor(self._slot_count)
+        self._idle: dict[tuple[int, ...], SimpleQueue[_Slot]] = {}
 
     def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
         source = iter(clips)
         for first in itertools.islice(source, 1):
-            infer = partial(self._infer, self._lanes_for(first.shape))
+            infer = partial(self._infer, self._slots_for(first.shape))
             yield from mapped(
-                self._pool, infer, itertools.chain([first], source), self._lane_count + 1
+                self._pool, infer, itertools.chain([first], source), self._slot_count + 1
             )
 
     @staticmethod
-    def _infer(idle: "SimpleQueue[_Lane]", clip: Pixels) -> Floats:
-        lane = idle.get()
+    def _infer(idle: "SimpleQueue[_Slot]", clip: Pixels) -> Floats:
+        slot = idle.get()
         try:
-            lane.layout.write(clip, lane.input)
-            lane.request.start_async()
-            lane.request.wait()
-            return lane.output[0].copy()
+            slot.layout.write(clip, slot.input)
+            slot.request.start_async()
+            slot.request.wait()
+            return slot.output[0].copy()
         finally:
-            idle.put(lane)
+            idle.put(slot)
 
-    def _lanes_for(self, shape: tuple[int, ...]) -> "SimpleQueue[_Lane]":
+    def _slots_for(self, shape: tuple[int, ...]) -> "SimpleQueue[_Slot]":
         with _COMPILING:
             idle = self._idle.pop(shape) if shape in self._idle else self._compile(shape)
             self._idle[shape] = idle  # now the most recent
@@ -120,31 +145,29 @@ class OpenVinoRuntime:
                 del self._idle[next(iter(self._idle))]
             return idle
 
-    def _prepared(self, path: Path, build: Callable[[bool], Any]) -> Any:
+    def _cached(self, path: Path, build: Callable[[], tuple[Any, str]]) -> tuple[Any, str]:
         if not (stored := cache.load(path)):
             log.info("Preparing the network for this CPU. This is done once.")
-            model = build(self.precision == "int8")
+            graph, precision = build()
             # OpenVINO serialises to files only, and reports a full disk as a RuntimeError.
             with suppress(OSError, RuntimeError), TemporaryDirectory() as folder:
                 files = {"graph": Path(folder, "model.xml"), "weights": Path(folder, "model.bin")}
-                ov.serialize(model, *files.values())
+                ov.serialize(graph, *files.values())
                 stored = {name: np.fromfile(file, np.uint8) for name, file in files.items()}
             if not stored:
-                return model
+                return graph, precision
+            stored["precision"] = np.array(precision)
             cache.save(path, **stored)
-        self._weights = stored["weights"]  # which the model reads in place
+        self._weights = stored["weights"]  # kept alive, because the graph shares this memory
         weights = ov.Tensor(self._weights, shared_memory=True)
-        return self._core.read_model(stored["graph"].tobytes(), weights)
+        return ov.Core().read_model(stored["graph"].tobytes(), weights), str(stored["precision"])
 
-    def _compile(self, shape: tuple[int, ...]) -> "SimpleQueue[_Lane]":
-        layouts = [self._layout(shape, self.precision == "int8") for _ in range(self._lane_count)]
-        model = self._model.clone()
-        model.reshape(list(layouts[0].shape))
-        settings = _SETTINGS | {"INFERENCE_NUM_THREADS": self._cores}
-        compiled = self._core.compile_model(model, "CPU", settings)
-        idle: SimpleQueue[_Lane] = SimpleQueue()
+    def _compile(self, shape: tuple[int, ...]) -> "SimpleQueue[_Slot]":
+        layouts = [self._layout(shape, self.precision == "int8") for _ in range(self._slot_count)]
+        compiled = compile_model(self._graph, layouts[0].shape)
+        idle: SimpleQueue[_Slot] = SimpleQueue()
         for layout in layouts:
             request = compiled.create_infer_request()
             tensors = request.get_input_tensor(), request.get_output_tensor()
-            idle.put(_Lane(request, layout, *(tensor.data for tensor in tensors)))
+            idle.put(_Slot(request, layout, *(tensor.data for tensor in tensors)))
         return idle

@@ -3,9 +3,9 @@
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,13 +17,14 @@ from actdet.support.arrays import Floats, Pixels
 
 log = logging.getLogger(__name__)
 
+PICTURE_MULTIPLE = 32  # the height and width of a picture are multiples of this
 BATCH_SIZES = {"cuda": 16, "mps": 4, "cpu": 1}
 # cuDNN's flags are global, and a process may capture one graph at a time. A launch does not wait
 # for the device, so several GPUs still work at once.
 _LAUNCHING = threading.Lock()
 
 WARM_UP_RUNS = 3  # cuDNN chooses its kernels and allocates in these, which a capture must not do
-GRAPHS_KEPT = 8  # a device reads so many videos at once, and each may have its own shape
+GRAPHS_KEPT = 8  # a device reads up to this many videos at once, each with its own shape
 
 
 def exclusive(device: str) -> AbstractContextManager[object]:
@@ -31,42 +32,80 @@ def exclusive(device: str) -> AbstractContextManager[object]:
     return _LAUNCHING if device == "mps" else nullcontext()
 
 
-class TorchRuntime:
-    """`network` takes (N, channels, T, H, W), each channel as (pixel − mean) / deviation.
+class ModelSpec(Protocol):
+    """How to feed a model and read its output. `Backbone` documents these members."""
 
-    If it is `replayable`, which means that it never waits for a value, CUDA runs it as a graph.
+    mean: ClassVar[tuple[float, ...]]
+    deviation: ClassVar[tuple[float, ...]]
+    side: ClassVar[int]
+    patch_size: ClassVar[int]
+    fixed_size: ClassVar[bool]
+    per_frame: ClassVar[bool]
+
+    def features(self, model: Any, pixels: Tensor) -> Tensor: ...
+
+
+class ClipEncoder(nn.Module):
+    """Wraps a model with its preprocessing: uint8 clips (N, T, H, W, channels) to vectors."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, model: nn.Module, spec: ModelSpec) -> None:
+        super().__init__()
+        self.model, self._spec = model, spec
+        for name, values in (("mean", spec.mean), ("deviation", spec.deviation)):
+            self.register_buffer(name, torch.tensor([255.0 * value for value in values]))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        clips = (pixels.float() - self.mean) / self.deviation
+        frames = self._resized(clips.flatten(0, 1).permute(0, 3, 1, 2))
+        if self._spec.per_frame:
+            vectors = self._spec.features(self.model, frames).float()
+            return vectors.unflatten(0, pixels.shape[:2]).mean(dim=1)
+        # The clips are still channels-last in memory, which is the fastest layout except on MPS.
+        clips = frames.unflatten(0, pixels.shape[:2]).transpose(1, 2)
+        return self._spec.features(self.model, clips.contiguous() if clips.is_mps else clips)
+
+    def _resized(self, frames: Tensor) -> Tensor:
+        patch = self._spec.patch_size
+        if self._spec.fixed_size:
+            size = [self._spec.side] * 2
+        elif PICTURE_MULTIPLE % patch:
+            size = [(length + patch // 2) // patch * patch for length in frames.shape[2:]]
+        else:
+            return frames
+        return nn.functional.interpolate(frames, size, mode="bilinear")
+
+
+class TorchRuntime:
+    """Runs a `network` that maps uint8 clips (N, T, H, W, channels) to vectors.
+
+    Set `cuda_graphs` only for a network that never reads a tensor's value on the host.
     """
 
     def __init__(
-        self,
-        network: nn.Module,
-        mean: Sequence[float],
-        deviation: Sequence[float],
-        device: str,
-        precision: str = "auto",
-        replayable: bool = False,
+        self, network: nn.Module, device: str, precision: str = "auto", cuda_graphs: bool = False
     ) -> None:
         if precision == "int8":
             raise UsageError(
-                "--precision int8 needs the i3d or xclip backbone, a CPU and OpenVINO."
+                "--precision int8 needs a CPU, OpenVINO, and the i3d backbone or a transformer."
             )
         self._device = torch.device(device)
         self.device = self._device.type
         fastest = "fp32" if self.device == "cpu" else "fp16"
         self.precision = fastest if precision == "auto" else precision
         self.batch_size = BATCH_SIZES[self.device]
-        # MPS gets the layout that all of its 3-D kernels take.
-        self._layout = torch.contiguous_format if self.device == "mps" else torch.channels_last_3d
+        # Not all of the 3-D kernels of MPS take channels-last weights.
+        layout = torch.contiguous_format if self.device == "mps" else torch.channels_last_3d
         limit_torch_threads()
         with failures_of(device), _LAUNCHING:
             self._network = network.eval().to(self._device)
             for layer in network.modules():
                 if isinstance(layer, nn.Conv3d):
-                    layer.weight.data = layer.weight.data.contiguous(memory_format=self._layout)
-            self._mean = torch.tensor(mean, device=self._device).view(-1, 1, 1, 1)
-            self._deviation = torch.tensor(deviation, device=self._device).view(-1, 1, 1, 1)
-            replays = replayable and self.device == "cuda"
-            self._graphs = CudaGraphs(self._compute, self._device) if replays else None
+                    layer.weight.data = layer.weight.data.contiguous(memory_format=layout)
+            cuda_graphs = cuda_graphs and self.device == "cuda"
+            self._graphs = CudaGraphs(self._compute, self._device) if cuda_graphs else None
 
     def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
         source = iter(clips)
@@ -101,7 +140,7 @@ class TorchRuntime:
                     raise
             size //= 2
             log.info("The %s device ran out of memory. Trying batches of %d.", self.device, size)
-            with _LAUNCHING:  # or it could meet another thread's capture
+            with _LAUNCHING:  # another thread may be capturing a graph
                 if self._graphs:
                     self._graphs.clear()
                 torch.cuda.empty_cache()
@@ -128,8 +167,7 @@ class TorchRuntime:
             return result.cpu() if self.device == "mps" else result  # still under the lock
 
     def _compute(self, pixels: Tensor) -> Tensor:
-        clips = (pixels.permute(0, 4, 1, 2, 3) - self._mean) / self._deviation
-        return self._network(clips.contiguous(memory_format=self._layout)).float()
+        return self._network(pixels).float()
 
 
 class _Captured(NamedTuple):
@@ -139,7 +177,7 @@ class _Captured(NamedTuple):
 
 
 class CudaGraphs:
-    """A graph for each recent shape of batch. Its callers must take turns."""
+    """Keeps a CUDA graph for each recent batch shape. It is not thread-safe."""
 
     def __init__(self, compute: Callable[[Tensor], Tensor], device: torch.device) -> None:
         self._compute, self._device = compute, device
@@ -161,7 +199,7 @@ class CudaGraphs:
             return captured.result[: len(pixels)].clone()
 
     def clear(self) -> None:
-        """Gives up the graphs' memory, once those that are running have ended."""
+        """Frees the graphs' memory, after waiting for those that are running."""
         torch.cuda.synchronize(self._device)
         self._graphs.clear()
 

@@ -1,8 +1,8 @@
 """Evidence from X-CLIP, for actions that the user describes in words.
 
-Each phrase competes with a fixed bank of other things that a video may show, and never with the
-other phrases. So its track does not depend on what else was asked for, and where it is absent,
-something else wins.
+Each phrase is scored against a fixed bank of other things that a video may show, and never against
+the other phrases. So its scores do not depend on what else was searched for, and they are low
+wherever an entry of the bank fits the video better.
 """
 
 import itertools
@@ -25,7 +25,7 @@ _PLACES = (
     *("a room", "a living room", "a bedroom", "a kitchen", "an office", "a corridor"),
     *("a shop", "a workshop", "a gym", "a street", "a garden", "a field"),
 )
-_DOINGS = ("stands", "sits", "walks")
+_VERBS = ("stands", "sits", "walks")
 _OTHERS = (
     *("a person", "people", "a crowd", "a person talks", "a person lies still"),
     *("a person looks at something", "a person holds something", "a person bends over"),
@@ -39,22 +39,25 @@ _OTHERS = (
 )
 
 BACKGROUND_PHRASES = (
-    *(f"a person {doing} in {place}" for doing, place in itertools.product(_DOINGS, _PLACES)),
+    *(f"a person {verb} in {place}" for verb, place in itertools.product(_VERBS, _PLACES)),
     *(f"{place} with nobody in it" for place in _PLACES),
     *_OTHERS,
 )
 
-SYNONYMS = 3  # the bank's nearest to a phrase, which do not compete with it
-# The model was trained on Kinetics' exact words, and gives the same action in other words less.
-HEAD_START = 2.5
-# It also knows an action best by those words, so a phrase is drawn towards the nearest of them.
-PULL, PULL_SOFTNESS = ((0.25, 0.6), (0.0, 1.2)), 0.05  # by nearness
-# Its odds move less than those that the detectors were trained on, so their dips are deepened.
-DEEPENING, PEAK_REACH = 0.7, 16
-EPISODE_PENALTY = 20.0  # these features follow every change of view, and so split too readily
-# A fixed camera's scene can look like a phrase all day. So a track that stays above USUAL for three
-# quarters of a video is lowered to that, unless the video is short, or the phrase beats the bank.
-USUAL, SCENE_FROM_STEPS, TRUE_FROM = -10.0, (30, 90), (-3.0, 0.0)
+SYNONYMS = 3  # this many bank entries nearest to a phrase are not counted as its negatives
+# Added to the log-odds, because the model scores Kinetics' exact class names above any paraphrase.
+PHRASE_BIAS = 2.5
+# For the same reason, a phrase's embedding is blended with those of the nearest class names. The
+# blend's weight rises from 0 to 1.2 as their cosine similarity rises from 0.25 to 0.6.
+BLEND_WEIGHT, BLEND_TEMPERATURE = ((0.25, 0.6), (0.0, 1.2)), 0.05
+# These log-odds vary less than those that the detectors were trained on. So each step's distance
+# below the highest score within PEAK_RADIUS steps is increased by this share.
+CONTRAST_GAIN, PEAK_RADIUS = 0.7, 16
+EPISODE_PENALTY = 20.0  # high, because these features change with every change of view
+# The background of a fixed camera can match a phrase all day. So if a phrase scores above BASELINE
+# for three quarters of a video, its scores are lowered to that level. The correction fades in over
+# SCENE_STEPS as videos get longer, and fades out over MATCH_ODDS as the phrase beats the bank.
+BASELINE, SCENE_STEPS, MATCH_ODDS = -10.0, (30, 90), (-3.0, 0.0)
 STEPS_AT_ONCE = 8192
 
 
@@ -73,7 +76,7 @@ class PhraseEvidence:
         self.recipe = Recipe(self._backbone.checksum, backbone="xclip")
 
     @cached_property
-    def _as_written(self) -> Floats:
+    def _raw_phrases(self) -> Floats:
         # One at a time, so that no rounding depends on the others.
         return np.concatenate([self._embedded([label]) for label in self.labels])
 
@@ -82,25 +85,25 @@ class PhraseEvidence:
         return self._embedded([*kinetics_labels(), *BACKGROUND_PHRASES])
 
     @cached_property
-    def _nearness(self) -> Floats:
-        """The cosine about the bank's centre: entries × phrases."""
-        bank, phrases = (x - self._bank.mean(axis=0) for x in (self._bank, self._as_written))
+    def _similarity(self) -> Floats:
+        """Cosine similarity after subtracting the bank's mean: entries × phrases."""
+        bank, phrases = (x - self._bank.mean(axis=0) for x in (self._bank, self._raw_phrases))
         lengths = np.linalg.norm(bank, axis=1, keepdims=True) * np.linalg.norm(phrases, axis=1)
         return bank @ phrases.T / lengths
 
     @cached_property
     def _phrases(self) -> Floats:
         names = len(self._bank) - len(BACKGROUND_PHRASES)
-        nearness = self._nearness[:names]
-        weights = np.exp(nearness / PULL_SOFTNESS)
+        similarity = self._similarity[:names]
+        weights = np.exp(similarity / BLEND_TEMPERATURE)
         nearest = (weights / weights.sum(axis=0)).T @ self._bank[:names]
-        pull = np.interp(nearness.max(axis=0), *PULL).astype(np.float32)[:, None]
-        return (self._as_written + pull * nearest) / (1 + pull)
+        blend = np.interp(similarity.max(axis=0), *BLEND_WEIGHT).astype(np.float32)[:, None]
+        return (self._raw_phrases + blend * nearest) / (1 + blend)
 
     @cached_property
-    def _competes(self) -> Floats:
-        """1 where an entry of the bank competes with a phrase: entries × phrases."""
-        return (self._nearness < np.sort(self._nearness, axis=0)[-SYNONYMS]).astype(float)
+    def _negatives(self) -> Floats:
+        """1 where a bank entry is a negative for a phrase: entries × phrases."""
+        return (self._similarity < np.sort(self._similarity, axis=0)[-SYNONYMS]).astype(float)
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
         pooled, episodes = pool_within_episodes(features, features, pace, EPISODE_PENALTY)
@@ -110,17 +113,17 @@ class PhraseEvidence:
                 for part in np.split(pooled, range(STEPS_AT_ONCE, len(pooled), STEPS_AT_ONCE))
             ]
         )
-        lasting = np.quantile(odds, 0.25, axis=0)
-        is_scene = np.interp(pace * len(odds), SCENE_FROM_STEPS, [0, 1]) * np.interp(
-            lasting, TRUE_FROM, [1, 0]
+        lower_quartile = np.quantile(odds, 0.25, axis=0)
+        is_scene = np.interp(pace * len(odds), SCENE_STEPS, [0, 1]) * np.interp(
+            lower_quartile, MATCH_ODDS, [1, 0]
         )
-        odds -= is_scene * (lasting - USUAL).clip(0)
-        peaks = cv2.dilate(odds, np.ones((2 * PEAK_REACH + 1, 1), np.uint8)).reshape(odds.shape)
-        return Tracks(odds - DEEPENING * (peaks - odds).clip(max=4) + HEAD_START, episodes)
+        odds -= is_scene * (lower_quartile - BASELINE).clip(0)
+        peaks = cv2.dilate(odds, np.ones((2 * PEAK_RADIUS + 1, 1), np.uint8)).reshape(odds.shape)
+        return Tracks(odds - CONTRAST_GAIN * (peaks - odds).clip(max=4) + PHRASE_BIAS, episodes)
 
     def _log_odds(self, features: Floats) -> Floats:
-        rivals = np.exp(features @ self._bank.T, dtype=np.float64) @ self._competes
-        return features @ self._phrases.T - np.log(rivals)
+        negatives = np.exp(features @ self._bank.T, dtype=np.float64) @ self._negatives
+        return features @ self._phrases.T - np.log(negatives)
 
     def _embedded(self, texts: list[str]) -> Floats:
         """Kept in the cache, so that a search that is repeated need not load the model."""

@@ -12,19 +12,22 @@ from factories import ROOT, noise_video
 import actdet
 from actdet.backbones import BACKBONES, load_backbone
 from actdet.backbones.i3d import I3D
-from actdet.backbones.i3d.network import inception_i3d, same_padding
+from actdet.backbones.i3d.network import Unit, inception_i3d, same_padding
+from actdet.backbones.i3d.translation import translate
 from actdet.backbones.xclip import XClip
 from actdet.features import file
 from actdet.features.clips import windows
 from actdet.features.extraction import Extractor
 from actdet.features.recipe import Recipe
-from actdet.runtimes import Hardware
+from actdet.runtimes import ConversionError, Hardware
+from actdet.runtimes.openvino import OpenVinoRuntime, int8_is_faster
 from actdet.runtimes.pytorch import TorchRuntime
 from actdet.search.evidence import kinetics_labels
 from actdet.search.phrases import PhraseEvidence
 from actdet.video import Video, picture
 
 ZOO = {"i3d-r50": 8, "x3d-s": 13, "slowfast-r50": 32}  # frames that each reads
+INT8 = "auto" if int8_is_faster() else "int8"  # so that all tests share one cached graph
 
 
 def cosines(a, b):
@@ -36,7 +39,7 @@ def run(runtime, clips):
 
 
 def eager(clips):
-    return I3D().network()(torch.from_numpy(clips).permute(0, 4, 1, 2, 3) / 127.5 - 1).numpy()
+    return I3D().load()(torch.from_numpy(clips).permute(0, 4, 1, 2, 3) / 127.5 - 1).numpy()
 
 
 def clips_of(path, count, view=picture.whole, stride=16):
@@ -64,7 +67,7 @@ def test_kinetics_names_are_in_torchvisions_order():
 def test_i3d_agrees_with_its_authors_on_noise(data, real_weights):
     golden = np.load(data / "golden/i3d_noise.npz")
     noise = np.random.default_rng(0).uniform(-1, 1, (1, 3, 16, 224, 224)).astype(np.float32)
-    feature = I3D().network()(torch.from_numpy(noise))[0].numpy()
+    feature = I3D().load()(torch.from_numpy(noise))[0].numpy()
     matrix, bias = I3D().classifier()
     assert np.abs(feature - golden["feature"]).max() < 1e-4
     assert np.abs(matrix @ feature + bias - golden["logits"]).max() < 1e-4
@@ -87,7 +90,7 @@ def test_default_precision_is_close_to_fp32(data, real_weights, folder):
 IN_INT8 = """
 import sys, numpy as np
 from actdet.backbones import load_backbone
-runtime = load_backbone(sys.argv[1]).runtime("cpu", "int8")
+runtime = load_backbone(sys.argv[1]).runtime("cpu", sys.argv[2])
 np.save("int8.npy", list(runtime.run(np.load("clips.npy"))))
 """
 
@@ -101,9 +104,9 @@ def test_int8_does_not_overflow_without_vnni(data, real_weights, name, summary, 
     clips = clips_of(data / "home/s1_Fall_15.mp4", 3, stride=48)[:, :: backbone.frame_step]
     clips[0] = 2 * clips[0].clip(max=127)  # overexposed, as bright pixels overflow first
     np.save("clips.npy", clips)
-    backbone.runtime("cpu", "int8")  # prepared here, where PyTorch is loaded already
+    assert backbone.runtime("cpu", INT8).precision == "int8"  # cached for the subprocess
     narrow = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    subprocess.run([sys.executable, "-c", IN_INT8, name], env=narrow, check=True)
+    subprocess.run([sys.executable, "-c", IN_INT8, name, INT8], env=narrow, check=True)
     assert summary(cosines(np.load("int8.npy"), run(backbone.in_pytorch("cpu"), clips))) > 0.99
 
 
@@ -119,6 +122,35 @@ def test_int8_suits_any_weights_and_forgets_earlier_clips(small_clips):
     assert cosines(features - exact.mean(0), exact - exact.mean(0)).mean() > 0.9
     run(runtime, small_clips[:, :, :32])
     assert np.array_equal(run(runtime, small_clips[::-1])[::-1], features)
+
+
+class Applying(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+class OtherUnit(Unit):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("layer", "name"),
+    [
+        (torch.nn.Sigmoid(), "Sigmoid"),
+        (OtherUnit(4, 4), "OtherUnit"),
+        (Applying(lambda x: x + x), "add"),
+        (Applying(lambda x: x.tanh()), "tanh"),
+        (Applying(lambda x: torch.cat([x, x], dim=2)), "cat"),
+    ],
+)
+def test_the_i3d_translator_refuses_what_it_does_not_know(layer, name):
+    for layers in ([Unit(3, 4, 7, 2), layer], [layer]):
+        with pytest.raises(ConversionError, match=f"does not know {name}$"):
+            translate(torch.nn.Sequential(*layers).requires_grad_(False), False, 7, 127.5)
 
 
 def zero_the_middle(path, count):
@@ -137,7 +169,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(small_clips, monkeypatch)
     zero_the_middle(stored, 65536)
     assert np.array_equal(features(), before)
     with monkeypatch.context() as patch:
-        patch.setattr(I3D, "network", None)  # so it must come from the cache
+        patch.setattr(I3D, "load", None)  # so it must come from the cache
         assert np.array_equal(features(), before)
     stored.write_bytes(stored.read_bytes()[:1000])
     assert np.array_equal(features(), before)
@@ -160,7 +192,7 @@ def test_cached_phrases_are_verified_and_optional(monkeypatch):
 
 
 def test_pytorch_serves_where_openvino_is_missing(small_clips, monkeypatch):
-    monkeypatch.setattr("actdet.backbones.i3d.find_spec", lambda name: None)
+    monkeypatch.setattr("actdet.backbones.find_spec", lambda name: name != "openvino")
     runtime = I3D().runtime("cpu")
     runtime.batch_size = 3
     assert isinstance(runtime, TorchRuntime)
@@ -217,9 +249,10 @@ def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch):
 
 def test_xclip_gives_the_librarys_features_on_every_runtime(xclip_weights, monkeypatch):
     backbone, video = load_backbone("xclip"), ROOT / "examples/bunny.mp4"
-    int8 = backbone.runtime("cpu", "int8")
+    int8 = backbone.runtime("cpu", INT8)
     monkeypatch.setattr("tempfile.tempdir", str(video))  # spares writing 490 MB to the cache
     fp32 = backbone.runtime("cpu", "fp32")
+    assert (type(fp32), int8.precision) == (OpenVinoRuntime, "int8")
 
     view = Extractor(Recipe("", "xclip", view="centre"), Hardware()).view
     centre = clips_of(video, 1, view)[:, ::2]

@@ -103,7 +103,7 @@ def test_both_streams_of_one_decoding_are_those_of_the_network(small_pictures):
             opened.frames(25, partial(whole, side=I3D.side)), flow.estimator("dis", "cpu")
         )
         clip = torch.from_numpy(np.stack([field for _, field in pairs][:16]))
-    expected = FlowI3D().network()(clip.permute(3, 0, 1, 2)[None] / 127.5 - 1)[0]
+    expected = FlowI3D().load()(clip.permute(3, 0, 1, 2)[None] / 127.5 - 1)[0]
     np.testing.assert_allclose(both.streams["flow"][0], expected, atol=1e-3)
 
 

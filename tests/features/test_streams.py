@@ -12,7 +12,6 @@ import actdet
 from actdet.backbones import BACKBONES, Backbone, StreamShape
 from actdet.detectors import file as detector_file
 from actdet.features import file, resume
-from actdet.runtimes.pytorch import TorchRuntime
 
 
 class Brightness(nn.Module):
@@ -31,13 +30,14 @@ class Brightness(nn.Module):
 class Fine(Backbone):
     weights_name, checksum = "rgb_imagenet.pt", "fine"
     width, side, centre_short_side = 3, 64, 64
+    mean, deviation = (0,), (1,)
     further_streams = {"quarters": StreamShape(width=2, rows_per_step=4)}  # noqa: RUF012
 
     def runtime(self, device, precision="auto"):
         return self.in_pytorch(device, precision)
 
-    def in_pytorch(self, device, precision="auto"):
-        return TorchRuntime(Brightness(bool(self.further_streams)), [0], [255], device, precision)
+    def load(self):
+        return Brightness(bool(self.further_streams))
 
 
 class Coarse(Fine):

@@ -22,11 +22,10 @@ import actdet
 from actdet.backbones import load_backbone
 from actdet.backbones.i3d import I3D
 from actdet.features import file, flow
-from actdet.features.device_pool import trial_clip
 from actdet.features.extraction import Extractor, local_extractors, recipe_for
 from actdet.runtimes import Hardware, devices, pytorch
 from actdet.runtimes.devices import DeviceError
-from actdet.runtimes.pytorch import TorchRuntime
+from actdet.runtimes.pytorch import ClipEncoder, TorchRuntime
 from actdet.video import Video
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nSearch for..."
@@ -88,7 +87,7 @@ def machine(monkeypatch, caplog):
     monkeypatch.setattr(I3D, "runtime", load("fastest"))
     monkeypatch.setattr(I3D, "in_pytorch", load("reference"))
     caplog.set_level(logging.INFO, "actdet")
-    devices.say_left_out.cache_clear()
+    devices.warn_left_out.cache_clear()
     return machine
 
 
@@ -217,7 +216,7 @@ def test_raft_is_checked_too(machine, monkeypatch):
 
 
 def test_the_check_tells_a_wrong_network_from_rounding(real_weights):
-    clip = trial_clip(16, 96, 3)
+    clip = devices.synthetic_clip(16, 96, 3)
     runtime = I3D().in_pytorch("cpu")
     exact, negative, backwards = runtime.run([clip, 255 - clip, clip[::-1]])
     # Each layer's weights and output are rounded as in fp16, which a CPU would take long over.
@@ -324,14 +323,18 @@ class Probe(torch.nn.Module):
         return x.mean(dim=(2, 3, 4))
 
 
+def runtime_of(probe, *arguments):
+    return TorchRuntime(ClipEncoder(probe, I3D()), *arguments)
+
+
 CLIPS = np.random.default_rng(0).integers(0, 256, (7, 2, 4, 6, 3), np.uint8)
 
 
 def test_the_gpu_path_halves_its_batch_until_it_fits():
     probe = Probe(fits=2)
-    expected = list(TorchRuntime(probe, [127.5], [127.5], "cpu", "fp32").run(CLIPS))
+    expected = list(runtime_of(probe, "cpu", "fp32").run(CLIPS))
     probe.seen.clear()
-    runtime = TorchRuntime(probe, [127.5], [127.5], "cpu", "fp16")
+    runtime = runtime_of(probe, "cpu", "fp16")
     runtime.batch_size = 4
     np.testing.assert_allclose(list(runtime.run(CLIPS)), expected, atol=5e-3)
     assert probe.seen == [(size, torch.float16, True) for size in (2, 2, 2, 1)]
@@ -365,7 +368,7 @@ def test_mps_is_used_by_one_thread_at_a_time(moves_to_mps, monkeypatch):
         def forward(self, first, second):
             return [super().forward(second - first)]
 
-    assert len(list(TorchRuntime(Probe(fits=4), [0], [1], "mps", "fp32").run(CLIPS))) == 7
+    assert len(list(runtime_of(Probe(fits=4), "mps", "fp32").run(CLIPS))) == 7
     assert set(moves_to_mps) == {("to", True), ("from", True)}
     moves_to_mps.clear()
     raft = Raft(3, 2, 1)
@@ -377,10 +380,10 @@ def test_mps_is_used_by_one_thread_at_a_time(moves_to_mps, monkeypatch):
 
 def test_no_memory_for_the_network_or_for_one_clip_is_an_error(moves_to_mps, monkeypatch):
     with pytest.raises(DeviceError, match=r"too little free memory.*--device cpu"):
-        list(TorchRuntime(Probe(fits=0), [0], [1], "mps", "fp32").run(CLIPS))
-    monkeypatch.setattr(Probe, "to", fails(NO_MEMORY))
+        list(runtime_of(Probe(fits=0), "mps", "fp32").run(CLIPS))
+    monkeypatch.setattr(ClipEncoder, "to", fails(NO_MEMORY))
     with pytest.raises(DeviceError, match="cuda:1 cannot be used: it has too little free memory"):
-        TorchRuntime(Probe(fits=1), [0], [1], "cuda:1")
+        runtime_of(Probe(fits=1), "cuda:1")
 
 
 def test_cuda_graphs_share_a_stream_and_a_pool_and_few_are_kept(monkeypatch):
@@ -427,7 +430,7 @@ def test_cuda_graphs_share_a_stream_and_a_pool_and_few_are_kept(monkeypatch):
 
 
 def test_threads_load_xclip_in_turn_and_each_device_gets_its_own(monkeypatch):
-    from transformers import XCLIPModel
+    from transformers import AutoModel
 
     loading, at_once = [], []
 
@@ -440,12 +443,12 @@ def test_threads_load_xclip_in_turn_and_each_device_gets_its_own(monkeypatch):
         return torch.nn.ModuleDict({name: torch.nn.Identity() for name in parts})
 
     monkeypatch.setattr("actdet.weights.fetch", lambda source: Path())
-    monkeypatch.setattr(XCLIPModel, "from_pretrained", load)
+    monkeypatch.setattr(AutoModel, "from_pretrained", load)
     one, other = load_backbone("xclip"), load_backbone("xclip")
     with ThreadPoolExecutor(3) as threads:
         runtimes = list(threads.map(lambda backbone: backbone.in_pytorch("cpu"), [one, one, other]))
     assert at_once == [1, 1, 1]
-    assert len({id(runtime._network.frames) for runtime in runtimes}) == 3
+    assert len({id(runtime._network.model.vision_model) for runtime in runtimes}) == 3
 
 
 @pytest.mark.parametrize(
@@ -463,13 +466,13 @@ def test_torch_obeys_a_quota_unless_its_threads_were_chosen(
     monkeypatch.setattr(torch, "get_num_interop_threads", lambda: 32)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     monkeypatch.setattr(torch, "set_num_threads", changes.append)
-    TorchRuntime(Probe(fits=1), [0], [1], "cpu")
+    runtime_of(Probe(fits=1), "cpu")
     assert changes == expected
 
 
 def test_openvino_obeys_a_quota(monkeypatch):
     monkeypatch.setattr("actdet.runtimes.openvino.usable_cores", lambda: 1)
-    compiled = I3D().runtime("cpu")._lanes_for((16, 32, 32, 3)).get().request.get_compiled_model()
+    compiled = I3D().runtime("cpu")._slots_for((16, 32, 32, 3)).get().request.get_compiled_model()
     assert compiled.get_property("INFERENCE_NUM_THREADS") == 1
 
 

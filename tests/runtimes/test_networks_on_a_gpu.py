@@ -16,12 +16,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from actdet.backbones import BACKBONES, load_backbone
+from actdet.backbones import BACKBONES, TransformersBackbone, load_backbone
+from actdet.backbones.xclip import XClip
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Prediction, Schedule, TrainingExample
 from actdet.features import flow
-from actdet.runtimes.pytorch import TorchRuntime
+from actdet.runtimes.pytorch import ClipEncoder, TorchRuntime
 
 aten = torch.ops.aten
 GPU = torch.device("meta")  # autograd cannot run on a CUDA device that is not there
@@ -102,7 +103,11 @@ class Literals(TorchFunctionMode):
 def without_weights(monkeypatch):
     """Networks stay as they were built, and X-CLIP is a small one."""
 
+    load = TransformersBackbone.load
+
     def small_xclip(backbone):
+        if not isinstance(backbone, XClip):
+            return load(backbone)
         from transformers import XCLIPConfig, XCLIPModel
 
         small = {"num_hidden_layers": 2, "intermediate_size": 16}
@@ -112,13 +117,13 @@ def without_weights(monkeypatch):
 
     monkeypatch.setattr("actdet.weights.state_of", lambda *_: nullcontext({}))
     monkeypatch.setattr(nn.Module, "load_state_dict", lambda *_: None)
-    monkeypatch.setattr("actdet.backbones.xclip.XClip._load", small_xclip)
+    monkeypatch.setattr(TransformersBackbone, "load", small_xclip)
 
 
 def on_fake_gpu(runtime, shape):
     """The features of two clips, from the network of a runtime that was made for the CPU."""
     with FakeTensorMode(allow_non_fake_inputs=True):
-        runtime = TorchRuntime(runtime._network, [127.5], [127.5], "cuda:0", "fp32")
+        runtime = TorchRuntime(runtime._network, "cuda:0", "fp32")
         with Strict():
             return runtime._forward(torch.zeros(2, *shape, dtype=torch.uint8), 2)
 
@@ -126,7 +131,7 @@ def on_fake_gpu(runtime, shape):
 @pytest.mark.parametrize("name", BACKBONES)
 def test_backbones(name, without_weights):
     backbone = load_backbone(name)
-    shape = backbone.window // backbone.frame_step, 192, 256, 3
+    shape = backbone.frames, 192, 256, 3
     features = on_fake_gpu(backbone.in_pytorch("cpu"), shape)
     assert (features.shape, features.dtype) == ((2, backbone.width), torch.float32)
     assert features.device == torch.device("cuda:0")
@@ -196,7 +201,7 @@ FAULTS = {
 def test_a_fault_in_a_backbone_is_caught(fault):
     network = nn.Conv3d(3, 4, 1)
     network.register_forward_hook(lambda _, __, x: FAULTS[fault](x))
-    runtime = TorchRuntime(network, [0], [1], "cpu")
+    runtime = TorchRuntime(ClipEncoder(network, load_backbone("i3d")), "cpu")
     assert len(list(runtime.run([np.zeros((2, 4, 4, 3), np.uint8)]))) == 1
     with pytest.raises(WrongTensorError, match=fault):
         on_fake_gpu(runtime, (2, 4, 4, 3))

@@ -1,50 +1,55 @@
-"""The I3D backbone: its weights file, and the choice of its runtime."""
+"""The I3D backbone. It has its own translation to OpenVINO, which runs convolutions in int8."""
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from actdet import weights
 from actdet.backbones import Backbone
-from actdet.backbones.i3d.stem import MID_GREY, StemInput
 from actdet.runtimes import Runtime
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Floats, Pixels
 
 if TYPE_CHECKING:
     from torch import nn
+
+KERNEL, STRIDE = 7, 2  # of the stem, which is the first convolution
+BEFORE, AFTER = 2, 3  # TensorFlow's SAME padding, for an even size
+MID_GREY = 127.5  # the pixel value that is normalised to zero
 
 
 class I3D(Backbone):
     weights_name = "rgb_imagenet.pt"
     width = 1024
-    centre_short_side = 256
+    mean = deviation = (MID_GREY / 255,)
 
-    def runtime(self, device: str, precision: str = "auto") -> Runtime:
-        if device == "cpu" and find_spec("openvino"):
-            from actdet.runtimes.openvino import OpenVinoRuntime
-
-            return OpenVinoRuntime(self._graph, self.checksum, precision, StemInput)
-        return self.in_pytorch(device, precision)
-
-    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
-        from actdet.backbones.i3d.network import fused
-        from actdet.runtimes.pytorch import TorchRuntime
-
-        network, grey = fused(self.network()), [MID_GREY]
-        return TorchRuntime(network, grey, grey, device, precision, replayable=True)
-
-    def for_flow(self) -> Backbone:
-        return FlowI3D()
-
-    def network(self) -> "nn.Sequential":
+    def load(self) -> "nn.Sequential":
         from actdet.backbones.i3d.network import from_state
 
         with weights.state_of(self.source, f"I3D with {self.channels} input channels") as state:
             return from_state(state, self.channels)
 
-    def _graph(self, int8: bool) -> Any:
-        from actdet.backbones.i3d.translation import translate
+    def for_flow(self) -> Backbone:
+        return FlowI3D()
 
-        return translate(self.network(), int8)
+    def in_openvino(self, precision: str) -> Runtime:
+        from actdet.runtimes.openvino import OpenVinoRuntime
+
+        return OpenVinoRuntime(self.graph, self.cache_key(), precision, StemInput)
+
+    def in_pytorch(self, device: str, precision: str = "auto") -> Runtime:
+        from actdet.backbones.i3d.network import fuse_layers
+        from actdet.runtimes.pytorch import TorchRuntime
+
+        return TorchRuntime(fuse_layers(self.network()), device, precision, cuda_graphs=True)
+
+    def graph(self, precision: str) -> tuple[Any, str]:
+        from actdet.backbones.i3d.translation import translate
+        from actdet.runtimes.openvino import int8_is_faster
+
+        int8 = precision == "int8" or (precision == "auto" and int8_is_faster())
+        graph = translate(self.load(), int8, _pixels_per_column(int8), MID_GREY)
+        return graph, "int8" if int8 else "fp32"
 
     def classifier(self) -> tuple[Floats, Floats]:
         """The last layer, as a (classes, 1024) matrix and a bias that apply to stored features."""
@@ -56,3 +61,34 @@ class I3D(Backbone):
 class FlowI3D(I3D):
     weights_name = "flow_imagenet.pt"
     channels = 2
+
+
+def _pixels_per_column(int8: bool) -> int:
+    """int8 kernels read channels in fours, so they get one more pixel, of zero weight."""
+    return KERNEL + int8
+
+
+class StemInput:
+    """Rearranges clips (T, H, W, channels) of one shape for the stem. It is not thread-safe.
+
+    Three input channels would leave most of a SIMD register unused. So this is im2col along the
+    width: the pixels that an output column reads in a row become its channels, and the 7×7×7
+    convolution becomes a 7×7×1 one. Those pixels are adjacent, so one strided copy does it.
+    """
+
+    def __init__(self, shape: tuple[int, ...], int8: bool) -> None:
+        frames, height, width, channels = shape
+        pixels = _pixels_per_column(int8)
+        self.dtype = np.uint8 if int8 else np.float32
+        padded_shape = frames + BEFORE + AFTER, height + BEFORE + AFTER, width + KERNEL, channels
+        padded = np.full(padded_shape, round(MID_GREY) if int8 else MID_GREY, self.dtype)
+        self._inside = padded[BEFORE:-AFTER, BEFORE:-AFTER, BEFORE : BEFORE + width]
+        self.shape = 1, *padded_shape[:2], width // STRIDE, pixels * channels
+        strides = 0, *padded.strides[:2], STRIDE * padded.strides[2], padded.itemsize
+        self._columns = as_strided(padded, self.shape, strides)
+
+    def write(self, clip: Pixels, target: np.ndarray) -> None:
+        self._inside[...] = clip
+        # Viewed as a single item, a column is copied at once instead of value by value.
+        column = f"V{self.shape[-1] * target.itemsize}"
+        target.view(column)[...] = self._columns.view(column)

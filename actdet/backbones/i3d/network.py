@@ -35,7 +35,7 @@ class Unit(nn.Module):
 
 
 class FusedUnit(nn.Module):
-    """A trained `Unit` of stride 1, without the passes over memory that pad and normalise."""
+    """A trained `Unit` of stride 1, with its padding and batch norm folded into the convolution."""
 
     def __init__(self, unit: Unit) -> None:
         super().__init__()
@@ -111,8 +111,8 @@ def from_state(state: Mapping[str, Tensor], channels: int) -> nn.Sequential:
     return network.eval().requires_grad_(False)
 
 
-def fused(network: nn.Sequential) -> nn.Sequential:
-    """Changes `network` into the same function with fewer layers, for PyTorch to run."""
+def fuse_layers(network: nn.Module) -> nn.Module:
+    """Folds batch norm and padding into the layers of `network`, which makes PyTorch faster."""
     for parent in list(network.modules()):
         for name, layer in parent.named_children():
             if isinstance(layer, Unit | MaxPool) and layer.stride == (1, 1, 1):

@@ -1,60 +1,71 @@
 """Translates the PyTorch I3D into an OpenVINO graph, in fp32 or int8.
 
-The graph takes one clip of any size, as `stem` lays it out. Batch norm and the input's scaling
-are folded into the convolutions. int8 needs no calibration video: batch norm states the mean and
-spread of every channel, and so its range.
+The graph takes one clip of any size, as `StemInput` arranges it. Batch norm and the normalisation
+of the input are folded into the convolutions. int8 needs no calibration video, because batch norm
+gives the mean and standard deviation of every channel, and so its range.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import fx, nn
 
 from actdet.backbones.i3d.network import GlobalAverage, MaxPool, Unit
-from actdet.backbones.i3d.stem import MID_GREY, pixels_per_column
-from actdet.runtimes.openvino_import import ops, ov
+from actdet.runtimes import ConversionError
+from actdet.runtimes.openvino import ops, ov
 from actdet.support.arrays import Floats
 
 # A channel's 256 levels reach this many standard deviations above its mean. The tails are heavy:
 # under 14 clipping costs more than rounding, and over 24 the reverse.
 RANGE_IN_DEVIATIONS = 18.0
 # Without VNNI, pairs of products are summed in 16 bits. Activations are rarely large enough to
-# overflow that, but pixels are, so the first layer's weights give up a bit.
+# overflow that, but pixels are, so the first layer has 7-bit weights.
 WEIGHT_LIMIT, PIXEL_WEIGHT_LIMIT = 127, 63
 
 
 @dataclass(frozen=True)
 class Activation:
-    """A graph node whose channel c, times `unit[c]`, is the PyTorch network's value."""
+    """A graph node whose channel c, times `scale[c]`, is the PyTorch network's value."""
 
     node: Any
-    unit: Floats
+    scale: Floats
 
 
-def translate(network: nn.Sequential, int8: bool) -> Any:
-    """The OpenVINO model of `network`, for clips of even length, height and width."""
-    graph = _LayerTracer().trace(network)
-    layers = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
-    stem = network.get_submodule(str(layers[0].target))
-    assert isinstance(stem, Unit)
-    channels = pixels_per_column(int8) * stem.conv3d.in_channels
+def translate(network: nn.Sequential, int8: bool, pixels_per_column: int, mid_grey: float) -> Any:
+    """Returns the OpenVINO model of `network`, for clips of even length, height and width.
+
+    Raises `ConversionError` for any layer or function that it does not know.
+    """
+    _, first, *others, output = _LayerTracer().trace(network).nodes
+    stem = network.get_submodule(str(first.target)) if first.op == "call_module" else first.target
+    if type(stem) is not Unit:
+        raise _unknown(stem)
+    channels = pixels_per_column * stem.conv3d.in_channels
     clip = ops.parameter([1, -1, -1, -1, channels], np.uint8 if int8 else np.float32)
     builder = _Builder(int8)
-    done = {layers[0]: builder.stem(stem, clip)}
-    for layer in layers[1:]:
-        inputs = [done[source] for source in layer.all_input_nodes]
-        if layer.op == "call_module":
-            done[layer] = builder.layer(network.get_submodule(str(layer.target)), *inputs)
+    done = {first: builder.stem(stem, clip, pixels_per_column, mid_grey)}
+    for node in others:
+        if node.op == "call_module":
+            done[node] = builder.layer(network.get_submodule(node.target), done[node.args[0]])
+        elif node.target is torch.cat and node.kwargs == {"dim": 1}:
+            done[node] = _concatenate([done[part] for part in node.args[0]])
         else:
-            done[layer] = _concatenate(inputs)
-    last = done[layers[-1]]
-    return ov.Model([ops.multiply(last.node, last.unit[None])], [clip], "i3d")
+            raise _unknown(node.target)
+    last = done[output.args[0]]
+    return ov.Model([ops.multiply(last.node, last.scale[None])], [clip], "i3d")
+
+
+def _unknown(operation: object) -> ConversionError:
+    name = type(operation).__name__ if isinstance(operation, nn.Module) else operation
+    return ConversionError(f"the I3D translator does not know {getattr(name, '__name__', name)}")
 
 
 class _LayerTracer(fx.Tracer):
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return isinstance(module, Unit | MaxPool | GlobalAverage)
+        is_known = isinstance(module, Unit | MaxPool | GlobalAverage)
+        return is_known or super().is_leaf_module(module, name)
 
 
 @dataclass(frozen=True)
@@ -62,30 +73,33 @@ class _Builder:
     int8: bool
 
     def layer(self, module: nn.Module, x: Activation) -> Activation:
-        if isinstance(module, Unit):
+        # The types must match exactly, because a subclass may compute something else.
+        if type(module) is Unit:
             weight, bias = _fold_batch_norm(module)
-            weight = weight * x.unit[:, None, None, None]
+            weight = weight * x.scale[:, None, None, None]
             weights, _ = self._weights(weight, WEIGHT_LIMIT)
             return self._activate(module, _convolve(x.node, weights, module.stride), bias)
-        if isinstance(module, MaxPool):
+        if type(module) is MaxPool:
             zeros = [0, 0, 0]
             pool = ops.max_pool(
                 x.node, module.stride, [1, 1, 1], zeros, zeros, module.kernel, auto_pad="same_upper"
             )
-            return Activation(pool.output(0), x.unit)
-        return Activation(ops.reduce_mean(x.node, np.array([2, 3, 4])), x.unit)
+            return Activation(pool.output(0), x.scale)
+        if type(module) is GlobalAverage:
+            return Activation(ops.reduce_mean(x.node, np.array([2, 3, 4])), x.scale)
+        raise _unknown(module)
 
-    def stem(self, unit: Unit, clip: Any) -> Activation:
+    def stem(self, unit: Unit, clip: Any, pixels_per_column: int, mid_grey: float) -> Activation:
         weight, bias = _fold_batch_norm(unit)
-        spare = pixels_per_column(self.int8) - weight.shape[-1]
+        spare = pixels_per_column - weight.shape[-1]
         weight = np.pad(weight, [(0, 0)] * 4 + [(0, spare)]).transpose(0, 4, 1, 2, 3)
         weight = weight.reshape(len(weight), -1, *unit.kernel[:2], 1)
-        weights, rounded = self._weights(weight / MID_GREY, PIXEL_WEIGHT_LIMIT)
+        weights, rounded = self._weights(weight / mid_grey, PIXEL_WEIGHT_LIMIT)
         x = ops.transpose(clip, np.array([0, 4, 1, 2, 3]))
         if self.int8:
             x = _quantise(ops.convert(x, np.float32))
         x = _convolve(x, weights, (*unit.stride[:2], 1), "valid")
-        return self._activate(unit, x, bias - MID_GREY * rounded.sum(axis=(1, 2, 3, 4)))
+        return self._activate(unit, x, bias - mid_grey * rounded.sum(axis=(1, 2, 3, 4)))
 
     def _weights(self, weight: Floats, limit: int) -> tuple[Any, Floats]:
         """The weights as a node, and their values after any rounding."""
@@ -124,4 +138,4 @@ def _quantise(x: Any, top: Floats | float = 255.0) -> Any:
 
 def _concatenate(parts: list[Activation]) -> Activation:
     node = ops.concat([part.node for part in parts], 1)
-    return Activation(node, np.concatenate([part.unit for part in parts]))
+    return Activation(node, np.concatenate([part.scale for part in parts]))

@@ -1,0 +1,140 @@
+"""Converts any PyTorch network with OpenVINO's converter, and quantises its linear layers to int8.
+
+The graph takes one uint8 clip (1, T, H, W, channels), of any height and width.
+"""
+
+import logging
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from actdet.errors import UsageError
+from actdet.runtimes import ConversionError
+from actdet.runtimes.devices import relative_error, synthetic_clip
+from actdet.runtimes.openvino import compile_model, int8_is_faster, ops, ov
+from actdet.support.arrays import Floats, Pixels
+
+log = logging.getLogger(__name__)
+
+# The largest error against PyTorch on a synthetic clip, relative to the vector's length. That of
+# int8 equals a cosine similarity of 0.98.
+FP32_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.2
+# Without VNNI, pairs of products are summed in 16 bits, and a few overflow. Tokens lose less
+# accuracy by that than they would with 7-bit weights (docs/speed.md).
+WEIGHT_LIMIT = 127
+# How far below zero each activation function reaches. Shifted up by this much, its output needs no
+# sign, which doubles the resolution. Swish's reach is divided by its beta.
+NEGATIVE_REACH = {"Relu": 0.0, "Gelu": 0.171, "Swish": 0.28}
+
+
+def convert(
+    network: nn.Module, frames: int, side: int, channels: int, precision: str
+) -> tuple[Any, str]:
+    """Returns the graph and its precision. `auto` gives int8 if that is faster and accurate."""
+    is_mostly_linear = _share_of_linear_weights(network) > 0.5
+    if precision == "int8" and not is_mostly_linear:
+        raise UsageError("--precision int8 needs the i3d backbone or a transformer. Use auto.")
+    graph = _export(network, synthetic_clip(frames, side, channels))
+    # The check has another shape than the export, to catch a graph that fits only one.
+    clip = np.ascontiguousarray(synthetic_clip(frames, side, channels).swapaxes(1, 2))
+    expected = network(torch.from_numpy(clip[None])).numpy()
+
+    if precision == "int8" or (precision == "auto" and is_mostly_linear and int8_is_faster()):
+        quantised = quantise_linear_layers(graph.clone())
+        if (error := _error_of(quantised, clip, expected)) <= INT8_TOLERANCE:
+            return quantised, "int8"
+        problem = f"in int8, this network's features are off by {error:.0%}"
+        if precision == "int8":
+            raise UsageError(f"--precision int8: {problem}. Use auto or fp32.")
+        log.info("The network runs in fp32, because %s.", problem)
+    if (error := _error_of(graph, clip, expected)) > FP32_TOLERANCE:
+        raise ConversionError(f"OpenVINO's output differs from PyTorch's by {error:.1%}")
+    return graph, "fp32"
+
+
+def _share_of_linear_weights(network: nn.Module) -> float:
+    linear = sum(x.weight.numel() for x in network.modules() if isinstance(x, nn.Linear))
+    return linear / max(sum(weight.numel() for weight in network.parameters()), 1)
+
+
+def _export(network: nn.Module, clip: Pixels) -> Any:
+    frames, _, _, channels = clip.shape
+    any_size = dict.fromkeys([2, 3], torch.export.Dim.AUTO)
+    try:
+        # The libraries warn about their own internals, which a user can do nothing about.
+        with warnings.catch_warnings(action="ignore"):
+            example = (torch.from_numpy(clip[None]),)
+            program = torch.export.export(network, example, dynamic_shapes=[any_size])
+            graph = ov.convert_model(program)
+        graph.reshape([1, frames, -1, -1, channels])
+    # The errors of the exporter and the converter have no common base class.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ConversionError(f"it cannot be converted for OpenVINO ({cause})") from error
+    return graph
+
+
+def _error_of(graph: Any, clip: Pixels, expected: Floats) -> float:
+    try:
+        found = compile_model(graph, (1, *clip.shape))(clip[None])[0]
+    except RuntimeError as error:
+        raise ConversionError("its OpenVINO graph does not take pictures of any size") from error
+    # If PyTorch's output is not finite either, the weights are at fault, as extraction will report.
+    return relative_error(found, expected) if np.isfinite(expected).all() else 0.0
+
+
+def quantise_linear_layers(graph: Any) -> Any:
+    """Changes every product with a constant matrix to int8, by dynamic quantisation.
+
+    Weights get a scale for each output channel. Each token gets its own scale at run time, so no
+    calibration is needed, and no clip's features depend on another clip.
+    """
+    quantised_inputs: dict[Any, tuple[Any, Any]] = {}  # query, key and value share their input
+    for node in filter(_is_linear_layer, graph.get_ordered_ops()):
+        x, weight = node.input_value(0), node.input_value(1).get_node().data
+        shift = _negative_reach(x.get_node())
+        if x not in quantised_inputs:
+            quantised_inputs[x] = _quantise_tokens(x, shift)
+        tokens, token_scale = quantised_inputs[x]
+
+        scale = np.abs(weight).max(axis=1, keepdims=True).clip(1e-12) / WEIGHT_LIMIT
+        levels = np.rint(weight / scale).astype(np.int8)
+        rounded = ops.multiply(ops.convert(ops.constant(levels), np.float32), scale)
+        y = ops.multiply(ops.matmul(tokens, rounded, False, True), token_scale)
+        if shift:
+            y = ops.add(y, -shift * (levels * scale).sum(axis=1))
+        node.output(0).replace(y.output(0))
+    return graph
+
+
+def _is_linear_layer(node: Any) -> bool:
+    return (
+        node.get_type_name() == "MatMul"
+        and node.get_attributes() == {"transpose_a": False, "transpose_b": True}
+        and node.input_value(1).get_node().get_type_name() == "Constant"
+        and len(node.get_input_partial_shape(1)) == 2
+    )
+
+
+def _negative_reach(node: Any) -> float | None:
+    """None unless `node` is an activation function with a known lower bound."""
+    if node.get_type_name() == "Swish" and node.get_input_size() == 2:
+        beta = node.input_value(1).get_node()
+        is_known = beta.get_type_name() == "Constant" and beta.data.item() > 0
+        return NEGATIVE_REACH["Swish"] / beta.data.item() if is_known else None
+    return NEGATIVE_REACH.get(node.get_type_name())
+
+
+def _quantise_tokens(x: Any, shift: float | None) -> tuple[Any, Any]:
+    """Returns the tokens as integers, and the scale of each. With a `shift`, they are unsigned."""
+    if shift is None:
+        magnitudes, (low, high) = ops.abs(x), np.array([-128, 127], np.float32)
+    else:
+        x = ops.add(x, np.float32(shift))
+        magnitudes, (low, high) = x, np.array([0, 255], np.float32)
+    peak = ops.reduce_max(magnitudes, np.array([-1]), True)
+    scale = ops.divide(ops.maximum(peak, np.float32(1e-9)), high)
+    return ops.fake_quantize(ops.divide(x, scale), low, high, low, high, 256), scale
