@@ -40,7 +40,7 @@ def open_inputs(
         raise UsageError("inputs: give one array or more, each with an id of its own.")
     check_fps(fps)
     if fps and not any(map(_is_frames, arrays.values())):
-        raise UsageError("fps: is for arrays of frames. For features, pass rate and stride.")
+        raise UsageError("fps: is for frames, T × H × W × 3. For features, pass rate and stride.")
     with TemporaryDirectory(prefix="actdet-") as temporary:
 
         def save(name: str) -> VideoInput:
@@ -94,7 +94,8 @@ def _saved_frames(name: str, frames: NDArray[Any], fps: float | None, folder: Pa
     with path.open("wb") as file, av.open(file, "w", format="nut") as container:
         stream = container.add_stream("rawvideo", rate)
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, stream.pix_fmt = frames.shape[1], frames.shape[2], "rgb24"
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = frames.shape[1], frames.shape[2], "rgb24"
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             container.mux(stream.encode(frame))

@@ -133,7 +133,10 @@ def _checked(value: Any, declared: Declaration) -> Any:
 def _converted(value: Any, annotation: Any) -> Any:
     """The value as the first type that fits. Scalars of NumPy become plain, and iterables lists."""
     value = value.item() if isinstance(value, np.generic) else value
-    for kind, arguments in alternatives(annotation).items():
+    kinds = alternatives(annotation)
+    if os.PathLike in kinds and isinstance(value, str) and not value:
+        raise TypeError  # as from an unset shell variable, which must not pass for the default
+    for kind, arguments in kinds.items():
         with suppress(TypeError):
             if kind is Mapping:
                 if isinstance(value, Mapping):
@@ -172,7 +175,7 @@ def _described(annotation: Any, plural: bool = False) -> str:
 
 def _type_of(value: Any) -> str:
     if value is None or isinstance(value, str | Real):
-        return f"the {type(value).__name__} {value!r:.40}".replace("the NoneType ", "")
+        return f"{value!r:.40}"
     items = [*value, *value.values()] if isinstance(value, Mapping) else value
     held = {type(item).__name__ for item in items} if isinstance(items, list | tuple) else set()
     return f"the type {type(value).__name__}" + (f" of {', '.join(sorted(held))}" if held else "")

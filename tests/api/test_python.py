@@ -44,6 +44,7 @@ def test_the_signature_and_help_name_the_keywords():
         (lambda: actdet.detect(None), "inputs takes a path, a list of paths, an array or"),
         (lambda: actdet.detect([np.ones((4, 8))]), "a dict from strings to arrays"),
         (lambda: actdet.extract(np.ones((4, 8))), "videos takes a path or a list of paths"),
+        (lambda: actdet.train("v", "l.csv", output=""), "output takes a path or None, but got ''"),
         (lambda: actdet.train("videos"), "train.*'labels'"),
         (lambda: actdet.evaluate("p.json", {}), "labels takes a path, a Timeline or a pandas"),
         (lambda: actdet.write("out.csv", Timeline()), "path takes a path"),
@@ -91,7 +92,7 @@ def test_an_array_of_frames_equals_its_lossless_video_and_leaves_no_file(monkeyp
     frames[20:] >>= 1
     with av.open("v.avi", "w") as container:
         stream = container.add_stream("png", Fraction(30000, 1001), width=97, height=65)
-        stream.pix_fmt = "rgb24"
+        stream.codec_context.pix_fmt = "rgb24"
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())
