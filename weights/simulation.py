@@ -132,7 +132,7 @@ def _noise(steps: int, columns: int, rng: np.random.Generator) -> Floats:
 def train_ready(
     network: Network, videos: int, schedule: Schedule, threshold: float, seed: int = 0
 ) -> DetectorFile:
-    """Trains `network` on so many simulated videos."""
+    """Trains `network` on a number of simulated `videos`."""
     rng = np.random.default_rng(seed)
     examples = [
         example for _ in range(videos) for example in _examples(_random_video(rng), network, rng)

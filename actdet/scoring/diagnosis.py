@@ -25,7 +25,7 @@ KINDS = {
     "background": "Nothing is labelled there. Check for missing labels, or add such footage.",
 }
 MIN_TIOU = 0.1  # a detection that overlaps no true segment by this much is a background error
-TOP_FACTOR = 10  # as in DETAD, a label's best detections count: so many for each true segment
+TOP_FACTOR = 10  # as in DETAD, only a label's best detections count: 10 for each true segment
 MIN_PRECISION = 0.05  # a match at a lower normalised precision counts as a miss
 LENGTHS = {"up to 3 s": 3, "3 to 6 s": 6, "6 to 12 s": 12, "12 to 18 s": 18, "over 18 s": np.inf}
 LONG_S = 10  # a label is long if its mean length is above this, and varied if its deviation is

@@ -25,8 +25,8 @@ from actdet.support.arrays import Floats, Integers
 from actdet.timeline import STEP_S, Segment, StepScores, VideoTimeline
 
 MAX_PACE = 8  # a long step is split into at most this many
-ATTENDED_LABELS = 5  # the attention in a figure is averaged over so many labels
-LEADING_LABELS = 2  # of labels that exclude each other, so many count at each step of a long video
+ATTENDED_LABELS = 5  # the attention in a figure is averaged over this many of the best labels
+LEADING_LABELS = 2  # see `detect_in_tracks`
 
 
 class ReadyDetector(Detector):
@@ -43,9 +43,8 @@ class ReadyDetector(Detector):
     ) -> VideoTimeline:
         tracks, edges = self._tracks(features, self.labels)
         # Cross-class NMS would hide all but the leading labels, so the others need not be run.
-        leading = (
-            LEADING_LABELS if self.evidence.is_exclusive and threshold >= self.threshold else None
-        )
+        hides_others = self.evidence.is_exclusive and threshold >= self.threshold
+        leading = LEADING_LABELS if hides_others else None
         found = detect_in_tracks(self.network, tracks, edges, list(self.labels), threshold, leading)
         if not self.evidence.is_exclusive:
             return found
@@ -107,7 +106,7 @@ def detect_in_tracks(
 ) -> VideoTimeline:
     """Finds each label's segments.
 
-    With `leading`, a label is sought in a long video only where it is among so many best.
+    In a long video, `leading` limits the search to that many of the best labels at each step.
     """
     segments: list[Segment] = []
     curves: dict[str, Floats] = {}
@@ -148,12 +147,9 @@ def _predictions(
     if leading and leading < is_strong.shape[1]:
         is_strong &= tracks.log_odds >= np.partition(tracks.log_odds, -leading)[:, [-leading]]
     for index in np.flatnonzero(is_strong.any(axis=0)).tolist():
-        selected = np.flatnonzero(
-            np.convolve(is_strong[:, index], np.ones(2 * CONTEXT + 1), "same")
-        )
-        [prediction] = network.predict(
-            network_input(tracks.only(np.array([index])), network, selected)
-        )
+        is_near = np.convolve(is_strong[:, index], np.ones(2 * CONTEXT + 1), "same")
+        selected, track = np.flatnonzero(is_near), tracks.only(np.array([index]))
+        [prediction] = network.predict(network_input(track, network, selected))
         yield index, _to_video_steps(prediction, selected, steps)
 
 
@@ -196,12 +192,8 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     length_factor = np.expm1(-seconds / SHORT_SEGMENT_S) / np.expm1(-edges[-1] / SHORT_SEGMENT_S)
     floor = np.interp(np.diff(spans)[:, 0], *NO_EPISODE_FACTOR)
     episode_factor = floor + (1 - floor) * tracks.episodes.match_probability(spans)
-    scores = (
-        np.sqrt(prediction.scores)
-        * _confidence(mean_over(track, spans))
-        * length_factor
-        * episode_factor
-    )
+    confidence = _confidence(mean_over(track, spans))
+    scores = np.sqrt(prediction.scores) * confidence * length_factor * episode_factor
     curve = prediction.step_scores
     if curve is not None:
         curve = np.sqrt(curve) * _confidence(track)[:, None]
@@ -247,11 +239,8 @@ def cross_class_nms(ranked: list[Segment], threshold: float) -> list[Segment]:
             near = kept[bisect_left(kept, (start - longest,)) : bisect_left(kept, (end,))]
             shares = [((min(end, b) - max(start, a)) / (end - start), s) for a, b, s in near]
             covered = sum(max(share, 0) for share, _ in shares)
-            is_close = (
-                covered < 1 + MAX_COVERED
-                and score >= SECOND_LABEL_RATIO * max(shares, default=(0, 0))[1]
-            )
-            if covered < MAX_COVERED or is_close:
+            is_close = score >= SECOND_LABEL_RATIO * max(shares, default=(0, 0))[1]
+            if covered < MAX_COVERED or (is_close and covered < 1 + MAX_COVERED):
                 insort(kept, (start, end, score))
                 longest = max(longest, end - start)
             else:

@@ -11,7 +11,7 @@ import numpy as np
 
 from actdet.support.arrays import Floats, Integers
 
-MIN_LIKELY = 0.1  # the probability from which an episode becomes a candidate segment
+CANDIDATE_PROBABILITY = 0.1  # an episode that is more probable is a candidate segment
 OWN_WEIGHT = 0.1  # of a span that is snapped, against 1 for a certain episode that equals it
 
 
@@ -29,45 +29,38 @@ class Episodes:
 
     def match_probability(self, spans: Floats) -> Floats:
         """The probability that each span is one whole episode. A near match counts in part."""
-        span_index, episode_index, iou = self._overlapping(spans)
-        credit = ((iou - 0.4) / 0.5).clip(0, 1) * self.probabilities[episode_index]
-        return np.bincount(span_index, credit, len(spans)).clip(0, 1)
+        i, j, iou = self._overlapping(spans)
+        credit = ((iou - 0.4) / 0.5).clip(0, 1) * self.probabilities[j]
+        return np.bincount(i, credit, len(spans)).clip(0, 1)
 
     def snapped(self, spans: Floats) -> Floats:
         """Each span, moved towards the episodes that it mostly overlaps."""
-        span_index, episode_index, iou = self._overlapping(spans)
-        weights = (2 * iou - 1).clip(0) * self.probabilities[episode_index]
+        i, j, iou = self._overlapping(spans)
+        weights = (2 * iou - 1).clip(0) * self.probabilities[j]
         totals = OWN_WEIGHT * spans
-        np.add.at(totals, span_index, weights[:, None] * self.spans[episode_index])
-        return totals / (OWN_WEIGHT + np.bincount(span_index, weights, len(spans)))[:, None]
+        np.add.at(totals, i, weights[:, None] * self.spans[j])
+        return totals / (OWN_WEIGHT + np.bincount(i, weights, len(spans)))[:, None]
 
     def as_candidates(self, spans: Floats, scores: Floats) -> tuple[Floats, Integers, Floats]:
         """Scores each likely episode by the maximum, over `spans`, of score times IoU².
 
         Returns the episodes that get a score, the index of the span that gives it, and the score.
         """
-        span_index, episode_index, iou = self._overlapping(spans)
-        support = (
-            iou.clip(0) ** 2 * scores[span_index] * (self.probabilities[episode_index] > MIN_LIKELY)
-        )
+        i, j, iou = self._overlapping(spans)
+        support = iou.clip(0) ** 2 * scores[i] * (self.probabilities[j] > CANDIDATE_PROBABILITY)
         best_first = np.argsort(-support, kind="stable")[: np.count_nonzero(support)]
-        chosen, firsts = np.unique(episode_index[best_first], return_index=True)
-        return self.spans[chosen], span_index[best_first[firsts]], support[best_first[firsts]]
+        chosen, firsts = np.unique(j[best_first], return_index=True)
+        return self.spans[chosen], i[best_first[firsts]], support[best_first[firsts]]
 
     def _overlapping(self, spans: Floats) -> tuple[Integers, Integers, Floats]:
-        """The indices and IoU of all pairs of a span and an episode whose IoU can be over 0.4."""
+        """The pairs of span i and episode j whose IoU can be over 0.4, as (i, j, IoU)."""
         starts, ends = spans.T
         first, stop = np.searchsorted(self.spans[:, 0], [starts - 1.5 * (ends - starts), ends])
         counts = stop - first
-        span_index = np.repeat(np.arange(len(spans)), counts)
-        episode_index = np.arange(counts.sum()) + np.repeat(
-            first - counts.cumsum() + counts, counts
-        )
-        low, high = (
-            bound(spans[span_index], self.spans[episode_index])
-            for bound in (np.minimum, np.maximum)
-        )
-        return span_index, episode_index, (low[:, 1] - high[:, 0]) / (high[:, 1] - low[:, 0])
+        i = np.repeat(np.arange(len(spans)), counts)
+        j = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
+        low, high = (bound(spans[i], self.spans[j]) for bound in (np.minimum, np.maximum))
+        return i, j, (low[:, 1] - high[:, 0]) / (high[:, 1] - low[:, 0])
 
 
 def sqrt_l2_normalise(features: Floats) -> Floats:
@@ -77,7 +70,7 @@ def sqrt_l2_normalise(features: Floats) -> Floats:
 
 
 CHUNK, MARGIN = 256, 48  # steps. Long videos are segmented in chunks that overlap
-POOLED_SHARE = 0.8
+POOLED_SHARE = 0.8  # the weight of the episode's mean, against the step's own value
 MIN_PROBABILITY = 1e-3  # less probable episodes are not stored
 # PENALTY is the cost of a change point, in units of the features' noise variance. A sudden jump in
 # the features lowers it by JUMP_BONUS times the jump's log size. TEMPERATURE softens the posterior.
@@ -98,18 +91,16 @@ def pool_within_episodes(
     for start in range(0, steps, CHUNK):
         first, stop = max(start - MARGIN, 0), min(start + CHUNK, steps)
         with_margin, inner = slice(first, stop + MARGIN), slice(start - first, stop - first)
-        probabilities = _episode_probabilities(
-            sqrt_l2_normalise(features[with_margin]).astype(float), pace, penalty
-        )
+        normalised = sqrt_l2_normalise(features[with_margin]).astype(float)
+        probabilities = _episode_probabilities(normalised, pace, penalty)
         pooled = _pooling_weights(probabilities)[inner].astype(values.dtype) @ values[with_margin]
         result[start:stop] = POOLED_SHARE * pooled + (1 - POOLED_SHARE) * values[start:stop]
         change_points[start:stop] = probabilities.sum(axis=1)[inner]
         likely = probabilities[inner] > MIN_PROBABILITY
         spans.append(np.argwhere(likely) + np.array([start, first], float))
         weights.append(probabilities[inner][likely])
-    return result, Episodes(
-        change_points.clip(0, 1), np.concatenate(spans), np.concatenate(weights)
-    )
+    episodes = Episodes(change_points.clip(0, 1), np.concatenate(spans), np.concatenate(weights))
+    return result, episodes
 
 
 def _episode_probabilities(x: Floats, pace: int, penalty: float) -> Floats:

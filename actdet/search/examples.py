@@ -23,7 +23,7 @@ from actdet.support.arrays import Floats, Integers
 from actdet.support.text import tidy
 from actdet.timeline import Span
 
-SCENE_RADIUS = 300  # the scene is the mean over so many steps to either side
+SCENE_RADIUS = 300  # the scene is the mean over this many steps to either side
 
 _SPAN = re.compile(r"(.+)@([\d:.,]+)-([\d:.,]+)", re.DOTALL)
 

@@ -73,11 +73,8 @@ class Checkpoints:
         digest = hashlib.sha256(ascii([__version__, torch.__version__, request]).encode())
         for labelled in footage:
             digest.update(ascii([labelled.video, labelled.segments, labelled.proposals]).encode())
-            for rows in (
-                labelled.edges,
-                *labelled.streams.values(),
-                *(labelled.mirrored or {}).values(),
-            ):
+            mirrored = labelled.mirrored or {}
+            for rows in (labelled.edges, *labelled.streams.values(), *mirrored.values()):
                 digest.update(np.ascontiguousarray(rows).data)
         folder = cache_folder() / "training" / digest.hexdigest()[:32]
         if folder.exists():

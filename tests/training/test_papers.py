@@ -4,9 +4,9 @@ One epoch gives no score worth checking. So the tests check that each row trains
 its name says, and that known detections get the score that is worked out here.
 """
 
+import importlib.util
 import json
 import re
-import runpy
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,9 +22,11 @@ from actdet.training.config import config_for
 from actdet.training.dataset import LabelledSpan
 
 PAPERS = ROOT / "examples/papers"
-SCRIPT = runpy.run_path(str(PAPERS / "reproduce.py"))
-DATASETS = SCRIPT["load"](PAPERS / "datasets.toml")
-TABLES = {path.stem: SCRIPT["load"](path) for path in sorted(PAPERS.glob("tables/*.toml"))}
+SPEC = importlib.util.spec_from_file_location("reproduce", PAPERS / "reproduce.py")
+reproduce = importlib.util.module_from_spec(SPEC)
+SPEC.loader.exec_module(reproduce)
+DATASETS = reproduce.load(PAPERS / "datasets.toml")
+TABLES = {path.stem: reproduce.load(path) for path in sorted(PAPERS.glob("tables/*.toml"))}
 CASES = sorted(
     {(t, name) for t in TABLES for row in TABLES[t]["rows"] for name in row["published"]}
 )
@@ -113,7 +115,7 @@ def test_each_row_trains_what_it_names_and_is_scored_as_in_its_paper(
 
     monkeypatch.setattr(actdet, "detect", detect_and_replace)
     extras = "--proposals proposals.json --video-labels classes.json --set epochs=1 --set width=8"
-    SCRIPT["main"]([table, dataset, "features", "labels.json", *extras.split()])
+    reproduce.main([table, dataset, "features", "labels.json", *extras.split()])
     rows = [row for row in TABLES[table]["rows"] if dataset in row["published"]]
     printed = [line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
     for row, cells, (ensemble, video_labels) in zip(rows, printed, runs, strict=True):

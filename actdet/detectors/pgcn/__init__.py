@@ -33,17 +33,8 @@ from actdet.detectors.network import (
     width_and_epochs,
 )
 from actdet.detectors.nms import nms_with_voting, per_class_nms_indices
-from actdet.detectors.pgcn.graph import (
-    BACKGROUND,
-    FOREGROUND,
-    INCOMPLETE,
-    NONE,
-    LabelledProposals,
-    label_proposals,
-    neighbours,
-    pooled,
-    sample,
-)
+from actdet.detectors.pgcn import graph
+from actdet.detectors.pgcn.graph import BACKGROUND, FOREGROUND, INCOMPLETE, NONE
 from actdet.detectors.uncertainty import (
     LOG_V_RANGE,
     expected_squared_error,
@@ -163,7 +154,7 @@ class Pgcn(Network):
             torch.tensor(np.where(t == NONE, NONE, np.searchsorted(used, t)), device=self.device)
             for t in (first, second)
         ]
-        x = pooled(features, spans[used]).to(self.device)
+        x = graph.pooled(features, spans[used]).to(self.device)
         inside = fast_dropout(
             self.inside(x[:, 1], *trees), self.settings.class_dropout, self.training
         )
@@ -186,7 +177,7 @@ class Pgcn(Network):
             return [proposals] * sequences
         # In order of time, a batch of proposals shares most of its neighbours.
         proposals = proposals.only(np.argsort(proposals.spans.mean(axis=1), kind="stable"))
-        spans, table = proposals.spans, neighbours(proposals.spans)
+        spans, table = proposals.spans, graph.neighbours(proposals.spans)
         per_sequence = (
             weighted_mean(
                 members, (network._outputs(x[index], spans, table) for network, x, _ in members)
@@ -197,9 +188,9 @@ class Pgcn(Network):
             members[0].network._segments(proposals, steps, *outputs) for outputs in per_sequence
         ]
 
-    def _label_proposals(self, example: TrainingExample) -> LabelledProposals:
+    def _label_proposals(self, example: TrainingExample) -> graph.LabelledProposals:
         s = self.settings
-        return label_proposals(example, s.foreground_iou, s.incomplete_iou, s.background_iou)
+        return graph.label_proposals(example, s.foreground_iou, s.incomplete_iou, s.background_iou)
 
     def _loss(self, example: TrainingExample, rng: np.random.Generator) -> Tensor:
         samples = self._label_proposals(example)
@@ -208,8 +199,8 @@ class Pgcn(Network):
         roots = np.concatenate(
             [rng.choice(pool, draws * PER_DRAW[kind]) for kind, pool in pools.items() if len(pool)]
         )
-        first = _with_self(roots, sample(samples.neighbours[roots], SAMPLED_NEIGHBOURS, rng))
-        next_hop = sample(samples.neighbours[first[:, 1:].ravel()], SAMPLED_NEIGHBOURS, rng)
+        first = _with_self(roots, graph.sample(samples.neighbours[roots], SAMPLED_NEIGHBOURS, rng))
+        next_hop = graph.sample(samples.neighbours[first[:, 1:].ravel()], SAMPLED_NEIGHBOURS, rng)
         second = _with_self(
             first[:, 1:], next_hop.reshape(len(roots), SAMPLED_NEIGHBOURS, SAMPLED_NEIGHBOURS)
         )

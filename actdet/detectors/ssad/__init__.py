@@ -107,17 +107,15 @@ class TbSsad(Network):
     def prepare(self, examples: Sequence[TrainingExample]) -> None:
         if self.settings.centred:
             change = self.settings.change
-            inputs = torch.cat(
-                [input_steps(e.features, 0, STEPS_AT_ONCE, change) for e in examples]
-            )
+            parts = [input_steps(e.features, 0, STEPS_AT_ONCE, change) for e in examples]
+            inputs = torch.cat(parts)
             self.centre = inputs.mean(dim=0)
             self.spread = (inputs - self.centre).std(correction=0).clamp(min=1e-3) / INPUT_DEVIATION
 
     def embed(self, inputs: Tensor, dropout: float = 0) -> Tensor:
         """Applies input dropout, normalisation and the bottleneck to each step."""
-        return self.narrow(
-            (fast_dropout(inputs.to(self.device), dropout) - self.centre) / self.spread
-        )
+        inputs = fast_dropout(inputs.to(self.device), dropout)
+        return self.narrow((inputs - self.centre) / self.spread)
 
     def forward(self, windows: Tensor) -> tuple[list[anchors.AnchorOutputs], Tensor]:
         """Takes windows (N, channels, 128), resampled from the result of `embed`.
@@ -125,7 +123,7 @@ class TbSsad(Network):
         Returns a list of outputs, and the trunk's features for the step head. The last output is
         the prediction. For Decouple-SSAD, the main branch's own output comes before it.
         """
-        trunk_features, *base = self.trunk(windows)
+        hidden, *base = self.trunk(windows)
         framework, logits = self.settings.framework, self.settings.classes + 1
         branches = [] if framework == "tb-ssad" else [self.main(base)]
         if framework != "main":
@@ -135,12 +133,13 @@ class TbSsad(Network):
             overlap = parts[1][1]  # only the proposal branch predicts the overlap
             parts[1] = [(main + branch) / 2 for main, branch in zip(*parts, strict=True)]
             parts[0][1] = parts[1][1] = overlap
-        return [
+        outputs = [
             anchors.AnchorOutputs(
                 logits, overlap[..., 0], anchors.decode(offsets), log_v.clamp(*LOG_V_RANGE)
             )
             for logits, overlap, offsets, log_v in parts
-        ], trunk_features
+        ]
+        return outputs, hidden
 
     def losses(
         self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
@@ -153,11 +152,11 @@ class TbSsad(Network):
                 embedded = self.embed(inputs[None], schedule.input_dropout)
                 windows.append(resample(embedded, min(start, 0), length))
                 actions.append(((example.spans - start) / length, example.classes))
-            branches, trunk_features = self(torch.cat(windows))
+            branches, hidden = self(torch.cat(windows))
             *main, loss = (anchors.loss(b, actions, self.settings, rng) for b in branches)
             loss = torch.lerp(loss, main[0], MAIN_SHARE) if main else loss
             if self.settings.step_head:
-                loss = loss + _step_loss(self.step_head(trunk_features).mT, actions)
+                loss = loss + _step_loss(self.step_head(hidden).mT, actions)
             yield loss
 
     @classmethod
@@ -184,15 +183,11 @@ class TbSsad(Network):
 
     def _outputs(self, embedded: Tensor, windows: list[tuple[int, int]]) -> list[Tensor]:
         """Each anchor's class probabilities, overlap, span and v, and the step head's scores."""
-        branches, trunk_features = self(
-            torch.cat([resample(embedded, *window) for window in windows])
-        )
+        branches, hidden = self(torch.cat([resample(embedded, *window) for window in windows]))
         logits, overlap, spans, log_v = branches[-1]
         v = log_v.exp() if self.settings.kl_loss else torch.ones_like(log_v)
         step_scores = (
-            self.step_head(trunk_features).sigmoid()
-            if self.settings.step_scoring
-            else trunk_features[:, :0]
+            self.step_head(hidden).sigmoid() if self.settings.step_scoring else hidden[:, :0]
         )
         return [logits.softmax(dim=-1), overlap, spans, v, step_scores]
 
