@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from actdet import weights
 from actdet.backbones import Backbone
-from actdet.runtimes import Runtime
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -19,9 +18,6 @@ class ZooBackbone(Backbone):
     mean, deviation = (0.45,), (0.225,)
     rate = 30
     window = 64
-
-    def runtime(self, device: str, precision: str = "auto") -> Runtime:
-        return self.in_pytorch(device, precision)
 
     def load(self) -> "nn.Module":
         from pytorchvideo.models import hub

@@ -221,7 +221,7 @@ def test_every_backbone_gives_a_row_per_step(name, view, request):
 
 @pytest.mark.parametrize("name", ZOO)
 @torch.no_grad()
-def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch):
+def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch, caplog):
     from pytorchvideo.models import hub
 
     backbone = load_backbone(name)
@@ -245,6 +245,7 @@ def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch):
     monkeypatch.setattr(type(backbone), "side", 64)  # any other shape will do
     whole = file.load(*actdet.extract(video, backbone=name).values())
     assert whole.rgb.shape == features.rgb.shape
+    assert "runs in PyTorch" not in caplog.text
 
 
 def test_xclip_gives_the_librarys_features_on_every_runtime(xclip_weights, monkeypatch):
