@@ -5,7 +5,7 @@ Times are seconds from the start of the file, as in a player, and intervals are 
 
 import json
 import math
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +23,11 @@ CHARADES_SAMPLES = 25  # instants of each video that its benchmark scores
 CHARADES_SUBMISSION = "charades submission"  # a kind of timeline whose steps are those instants
 # In a table, rows with these labels are spans of a video, and no actions.
 CODED, AMBIGUOUS, UNREADABLE = "(coded)", "(ambiguous)", "(unreadable)"
+COLUMNS = (
+    *("video", "label", "start_s", "end_s", "score"),
+    *("start_low_s", "start_high_s", "end_low_s", "end_high_s"),
+    *("subject", "modifier", "subset", "trained_on"),
+)
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -101,6 +106,14 @@ class VideoTimeline:
         """The spans that were coded and could be read. An end of infinity is the video's."""
         return without([(0, math.inf)] if self.coded is None else self.coded, self.lost)
 
+    def with_marks(self) -> "VideoTimeline":
+        """The coded, ambiguous and unreadable spans become segments, with reserved labels."""
+        # Without any mark, "none of it was coded" would be read as "all of it".
+        coded = [] if self.coded is None else self.coded or [(0.0, 0.0)]
+        spans = {CODED: coded, AMBIGUOUS: self.ambiguous, UNREADABLE: self.lost}
+        marks = [Segment(label, *span) for label, own in spans.items() for span in own]
+        return replace(self, segments=self.segments + marks)
+
     def joined(self, other: "VideoTimeline") -> "VideoTimeline":
         """The labels of one video that were given in two parts."""
         stated = [part.coded for part in (self, other) if part.coded is not None]
@@ -157,14 +170,14 @@ class Timeline:
         import pandas
 
         is_scored = self.is_scored
-        rows = [
-            _row(name, video, segment)
-            for name, video in self.videos.items()
-            for segment in video.segments + _span_rows(video, is_scored)
-        ]
-        table = pandas.DataFrame(rows, columns=list(_row("", VideoTimeline(), Segment("", 0, 0))))
+
+        def marked(video: VideoTimeline) -> VideoTimeline:
+            is_empty = not (is_scored or video.segments) and video.coded is None
+            return (replace(video, coded=[(0, math.inf)]) if is_empty else video).with_marks()
+
+        header, *rows = as_table({name: marked(video) for name, video in self.videos.items()}, 5)
+        table = pandas.DataFrame(rows, columns=header)
         table = table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
-        table = table.drop(columns=[name for name in table.columns[5:] if table[name].isna().all()])
         # As text, because pandas copies `attrs` in every operation.
         fields = "duration", "path", "fingerprint", "fps", "trained_on", "exhaustive"
         videos = {name: {f: getattr(v, f) for f in fields} for name, v in self.videos.items()}
@@ -172,32 +185,19 @@ class Timeline:
         return table
 
 
-def _span_rows(video: VideoTimeline, is_scored: bool) -> list[Segment]:
-    coded = [] if video.coded is None else video.coded or [(0.0, 0.0)]
-    if not (is_scored or coded or video.segments):  # labelled, and nothing happens
-        coded = [(0, math.inf)]
-    spans = {CODED: coded, AMBIGUOUS: video.ambiguous, UNREADABLE: video.lost}
-    return [Segment(label, *span) for label, own in spans.items() for span in own]
-
-
-def _row(name: str, video: VideoTimeline, segment: Segment) -> dict[str, object]:
-    start_low, start_high = segment.start_interval or (None, None)
-    end_low, end_high = segment.end_interval or (None, None)
-    return {
-        "video": name,
-        "label": segment.label,
-        "start_s": segment.start,
-        "end_s": None if segment.end == math.inf else segment.end,
-        "score": segment.score,
-        "start_low_s": start_low,
-        "start_high_s": start_high,
-        "end_low_s": end_low,
-        "end_high_s": end_high,
-        "subject": segment.subject,
-        "modifier": segment.modifier,
-        "subset": video.subset,
-        "trained_on": "yes" if video.trained_on else None,
-    }
+def as_table(videos: Mapping[str, VideoTimeline], always: int) -> list[list[Any]]:
+    """A header and a row per segment. After the first `always` columns, empty ones are left out."""
+    rows = [
+        (
+            *(name, s.label, s.start, None if s.end == math.inf else s.end, s.score),
+            *(*(s.start_interval or (None, None)), *(s.end_interval or (None, None))),
+            *(s.subject, s.modifier, video.subset, "yes" if video.trained_on else None),
+        )
+        for name, video in videos.items()
+        for s in video.segments
+    ]
+    kept = [i for i in range(len(COLUMNS)) if i < always or any(r[i] is not None for r in rows)]
+    return [[row[index] for index in kept] for row in (COLUMNS, *rows)]
 
 
 def _described(segments: Sequence[Segment]) -> str:

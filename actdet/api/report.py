@@ -16,8 +16,8 @@ from actdet.support.files import locked, refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
 from actdet.support.text import choose_labels, counted, file_name, file_path, listed
 from actdet.timeline import Segment
-from actdet.video import Video, cutting
-from actdet.video.excerpts import Excerpts
+from actdet.video import Video
+from actdet.video.excerpts import Excerpts, cut, full_size
 
 log = logging.getLogger(__name__)
 
@@ -88,14 +88,14 @@ def clips(options: ClipsOptions) -> list[Path]:
             raise InputError(f"{name}: its video is not where it was. {advice}.")
         about = timeline.videos[name]
         with Video(found[name]) as video:
-            view = cutting.full_size(video.pixels)
+            view = full_size(video.pixels)
         with (
             Excerpts(found[name], view, about.duration, about.fps) as excerpts,
             progress.bar(name, len(plans[name])) as report,
         ):
             in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)
             for done, (path, segment) in enumerate(in_order, 1):
-                cutting.cut(excerpts, *_span(segment, margin), path)
+                cut(excerpts, *_span(segment, margin), path)
                 written.append(path)
                 report(done)
 

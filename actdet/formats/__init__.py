@@ -112,9 +112,9 @@ FORMATS = {
     ".eaf": Format(elan.read, _with_marks(_linked_file_per_video(elan.render))),
     ".boris": Format(by_content.read_boris, _with_marks(_one_linked_file(boris.render))),
     ".boris.gz": Format(by_content.read_boris, None),
-    ".charades.txt": Format(by_content.read_words, in_one_file(charades.render_submission)),
+    ".charades.txt": Format(by_content.read_txt, in_one_file(charades.render_submission)),
     ".txt": Format(
-        by_content.read_words, lambda timeline, path, rate: thumos.results(timeline, path)
+        by_content.read_txt, lambda timeline, path, rate: thumos.results(timeline, path)
     ),
     ".vtt": _for_players(players.webvtt),
     ".srt": _for_players(players.srt),

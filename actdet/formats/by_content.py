@@ -92,7 +92,7 @@ def read_workbook(path: Path, read_options: ReadOptions) -> Timeline:
     return timeline
 
 
-def read_words(path: Path, read_options: ReadOptions) -> Timeline:
+def read_txt(path: Path, read_options: ReadOptions) -> Timeline:
     text = read_text(path)
     try:  # spreadsheets save tab-separated text under this extension too
         return _parse_text(text, path, read_options)

@@ -3,9 +3,8 @@
 import math
 from dataclasses import replace
 
-from actdet.timeline import Segment, Timeline, VideoTimeline
+from actdet.timeline import AMBIGUOUS, CODED, UNREADABLE, Segment, Timeline, VideoTimeline
 
-CODED, AMBIGUOUS, UNREADABLE = "(coded)", "(ambiguous)", "(unreadable)"
 CODED_TO_END = "(coded to the end)"  # for formats in which every span needs an end
 
 
@@ -13,19 +12,15 @@ def as_segments(timeline: Timeline, open_ends: bool = False) -> Timeline:
     """Unless the format has `open_ends`, a span coded to an unknown end gets a mark of its own."""
     videos, is_scored = {}, timeline.is_scored
     for name, video in timeline.videos.items():
-        coded = video.coded
-        if coded is None and not video.segments and video.duration and not is_scored:
+        if video.coded is None and not video.segments and video.duration and not is_scored:
             # Without a mark, the video would turn from "nothing happens" into "never coded".
-            coded = [(0.0, video.duration)]
-        elif coded == []:  # and this one from "none of it was coded" into "all of it"
-            coded = [(0.0, 0.0)]
-        marks = [
-            Segment(CODED, start, end) if open_ends or end < math.inf else _to_end(start, video)
-            for start, end in coded or []
-        ]
-        marks += [Segment(AMBIGUOUS, *span) for span in video.ambiguous]
-        marks += [Segment(UNREADABLE, *span) for span in video.lost]
-        videos[name] = replace(video, segments=video.segments + marks)
+            video = replace(video, coded=[(0.0, video.duration)])
+        marked = video.with_marks()
+        if not open_ends:
+            marked.segments = [
+                s if s.end < math.inf else _to_end(s.start, video) for s in marked.segments
+            ]
+        videos[name] = marked
     return replace(timeline, videos=videos)
 
 

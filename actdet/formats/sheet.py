@@ -9,20 +9,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from actdet.formats import fields, marks, merging
-from actdet.formats.marks import CODED
 from actdet.formats.read_options import ReadOptions
 from actdet.formats.table import Layout, Number, Row, Table, named
 from actdet.support.text import counted, listed, tidy
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline
+from actdet.timeline import CODED, COLUMNS, Segment, Span, Timeline, VideoTimeline, as_table
 
 log = logging.getLogger(__name__)
 
 Cell = str | float | None
 
-REQUIRED = ("video", "label", "start_s", "end_s")
-INTERVALS = ("start_low_s", "start_high_s", "end_low_s", "end_high_s")
+REQUIRED, INTERVALS = COLUMNS[:4], COLUMNS[5:9]
 
-_COLUMNS = (*REQUIRED, "score", *INTERVALS, "subject", "modifier", "subset", "trained_on")
 _SECONDS = ("", "_s", "_sec", "_secs", "_second", "_seconds", "_mm_ss", "_hh_mm_ss", "_h_mm_ss")
 _MILLISECONDS = ("_ms", "_msec", "_milliseconds")
 _FRAMES = ("_frame", "_frames")
@@ -101,7 +98,7 @@ def parse(table: Table, read_options: ReadOptions) -> Timeline:
             span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
         video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
 
-    table.read([*_COLUMNS, *_CODER], add)
+    table.read([*COLUMNS, *_CODER], add)
     parts = [
         merging.Part(f"coder {coder or '(none)'}", name, video)
         for (name, coder), video in by_coder.items()
@@ -111,26 +108,15 @@ def parse(table: Table, read_options: ReadOptions) -> Timeline:
     return merging.timeline_of(parts, table.path, read_options.remarks, may_choose=True)
 
 
-def cells(timeline: Timeline) -> list[Sequence[Cell]]:
+def cells(timeline: Timeline) -> list[list[Cell]]:
     """The header and the rows. A column that would be empty is left out."""
-    is_scored = timeline.is_scored
-    rows: list[Sequence[Cell]] = []
-    for name, video in marks.as_segments(timeline, open_ends=True).videos.items():
-        for s in video.segments:
-            intervals = *(s.start_interval or (None, None)), *(s.end_interval or (None, None))
-            times = s.start, None if s.end == math.inf else s.end
-            of_video = video.subset, "yes" if video.trained_on else None
-            rows.append(
-                (name, s.label, *times, s.score, *intervals, s.subject, s.modifier, *of_video)
-            )
-    if not is_scored and (silent := timeline.videos.keys() - {row[0] for row in rows}):
+    is_scored, videos = timeline.is_scored, marks.as_segments(timeline, open_ends=True).videos
+    if not is_scored and (silent := [name for name, v in videos.items() if not v.segments]):
         log.warning(
             "No row for %s without segments: %s. To train on one as empty, add a %s row.",
             *(counted(len(silent), "video"), listed(silent, 3), CODED),
         )
-    always = len(REQUIRED) + is_scored
-    kept = [i for i in range(len(_COLUMNS)) if i < always or any(r[i] is not None for r in rows)]
-    return [[row[index] for index in kept] for row in (_COLUMNS, *rows)]
+    return as_table(videos, always=len(REQUIRED) + is_scored)
 
 
 def render(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> str:

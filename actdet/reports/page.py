@@ -18,8 +18,7 @@ from actdet.errors import InputError
 from actdet.scoring.scores import Scores
 from actdet.support import progress
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
-from actdet.video.cutting import full_size
-from actdet.video.excerpts import Excerpts
+from actdet.video.excerpts import Excerpts, full_size
 
 log = logging.getLogger(__name__)
 
