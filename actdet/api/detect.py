@@ -111,10 +111,11 @@ def _run(
 
     def detect_in(video: VideoInput) -> tuple[str, VideoTimeline]:
         name, features = loader.get(video, failures)
-        found = detector.detect(features, threshold, proposals.of(video) if proposals else None)
+        has_figure = any(map(formats.is_figure, as_paths(options.output)))
+        found = detector.detect(
+            features, threshold, proposals.of(video) if proposals else None, has_figure
+        )
         found = classified.relabel(video, found, threshold) if classified else found
-        if any(map(formats.is_figure, as_paths(options.output))):
-            found.attention = detector.attention(features, found)
         source = features.header.source
         found.duration, found.lost, found.fps = source.duration, source.lost, source.fps
         found.trained_on = source.fingerprint in stored.trained_on

@@ -6,7 +6,7 @@ from actdet.api.options import EvaluateOptions
 from actdet.errors import ActdetError, UsageError
 from actdet.labels import check_units, match_timeline, read_labels
 from actdet.scoring import diagnosis
-from actdet.scoring.scope import scope_of
+from actdet.scoring.evaluation_set import evaluation_set
 from actdet.scoring.scores import PROTOCOLS, Scores, score
 from actdet.timeline import CHARADES_SUBMISSION
 
@@ -33,7 +33,7 @@ def evaluate(options: EvaluateOptions) -> Scores:
     for name, labelled in matched.items() if protocol == "default" else ():
         if (video := found.videos[name]).duration and not video.lost:
             check_units(name, labelled, video.duration)
-    scope = scope_of(found, matched, unpredicted, protocol)
+    scope = evaluation_set(found, matched, unpredicted, protocol)
     if not PROTOCOLS[protocol] and not any(video.steps for video in scope.found.values()):
         raise ActdetError(
             f"The predictions have no per-step scores, which the {protocol} protocol needs. "

@@ -26,7 +26,7 @@ from actdet.timeline import Timeline
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import config_for
 from actdet.training.dataset import TrainingSet, labelled_videos, labels_in, training_recipe
-from actdet.training.held_out import WITHOUT_EVIDENCE
+from actdet.training.held_out import UNTUNED_THRESHOLD
 from actdet.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -59,14 +59,14 @@ def train(options: TrainOptions) -> Training:
     interrupted call resumes when it is repeated. If some inputs fail or are damaged, it trains on
     the rest and then raises `IncompleteError`.
     """
-    plan = config_for(options.model, options.config, options.settings or {})
+    config = config_for(options.model, options.config, options.settings or {})
     seed, folds = options.seed, options.folds
     if not 0 <= seed < 2**63:
         raise UsageError(f"--seed {seed}: give a whole number, 0 or more.")
     if folds is not None and not 2 <= folds <= 1000:
         raise UsageError(f"--folds {folds}: give a number from 2 to 1,000.")
-    if options.proposals is not None and not plan.architecture.refines:
-        raise UsageError(f"--proposals: {plan.model} takes none. Use --model p-gcn.")
+    if options.proposals is not None and not config.architecture.refines:
+        raise UsageError(f"--proposals: {config.model} takes none. Use --model p-gcn.")
     if options.streams is not None:
         check_streams(options.streams)
     path = file.checked_path(options.output)
@@ -85,32 +85,32 @@ def train(options: TrainOptions) -> Training:
         labelled = labelled_videos(videos, truth)
         videos = [video for video, _ in labelled]
         recipe = training_recipe(
-            videos, plan.features, options.backbone, options.streams, options.fast
+            videos, config.features, options.backbone, options.streams, options.fast
         )
-        dataset = TrainingSet(labelled, recipe, plan.reads, hardware, failures)
+        dataset = TrainingSet(labelled, recipe, config.reads, hardware, failures)
         if options.proposals is not None:
             dataset.add_proposals(Proposals(options.proposals, videos).of)
         if not (learnt := labels_in(dataset.footage)):
             raise ActdetError("The labels have no segment in the videos that were given.")
         if absent := truth.labels - set(learnt):
             log.warning("No example in these videos, so not learnt: %s.", listed(absent))
-        if plan.resolve(dataset.footage, learnt)[1].mirror:
+        if config.resolve(dataset.footage, learnt)[1].mirror:
             dataset.add_mirrored()
 
     footage = dataset.footage
-    checkpoints = Checkpoints.of([asdict(plan), seed, folds, training_device], footage)
-    trainer = Trainer(plan, learnt, seed, training_device, checkpoints)
+    checkpoints = Checkpoints.of([asdict(config), seed, folds, training_device], footage)
+    trainer = Trainer(config, learnt, seed, training_device, checkpoints)
     validation = trainer.cross_validate(footage, folds) if folds else None
-    outcome = trainer.train(footage)
-    if outcome.held_out.has_deviations and not outcome.calibration:
+    trained = trainer.train(footage)
+    if trained.held_out.has_deviations and not trained.calibration:
         log.warning("The intervals are not calibrated: too few held-out segments were found.")
-    detector = file.DetectorFile(outcome.ensemble, outcome.threshold, learnt, recipe)
-    detector = replace(detector, trained_on=dataset.fingerprints, calibration=outcome.calibration)
+    detector = file.DetectorFile(trained.ensemble, trained.threshold, learnt, recipe)
+    detector = replace(detector, trained_on=dataset.fingerprints, calibration=trained.calibration)
     file.save(path, detector, keep_earlier=options.output is None)
     checkpoints.remove()
-    scores = outcome.held_out.scores()
+    scores = trained.held_out.scores()
     return failures.finish(
-        Training(path, outcome.epoch, outcome.threshold, scores, outcome.kept_aside, validation)
+        Training(path, trained.epoch, trained.threshold, scores, trained.kept_aside, validation)
     )
 
 
@@ -137,6 +137,6 @@ def import_weights(options: ImportWeightsOptions) -> Path:
             raise InputError(
                 f"{classes}: names {len(labels)} classes, but the network has {settings.classes}."
             )
-    detector = file.DetectorFile(Ensemble(networks), WITHOUT_EVIDENCE, labels, recipe)
+    detector = file.DetectorFile(Ensemble(networks), UNTUNED_THRESHOLD, labels, recipe)
     file.save(path, detector, keep_earlier=options.output is None)
     return path

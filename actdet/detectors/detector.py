@@ -33,12 +33,13 @@ class Detector(ABC):
 
     @abstractmethod
     def detect(
-        self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
-    ) -> VideoTimeline: ...
-
-    @abstractmethod
-    def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
-        """The attention that each step receives (blocks × steps), or None if it is no PDAN."""
+        self,
+        features: Features,
+        threshold: float,
+        proposals: Sequence[Segment] | None = None,
+        with_attention: bool = False,
+    ) -> VideoTimeline:
+        """`with_attention` adds a PDAN's attention to the timeline, for a figure."""
 
     def narrow_to(self, wanted: Sequence[str]) -> None:
         """Detects only these labels from now on."""
@@ -64,7 +65,11 @@ class TrainedDetector(Detector):
         self._classes, self.threshold = stored.labels, stored.threshold
 
     def detect(
-        self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
+        self,
+        features: Features,
+        threshold: float,
+        proposals: Sequence[Segment] | None = None,
+        with_attention: bool = False,
     ) -> VideoTimeline:
         for stream, width in self._ensemble.widths.items():
             self._check_width(features, features.streams[stream], width)
@@ -79,9 +84,12 @@ class TrainedDetector(Detector):
         found = to_timeline(prediction, edges, self._classes, threshold, self._calibration)
         wanted = set(self.labels)
         steps = found.steps and found.steps.only(wanted)
-        return VideoTimeline([s for s in found.segments if s.label in wanted], steps=steps)
+        attention = self._attention(features) if with_attention else None
+        return VideoTimeline(
+            [s for s in found.segments if s.label in wanted], steps=steps, attention=attention
+        )
 
-    def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
+    def _attention(self, features: Features) -> Floats | None:
         stream, [network, *_] = next(iter(self._ensemble.by_stream.items()))
         if not isinstance(network, Pdan):
             return None

@@ -50,7 +50,7 @@ class Scores:
     videos: int
     intervals: IntervalScores | None = None
     average_map_interval: tuple[float, float] | None = None  # 95%, over videos
-    at_threshold: segments.Counts | None = None
+    at_threshold: segments.PrecisionRecall | None = None
     diagnosis: Diagnosis | None = None
     threshold: float | None = None  # that cut the list of predictions
     unmatched: dict[str, list[str]] = field(default_factory=dict)

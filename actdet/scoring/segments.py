@@ -156,7 +156,7 @@ def average_precisions(ranking: Ranking, rules: Rules = ACTIVITYNET) -> list[flo
 
 
 @dataclass(frozen=True)
-class Counts:
+class PrecisionRecall:
     """Precision, recall and F1 over all labels, at each tIoU."""
 
     precision: list[float]
@@ -164,12 +164,12 @@ class Counts:
     f1: list[float]
 
 
-def precision_and_recall(rankings: Collection[Ranking], rules: Rules) -> Counts:
+def precision_and_recall(rankings: Collection[Ranking], rules: Rules) -> PrecisionRecall:
     hits = sum(ranking.hits.sum(axis=1) for ranking in rankings) * np.ones(1)
     found = sum(ranking.counted(rules).sum(axis=1) for ranking in rankings) * np.ones(1)
     truths = sum(ranking.truths for ranking in rankings)
     figures = hits / found.clip(1), hits / truths, 2 * hits / (found + truths)
-    return Counts(*(figure.tolist() for figure in figures))
+    return PrecisionRecall(*(figure.tolist() for figure in figures))
 
 
 RESAMPLES, CONFIDENCE = 500, 0.95

@@ -39,30 +39,30 @@ class ReadyDetector(Detector):
         self.threshold = round(evidence.threshold_share * default_threshold, 3)
 
     def detect(
-        self, features: Features, threshold: float, proposals: Sequence[Segment] | None = None
+        self,
+        features: Features,
+        threshold: float,
+        proposals: Sequence[Segment] | None = None,
+        with_attention: bool = False,
     ) -> VideoTimeline:
-        tracks, edges = self._tracks(features, self.labels)
+        tracks, edges = self._tracks(features)
         # Cross-class NMS would hide all but the leading labels, so the others need not be run.
         hides_others = self.evidence.is_exclusive and threshold >= self.threshold
         leading = LEADING_LABELS if hides_others else None
         found = detect_in_tracks(self.network, tracks, edges, list(self.labels), threshold, leading)
-        if not self.evidence.is_exclusive:
-            return found
-        ranked = cross_class_nms(found.segments, self.threshold)
-        segments = [segment for segment in ranked if segment.rank >= threshold]
-        steps = found.steps and found.steps.only({segment.label for segment in segments})
-        return VideoTimeline(segments, steps=steps)
+        if self.evidence.is_exclusive:
+            ranked = cross_class_nms(found.segments, self.threshold)
+            segments = [segment for segment in ranked if segment.rank >= threshold]
+            steps = found.steps and found.steps.only({segment.label for segment in segments})
+            found = VideoTimeline(segments, steps=steps)
+        if with_attention and found.segments and isinstance(self.network, Pdan):
+            best = list(dict.fromkeys(s.label for s in found.segments))[:ATTENDED_LABELS]
+            attended = tracks.only(np.array([self.labels.index(label) for label in best]))
+            found.attention = self.network.attention(network_input(attended, self.network))
+        return found
 
-    def attention(self, features: Features, found: VideoTimeline) -> Floats | None:
-        labels = list(dict.fromkeys(segment.label for segment in found.segments))[:ATTENDED_LABELS]
-        if not (labels and isinstance(self.network, Pdan)):
-            return None
-        return self.network.attention(
-            network_input(self._tracks(features, labels)[0], self.network)
-        )
-
-    def _tracks(self, features: Features, labels: Sequence[str]) -> tuple[Tracks, Floats]:
-        """The tracks of these labels, and the edges of their steps in seconds."""
+    def _tracks(self, features: Features) -> tuple[Tracks, Floats]:
+        """The tracks of the detector's labels, and the edges of their steps in seconds."""
         rows, edges, recipe = features.joined, features.edges, features.header.recipe
         self._check_width(features, rows, self.evidence.width)
         step_s = recipe.stride / recipe.rate
@@ -70,7 +70,7 @@ class ReadyDetector(Detector):
         if step_s < STEP_S and "stride" in self.indifferent_to:
             edges = np.append(np.arange(0, max(edges[-1] - 0.02, 1e-6), STEP_S), edges[-1])
             rows = rows[np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)]
-        columns = np.array([self.evidence.labels.index(label) for label in labels])
+        columns = np.array([self.evidence.labels.index(label) for label in self.labels])
         pace = min(max(round(step_s / STEP_S), 1), MAX_PACE)
         tracks = self.evidence.tracks(rows, pace).only(columns)
         if pace > 1:

@@ -123,7 +123,7 @@ def _label_counts(footage: Sequence[LabelledSpan]) -> Counter[str]:
 
 
 THRESHOLD_TIOU = 0.3  # at which the threshold's F1 is measured
-WITHOUT_EVIDENCE = 0.3  # the threshold of a detector that has no true positive to tune it on
+UNTUNED_THRESHOLD = 0.3  # the threshold of a detector that has no true positive to tune it on
 
 
 class HeldOutPredictions:
@@ -204,7 +204,7 @@ def best_threshold(found: Videos, truth: Videos) -> float:
     """The score threshold that maximises F1 over the segments of all labels."""
     rankings = rank(found, truth, [THRESHOLD_TIOU]).values()
     if not any(ranking.hits.any() for ranking in rankings):
-        return WITHOUT_EVIDENCE
+        return UNTUNED_THRESHOLD
     scores = np.concatenate([ranking.scores for ranking in rankings])
     order = np.argsort(-scores, kind="stable")
     hits = np.concatenate([ranking.hits[0] for ranking in rankings])[order]

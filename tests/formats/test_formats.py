@@ -13,11 +13,19 @@ import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.errors import InputError
 from actdet.formats import FORMATS
+from actdet.formats.marks import CODED_TO_END
 from actdet.support.text import tidy
+from actdet.timeline import AMBIGUOUS, CODED, UNREADABLE
+
+
+def _is_free(name):
+    """The marks' names are reserved, in any letter case."""
+    return name and name.lower() not in (CODED, CODED_TO_END, AMBIGUOUS, UNREADABLE)
+
 
 names = st.sampled_from(
     ["=1+1", "'=x", "-", "<b>", 'a, "b"', "歩く & 走る", "007", "NA"]
-) | st.text(st.characters(exclude_categories=["C"]), min_size=1).map(tidy).filter(bool)
+) | st.text(st.characters(exclude_categories=["C"]), min_size=1).map(tidy).filter(_is_free)
 milliseconds = st.tuples(st.integers(0, 5000), st.integers(1, 5000))
 spans = milliseconds.map(lambda pair: (pair[0] / 1000, sum(pair) / 1000))
 notes = st.none() | st.sampled_from(["Ann", "=Bo", "歩く"])

@@ -37,7 +37,7 @@ class EvaluationSet:
             self.truth.pop(name, None)
 
 
-def scope_of(
+def evaluation_set(
     predictions: Timeline,
     matched: dict[str, VideoTimeline],
     unpredicted: dict[str, VideoTimeline],
