@@ -15,7 +15,7 @@ from statistics import fmean
 import numpy as np
 import torch
 from common import DATA, features_of, percent, print_header, print_row, processor
-from room import BRIEFLY, LABELS, Run, prepare, train
+from room import LABELS, SHORT_TRAINING, Run, prepare, train
 
 import actdet
 from actdet.backbones import load_backbone
@@ -52,7 +52,7 @@ def cross_validate(trained_on, seed):
     with LABELS.open() as sheet:
         fold_of = {row["video"].removesuffix(".mp4"): row["fold"] for row in csv.DictReader(sheet)}
     files = {form: features_of("room", **FORMS[form]) for form in READS[trained_on]}
-    run = Run("", "pyramid", "videos", seed, BRIEFLY["pyramid"] | {"mirror": False})
+    run = Run("", "pyramid", "videos", seed, SHORT_TRAINING["pyramid"] | {"mirror": False})
     pooled = defaultdict(actdet.Timeline)
     for fold in sorted(set(fold_of.values())):
         with tempfile.TemporaryDirectory() as scratch:
