@@ -20,7 +20,7 @@ from room import LABELS, SHORT_TRAINING, Run, prepare, train
 import actdet
 from actdet.backbones import load_backbone
 from actdet.features import file
-from actdet.features.clips import windows
+from actdet.features.windows import windows
 from actdet.video import Video, picture
 
 FORMS = {"fp32": {"precision": "fp32"}, "default": {}, "--fast": {"fast": True}}

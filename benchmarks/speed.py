@@ -27,7 +27,7 @@ from factories import untrained_state, write_weights
 from actdet import weights
 from actdet.backbones.i3d import I3D, FlowI3D, StemInput
 from actdet.features import file, flow
-from actdet.features.clips import windows
+from actdet.features.windows import windows
 from actdet.runtimes import Hardware
 from actdet.runtimes.openvino import ov
 from actdet.support.state_dicts import load_state

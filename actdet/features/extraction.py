@@ -17,11 +17,11 @@ from av.codec.hwaccel import HWAccel
 from actdet.backbones import Backbone, load_backbone
 from actdet.errors import InputError, UsageError
 from actdet.features import flow
-from actdet.features.clips import stacked, unzip, windows
 from actdet.features.device_pool import DevicePool, Networks, checksum_of
 from actdet.features.file import Features, Header, VideoSource
 from actdet.features.recipe import FAST_SHARE, MIRRORED, VIEWS, Recipe, check_streams
 from actdet.features.resume import PartialFeatures, discard
+from actdet.features.windows import stacked, unzip, windows
 from actdet.runtimes import Hardware
 from actdet.runtimes.devices import DeviceError
 from actdet.support import progress

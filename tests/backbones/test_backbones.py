@@ -16,9 +16,9 @@ from actdet.backbones.i3d.network import Unit, inception_i3d, same_padding
 from actdet.backbones.i3d.translation import translate
 from actdet.backbones.xclip import XClip
 from actdet.features import file
-from actdet.features.clips import windows
 from actdet.features.extraction import Extractor
 from actdet.features.recipe import Recipe
+from actdet.features.windows import windows
 from actdet.runtimes import ConversionError, Hardware
 from actdet.runtimes.openvino import OpenVinoRuntime, int8_is_faster
 from actdet.runtimes.pytorch import TorchRuntime

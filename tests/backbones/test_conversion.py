@@ -19,7 +19,7 @@ import actdet
 from actdet import weights
 from actdet.backbones import BACKBONES, Backbone
 from actdet.features import file
-from actdet.features.clips import windows
+from actdet.features.windows import windows
 from actdet.runtimes.devices import synthetic_clip
 from actdet.runtimes.openvino import OpenVinoRuntime, int8_is_faster
 from actdet.runtimes.pytorch import TorchRuntime

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import actdet
 from actdet.features import file
-from actdet.features.clips import _stack, windows
+from actdet.features.windows import _stack, windows
 from actdet.support.concurrency import in_background
 from actdet.support.files import fingerprint
 from actdet.video import Video, picture
@@ -114,7 +114,7 @@ def test_the_main_stream_is_read(other):
 
 def test_a_long_gap_keeps_its_time_and_is_computed_once(monkeypatch, caplog):
     stacks = []
-    monkeypatch.setattr("actdet.features.clips._stack", lambda x: stacks.append(1) or _stack(x))
+    monkeypatch.setattr("actdet.features.windows._stack", lambda x: stacks.append(1) or _stack(x))
     path = write_video("v.mkv", [grey(30), grey(220), grey(220)], [0, 3600, 3600.04])
     features = file.load(*actdet.extract(path).values())
     changed = np.flatnonzero(np.diff(features.rgb, axis=0).any(axis=1)) + 1
