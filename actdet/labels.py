@@ -49,7 +49,7 @@ def _row_of(segment: Segment, video: str) -> str:
 
 
 def check_units(name: str, labels: VideoTimeline, duration: float) -> None:
-    """A label may run past the end. Where most do, and far, the times are not seconds."""
+    """Refuses labels that mostly lie far past the video's end, as they cannot be in seconds."""
     segments = labels.segments
     late = [s for s in segments if s.start >= duration]
     far = [s for s in segments if s.end > 3 * duration + 10]
@@ -92,7 +92,7 @@ def _choose_subset(labels: Timeline, subset: str | None) -> Timeline:
                 f"The labels hold several subsets: {listed(subsets)}. Choose one with --subset."
             )
         return labels
-    if subset == DEFAULT_SUBSET and subsets == {"(none)"}:  # as their JSON calls them
+    if subset == DEFAULT_SUBSET and subsets == {"(none)"}:  # JSON labels get it by default
         return labels
     if subset not in subsets:
         raise UsageError(f"--subset {subset}: the labels hold only {listed(subsets) or 'none'}.")
@@ -147,7 +147,7 @@ def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, lis
     """The names that the labels have for each video.
 
     A name fits by id or by the end of the path, with or without extension, or else by a stem that
-    only one name and one video have. Labels that know their video's content go by that.
+    only one name and one video have. Labels that have a fingerprint match by that instead.
     """
     by_stem: dict[str, set[int]] = defaultdict(set)
     by_content: dict[str | None, list[int]] = defaultdict(list)
@@ -166,7 +166,7 @@ def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, lis
         same_name = sorted(by_stem.get(_without_suffix(known_as).name, ()))
         same = by_content.get(labelled.fingerprint, [])
         candidates = same or [i for i in same_name if not _is_other_content(videos[i], labelled)]
-        for test in (_has_id, _has_path, _may_be):
+        for test in (_has_id, _has_path, _folders_agree):
             fitting = [index for index in candidates if test(videos[index], known_as)]
             if len(fitting) > 1:
                 files = listed(f"{videos[i].id} ({videos[i].path or 'no path'})" for i in fitting)
@@ -175,7 +175,7 @@ def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, lis
                     f"{files}. Give its id, or its folder and extension, in the labels."
                 )
             if fitting:
-                (by_stem_only if test is _may_be else matched)[fitting[0]].append(name)
+                (by_stem_only if test is _folders_agree else matched)[fitting[0]].append(name)
                 break
         else:
             if same:  # it has been renamed
@@ -207,8 +207,8 @@ def with_places(videos: dict[str, VideoTimeline]) -> list[str]:
 
 
 def may_mean(name: str, path: Path) -> bool:
-    """Whether a file of the right name lies in no folder that contradicts `name`."""
-    return _may_be(KnownVideo(path.name, str(path.resolve())), name)
+    """Whether the folders of `path` agree with those in `name`. The file names must match."""
+    return _folders_agree(KnownVideo(path.name, str(path.resolve())), name)
 
 
 def _log_doubtful_matches(guessed: list[str], refused: list[tuple[str, KnownVideo]]) -> None:
@@ -268,7 +268,7 @@ def _has_path(video: KnownVideo, name: str) -> bool:
     )
 
 
-def _may_be(video: KnownVideo, name: str) -> bool:
+def _folders_agree(video: KnownVideo, name: str) -> bool:
     """The stems agree, and no folder tells the two apart."""
     place, named = _without_suffix(_location(video)), _without_suffix(name)
     if not _agree(_without_suffix(video.id), named):
@@ -285,9 +285,9 @@ def _may_be(video: KnownVideo, name: str) -> bool:
 
 
 def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict[str, Path]:
-    """Looks where each video was, in the folders `near`, and among the videos in `places`.
+    """Finds each video among `places`, at its recorded path, or in the folders `near`.
 
-    Where the timeline knows a video's content, no other file is taken for it.
+    If the timeline has a video's fingerprint, only a file with that fingerprint is accepted.
     """
     offered, problems = expand(places, VIDEO_SUFFIXES)
     if problems:

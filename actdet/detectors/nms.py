@@ -9,7 +9,8 @@ from actdet.detectors.network import Prediction
 from actdet.detectors.uncertainty import variance_vote
 from actdet.support.arrays import Floats, Integers
 
-DUPLICATE_IOU = 0.6  # segments of one class that overlap by more are duplicates
+# The NMS threshold of the pyramid, PDAN and search. Tb-SSAD and P-GCN have the setting `nms_iou`.
+DUPLICATE_IOU = 0.6
 
 
 def nms(spans: Floats, scores: Floats, iou: float) -> list[int]:

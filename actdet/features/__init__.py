@@ -1,1 +1,1 @@
-"""Video to features: recipes, feature files, backbones and the runtimes that run them."""
+"""Extracts features from video, stores them in feature files, and reuses them."""

@@ -53,7 +53,7 @@ class DevicePool:
 
     @contextmanager
     def least_busy(self, precision: str) -> Iterator[Networks]:
-        """After a `DeviceError`, from here or from the networks, call `leave_out` and ask again."""
+        """Yields the least busy device's networks. On a `DeviceError`, `leave_out` and retry."""
         with self._choosing:
             self._devices = self._devices or self._hardware.devices()
             device = min(self._devices, key=self._videos.__getitem__)

@@ -1,4 +1,4 @@
-"""One video to its features: decoding streams through a bounded buffer, beside the network."""
+"""Extracts one video's features. A thread decodes into a bounded buffer while the network runs."""
 
 import logging
 import threading
@@ -33,7 +33,7 @@ from actdet.video import Video, picture
 log = logging.getLogger(__name__)
 
 BUFFERED_CLIPS = 16
-GPU_DECODES_FROM = 1280 * 720  # pixels. Smaller pictures would spend longer on the way back
+GPU_DECODES_FROM = 1280 * 720  # pixels. For fewer, the copy from the GPU outweighs the gain
 
 
 def recipe_for(
@@ -63,7 +63,7 @@ def recipe_for(
 
 
 def _backbones(names: str, streams: str) -> list[Backbone]:
-    """One for each of the recipe's `stream_names`."""
+    """Returns a backbone for each of the recipe's `stream_names`."""
     first, *others = map(load_backbone, parts := names.split("+"))
     if len(set(parts)) < len(parts) or any(
         (other.rate, other.window) != (first.rate, first.window) for other in others
@@ -73,7 +73,7 @@ def _backbones(names: str, streams: str) -> list[Backbone]:
 
 
 def local_extractors(recipe: Recipe, hardware: Hardware) -> list["Extractor"]:
-    """The extractor of this machine, once for each video that it reads at once."""
+    """Returns one shared extractor, repeated for each video that can be read at the same time."""
     devices = hardware.devices()
     jobs = replace(hardware, device=devices[0]).videos_at_once(usable_cores(), len(devices))
     return [Extractor(recipe, hardware)] * jobs
@@ -132,12 +132,12 @@ class Extractor:
     def _read_with_nvdec(
         self, video: Video, networks: Networks, fingerprint: str, chunks: Path
     ) -> Features | None:
-        """None leaves to the software decoder whatever NVDEC cannot open or read whole."""
+        """Returns None if NVDEC is not used, or cannot read the whole video."""
         kind, _, index = networks.device.partition(":")
         if kind != "cuda" or video.pixels < GPU_DECODES_FROM:
             return None
         try:
-            # Otherwise FFmpeg would go on in software without a word.
+            # By default, FFmpeg would silently fall back to software.
             decoder = HWAccel("cuda", index, allow_software_fallback=False)
             with Video(video.path, decoder, video.stated_fps) as on_gpu:
                 features = self._read(on_gpu, networks, fingerprint, chunks)
@@ -189,8 +189,8 @@ class Extractor:
     def _clips(
         self, frames: Iterable[Pixels], counts: deque[int], estimator: flow.Estimator | None
     ) -> Iterator[list[Pixels]]:
-        """A clip per backbone, from one decoding. The steps that each stands for go to `counts`."""
-        # Each instant has its picture, and last any flow field.
+        """Yields a clip per backbone, and appends to `counts` how many steps share those clips."""
+        # Each instant is a picture, followed by its flow field if there is one.
         instants: Iterable[Sequence[Pixels]]
         instants = flow.with_fields(frames, estimator) if estimator else zip(frames)
         passes = list(zip(self.recipe.stream_names, self._backbones, strict=True))
@@ -203,7 +203,7 @@ class Extractor:
             yield clips
 
     def _streams(self, steps: list[Floats]) -> dict[str, Floats]:
-        """Takes for each step the outputs of all backbones, end to end."""
+        """Splits each step's concatenated backbone outputs into named streams."""
         streams, start = {}, 0
         for main, backbone in zip(self.recipe.stream_names, self._backbones, strict=True):
             for name, (width, rows) in backbone.stream_shapes(main).items():

@@ -44,7 +44,7 @@ class VideoSource:
     assumed_fps: float | None = None  # if neither the user nor the video stated one
     reader: int = 0  # the revision of the code that read the video
     checksum: str | None = None  # of all its bytes, where the fingerprint takes samples
-    modified_ns: int | None = None  # its file's time, when that checksum was last found to hold
+    modified_ns: int | None = None  # the video's modification time when the checksum last matched
 
     @classmethod
     def of(cls, video: "Video", fingerprint: str) -> "VideoSource":
@@ -123,7 +123,7 @@ class Features:
 
     @property
     def edges(self) -> Floats:
-        """Times that give each instant to one step, also where windows overlap or leave gaps."""
+        """The step boundaries, which tile the video even if windows overlap or leave gaps."""
         between = (self.times[:-1, 1] + self.times[1:, 0]) / 2
         return np.concatenate([[0.0], between, [self.header.source.duration]])
 
@@ -143,7 +143,7 @@ def _side_by_side(streams: list[Floats]) -> Floats:
 
 def save(path: Path, features: Features, is_new: bool = False) -> None:
     header = asdict(features.header)
-    # Apart from `source`, so that earlier releases can still read the file.
+    # These fields are stored outside `source`, so that earlier releases can still read the file.
     header["decoding"] = {
         field.name: header["source"].pop(field.name) for field in fields(VideoSource)[4:]
     }

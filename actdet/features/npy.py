@@ -23,7 +23,7 @@ from actdet.inputs import NPY_SUFFIX, InputFile
 from actdet.support.arrays import Floats
 from actdet.support.files import PathLike, fingerprint, unreadable
 
-SLACK_S, SLACK_SHARE = 2.0, 0.1  # between an array's duration and that which its labels state
+SLACK_S, SLACK_SHARE = 2.0, 0.1  # how far an array's duration may differ from its labels'
 JOINED_WIDTH = 2048  # RGB and then flow
 JOINED = "joined"  # stands for the stream of a file that lies in no `rgb/` or `flow/`
 
@@ -102,7 +102,7 @@ def take_arrays(
 
 
 def check_duration(header: Header, stated: float | None) -> None:
-    """Labels that state their video's duration can show that the timing of an array is wrong."""
+    """Refuses an array whose duration is far from the one that its labels state."""
     duration = header.source.duration
     is_far = stated and abs(duration - stated) > SLACK_S + SLACK_SHARE * stated
     if header.recipe.is_foreign and is_far:

@@ -16,9 +16,9 @@ OUTSIDE = "outside"  # the backbone of features that another tool made, as featu
 
 @dataclass(frozen=True)
 class Recipe:
-    """In the first three fields, `+` separates several."""
+    """`weights`, `backbone` and `streams` may each hold several values, joined by `+`."""
 
-    weights: str  # a checksum for each of `stream_names`, and last that of any flow network
+    weights: str  # a checksum for each of `stream_names`, and then RAFT's if it is used
     backbone: str = "i3d"
     streams: str = "rgb"  # what the first backbone is shown. Any others are shown RGB
     flow: str | None = None
@@ -29,7 +29,7 @@ class Recipe:
 
     @property
     def stream_names(self) -> list[str]:
-        """The main stream of each pass through a backbone, which may give further ones."""
+        """The name of each backbone pass's main stream. `further_streams` are not included."""
         return [*self.streams.split("+"), *self.backbone.split("+")[1:]]
 
     @property
@@ -39,7 +39,7 @@ class Recipe:
 
     @property
     def tag(self) -> str:
-        """What a file name says of the settings that are not the default, such as `centre-s8`."""
+        """The settings that differ from the default, for a file name, such as `centre-s8`."""
         prefixes = {"rate": "r", "window": "w", "stride": "s"}
         return "-".join(
             f"{prefixes.get(setting.name, '')}{getattr(self, setting.name)}"
@@ -65,7 +65,7 @@ class Recipe:
         return replace(self, weights="+".join(kept), streams=streams, flow=flow)
 
     def differences(self, wanted: "Recipe", ignoring: frozenset[str] = frozenset()) -> list[str]:
-        """Phrases such as `view centre, not whole`. Having more streams is no difference."""
+        """Phrases such as `view centre, not whole`. Extra streams are ignored."""
         own = self.narrowed(wanted.streams)
         if own.is_foreign:
             ignoring |= {"weights", "backbone", "flow"}
@@ -77,7 +77,7 @@ class Recipe:
             for name, value in asdict(own).items()
             if name not in ignoring and value != getattr(wanted, name)
         }
-        # Each of these entails other weights.
+        # Each of these also changes the weights, so only the first is reported.
         causes = [different[name] for name in ("backbone", "streams", "flow") if name in different]
         return causes[:1] or list(different.values())
 

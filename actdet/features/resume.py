@@ -45,7 +45,7 @@ class PartialFeatures:
         self._saved, self._saved_at = len(self.steps), time.monotonic()
 
     def add(self, step: Floats, count: int, resume_points: list[ResumePoint]) -> None:
-        # The newest step is never saved. It may be the last, and reading must go on with a frame.
+        # The newest step is never saved. It may be the last, and a resumed run needs a frame.
         if len(self.steps) > self._saved and time.monotonic() > self._saved_at + SAVE_EVERY_S:
             self._save(resume_points)
         self.steps += [step] * count

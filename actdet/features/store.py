@@ -58,7 +58,7 @@ class FeatureStore:
     def ensure(self, video: InputFile) -> ExtractionResult:
         """The video's feature file, which is made unless the folder already holds its features."""
         content = fingerprint(video.path)
-        place, _ = self._place(video, content)
+        place, _ = self._choose_file(video, content)
         if stored := self._reusable(place.path, video, content):
             source = self._with_path_updated(stored, video)
             return ExtractionResult(place.id, place.path, source, how=f"reusing {place.path}")
@@ -82,12 +82,12 @@ class FeatureStore:
         return ExtractionResult(place.id, place.path, header.source, header.source.duration, how)
 
     def _with_path_updated(self, stored: Features, video: InputFile) -> VideoSource:
-        """With a stale path, the next video that lands there would overwrite these features."""
+        """Records a moved video's path, or a new video at the old one would replace the file."""
         recorded = stored.header.source
         present = _located_at(recorded, video.path)
         if recorded.path == present.path:
             if recorded.checksum and recorded != present:
-                with suppress(ActdetError):  # the new time only spares the next run the checksum
+                with suppress(ActdetError):  # this only lets the next run skip the checksum
                     self._save(video, stored.with_source(present))
             return recorded
         if fingerprint_if_readable(Path(recorded.path)) == recorded.fingerprint:
@@ -101,7 +101,7 @@ class FeatureStore:
             features = file.load(path)
             source = features.header.source
             if (
-                self._serves(features.header)
+                self._has_wanted_settings(features.header)
                 and (source.fingerprint, source.fps) == (content, video.fps)
                 and not has_changed(video.path, source, path)
                 and not was_misread(video.path, source)
@@ -110,15 +110,15 @@ class FeatureStore:
         return None
 
     def _save(self, video: InputFile, features: Features) -> InputFile:
-        """Another process, on this machine or not, may have taken the name in the meantime."""
+        """Chooses the name again under a lock, because another process may have taken it."""
         while True:
             with locked(self._folder / "names"), suppress(TakenError):
-                place, is_vacant = self._place(video, features.header.source.fingerprint)
+                place, is_vacant = self._choose_file(video, features.header.source.fingerprint)
                 file.save(place.path, features, is_new=is_vacant)
                 return place
 
-    def _place(self, video: InputFile, content: str) -> tuple[InputFile, bool]:
-        """Where the video's features belong, and whether nothing lies there yet."""
+    def _choose_file(self, video: InputFile, content: str) -> tuple[InputFile, bool]:
+        """Returns the id and path for the video's features, and whether that path is still free."""
         here = str(video.path.resolve())
         vacant: list[tuple[InputFile, bool]] = []
         outdated: list[tuple[InputFile, bool]] = []
@@ -146,7 +146,7 @@ class FeatureStore:
             raise InputError(f"{video.path}: other files in {self._folder} have taken its name.")
         return (outdated or vacant)[0]
 
-    def _serves(self, header: Header) -> bool:
+    def _has_wanted_settings(self, header: Header) -> bool:
         precision = self._extractor.hardware.precision
         return header.recipe == self._recipe and precision in ("auto", header.precision)
 
@@ -155,7 +155,7 @@ class FeatureStore:
         found = {}
         for path in sorted(self._folder.rglob("*.npz")):
             with suppress(InputError):
-                if self._serves(header := file.load_header(path)):
+                if self._has_wanted_settings(header := file.load_header(path)):
                     found[header.source.fingerprint, header.source.fps] = path
         return found
 
@@ -172,7 +172,7 @@ def extracted(extractor: Extractor, video: InputFile, folder: Path) -> Iterator[
 
 
 def has_changed(video: Path, source: VideoSource, feature_file: Path) -> bool:
-    """Whether a video that has the fingerprint of `source` differs between its samples."""
+    """Whether the video has changed in the bytes that its fingerprint does not sample."""
     if video.stat().st_size <= SAMPLES * BLOCK or _modified(video) == source.modified_ns:
         return False
     if source.checksum:

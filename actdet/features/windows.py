@@ -1,4 +1,4 @@
-"""Slides a window over a video's frames, and stacks each into the clips that backbones read."""
+"""Cuts frames into sliding windows, and stacks them into the clips that backbones read."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence

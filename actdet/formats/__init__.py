@@ -1,4 +1,7 @@
-"""Timeline files, told apart by extension. A new format is a file and a line in `FORMATS`."""
+"""Reads and writes timeline files. `FORMATS` chooses the format by the file extension.
+
+Formats that share an extension, such as the CSV dialects, are told apart in `by_content.py`.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping

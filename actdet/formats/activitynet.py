@@ -53,7 +53,7 @@ def parse(document: Any, path: Path) -> Timeline:
 
 
 def render(timeline: Timeline, folder: Path) -> str:
-    """`folder` is where the file will lie. It names the videos from there."""
+    """Video paths are written relative to `folder`, which will hold the file."""
     segments = {
         name: [_segment_fields(segment) for segment in video.segments]
         for name, video in timeline.videos.items()
@@ -106,7 +106,7 @@ def _spans(values: Any) -> list[tuple[float, float]]:
 
 
 def _coded(values: Any) -> list[tuple[float, float]]:
-    """An end of null is that of the video."""
+    """An end of null means the end of the video."""
     return [
         (fields.number(start), math.inf) if end is None else fields.span([start, end])
         for start, end in values
@@ -189,7 +189,7 @@ def read_video_classes(path: Path) -> Timeline:
     try:
         return Timeline(
             {
-                fields.name(video, "video's name"): VideoTimeline(list(map(_verdict, entries)))
+                fields.name(video, "video's name"): VideoTimeline(list(map(_video_class, entries)))
                 for video, entries in document["results"].items()
             }
         )
@@ -201,7 +201,7 @@ def read_video_classes(path: Path) -> Timeline:
         ) from error
 
 
-def _verdict(entry: dict[str, Any]) -> Segment:
+def _video_class(entry: dict[str, Any]) -> Segment:
     if not 0 <= (score := fields.number(entry["score"])) <= 1:
         raise ValueError(f"the score {score:g} is not between 0 and 1")
     return Segment(fields.name(entry["label"], "label"), 0, math.inf, score)

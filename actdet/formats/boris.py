@@ -20,7 +20,7 @@ from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes, wi
 
 log = logging.getLogger(__name__)
 
-OWN = "Written by actdet"  # describes an observation whose id is that of its video
+OWN = "Written by actdet"  # the description of an observation whose id is its video's id
 UNMEASURED = f"{OWN}, which could not measure the video's length"
 ASSUMED_FPS = 25.0
 NO_SUBJECT = "No focal subject"
@@ -31,7 +31,7 @@ _SCORE = re.compile(r"score (\S+)")
 
 @dataclass
 class Observation:
-    """`starts` has each file's first instant on the observation's clock, and `lengths` if known."""
+    """`starts` holds each file's start on the observation's clock. An unknown length is None."""
 
     files: list[str]
     starts: list[float]
@@ -54,7 +54,7 @@ class Observation:
         return range(len(self.files))
 
     def in_file(self, index: int, start: float, end: float) -> Span | None:
-        """Files are half-open, and the last takes all that follows."""
+        """The part of a span in one file. A file excludes its end, and the last one has no end."""
         first, stop = [*self.starts, math.inf][index : index + 2]
         if start >= stop or end < first or (end == first and start < end):
             return None
@@ -114,7 +114,7 @@ def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
     if observation.coded:
         video.coded = list(filter(None, [observation.in_file(index, *observation.coded)]))
     marks.lift(video)
-    # Nobody knows how long such a state lasted, so what follows must not teach "does not happen".
+    # An open state has an unknown duration, so the time after it must not count as background.
     unknown = (observation.in_file(index, start, math.inf) for _, start in observation.open_states)
     if holes := list(filter(None, unknown)):
         video.coded = without([(0, math.inf)] if video.coded is None else video.coded, holes)

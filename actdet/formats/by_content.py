@@ -28,6 +28,7 @@ from actdet.formats.table import Table, delimited, find_table
 from actdet.support.files import MAX_TEXT_BYTES, read_text
 from actdet.timeline import Timeline
 
+# A new CSV dialect needs its layout here and a branch in `_parse`, which defaults to BORIS.
 _OTHER_TABLES = [*boris_export.LAYOUTS, via.EXPORT, charades.COLUMNS]
 _LAYOUTS = [sheet.EXACT, *_OTHER_TABLES, tsu.COLUMNS, sheet.LAYOUT]
 
@@ -37,7 +38,7 @@ def read_json(path: Path, read_options: ReadOptions) -> Timeline:
     if dense_json.fits(document):
         return dense_json.parse(document, path, read_options)
     if activitynet.fits(document):
-        # The official scorer asks for a version, so labels without one are someone's own.
+        # The official scorer requires a version, so labels without one are not a benchmark's.
         read_options.keeps_repeats = "version" in document or "results" in document
         return activitynet.parse(document, path)
     if label_studio.fits(document):
@@ -77,7 +78,7 @@ def read_workbook(path: Path, read_options: ReadOptions) -> Timeline:
         for title, rows in workbook.sheets(path, read_options.remarks).items():
             with faults.collected():
                 try:
-                    table = find_table({"": partial(_given, rows)}, path, _LAYOUTS, title)
+                    table = find_table({"": partial(_already_split, rows)}, path, _LAYOUTS, title)
                 except NotLabelsError as error:
                     if any(map(any, rows)):
                         others.append((title, error))
@@ -117,7 +118,7 @@ def _parse_text(text: str, path: Path, read_options: ReadOptions) -> Timeline:
     return _parse(table, read_options)
 
 
-def _given(rows: list[list[str]], lenient: int) -> list[list[str]]:
+def _already_split(rows: list[list[str]], lenient: int) -> list[list[str]]:
     return rows
 
 

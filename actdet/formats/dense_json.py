@@ -1,6 +1,6 @@
 """The JSON in which MultiTHUMOS, Charades and TSU labels are usually shared.
 
-It is `{id: {subset, duration, actions: [[class, start, end]]}}`. TSU's counts frames.
+It is `{id: {subset, duration, actions: [[class, start, end]]}}`. TSU's times are in frames.
 """
 
 from dataclasses import replace
@@ -59,7 +59,7 @@ def _name_classes(timeline: Timeline, listing: Path) -> None:
         {fields.numbered_class(number - shift): name for number, name in names.items()}
         for shift in ({0, 1} if min(names) == 1 else {0})
     ]
-    fitting = [read_options for read_options in readings if used <= read_options.keys()]
+    fitting = [reading for reading in readings if used <= reading.keys()]
     if len(fitting) != 1:
         cause = "may count from 0 or from 1" if fitting else "include some that it lacks"
         raise InputError(

@@ -64,7 +64,7 @@ def read(path: Path, read_options: ReadOptions) -> Timeline:
 
 
 def video_of(addresses: Sequence[str], path: Path, file: str = "") -> tuple[str, str, str | None]:
-    """The name, the location and, if it is at hand, the path of the video of the ELAN `file`."""
+    """Returns the linked video's name, its location, and its path if it is on this machine."""
     links = [re.sub(r"^file:/*(?=[A-Za-z]:|\.\.?/)|^file:(//(?=/))?", "", a) for a in addresses]
     if not (links := [link for link in links if media.base_name(link)]):
         location = (file or str(path.resolve())).rpartition(".")[0]
@@ -161,7 +161,7 @@ def _annotations(
 
 
 def _spans(document: Any) -> dict[str, Span]:
-    """Each annotation's milliseconds. One that refers to another takes that one's."""
+    """Each annotation's span in milliseconds. A reference annotation takes its parent's span."""
     times = dict(document.timeslots)
     spans: dict[str, Span] = {}
     parents: dict[str, str] = {}
@@ -169,7 +169,7 @@ def _spans(document: Any) -> dict[str, Span]:
         _align(times, {start: end for start, end, *_ in aligned.values()})
         spans |= {key: (times[start], times[end]) for key, (start, end, *_) in aligned.items()}
         parents |= {key: row[0] for key, row in referring.items()}
-    for _ in document.tiers:  # a chain of references is no longer than the tiers are many
+    for _ in document.tiers:  # a chain of references has at most one link for each tier
         spans |= {key: spans[parent] for key, parent in parents.items() if parent in spans}
         parents = {key: parent for key, parent in parents.items() if key not in spans}
     return spans

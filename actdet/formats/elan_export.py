@@ -1,7 +1,7 @@
 """ELAN's tab-delimited export, with a row per annotation or a column per tier.
 
-The first has no header. After the tier and perhaps its participant come the begin, the end and
-perhaps the duration, each in every unit that was ticked, and then the annotation.
+The first kind has no header. Its columns are the tier, the participant (optional), the begin, the
+end, the duration (optional) and the annotation. Each time appears once for each exported unit.
 """
 
 import csv
@@ -31,7 +31,7 @@ class Columns:
     end: int
     unit: str
     value: int = 0  # of the annotation
-    tiers: dict[int, str] | None = None  # where each has a column
+    tiers: dict[int, str] | None = None  # by column, if each tier has its own
 
 
 def columns_of(text: str) -> Columns | None:

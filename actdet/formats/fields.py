@@ -140,7 +140,7 @@ def numbered_class(index: int) -> str:
 
 
 def class_names(path: Path) -> dict[int, str]:
-    """A name per line, by the number that starts every line, or else counted from 0."""
+    """Reads one name per line. Unless every line starts with a number, they count from 0."""
     rows = [words for _, words in rows_of_words(read_text(path))]
     if not all(len(words) > 1 and words[0].isdecimal() for words in rows):
         rows = [[str(number), *words] for number, words in enumerate(rows)]

@@ -32,7 +32,7 @@ def read(
                     skipped.append(path)
             read_options.remarks.include(own.remarks, _within(folder, path))
             read_options.options_used |= own.options_used
-        # Those that someone may have meant for labels are named first.
+        # Videos and features come last, so that the note names the likely label files.
         for path in sorted(skipped, key=lambda p: p.suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES):
             read_options.remarks.add("skipped {} without labels", "file", _within(folder, path), 5)
         if any(t.videos and not t.is_scored for t in timelines.values()):

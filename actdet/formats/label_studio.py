@@ -1,4 +1,4 @@
-"""Label Studio's tasks. Timeline labels count frames from 1 and include their last."""
+"""Label Studio's tasks. Timeline labels count frames from 1 and include their last frame."""
 
 import json
 import logging
@@ -48,7 +48,7 @@ def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
                     first["annotations"] += task["annotations"]
         # In a file with annotations, predictions are only the suggestions that the annotator saw.
         annotated = any(task.get("annotations") for task in tasks.values())
-        # One stated rate can correct a rate that all tasks share, but not one of each task's own.
+        # --label-rate overrides the tasks' own rate only if they all have the same one.
         is_stated = read_options.stated_rate() and not read_options.rate_is_for_output
         overrides = is_stated and len({_own_rate(task) for task in tasks.values()}) == 1
         for (key, file), task in tasks.items():
@@ -153,8 +153,8 @@ def render(timeline: Timeline, rate: float | None, folder: Path) -> str:
 def _served_files(timeline: Timeline, folder: Path) -> dict[str, str]:
     """Each video's path from Label Studio's document root.
 
-    It serves only from folders below that root, and follows no `..`. The root is the folder of the
-    tasks where that will do, and else the nearest one above all videos.
+    Label Studio serves only from folders below that root, and follows no `..`. The root is the
+    tasks' folder if possible, and otherwise the nearest folder above all videos.
     """
     found = {n: v.path and media.at_hand(v.path, Path()) for n, v in timeline.videos.items()}
     paths = {name: Path(path) for name, path in found.items() if path}

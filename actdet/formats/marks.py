@@ -9,7 +9,7 @@ CODED_TO_END = "(coded to the end)"  # for formats in which every span needs an 
 
 
 def as_segments(timeline: Timeline, open_ends: bool = False) -> Timeline:
-    """Unless the format has `open_ends`, a span coded to an unknown end gets a mark of its own."""
+    """Turns marks into segments. Without `open_ends`, an unknown end needs `CODED_TO_END`."""
     videos, is_scored = {}, timeline.is_scored
     for name, video in timeline.videos.items():
         if video.coded is None and not video.segments and video.duration and not is_scored:

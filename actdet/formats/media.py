@@ -29,7 +29,7 @@ def base_name(file: str) -> str:
 
 
 def name_of(file: str) -> str:
-    """The folders of an absolute path are another machine's. Those of a relative one count."""
+    """Keeps the folders of a relative path. An absolute path's may be another machine's."""
     is_absolute = PureWindowsPath(file).anchor or "://" in file
     return base_name(file) if is_absolute else "/".join(_path_parts(file))
 
@@ -43,7 +43,7 @@ def at_hand(file: str, folder: Path) -> str | None:
 
 
 def video_at(path: str | None) -> VideoTimeline:
-    """Labels that know their video's content are never used for another of its name."""
+    """Empty labels with the video's fingerprint, so that they never match another video."""
     return VideoTimeline(path=path, fingerprint=path and fingerprint_if_readable(Path(path)))
 
 
@@ -62,9 +62,9 @@ def link_to(name: str, video: VideoTimeline, folder: Path) -> str:
 
 
 def distinct_names(videos: Sequence[tuple[str, str | None]], remarks: Remarks) -> list[str]:
-    """A name for each (name, location), the same for one video and distinct for two.
+    """Names each (name, location), so that two names are equal only for the same video.
 
-    Videos of one name get as many folders as tell them apart, and `cam` becomes `cam.mp4`.
+    Videos that share a name get enough folders to tell them apart, and `cam` becomes `cam.mp4`.
     """
     spellings: dict[str, set[str]] = defaultdict(set)
     for name, _ in videos:

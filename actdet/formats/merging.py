@@ -22,7 +22,7 @@ class Part:
     source: str  # as a message calls it
     name: str  # of the video
     video: VideoTimeline
-    location: str | None = None  # of the video, where its name does not tell all of that
+    location: str | None = None  # the video's path, if it says more than the name
     copy_of: str | None = None  # the same for a file and its numbered copies
 
     @cached_property
@@ -51,7 +51,7 @@ class Part:
 def join_spellings(spellings: Mapping[str, VideoTimeline], name: str) -> VideoTimeline:
     """The labels of the video `name`, which they spell in several ways, such as `a` and `a.mp4`.
 
-    Rows that take turns are one coding that was typed unevenly. Those that overlap compete.
+    If their segments do not overlap, they are one coding and are joined. Otherwise they conflict.
     """
     parts, remarks = [Part(source, name, video) for source, video in spellings.items()], Remarks()
     pairs = itertools.combinations(parts, 2)
@@ -73,7 +73,7 @@ def parts_of(timeline: Timeline, source: str) -> list[Part]:
 def timeline_of(
     parts: Sequence[Part], place: object, remarks: Remarks, *, may_choose: bool
 ) -> media.LocatedTimeline:
-    """If parts compete, `may_choose` takes the fullest, and otherwise it is an error.
+    """If parts conflict, `may_choose` takes the one with the most segments. Otherwise it fails.
 
     Choosing suits coders within one file. Of two files, either may be the outdated one.
     """
@@ -116,25 +116,25 @@ def _one_video(
                     "Remove one, or give the videos distinct names."
                 )
     taken: dict[int, Part] = {}
-    # A second coder often checks only a sample, so the fullest comes first.
+    # A second coder often checks only a sample, so the part with most segments comes first.
     for index in sorted(range(len(parts)), key=lambda i: (-len(parts[i].content), -i)):
         part, others = parts[index], list(taken.values())
-        if twin := next((p for p in others if p.content == part.content and p.content), None):
-            where = f"{name} ({part.source} and {twin.source})"
+        if duplicate := next((p for p in others if p.content == part.content and p.content), None):
+            where = f"{name} ({part.source} and {duplicate.source})"
             remarks.add("read {} once", "repeated coding", where)
             taken[index] = replace(part, video=replace(part.video, segments=[]), copy_of=None)
-        elif not (rival := next((p for p in others if _compete(p, part)), None)):
+        elif not (conflicting := next((p for p in others if _conflict(p, part)), None)):
             taken[index] = part
         elif may_choose:
             remarks.add(
                 "left out {} of the same behaviour and time. The one with the most segments is "
                 "read, or of equals the last",
                 "further coding",
-                f"{name} (read {rival.source}, not {part.source})",
+                f"{name} (read {conflicting.source}, not {part.source})",
             )
         else:
             raise InputError(
-                f"{place}: {part.source} and {rival.source} both label {name}, and differ. "
+                f"{place}: {part.source} and {conflicting.source} both label {name}, and differ. "
                 "Together they would count its actions twice. Keep one, or merge them by hand."
             )
     if sum(bool(part.video.segments) for part in taken.values()) > 1:
@@ -142,7 +142,7 @@ def _one_video(
     return _joined([taken[index] for index in sorted(taken)])
 
 
-def _compete(a: Part, b: Part) -> bool:
+def _conflict(a: Part, b: Part) -> bool:
     """Whether both code one behaviour of one subject over the same time."""
     if a.copy_of and a.copy_of == b.copy_of:
         return a.content != b.content
@@ -150,7 +150,7 @@ def _compete(a: Part, b: Part) -> bool:
     are_bounded = a.video.coded is not None and b.video.coded is not None
     for (label, subject), first in a.spans.items() if shared else ():
         for (other_label, other), second in b.spans.items():
-            # A part that names no subject may speak of any.
+            # A part without a subject may refer to any subject.
             if label == other_label and (subject == other or None in (subject, other)):
                 interleave = not are_bounded and _shared(_hull(first), _hull(second))
                 if interleave or (_shared(first, shared) and _shared(second, shared)):
@@ -179,7 +179,7 @@ def _joined(parts: Sequence[Part]) -> VideoTimeline:
 
 
 def _hull(spans: Sequence[Span]) -> list[Span]:
-    """From the first start to the last end. An instant gets a length, so that it can be shared."""
+    """From the first start to the last end. An instant gets a length, so that it can overlap."""
     if not spans:
         return []
     start, end = min(start for start, _ in spans), max(end for _, end in spans)

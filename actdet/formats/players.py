@@ -13,7 +13,7 @@ from actdet.support.files import portable_path
 from actdet.support.text import printable
 from actdet.timeline import Segment, VideoTimeline, in_lanes
 
-JOINER = "\u2060"  # unseen, and it keeps what stands around it from being read as markup
+JOINER = "\u2060"  # invisible, and stops its neighbours from being read as markup
 
 
 def webvtt(name: str, video: VideoTimeline) -> str:

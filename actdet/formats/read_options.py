@@ -21,7 +21,7 @@ class NotLabelsError(InputError):
 
 
 class Remarks:
-    """Counts what was merged, assumed or left out, to say each kind in one line."""
+    """Counts what was merged, assumed or left out, and logs one line for each kind."""
 
     def __init__(self) -> None:
         self._cases: dict[tuple[str, str, int | None], list[str]] = defaultdict(list)

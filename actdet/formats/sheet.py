@@ -143,7 +143,7 @@ def _per_second(title: str, table: Table, read_options: ReadOptions) -> float:
 
 
 def _decimal_marks(table: Table) -> str:
-    """Those that cannot stand between the thousands in `1,200`, by the table's other times."""
+    """The marks that are decimal in a time such as `1,200`, judged by the table's other times."""
     cells = (cell for cell in table.cells_of(REQUIRED[2:]) if not _THOUSANDS.fullmatch(cell))
     typed = (cell for cell in cells if not isinstance(cell, Number))
     seen = {found[1] for cell in typed if (found := _DECIMALS.search(cell))}
@@ -161,7 +161,7 @@ def _time(cell: str, title: str, per_second: float, decimal_marks: str) -> float
                 f"{cell.replace(grouped[1], '')} or {cell.replace(grouped[1], decimal_marks[0])}"
             )
         return fields.seconds(cell, title)
-    # In these, `1,500` could as well be one and a half as fifteen hundred.
+    # In frames or milliseconds, `1,500` could mean either 1.5 or 1500.
     if not re.fullmatch(r"\d+([.,](\d{1,2}|\d{4,}))?", cell):
         raise ValueError(f"{title} is {cell[:40]!r}, not a number without thousands separators")
     return fields.number(cell.replace(",", ".")) / per_second

@@ -19,14 +19,16 @@ from actdet.support.text import listed, tidy
 HEADER_WITHIN_ROWS = 200
 
 Row = dict[str, str]
-Rows = Callable[[int], Iterable[list[str]]]  # takes how many first rows may have stray quotes
-# For each column that a layout needs, its names in groups. A later group counts only where the
-# header has none of an earlier one.
+Rows = Callable[
+    [int], Iterable[list[str]]
+]  # takes the number of leading rows that may have stray quotes
+# Maps each required column to groups of accepted titles. A later group counts only if the header
+# has no title from an earlier one.
 Layout = Mapping[str, Sequence[Sequence[str]]]
 
 
 class Number(str):
-    """The text of a cell that a workbook holds as a number, whose point is surely a decimal one."""
+    """The text of a workbook's numeric cell, in which a point is always the decimal mark."""
 
     __slots__ = ()
 
@@ -67,14 +69,14 @@ class Table:
         return f"sheet {self.sheet}, row {number}" if self.sheet else f"row {number}"
 
     def cells_of(self, columns: Sequence[str]) -> Iterator[str]:
-        """All that stands in these columns, as far as the rows can be split."""
+        """Yields the cells of these columns, up to the first row that cannot be parsed."""
         indices = [self.header.index(self.title_of(name)) for name in columns if self.has(name)]
         with suppress(csv.Error):
             for cells in itertools.islice(self.rows(self.header_row), self.header_row, None):
                 yield from (cells[index] for index in indices if index < len(cells))
 
     def read(self, columns: Sequence[str], take: Callable[[Row, str], None]) -> None:
-        """Hands `take` these cells of each row, and its place. A ValueError names that place."""
+        """Calls `take` with each row and its place. Any ValueError is reported with that place."""
         titles = {column: self.title_of(column) for column in columns}
         rows = itertools.islice(enumerate(self.rows(self.header_row), 1), self.header_row, None)
         number = self.header_row
@@ -108,7 +110,7 @@ def find_table(
     sheet: str | None = None,
     text: str = "",
 ) -> Table:
-    """The table under the first row that has all the columns of a layout. The last is the usual.
+    """Finds the first row with all the columns of a layout. The last layout is the default.
 
     A header that nearly fits is an `InputError`. If none comes close, it is a `NotLabelsError`.
     """
@@ -121,7 +123,7 @@ def find_table(
                 lacking = [name for name, groups in layout.items() if not _titles(header, groups)]
                 if not lacking:
                     return Table(rows, path, layout, number, header, sheet, text, delimiter)
-                # Another layout than the usual one is named only where little is missing.
+                # An error names another layout than the default only if one column is missing.
                 if layout is usual:
                     is_nearer = len(lacking) <= len(missing)
                 else:
@@ -150,7 +152,7 @@ def column_names(cells: list[str]) -> list[str]:
 
 
 def _is_header(cells: list[str], header: list[str]) -> bool:
-    """Files that were joined end to end repeat it."""
+    """Whether the row repeats the header, as in files that were concatenated."""
     return column_names(cells[-1:]) == header[-1:] and column_names(cells) == header
 
 

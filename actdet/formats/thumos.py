@@ -38,7 +38,7 @@ def class_list_of(path: Path) -> Path:
 
 
 def fits(text: str, path: Path) -> bool:
-    """Whether half of the lines or more start as its rows do. A class may have no rows."""
+    """Whether at least half of the lines start with `video start end`. An empty file fits."""
     rows = [cells for _, cells in fields.rows_of_words(text)]
     timed = sum(len(c) > 2 and None not in map(fields.optional_number, c[1:3]) for c in rows)
     return 2 * timed >= len(rows) or bool(timed and _SUBSET_IN_FILE.fullmatch(path.stem))

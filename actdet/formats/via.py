@@ -45,7 +45,7 @@ def parse_export(table: Table, read_options: ReadOptions) -> Timeline:
         end = row["temporal_segment_end"]
         if "temporal_coordinates" in table.header:
             times = [] if _value(row, "spatial_coordinates") else _value(row, "times")
-        else:  # here, a single time may as well be that of a shape
+        else:  # in this export, a single time could also belong to a shape
             times = [fields.seconds(cell, "a time") for cell in (row["times"], end)] if end else []
         file = fields.name(_value(row, "file_list")[0], "video")
         labels = list(_labels(_value(row, "metadata"), attributes))

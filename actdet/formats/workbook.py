@@ -66,9 +66,9 @@ def render(rows: Iterable[Sequence[Cell]]) -> bytes:
 
 
 def _rows(sheet: Any, remarks: Remarks) -> list[list[str]]:
-    """Excel takes a typed `1:15` for hours and minutes, but shows it and exports it as typed.
+    """Reads a typed `1:15` as minutes and seconds, although Excel stores it as hours and minutes.
 
-    From `24:00` on it adds `:00`, so the rest of the column must tell that from true hours.
+    From `24:00` on, Excel appends `:00`. The rest of the column then shows whether hours are meant.
     """
     sheet.reset_dimensions()  # some programs state too few rows
     rows: list[list[str]] = []

@@ -24,11 +24,14 @@ log = logging.getLogger(__name__)
 
 Worker = Callable[[InputFile], ExtractionResult]
 
-LINES_APART_S = 30  # where there is no terminal for a bar
+LINES_APART_S = 30  # between progress lines, if there is no terminal for a bar
 
 
 class WorkerPool:
-    """Within its `with` block, all its workers extract `videos` ahead of the calls to `ensure`."""
+    """Extracts `videos` during its `with` block. `ensure` returns one video's result.
+
+    With several workers and videos, all are queued at once. Otherwise `ensure` does the work.
+    """
 
     def __init__(
         self, videos: Sequence[InputFile], folder: Path, recipe: Recipe, hardware: Hardware
@@ -71,7 +74,7 @@ class WorkerPool:
         return [FeatureStore(self._folder, extractors[0]).ensure] * len(extractors)
 
     def _start(self, pool: ThreadPoolExecutor) -> None:
-        """Videos of one id take turns, so that each gets the name it would get in a serial run."""
+        """Videos with the same id run in order, so that they are named as in a serial run."""
         last: dict[str, Future[ExtractionResult]] = {}
         for video in self._videos:
             namesakes = [last[video.id]] if video.id in last else []

@@ -1,1 +1,1 @@
-"""What people read of a timeline: the page, and the summary."""
+"""Presents a timeline as a review page or as a summary table."""

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 SCRIPTS = ("common.js", "review.js", "lanes.js", "list.js", "player.js", "charts.js", "main.js")
 CURVE_POINTS = 6000
-FIRST_THRESHOLD = 0.3  # for a whole ranked list, which nobody can read
+FIRST_THRESHOLD = 0.3  # the page starts at this if `detect` ran with threshold 0
 
 PIXELS, QUALITY = 224 * 126, 60
 MANY, FEWER_PIXELS = 500, 128 * 72  # so that thousands still make a page of tens of megabytes
@@ -33,7 +33,7 @@ MANY, FEWER_PIXELS = 500, 128 * 72  # so that thousands still make a page of ten
 def render(
     timeline: Timeline, sources: dict[str, Path], scores: Scores | None, folder: Path
 ) -> str:
-    """`folder` is where the page will lie. It names the videos relative to that."""
+    """Video paths are written relative to `folder`, which will hold the page."""
     cut_at = timeline.made_by.get("threshold")
     about = (timeline.made_by.get(key) for key in ("kind", "architecture"))
     data = {
@@ -68,7 +68,7 @@ def _asset(name: str) -> str:
 
 
 def _key(timeline: Timeline) -> str:
-    """The browser keeps edits under this, so they fit any report of the same segments."""
+    """The key under which the browser stores edits. Reports of the same segments share it."""
     return hashlib.sha256(ascii([list(timeline.videos), timeline.rows()]).encode()).hexdigest()[:24]
 
 
@@ -114,7 +114,7 @@ def _segment(segment: Segment) -> dict[str, Any]:
 
 
 def _curves(steps: StepScores, labels: set[str]) -> list[tuple[str, str]]:
-    """A byte for each of equal stretches of the video: the highest score in it."""
+    """Cuts the video into equal stretches, and encodes each one's highest score as a byte."""
     count = min(len(steps.edges) - 1, CURVE_POINTS)
     middles = (np.arange(count) + (0.5 if count < CURVE_POINTS else 0)) * steps.edges[-1] / count
     firsts = np.searchsorted(steps.edges[1:-1], middles)
@@ -154,7 +154,7 @@ def thumbnails(
 
 
 def _instants(segments: list[Segment]) -> tuple[list[float], list[int]]:
-    """Few times, such that the middle third of each segment holds one."""
+    """Picks few thumbnail times, so that the middle third of each segment contains one."""
     instants: list[float] = []
     chosen = [0] * len(segments)
     by_middle = sorted(enumerate(segments), key=lambda pair: pair[1].start + pair[1].end)

@@ -23,7 +23,7 @@ class Summary:
 
 
 def summarise(timeline: Timeline, point_width: float) -> list[Summary]:
-    """A label that is found in other videos gets a row of zeros, or means would be too high."""
+    """A label that a video lacks gets a row of zeros, so that means over videos are right."""
     labels, rows = sorted(timeline.labels), []
     joined = unobserved = 0
     for name, video in timeline.videos.items():

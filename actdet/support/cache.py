@@ -1,4 +1,4 @@
-"""Keeps what takes time to prepare. A damaged or unwritable cache costs only that time again."""
+"""Caches results that are slow to compute. If the cache fails, they are computed again."""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""How many cores there are, and work in other threads that keeps its order in bounded memory."""
+"""Counts the usable cores, and runs work in other threads, in order and in bounded memory."""
 
 import math
 import os

@@ -103,7 +103,7 @@ def write_file(path: Path, content: str | bytes) -> None:
 def portable_path(path: PathLike, folder: Path) -> str:
     """How a file in `folder` names `path`, so that it can be shared without the user's name.
 
-    That is relative, or from `~` where the way there would spell out the home folder.
+    The path is relative, or starts with `~` if a relative one would name the home folder.
     """
     target, start, home = Path(path), folder.resolve(), Path(os.path.expanduser("~")).resolve()  # noqa: PTH111
     if not target.is_absolute():

@@ -72,9 +72,10 @@ def write_output(
 def write_folder(
     asked: Path, folder: Path, files: Mapping[Path, str | bytes], is_shard: bool = False
 ) -> None:
-    """Writes `out/<id>.eaf` for `out.eaf`. What must make way goes to `out.1/`.
+    """Writes `out/<id>.eaf` for `out.eaf`. Edited and left-over files move to `out.1/`.
 
-    Kept in the same folder, it would be read as labels with the rest. Shards share the folder.
+    If they stayed, they would be read as labels with the rest. Shards share the folder, so a
+    shard moves no left-over files.
     """
     present = [] if is_shard else sorted(folder.rglob(f"*{asked.suffix}"))
     others = [path for path in present if path not in files and path.is_file()]
@@ -115,7 +116,7 @@ def annotation_of(path: Path) -> Any:
 
 
 def _is_foreign(path: Path, new_content: str) -> bool:
-    """Whether something lies there that actdet did not write, or that was changed since."""
+    """Whether `path` holds a file that actdet did not write, or that was changed since."""
     if not path.is_file() or not path.stat().st_size:
         return False
     return checksum(path) not in (new_content, _record(path).get("checksum"))

@@ -35,7 +35,7 @@ def load_state(path: Path) -> dict[str, Any]:
 
 
 def _load_before_1_6(file: BinaryIO, size: int) -> Any:
-    """I3D's published file has this format, which PyTorch 2.16 reads only without restriction.
+    """Reads the format of I3D's published file, which PyTorch 2.16 cannot load safely.
 
     It is five pickles, and then each storage's length and bytes.
     """

@@ -41,7 +41,7 @@ def file_name(text: str) -> str:
 
 
 def file_path(video_id: str) -> str:
-    """A video's id as a relative path that keeps its folders, and stays below where it is put."""
+    """A video's id as a relative path that keeps its folders, and cannot escape upwards."""
     return "/".join(map(file_name, video_id.split("/")))
 
 

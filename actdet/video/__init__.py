@@ -22,21 +22,21 @@ from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open
 from actdet.video.packets import CheckedPacket, Packets
 from actdet.video.picture import Renderer, View
 
-# A picture that is shown for longer is a gap. In formats that can be concatenated, such as MPEG-TS,
-# FFmpeg's own tools take a longer jump in time for the start of another recording.
+# A picture that is shown for longer than this is a gap. In formats that can be concatenated, such
+# as MPEG-TS, FFmpeg's own tools treat a longer jump in time as the start of another recording.
 GAP_S = 10
 MAX_GAPS_S = 24 * 3600
-# A sound encoder's lead-in starts most files a little before their picture. That is no delay.
+# In most files, the audio encoder's priming starts just before the picture. That is not a delay.
 SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.03, 60
 RESUME_POINTS_APART_S = 5
-LEADING_FRAMES = 16  # that may come out of the decoder before the key frame that it started at
+LEADING_FRAMES = 16  # the most frames that a decoder outputs before the key frame it started at
 
 TimedFrame = tuple[DecodedFrame, float, float]  # with its start and end in seconds
 
 
 @dataclass(frozen=True)
 class ResumePoint:
-    """A key frame at which reading can go on, and what was known of the video by then."""
+    """A key frame at which decoding can resume, with the lost spans and gaps before it."""
 
     packet: int
     start: float
@@ -48,11 +48,11 @@ class ResumePoint:
 class Video:
     """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end.
 
-    `fps` is its true rate, where the file states none or a wrong one.
+    `fps` gives the true frame rate, if the file states none or a wrong one.
     """
 
-    # Feature files record it. A fix that changes frames or times raises it, and adds the videos
-    # that it concerns to `was_misread_by`.
+    # Feature files record this number. If a fix changes frames or times, raise it, and make
+    # `was_misread_by` recognise the affected videos.
     REVISION = 1
 
     def __init__(
@@ -78,7 +78,7 @@ class Video:
     def frames(
         self, rate: float, view: View, first_tick: int = 0, resume_point: ResumePoint | None = None
     ) -> Iterator[Pixels]:
-        """For each tick of the clock, the picture that a player shows at the middle of that tick.
+        """Yields the picture that a player shows at the middle of each tick of 1 / `rate` s.
 
         A picture that lasts for several ticks is yielded as the same object each time. A resume
         point before `first_tick` saves decoding.
@@ -96,7 +96,7 @@ class Video:
             raise not_a_video(self.path)
         if ticks == 0:
             yield self._rendered(render, first_frame)
-        self._check_the_end()
+        self._check_against_header()
 
     def was_misread_by(self, revision: int) -> bool:
         """Whether an earlier `REVISION` gave other frames or times for this video."""
@@ -140,7 +140,7 @@ class Video:
         return first_frame
 
     def _begin(self, resume_point: ResumePoint | None) -> tuple[DecodedFrame, Iterator[TimedFrame]]:
-        """The first frame, which decides the picture's size, and all from the resume point on."""
+        """Returns the first frame, which sets the size, and the frames from the resume point on."""
         packets = iter(self._packets)
         first_frame = self._first_of(decoded := self._decoded(packets))
         if resume_point is None:
@@ -150,10 +150,10 @@ class Video:
             if missed:
                 self._lost.add((0.0, self._first_frame_at))
             shown = self._timed(itertools.chain([first_frame], decoded), self._first_frame_at)
-            # Until the picture begins, its first frame stands in.
+            # The first frame also fills the time before the picture begins.
             first, _, end = next(shown)
             return first_frame, itertools.chain([(first, 0.0, end)], shown)
-        if resumed := self._from(resume_point, packets):
+        if resumed := self._frames_from(resume_point, packets):
             return first_frame, resumed
         self._close()
         self._open()
@@ -166,17 +166,17 @@ class Video:
         return missed if 0.5 * first_frame.length < missed < MAX_GAPS_S else 0.0
 
     def _delay(self, first_frame: DecodedFrame) -> float:
-        """How long after the file's start the picture begins, as where the sound comes first."""
+        """The seconds from the start of the file to the first frame, if the audio starts first."""
         file_start, own_start = self._container.start_time, self._stream.start_time
         if file_start is None or own_start is None or first_frame.time is None:
             return 0.0
         first = first_frame.time if self._decoder.times_are_true else own_start * self.timebase.tick
         delay = first - file_start / av.time_base * self.timebase.stretch
-        # Some cameras run their sound on a clock of its own.
+        # Some cameras use a separate clock for the audio.
         longest = LONGEST_DELAY_S if self._may_be_concatenated else MAX_GAPS_S
         return delay if SHORTEST_DELAY_S < delay < longest else 0.0
 
-    def _from(
+    def _frames_from(
         self, resume_point: ResumePoint, packets: Iterator[CheckedPacket]
     ) -> Iterator[TimedFrame] | None:
         """The frames from the resume point, or None if they differ from those found before."""
@@ -204,10 +204,10 @@ class Video:
 
     def _record(self, decoded: DecodedFrame, start: float, end: float) -> None:
         """Updates the duration, the lost spans, the gaps and the resume points."""
-        is_sound = self._lost.check_frame(decoded, start, end)
+        is_intact = self._lost.check_frame(decoded, start, end)
         last_point = self.resume_points[-1].start if self.resume_points else 0
         is_due = start >= last_point + RESUME_POINTS_APART_S
-        if is_sound and is_due and decoded.key_packet is not None:
+        if is_intact and is_due and decoded.key_packet is not None:
             point = ResumePoint(decoded.key_packet, start, end, self.lost, self.gaps)
             self.resume_points.append(point)
         if end - start > GAP_S:
@@ -228,15 +228,15 @@ class Video:
                 "Re-encode it as H.264."
             ) from error
 
-    def _check_the_end(self) -> None:
+    def _check_against_header(self) -> None:
         """Compares what was decoded with what the header states."""
         claimed, stretch = self.claimed_duration, self.timebase.stretch
         is_longer = claimed and self.duration > claimed + damage.slack(claimed)
         if is_longer and not self._may_be_concatenated:
-            self._lost.add(*self.gaps)  # the header does not count them, so they are no pauses
+            self._lost.add(*self.gaps)  # the header's duration omits them, so they are damage
         if read_up_to := stretch * self._packets.read_up_to:
             missing = damage.missing_end(self.path, self._container, self._stream, self._packets)
-            # Where sound has been read further than the picture, the picture lacks that much more.
+            # If the audio was read further than the picture, that time is missing too.
             lacking = stretch * missing + min(max(read_up_to - self.duration, 0), 1)
             if missing:
                 self._lost.add((self.duration, self.duration + min(lacking, MAX_GAPS_S)))

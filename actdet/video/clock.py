@@ -19,7 +19,7 @@ Frame = TypeVar("Frame")
 # timestamps of their neighbours.
 REORDER_DEPTH = 4
 RESTART_S = 1.0
-LATE_FRAMES = 16  # frames. A decoder holds back no more
+LATE_FRAMES = 16  # the most frames that a decoder holds back
 ASSUMED_FPS = 25
 _PICTURE_SEQUENCES = ("jpeg_pipe", "mpjpeg")
 
@@ -29,21 +29,23 @@ class Timebase:
     """What a stream's units of time mean."""
 
     fps: float
-    tick: float  # the seconds of one unit. It is 0 where the frames are only counted
-    stretch: float  # true seconds for each of the file's, which --fps changes
+    tick: float  # seconds per timestamp unit, or 0 if the stream has no timestamps
+    stretch: float  # true seconds per second of the file. It is 1 without --fps
     file_fps: float | None  # what the file itself states, if anything
 
     @classmethod
     def of(cls, path: Path, stream: av.VideoStream, stated_fps: float | None) -> Self:
         container = stream.container.format
-        is_npy = Flags.no_timestamps in Flags(container.flags)
-        if (is_npy or container.name in _PICTURE_SEQUENCES) and not stream.codec_context.framerate:
-            # FFmpeg makes up times for these, and not even steadily.
+        is_untimed = Flags.no_timestamps in Flags(container.flags)
+        if (
+            is_untimed or container.name in _PICTURE_SEQUENCES
+        ) and not stream.codec_context.framerate:
+            # FFmpeg invents timestamps for these formats, and spaces them unevenly.
             file_fps = headers.norpix_rate(path)
             return cls(stated_fps or file_fps or ASSUMED_FPS, 0, 1, file_fps)
         usual = float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
-        # Where frames come unevenly, the guess is the finest rate that fits them all.
-        file_fps = usual if is_npy else min(usual, float(stream.average_rate or usual))
+        # For a variable frame rate, FFmpeg guesses the finest rate that fits all frames.
+        file_fps = usual if is_untimed else min(usual, float(stream.average_rate or usual))
         stretch = file_fps / stated_fps if stated_fps else 1
         return cls(usual / stretch, float(stream.time_base or 0) * stretch, stretch, file_fps)
 
@@ -51,10 +53,10 @@ class Timebase:
 def display_spans(
     frames: Iterable[tuple[Frame, float | None, float, float]],
 ) -> Iterator[tuple[Frame, float, float]]:
-    """Gives (frame, start, end): each is shown until the next one.
+    """Yields (frame, start, end). Each frame is shown until the next one starts.
 
-    Takes (frame, timestamp, nominal length, longest pause). A longer jump in time before the frame
-    means that another recording starts there.
+    Takes (frame, timestamp, nominal length, longest pause). If time jumps by more than the longest
+    pause, another recording starts at that frame.
     """
     waiting: deque[Frame] = deque()
     times: list[float] = []
@@ -82,7 +84,7 @@ def display_spans(
 def _on_one_clock(
     frames: Iterable[tuple[Frame, float | None, float, float]],
 ) -> Iterator[tuple[Frame, float, float]]:
-    """Supplies missing timestamps, and continues where joined recordings start theirs anew."""
+    """Fills in missing timestamps, and shifts those of joined recordings onto one clock."""
     shift = 0.0
     latest: float | None = None
     expected = 0.0

@@ -17,7 +17,7 @@ _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 
 
 class LostSpans:
-    """Follows the frames of one video. A lost span reaches to the next key frame."""
+    """Collects the lost spans of one video. Each reaches to the next key frame."""
 
     def __init__(self, frame_length: float) -> None:
         self.spans: list[Span] = []
@@ -29,7 +29,7 @@ class LostSpans:
         self.spans = merged([*self.spans, *spans])
 
     def check_frame(self, decoded: DecodedFrame, start: float, end: float) -> bool:
-        """Whether the frame is sound. If it is not, its time is added."""
+        """Whether the frame is intact. If it is not, its time is added to the lost spans."""
         is_late = start - self._last_start > 1.5 * max(self._last_length, self._frame_length)
         follows_loss = decoded.suspect and is_late and self._last_length > 0
         inherits = not decoded.frame.key_frame and (self._is_damaged or follows_loss)
@@ -51,7 +51,7 @@ def slack(duration: float) -> float:
 def missing_end(
     path: Path, container: InputContainer, stream: av.VideoStream, packets: Packets
 ) -> float:
-    """How many seconds the file ends before its container says. FFmpeg rarely reports that.
+    """The seconds that are missing from the end of the file. FFmpeg rarely reports them.
 
     Sound may outlast the picture, so all streams count.
     """

@@ -1,4 +1,4 @@
-"""Packets to frames, cropped and deinterlaced as in a player. Each says whether it is damaged."""
+"""Decodes packets, marks damaged frames, and crops and deinterlaces as a player does."""
 
 import heapq
 from collections import deque
@@ -14,9 +14,9 @@ from actdet.video.clock import Timebase
 from actdet.video.headers import Margins
 from actdet.video.packets import CheckedPacket
 
-DECODER_DELAY = 40  # packets. Threads and reordering hold back no more
-SMALLEST_PICTURE = 32  # bytes. A smaller packet may only say that the last picture stays
-SMALLEST_SIDE = 8  # that bwdif takes
+DECODER_DELAY = 40  # the most packets that threads and reordering hold back
+SMALLEST_PICTURE = 32  # bytes. A smaller packet may just repeat the last picture
+SMALLEST_SIDE = 8  # the smallest width or height that bwdif accepts
 
 
 @dataclass(slots=True)
@@ -112,13 +112,13 @@ class Decoder:
     ) -> DecodedFrame:
         size = frame.width, frame.height
         self._first_size = self._first_size or size
-        # The container knows the pixels' shape best, but of the first of joined recordings only.
-        stating = self._stream if size == self._first_size else self._stream.codec_context
+        # Prefer the container's pixel aspect, but it only describes the first joined recording.
+        aspect_source = self._stream if size == self._first_size else self._stream.codec_context
         return DecodedFrame(
             frame,
             frame.pts * self._tick if frame.pts is not None and self._tick else None,
             frame.duration * self._tick or self._frame_length,
-            float(stating.sample_aspect_ratio or 1),
+            float(aspect_source.sample_aspect_ratio or 1),
             self.is_damaged,
             suspect,
             key_packet,
@@ -171,7 +171,7 @@ def _form(frame: av.VideoFrame) -> tuple[int, int, str]:
 
 
 class _Filter:
-    """Gives a frame for each frame, though perhaps late."""
+    """An FFmpeg filter that outputs one frame for each input frame, possibly with a delay."""
 
     def __init__(self, first: av.VideoFrame, name: str, arguments: str) -> None:
         self.form, self._graph = _form(first), Graph()
@@ -188,7 +188,7 @@ class _Filter:
     def take(self, decoded: DecodedFrame | None) -> Iterator[DecodedFrame]:
         if decoded:
             self._waiting.append(decoded)
-            # Its time is in `decoded`. Without one of its own, the filter would drop it.
+            # The filter drops frames without a pts. The true time is kept in `decoded`.
             decoded.frame.pts = decoded.frame.pts or 0
         self._graph.vpush(decoded.frame if decoded else None)
         with suppress(av.BlockingIOError, av.EOFError):

@@ -26,7 +26,7 @@ BT_709 = 1
 
 
 class Excerpts(Video):
-    """`duration` is the video's as it was once decoded, if that is known."""
+    """A video that is read by seeking. `duration` comes from an earlier full decoding, if any."""
 
     def __init__(
         self, path: Path, view: View, duration: float | None, fps: float | None = None
@@ -47,8 +47,8 @@ class Excerpts(Video):
         self.origin = (first_frame.time or 0) - self._first_frame_at if is_timed and fits else None
 
     def pictures(self, start: float, end: float) -> Iterator[tuple[Pixels, float, float]]:
-        """Those on show from `start` to `end`, each with its own start and end."""
-        self._approach(start)
+        """Yields the pictures shown from `start` to `end`, each with its own start and end."""
+        self._move_to(start)
         while self._current and (self._current[1] < end - 1e-6 or self._current[1] <= start):
             decoded, since, until = self._current
             if until > start + 1e-6:
@@ -57,13 +57,13 @@ class Excerpts(Video):
                     return
             self._current = next(self._shown, None)
 
-    def _approach(self, time: float) -> None:
+    def _move_to(self, time: float) -> None:
         is_ahead = self._current is not None and self._current[1] <= time
         is_near = self._current is not None and time < self._current[2] + DECODE_THROUGH_S
         if is_ahead and (is_near or self.origin is None):
             return
         for back in SEEK_BACK_S if self.origin is not None else ():
-            if time > back and (shown := self._sought(time - back, time)):
+            if time > back and (shown := self._seek(time - back, time)):
                 break
         else:
             self._close()
@@ -71,7 +71,7 @@ class Excerpts(Video):
             _, shown = self._begin(None)
         self._shown, self._current = shown, next(shown, None)
 
-    def _sought(self, target: float, wanted: float) -> Iterator[TimedFrame] | None:
+    def _seek(self, target: float, wanted: float) -> Iterator[TimedFrame] | None:
         assert self.origin is not None
         try:
             ticks = int((self.origin + target) / self.timebase.tick)
@@ -94,7 +94,7 @@ def full_size(pixels: int) -> View:
 
 
 def cut(video: Excerpts, start: float, end: float, path: Path) -> None:
-    """The part is encoded anew, since a copy could only begin at a key frame."""
+    """Re-encodes the part, because a stream copy could only begin at a key frame."""
     pictures = video.pictures(start, end)
     if (first := next(pictures, None)) is None:
         raise InputError(f"{video.path}: ends before the segment at {start:g} s.")
@@ -135,7 +135,7 @@ def cut(video: Excerpts, start: float, end: float, path: Path) -> None:
 
 
 def _sound(video: Excerpts, start: float, end: float) -> Iterator[av.AudioFrame]:
-    """None where the file's timestamps cannot place it. Damage ends it."""
+    """Yields the audio up to any damage, or nothing if the timestamps cannot align it."""
     if video.origin is None or video.timebase.stretch != 1:
         return
     with ExitStack() as stack, suppress(av.FFmpegError):

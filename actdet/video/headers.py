@@ -1,6 +1,6 @@
-"""What a file's header states and PyAV does not pass on: a container's crop, and Norpix's rate.
+"""Reads two header fields that PyAV does not expose: a container's crop, and Norpix's rate.
 
-PyAV gives the crop from release 19, which Python 3.11 cannot have.
+PyAV 19 exposes the crop, but it does not support Python 3.11.
 """
 
 import itertools
@@ -17,7 +17,7 @@ Element = tuple[bytes, int, int]  # its id, and the start and end of its content
 Children = Callable[[BinaryIO, int, int], Iterator[Element]]
 
 NO_MARGINS: Margins = (0, 0, 0, 0)
-MOST_CHILDREN = 1000  # that are looked through. Headers come early among their siblings
+MOST_CHILDREN = 1000  # only so many children are searched, as headers come early
 
 _NORPIX_MAGIC, _NORPIX_RATE_AT = b"\xed\xfe\0\0", 584
 _SAMPLE_ENTRY_BYTES = 78  # before a visual sample entry's own boxes (ISO 14496-12)
@@ -36,7 +36,7 @@ def norpix_rate(path: Path) -> float | None:
 
 
 def crop_margins(path: Path, stream: av.VideoStream) -> Margins:
-    """A crop within the codec's own data is not meant here. The decoder applies that."""
+    """The crop that the container states. The decoder applies any crop in the codec's own data."""
     formats = stream.container.format.name.split(",")
     # A header that lacks one of the parts states no crop.
     with path.open("rb") as file, suppress(LookupError, struct.error, ZeroDivisionError):
@@ -74,7 +74,7 @@ def _pixel_crop(file: BinaryIO, whole: Element, track: int) -> Margins:
 
 
 def _find(file: BinaryIO, children: Children, parent: Element, *path: bytes) -> list[Element]:
-    """All elements of the path's last id, within the first of each id before it."""
+    """Descends into the first match of each id in `path`, and returns all matches of the last."""
     within = itertools.islice(children(file, *parent[1:]), MOST_CHILDREN)
     found = (element for element in within if element[0] == path[0])
     if len(path) == 1:
@@ -95,7 +95,7 @@ def _boxes(file: BinaryIO, start: int, end: int) -> Iterator[Element]:
 
 
 def _ebml_elements(file: BinaryIO, start: int, end: int) -> Iterator[Element]:
-    """The file stands at each element's content when that is given."""
+    """When an element is yielded, the file is positioned at its content."""
 
     def variable_length() -> bytes:
         first = file.read(1)

@@ -14,7 +14,7 @@ from actdet.support.concurrency import usable_cores
 from actdet.support.files import unreadable
 
 MAX_PIXELS = 16_384 * 8_192
-THREADS_FROM = 640 * 360  # pixels. For less, threads cost more than they save
+THREADS_FROM = 640 * 360  # pixels. On smaller pictures, threads cost more than they save
 MOST_THREADS = 16  # as in FFmpeg's own choice
 PICTURE_LIMIT = "the limit of 16,384×8,192"
 JPEG_OR_MJPEG = "jpeg_pipe"

@@ -14,19 +14,19 @@ from av.container import InputContainer
 from actdet.video.clock import Timebase
 
 MAX_ERRORS_IN_A_ROW = 100
-# These skip what they cannot parse, without an error. By format, the bytes that a packet may lie
-# before or after the end of the last one.
+# These demuxers silently skip what they cannot parse. Each pair is the normal range, in bytes, of
+# the distance from the end of one packet to the start of the next.
 USUAL_SKIP = {"matroska,webm": (-32, 100), "flv": (-32, 1000), "asf": (-math.inf, 1 << 14)}
-INDEX_BYTES, INDEX_BYTES_A_PACKET = 4096, 32  # that may follow the last packet. ASF counts seconds
+INDEX_BYTES, INDEX_BYTES_A_PACKET = 4096, 32  # allowed after the last packet. ASF indexes by second
 # Where recordings are joined, the packets before the next key frame look broken and are not.
 JOIN_PACKETS = 3
 LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
-# Blocks that were never written read as zeros. These codecs' data never has so many in a row.
+# Unwritten disk blocks read as zeros. Intact data of these codecs never has so many in a row.
 HOLE = bytes(256)
 CODECS_WITHOUT_HOLES = {"h264", "hevc", "vp8", "vp9", "mjpeg", "mpeg4", "wmv2"}
 JUMP_S, JUMP_FRAMES = 1.0, 20
-# A transport packet's size and the place of its G: plain, after a camera's 4-byte time, and before
-# a 16-byte check.
+# The size of an MPEG-TS packet and the offset of its sync byte, "G", in three layouts: plain, with
+# a camera's 4-byte timestamp in front, and with 16 bytes of error correction behind.
 TRANSPORT_LAYOUTS = (188, 0), (192, 4), (204, 0)
 SYNC_BYTES = 16 << 20  # the most that is checked between two frames
 
@@ -47,7 +47,7 @@ class Packets:
         self._path, self._container, self._stream = path, container, stream
         self._timebase = timebase
         self.read_up_to = 0.0  # the latest time in any stream, in the file's own seconds
-        self.accounted_bytes = 0  # up to the last packet, and for an index
+        self.accounted_bytes = 0  # the end of the last packet, plus room for an index
         self.ends_in_damage = False
         self._broken = False
 
@@ -94,7 +94,7 @@ class Packets:
                     errors = 0 if packet.size else errors
                     yield packet
                 return
-            # PyAV fails by index on a stream that first appears in mid-file.
+            # PyAV raises IndexError for a stream that first appears in the middle of the file.
             except IndexError:
                 errors += 1
             except (av.FFmpegError, OSError):
@@ -117,7 +117,7 @@ def _with_sync_checked(packets: Iterator[CheckedPacket], path: Path) -> Iterator
     FFmpeg skips such bytes, and its 4-bit continuity counter misses one loss in sixteen.
     """
     with path.open("rb") as file:
-        held: list[CheckedPacket] = []  # since the last whose place in the file is known
+        held: list[CheckedPacket] = []  # the packets since the last known file position
         start: int | None = None
         for checked in packets:
             if (end := checked.packet.pos) is not None or len(held) > LOOK_AHEAD_PACKETS:

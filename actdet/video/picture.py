@@ -30,7 +30,7 @@ View = Callable[[float], Framing]  # takes the displayed width over the displaye
 
 
 def whole(aspect: float, side: int = SIDE) -> Framing:
-    """All of the picture, at the size on the grid nearest to its shape and to `side` squared."""
+    """The whole picture, in the multiples of `GRID` closest to its shape and to `side`² pixels."""
 
     def misfit(size: tuple[int, int]) -> float:
         width, height = size

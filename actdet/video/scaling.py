@@ -122,7 +122,7 @@ def tone_mapped(rgb: Integers, frame: VideoFrame) -> Pixels:
 
 @cache
 def _light(transfer: int) -> Floats:
-    """For each signal level: the screen's light in whites, or for HLG the scene's."""
+    """Maps each signal level to display light, with white as 1, or for HLG to scene light."""
     signal = np.linspace(0, 1, 1 << 16)
     if transfer == PQ:
         power = signal ** (32 / 2523)
