@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 from actdet.support.version import __version__
 
 if TYPE_CHECKING:
-    from actdet.api.convert import convert, read, summarise, write
+    from actdet.api.convert import convert, read, write
     from actdet.api.detect import detect
     from actdet.api.evaluate import evaluate
     from actdet.api.evaluate import evaluate as eval
     from actdet.api.extract import extract
     from actdet.api.report import clips, report
+    from actdet.api.summarise import summarise
     from actdet.api.train import Training, import_weights, train
     from actdet.errors import ActdetError, IncompleteError, UsageError
     from actdet.reports.summary import Summary
@@ -51,7 +52,8 @@ _MODULES = {
     "scoring.scores": ("Scores",),
     "reports.summary": ("Summary",),
     "timeline": ("Segment", "Timeline", "VideoTimeline"),
-    "api.convert": ("convert", "read", "summarise", "write"),
+    "api.convert": ("convert", "read", "write"),
+    "api.summarise": ("summarise",),
     "api.detect": ("detect",),
     "api.evaluate": ("eval", "evaluate"),
     "api.extract": ("extract",),

@@ -41,7 +41,11 @@ def evaluate(options: EvaluateOptions) -> Scores:
         )
     notes = scope.notes
     files = formats.files_of(options.predictions)
-    if found.is_scored and protocol == "default" and not all(map(formats.marks_training, files)):
+    if (
+        found.is_scored
+        and protocol == "default"
+        and not all(map(formats.can_mark_training_videos, files))
+    ):
         notes.append(
             "The predictions' format cannot mark the videos that the detector was trained on, so "
             "such videos may be scored too. JSON and sheets can."

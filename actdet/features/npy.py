@@ -52,7 +52,7 @@ class ArrayTiming:
 
     def refuse_if_unused(self, recipes: Sequence[Recipe]) -> None:
         """`recipes` are those of the feature files that were given."""
-        if self != ArrayTiming() and not any(recipe.is_foreign for recipe in recipes):
+        if self != ArrayTiming() and not any(recipe.is_external for recipe in recipes):
             raise UsageError(
                 "--rate, --stride and --window describe bare .npy features, and none were given. "
                 "For another stride, run `actdet extract --stride` first."
@@ -60,7 +60,7 @@ class ArrayTiming:
 
     def or_that_of(self, recipe: Recipe | None) -> "ArrayTiming":
         """Fills in the timing from a detector's recipe, if it was trained on `.npy` features."""
-        if recipe is None or not recipe.is_foreign or not recipe.rate:
+        if recipe is None or not recipe.is_external or not recipe.rate:
             return self
         rate, stride = self.rate or recipe.rate, self.stride or recipe.stride
         return ArrayTiming(rate, stride, self.window or recipe.window)
@@ -105,7 +105,7 @@ def check_duration(header: Header, stated: float | None) -> None:
     """Refuses an array whose duration is far from the one that its labels state."""
     duration = header.source.duration
     is_far = stated and abs(duration - stated) > SLACK_S + SLACK_SHARE * stated
-    if header.recipe.is_foreign and is_far:
+    if header.recipe.is_external and is_far:
         raise InputError(
             f"{header.source.path}: lasts {duration:.1f} s at this --rate and --stride, but its "
             f"labels say {stated:.1f} s. Check both."

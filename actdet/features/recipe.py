@@ -33,7 +33,7 @@ class Recipe:
         return [*self.streams.split("+"), *self.backbone.split("+")[1:]]
 
     @property
-    def is_foreign(self) -> bool:
+    def is_external(self) -> bool:
         """Whether another tool made the features. All that is known of those is their timing."""
         return self.backbone == OUTSIDE
 
@@ -67,7 +67,7 @@ class Recipe:
     def differences(self, wanted: "Recipe", ignoring: frozenset[str] = frozenset()) -> list[str]:
         """Phrases such as `view centre, not whole`. Extra streams are ignored."""
         own = self.narrowed(wanted.streams)
-        if own.is_foreign:
+        if own.is_external:
             ignoring |= {"weights", "backbone", "flow"}
             ignoring |= set() if wanted.view.endswith(MIRRORED) else {"view"}
         if not wanted.rate:

@@ -16,7 +16,7 @@ from actdet.inputs import InputFile, distinct_id
 from actdet.support.files import (
     BLOCK,
     SAMPLES,
-    TakenError,
+    NameTakenError,
     checksum,
     fingerprint,
     fingerprint_if_readable,
@@ -112,7 +112,7 @@ class FeatureStore:
     def _save(self, video: InputFile, features: Features) -> InputFile:
         """Chooses the name again under a lock, because another process may have taken it."""
         while True:
-            with locked(self._folder / "names"), suppress(TakenError):
+            with locked(self._folder / "names"), suppress(NameTakenError):
                 place, is_vacant = self._choose_file(video, features.header.source.fingerprint)
                 file.save(place.path, features, is_new=is_vacant)
                 return place

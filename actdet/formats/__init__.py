@@ -139,7 +139,7 @@ def writer_of(path: Path) -> Writer:
     return writable[".csv" if path == STANDARD_OUTPUT else _ending(path, list(writable))]
 
 
-def marks_training(path: Path) -> bool:
+def can_mark_training_videos(path: Path) -> bool:
     """Whether a file of this name can say which videos the detector was trained on."""
     name = path.name.lower()
     return name.endswith((".json", ".csv", ".tsv", ".xlsx")) and ".labelstudio" not in name
@@ -168,7 +168,7 @@ def read(source: TimelineLike, read_options: ReadOptions | None = None) -> Timel
         _ending(name, list(_readers()))
         timeline = _read_file(name, read_options)
     read_options.refuse_unused_options(name)
-    read_options.remarks.say(name)
+    read_options.remarks.log(name)
     return Timeline(timeline.videos, timeline.made_by)
 
 
@@ -200,7 +200,7 @@ def _read_file(path: Path, read_options: ReadOptions) -> Timeline:
 
 def _clean_up(timeline: Timeline, read_options: ReadOptions) -> None:
     for video in timeline.videos.values():
-        marks.lift(video)
+        marks.from_segments(video)
     merging.drop_repeated_rows(timeline, read_options.remarks, read_options.keeps_repeats)
 
 

@@ -78,7 +78,7 @@ def timeline_of(
     observations: Sequence[Observation], path: Path, read_options: ReadOptions
 ) -> Timeline:
     if not observations:
-        read_options.remarks.say(path)
+        read_options.remarks.log(path)
         raise NotLabelsError(f"{path}: has no observation of a video with events.")
     parts = []
     for observation in observations:
@@ -105,7 +105,7 @@ def timeline_of(
 
 
 def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
-    video = media.video_at(media.at_hand(observation.files[index], folder))
+    video = media.video_at(media.local_path(observation.files[index], folder))
     if observation.description != UNMEASURED:
         video.duration = observation.lengths[index]
     for segment in observation.segments:
@@ -113,7 +113,7 @@ def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
             video.segments.append(replace(segment, start=span[0], end=span[1]))
     if observation.coded:
         video.coded = list(filter(None, [observation.in_file(index, *observation.coded)]))
-    marks.lift(video)
+    marks.from_segments(video)
     # An open state has an unknown duration, so the time after it must not count as background.
     unknown = (observation.in_file(index, start, math.inf) for _, start in observation.open_states)
     if holes := list(filter(None, unknown)):
@@ -189,7 +189,7 @@ def _add_events(
     for time, subject, code, modifier, comment in sorted(timed, key=lambda row: row[0]):
         span = None
         if code in points:
-            span = read_options.around(time, code)
+            span = read_options.span_of_point(time, code)
         elif (key := (subject, code, modifier)) in begun:
             start, comment = begun.pop(key)
             span = start, time

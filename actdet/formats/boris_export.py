@@ -149,7 +149,7 @@ def _add_events(
                 elif kind == "STATE":
                     span = start, fields.seconds(row.get("stop_s", ""), "its stop")
                 elif kind == "POINT":
-                    span = read_options.around(start, key[0])
+                    span = read_options.span_of_point(start, key[0])
                 else:
                     raise ValueError(f"its type is {kind[:40]!r}, not STATE, POINT, START or STOP")
                 if span:

@@ -70,7 +70,7 @@ def video_of(addresses: Sequence[str], path: Path, file: str = "") -> tuple[str,
         location = (file or str(path.resolve())).rpartition(".")[0]
         return media.base_name(location) if file else tidy(path.stem), location, None
     # ELAN does not escape what it writes, and other programs do.
-    present = (media.at_hand(f, path.parent) for link in links for f in (link, unquote(link)))
+    present = (media.local_path(f, path.parent) for link in links for f in (link, unquote(link)))
     found = next(filter(None, present), None)
     return media.base_name(unquote(links[0])), found or unquote(links[0]), found
 

@@ -60,7 +60,7 @@ def _draw_lanes(axes: Any, labels: list[str], video: VideoTimeline, truth: list[
     for lane, label in enumerate(labels):
         top = lane + 0.12
         own = [s for s in video.segments if s.label == label]
-        shades = [(FOUND, np.clip(0.15 + 0.7 * (s.score or 1), 0.15, 0.85)) for s in own]
+        shades = [(FOUND, np.clip(0.15 + 0.7 * s.rank, 0.15, 0.85)) for s in own]
         axes.broken_barh(
             [(s.start, s.end - s.start) for s in own], (top, height), facecolors=shades
         )

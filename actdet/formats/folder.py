@@ -42,7 +42,7 @@ def read(
         parts = _parts(folder, timelines)
         videos = merging.timeline_of(parts, folder, read_options.remarks, may_choose=False).videos
     if not timelines:
-        read_options.remarks.say(folder)
+        read_options.remarks.log(folder)
         raise InputError(
             f"{folder}: this folder holds no label files. Name a file to learn why it is not one."
         )
@@ -63,7 +63,7 @@ def _parts(folder: Path, timelines: dict[Path, Timeline]) -> list[merging.Part]:
         original = path.with_name(_COPY.sub("", path.name))
         copy_of = str(original) if original in timelines else None
         for part in merging.parts_of(timeline, _within(folder, path)):
-            location = part.location or media.at_hand(part.name, path.parent)
+            location = part.location or media.local_path(part.name, path.parent)
             parts.append(replace(part, location=location, copy_of=copy_of))
     return parts
 

@@ -61,7 +61,7 @@ def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
             if is_stated and own and own != read_options.rate:
                 whose = "--label-rate, and not their own" if overrides else "their own rate"
                 read_options.remarks.add(f"read {{}} at {whose}", "task", media.base_name(file))
-            video = media.video_at(media.at_hand(file, path.parent))
+            video = media.video_at(media.local_path(file, path.parent))
             for number, region in enumerate(chosen["result"], 1):
                 with faults.at(f"{path}: task {key}, region {number}", "a region"):
                     spans = _spans(region, None if overrides else own, path, read_options)
@@ -156,7 +156,7 @@ def _served_files(timeline: Timeline, folder: Path) -> dict[str, str]:
     Label Studio serves only from folders below that root, and follows no `..`. The root is the
     tasks' folder if possible, and otherwise the nearest folder above all videos.
     """
-    found = {n: v.path and media.at_hand(v.path, Path()) for n, v in timeline.videos.items()}
+    found = {n: v.path and media.local_path(v.path, Path()) for n, v in timeline.videos.items()}
     paths = {name: Path(path) for name, path in found.items() if path}
     files = {name: media.name_of(video.path or name) for name, video in timeline.videos.items()}
     if not paths:

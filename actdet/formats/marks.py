@@ -35,7 +35,7 @@ def with_unreadable(video: VideoTimeline) -> VideoTimeline:
     return replace(video, segments=video.segments + [Segment(UNREADABLE, *s) for s in video.lost])
 
 
-def lift(video: VideoTimeline) -> None:
+def from_segments(video: VideoTimeline) -> None:
     """The reverse of `as_segments`: moves the marks from the segments into their own fields."""
     segments, video.segments = video.segments, []
     for segment in segments:

@@ -34,7 +34,7 @@ def name_of(file: str) -> str:
     return base_name(file) if is_absolute else "/".join(_path_parts(file))
 
 
-def at_hand(file: str, folder: Path) -> str | None:
+def local_path(file: str, folder: Path) -> str | None:
     """The absolute path of the video that a file in `folder` names, if it is there."""
     path = from_portable(file.replace("\\", "/"), folder)
     # Looking for a path on a server would touch the network, and `Path` raises for odd ones.
@@ -51,7 +51,7 @@ def link_to(name: str, video: VideoTimeline, folder: Path) -> str:
     """The video's path as a tool's project in `folder` holds it, without the user's name."""
     if not video.path:
         return name
-    link = portable_path(at_hand(video.path, Path()) or video.path, folder)
+    link = portable_path(local_path(video.path, Path()) or video.path, folder)
     if link.startswith("~/"):
         log.warning(
             "%s: the annotation tool will not find it from %s, as the way there would show your "

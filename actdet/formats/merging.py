@@ -58,7 +58,7 @@ def join_spellings(spellings: Mapping[str, VideoTimeline], name: str) -> VideoTi
     if not any(_shared(own, b.spans.get(k, [])) for a, b in pairs for k, own in a.spans.items()):
         return _joined(parts) if parts[1:] else parts[0].video
     video = _one_video(name, parts, remarks, may_choose=False, place="The labels")
-    remarks.say("The labels")
+    remarks.log("The labels")
     return video
 
 
@@ -80,7 +80,7 @@ def timeline_of(
     timeline, by_video = media.LocatedTimeline(), defaultdict(list)
     names = media.distinct_names([(part.name, part.location) for part in parts], remarks)
     for name, part in zip(names, parts, strict=True):
-        marks.lift(part.video)
+        marks.from_segments(part.video)
         by_video[name].append(part)
         if part.location:
             timeline.locations[name] = part.location

@@ -34,7 +34,7 @@ class Remarks:
         for kind, places in other._cases.items():
             self._cases[kind] += [f"{file}: {where}" for where in places]
 
-    def say(self, source: Path | str) -> None:
+    def log(self, source: Path | str) -> None:
         for (sentence, noun, most), places in self._cases.items():
             named = listed(dict.fromkeys(places), most or len(places), sort=False)
             log.warning("%s: %s: %s.", source, sentence.format(counted(len(places), noun)), named)
@@ -82,7 +82,7 @@ class ReadOptions:
         if self.tiers and "tiers" not in self.options_used:
             raise UsageError(f"--tier: {path} is no ELAN file.")
 
-    def around(self, point: float, label: str) -> Span | None:
+    def span_of_point(self, point: float, label: str) -> Span | None:
         """The span of an event without duration, unless those are left out."""
         if not (half := self.point_width / 2):
             self.remarks.add("left out {}, as --point-width is 0", "point event", label)

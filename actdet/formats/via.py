@@ -76,7 +76,9 @@ def _add(
         read_options.remarks.add("left out {} without a span of time, such as shapes", "mark", file)
     elif not labels:
         read_options.remarks.add("left out {} without a label", "segment", file)
-    elif span := fields.span(times) if times[1:] else read_options.around(times[0], labels[0]):
+    elif (
+        span := fields.span(times) if times[1:] else read_options.span_of_point(times[0], labels[0])
+    ):
         videos[file].segments += [Segment(label, *span, place=place) for label in labels]
 
 

@@ -125,12 +125,12 @@ class FeatureLoader:
         self._recipe, self._indifferent_to = recipe, indifferent_to
         self._reads = reads or recipe.stream_names
         self._extractor = cache(lambda own: local_extractors(own, replace(hardware, ray=None))[0])
-        files = [video.file for video in videos if video.file and not recipe.is_foreign]
+        files = [video.file for video in videos if video.file and not recipe.is_external]
         temporary = next((video.temporary_folder for video in videos), None)
         if temporary and files and hardware.ray:
             raise UsageError("ray: a cluster cannot read arrays of frames. Save them as videos.")
         self._pool = WorkerPool(files, temporary or DEFAULT_FOLDER, recipe, hardware)
-        if not recipe.is_foreign and any(r.is_foreign for r in stored_recipes(videos)):
+        if not recipe.is_external and any(r.is_external for r in stored_recipes(videos)):
             log.warning(
                 ".npy files and arrays do not say what made them: they are taken for %s features.",
                 recipe.backbone,
@@ -148,7 +148,7 @@ class FeatureLoader:
 
     def get(self, video: VideoInput, failures: Failures | None) -> tuple[str, Features]:
         """The video's final id and its features. Damage to the video is reported to `failures`."""
-        if self._recipe.is_foreign and not any(r.is_foreign for r in stored_recipes([video])):
+        if self._recipe.is_external and not any(r.is_external for r in stored_recipes([video])):
             raise InputError(
                 f"{video.id if video.temporary_folder else video.path}: the detector reads another "
                 "tool's .npy features, which actdet cannot make. Name those instead."
@@ -165,7 +165,7 @@ class FeatureLoader:
 
     def _up_to_date(self, given: VideoInput, stored: StoredFeatures) -> Features:
         """A feature file that is damaged or outdated is made again, if its video can be found."""
-        if stored.header.recipe.is_foreign:
+        if stored.header.recipe.is_external:
             return stored.load()
         source = stored.header.source
         path = _present_path(source, stored.path)
@@ -211,7 +211,7 @@ class FeatureLoader:
         nearest = min(choices, key=distance)
         if different := self._differences(nearest):
             advice = "Name the video instead, and the right features are extracted"
-            if self._recipe.is_foreign:
+            if self._recipe.is_external:
                 advice = "Use features like those that it was trained on"
             elif different[0].startswith("weights"):
                 advice = "Check ACTDET_WEIGHTS, or name the video instead"

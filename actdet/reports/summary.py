@@ -52,7 +52,8 @@ def _bouts(segments: list[Segment], point_width: float) -> list[Span]:
     points, bouts = list[Span](), list[Span]()
     for segment in sorted(segments, key=lambda s: (s.start, s.end)):
         start, end = segment.start, segment.end
-        if segment.score is None and math.isclose(end - start, point_width):
+        is_cut_by_start = start == 0 and point_width / 2 <= end < point_width
+        if segment.score is None and (is_cut_by_start or math.isclose(end - start, point_width)):
             points.append((start, end))
         elif bouts and start < bouts[-1][1]:
             bouts[-1] = bouts[-1][0], max(bouts[-1][1], end)

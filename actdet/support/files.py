@@ -23,7 +23,7 @@ _ENDING = re.compile(r"(?:\.labelstudio|\.charades|\.classes)?\.[^.]*$|$")
 BLOCK, SAMPLES = 1 << 16, 64
 
 
-class TakenError(ActdetError):
+class NameTakenError(ActdetError):
     pass
 
 
@@ -42,7 +42,7 @@ def shipped(name: str) -> Path:
 def replacing(path: Path, is_new: bool = False) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` only if the block succeeds.
 
-    If the file `is_new`, but another machine has made it meanwhile, `TakenError` is raised.
+    If the file `is_new`, but another machine has made it meanwhile, `NameTakenError` is raised.
     """
     path = path.resolve()
     scratch = _scratch_beside(path)
@@ -85,7 +85,7 @@ def _claim(scratch: Path, path: Path) -> bool:
     try:
         path.hardlink_to(scratch)
     except FileExistsError as error:
-        raise TakenError(f"{path}: another process has just written this file.") from error
+        raise NameTakenError(f"{path}: another process has just written this file.") from error
     except OSError:
         return False
     return True

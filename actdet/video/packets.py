@@ -1,5 +1,6 @@
 """A stream's packets, with the signs of damage that show before decoding."""
 
+import errno
 import itertools
 import math
 from collections import deque
@@ -11,6 +12,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
+from actdet.support.files import unreadable
 from actdet.video.clock import Timebase
 
 MAX_ERRORS_IN_A_ROW = 100
@@ -97,7 +99,11 @@ class Packets:
             # PyAV raises IndexError for a stream that first appears in the middle of the file.
             except IndexError:
                 errors += 1
-            except (av.FFmpegError, OSError):
+            except (av.FFmpegError, OSError) as error:
+                # Damage can cause an invalid seek. Any other error of the system may pass, and
+                # must not be stored as a lost span.
+                if not isinstance(error, av.FFmpegError) and error.errno != errno.EINVAL:
+                    raise unreadable(self._path, error) from error
                 errors += 1
                 self._broken = True
 

@@ -83,6 +83,11 @@ def test_the_summary(cli):
     assert cli("summary", "p.json")[1].split()[6:] == ["v", "=a", "2", "0:09.0", "0:04.5", "0:00.0"]
 
 
+def test_point_events_that_the_start_cuts_short_each_count():
+    video = VideoTimeline([Segment("peck", 0, 0.6), Segment("peck", 0, 0.9)])
+    assert actdet.summarise(Timeline({"v": video}))[0].count == 2
+
+
 def test_the_summary_counts_what_was_observed_and_each_point_event():
     rows = [("sit", 1, 3), ("sit", 3, 5), ("sit", 8, 14), ("sit", 20, 25)]
     segments = [Segment(*row) for row in (*rows, ("peck", 1, 2), ("peck", 1.5, 2.5))]

@@ -1,5 +1,7 @@
 """Files that are damaged, cut short, past a limit or no video at all."""
 
+import errno
+import io
 import os
 import resource
 import socket
@@ -223,3 +225,19 @@ def test_input_past_a_limit_is_refused_under_a_cap(name, make, cause):
     command = [sys.executable, "-m", "actdet", *line]
     run = subprocess.run(command, preexec_fn=cap, capture_output=True, text=True)
     assert (run.returncode, cause in run.stderr) == (1, True), run.stderr
+
+
+def test_an_error_of_the_disk_is_not_taken_for_damage(monkeypatch):
+    class FailsOnce(io.BufferedReader):
+        has_failed = False
+
+        def read(self, size=-1):
+            if 200_000 < self.tell() < 240_000 and not self.has_failed:
+                self.has_failed = True
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+    path = noise_video("v.mkv", 400, codec="mjpeg")
+    monkeypatch.setattr(Path, "open", lambda self, mode: FailsOnce(io.FileIO(self)))
+    with pytest.raises(InputError, match="cannot be read: Input/output error"):
+        decode(path)
