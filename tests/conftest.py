@@ -9,6 +9,8 @@ import torch
 from factories import untrained_state, write_weights
 from hypothesis import settings
 
+from actdet.backbones.i3d import I3D
+
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = Path(os.environ.get("ACTDET_DATA", SHARED / "data"))
 REAL_WEIGHTS = Path(os.environ.get("ACTDET_WEIGHTS", SHARED / "weights"))
@@ -33,12 +35,43 @@ def random_weights(tmp_path_factory):
     return write_weights(tmp_path_factory.mktemp("weights"), untrained_state())
 
 
+@pytest.fixture(scope="session")
+def session_cache(tmp_path_factory):
+    """Parallel workers share only what takes long to prepare."""
+    cache = tmp_path_factory.mktemp("cache")
+    for name in ("networks", "phrases") if "PYTEST_XDIST_WORKER" in os.environ else ():
+        (shared := tmp_path_factory.getbasetemp().parent / name).mkdir(exist_ok=True)
+        (cache / name).symlink_to(shared)
+    return cache
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch, random_weights):
+def isolated(tmp_path, session_cache, monkeypatch, random_weights):
     """Each test runs in an empty folder, with the untrained I3D and away from the user's cache."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("ACTDET_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("ACTDET_CACHE", str(session_cache))
     monkeypatch.setenv("ACTDET_WEIGHTS", str(random_weights))
+
+
+@pytest.fixture(scope="session")
+def loaded_runtimes():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def i3d_loaded_once(request, monkeypatch, loaded_runtimes):
+    """Loading and compiling I3D would take most of a test's time, unless it is about that."""
+    if request.path.parent.name in ("backbones", "runtimes", "tests"):
+        return
+    load = I3D.runtime
+
+    def runtime(backbone, device, precision="auto"):
+        key = type(backbone), backbone.checksum, device, precision
+        if key not in loaded_runtimes:
+            loaded_runtimes[key] = load(backbone, device, precision)
+        return loaded_runtimes[key]
+
+    monkeypatch.setattr(I3D, "runtime", runtime)
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ import json, logging, os, sys, time
 def watch(event, arguments):
     path = str(arguments[0]) if event == "open" else ""
     if path.endswith(".mp4"):
-        from actdet.concurrency import usable_cores
+        from actdet.support.concurrency import usable_cores
 
         seen = {name: value for name, value in os.environ.items() if name.startswith("HF_")}
         seen |= {"cores": usable_cores()}
