@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from actdet.api.evaluate import evaluate
     from actdet.api.evaluate import evaluate as eval
     from actdet.api.extract import extract
+    from actdet.api.info import info
     from actdet.api.report import clips, report
     from actdet.api.summarise import summarise
     from actdet.api.train import Training, import_weights, train
@@ -40,6 +41,7 @@ __all__ = [
     "evaluate",
     "extract",
     "import_weights",
+    "info",
     "read",
     "report",
     "summarise",
@@ -57,6 +59,7 @@ _MODULES = {
     "api.detect": ("detect",),
     "api.evaluate": ("eval", "evaluate"),
     "api.extract": ("extract",),
+    "api.info": ("info",),
     "api.report": ("clips", "report"),
     "api.train": ("Training", "import_weights", "train"),
 }

@@ -92,6 +92,8 @@ class VideoTimeline:
     ambiguous: list[Span] = field(default_factory=list)
     exhaustive: bool = field(default=False, compare=False)  # labelled to its end, like benchmarks
     fps: float | None = None  # the video's true rate, if the user has stated it
+    # The labels' values in the column of `train --group`.
+    groups: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     # For figures only. No file holds these.
     truth: list[Segment] | None = field(default=None, compare=False, repr=False)
     attention: Floats | None = field(default=None, compare=False, repr=False)  # blocks × steps
@@ -122,6 +124,7 @@ class VideoTimeline:
             segments=self.segments + other.segments,
             duration=self.duration or other.duration,
             lost=self.lost + other.lost,
+            groups=self.groups | other.groups,
             ambiguous=self.ambiguous + other.ambiguous,
             coded=[span for coded in stated for span in coded] if stated else None,
         )

@@ -117,11 +117,8 @@ def _run(
         )
         found = classified.relabel(video, found, threshold) if classified else found
         source = features.header.source
-        found.duration, found.lost, found.fps = source.duration, source.lost, source.fps
         found.trained_on = source.fingerprint in stored.trained_on
-        if not video.temporary_folder:  # an array has no file, and is known by its id alone
-            found.path, found.fingerprint = source.path, source.fingerprint
-        return name, found
+        return name, video.identified(found, source)
 
     with FeatureLoader(
         videos, detector.recipe, hardware, detector.reads, detector.indifferent_to

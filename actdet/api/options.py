@@ -233,7 +233,18 @@ class TrainOptions(SubsetGroup, ExtractionGroup, HardwareGroup, TrainingGroup, A
         None
     )
     output: DetectorOutput = None
-    folds: Annotated[int | None, Option("K", "Cross-validate first, in K more trainings.")] = None
+    folds: Annotated[
+        int | None,
+        Option("K", "Cross-validate first, in K more trainings, and write their predictions."),
+    ] = None
+    group: Annotated[
+        str | None,
+        Option(
+            "COLUMN",
+            "A column of the labels, such as animal. Videos that share a value in it are never "
+            "split between training and scoring.",
+        ),
+    ] = None
     all_coded: Annotated[
         bool, Option("", "Take videos without a (coded) row as labelled to their end.")
     ] = False
@@ -296,6 +307,11 @@ class ConvertOptions(LabelGroup):
     output: Annotated[PathLike, Argument("OUT", f"{_WRITABLE}, or - for CSV on standard output.")]
     _: KW_ONLY
     labels: FigureLabels = None
+
+
+@dataclass
+class InfoOptions(FrameRateGroup, LabelGroup):
+    path: Annotated[PathLike, Argument("FILE", "A detector, feature file, timeline or video.")]
 
 
 @dataclass

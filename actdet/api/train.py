@@ -15,21 +15,31 @@ from actdet.detectors.pdan import read_pdan
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.features.npy import ArrayTiming, untimed_recipe
 from actdet.features.recipe import check_streams
-from actdet.formats import fields
+from actdet.formats import activitynet, fields
 from actdet.labels import read_labels
 from actdet.parallel.loader import stored_recipes
 from actdet.runtimes import Hardware
 from actdet.scoring.scores import Scores
 from actdet.support.files import refuse_to_replace
+from actdet.support.outputs import check_writable, write_output
 from actdet.support.text import counted, listed
+from actdet.support.version import __version__
 from actdet.timeline import Timeline
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import config_for
-from actdet.training.dataset import TrainingSet, labelled_videos, labels_in, training_recipe
+from actdet.training.dataset import (
+    TrainingSet,
+    labelled_videos,
+    labels_in,
+    training_recipe,
+    with_one_group_each,
+)
 from actdet.training.held_out import UNTUNED_THRESHOLD
 from actdet.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+HELD_OUT_SUFFIX = ".held-out.json"
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,8 @@ class Training:
     scores: Scores  # on the held-out footage, or on the training footage if there was none
     kept_aside: list[str]  # the videos from which footage was held out
     cross_validation: Scores | None = None
+    held_out_predictions: Path | None = None  # the timeline of the cross-validation
+    needs_arrays: bool = False  # if trained on another tool's features, it cannot read videos
 
     def __repr__(self) -> str:
         videos = counted(len(self.kept_aside), "video")
@@ -70,11 +82,17 @@ def train(options: TrainOptions) -> Training:
     if options.streams is not None:
         check_streams(options.streams)
     path = file.checked_path(options.output)
-    refuse_to_replace([path], [*paths_in(options.inputs), *formats.files_of(options.labels)])
+    predictions = path.with_suffix(HELD_OUT_SUFFIX) if folds else None
+    sources = [*paths_in(options.inputs), *formats.files_of(options.labels)]
+    refuse_to_replace([path], sources)
+    if predictions:
+        refuse_to_replace([predictions], [*sources, *formats.files_of(options.proposals)])
+        check_writable(predictions)
     hardware = Hardware(options.device, options.precision)
     timing = ArrayTiming(options.rate, options.stride, options.window)
     training_device = hardware.detector_device()
-    truth = read_labels(options.labels, options.subset, options.read_options)
+    read_options = replace(options.read_options, group=options.group)
+    truth = read_labels(options.labels, options.subset, read_options)
     if options.all_coded:
         truth = Timeline({name: replace(v, exhaustive=True) for name, v in truth.videos.items()})
 
@@ -83,6 +101,8 @@ def train(options: TrainOptions) -> Training:
         if videos:
             timing.refuse_if_unused(stored_recipes(videos))
         labelled = labelled_videos(videos, truth)
+        if options.group is not None:
+            labelled = with_one_group_each(labelled, options.group, folds)
         videos = [video for video, _ in labelled]
         recipe = training_recipe(
             videos, config.features, options.backbone, options.streams, options.fast
@@ -107,11 +127,30 @@ def train(options: TrainOptions) -> Training:
     detector = file.DetectorFile(trained.ensemble, trained.threshold, learnt, recipe)
     detector = replace(detector, trained_on=dataset.fingerprints, calibration=trained.calibration)
     file.save(path, detector, keep_earlier=options.output is None)
+    if validation and predictions:
+        made_by = {
+            "actdet": __version__,
+            "kind": "cross-validated",
+            "architecture": trained.ensemble.architecture,
+            "threshold": 0,
+            "recipe": asdict(recipe),
+            "labels": learnt,
+        }
+        timeline = Timeline(dataset.identified(validation.by_video()), made_by)
+        content = activitynet.render(timeline, predictions.parent)
+        write_output(predictions, content, keep="always" if options.output is None else "foreign")
     checkpoints.remove()
-    scores = trained.held_out.scores()
-    return failures.finish(
-        Training(path, trained.epoch, trained.threshold, scores, trained.kept_aside, validation)
+    training = Training(
+        path,
+        trained.epoch,
+        trained.threshold,
+        trained.held_out.scores(),
+        trained.kept_aside,
+        cross_validation=validation.scores() if validation else None,
+        held_out_predictions=predictions,
+        needs_arrays=recipe.is_external,
     )
+    return failures.finish(training)
 
 
 @takes(ImportWeightsOptions)

@@ -16,6 +16,7 @@ import actdet
 from actdet.api import options
 from actdet.api.gathering import gather_into
 from actdet.cli.console import print_paths, print_table
+from actdet.cli.info import print_info
 from actdet.cli.parsing import CommandWithPanels, Keywords, command
 from actdet.cli.scores import print_diagnosis, print_scores
 from actdet.cli.timeline import print_timeline
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PREDICTIONS = Path("preds.json")
 Result = TypeVar("Result")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")]
 
 app = typer.Typer(
     help="Find actions in untrimmed video. Start with: actdet detect video.mp4",
@@ -129,10 +131,15 @@ def train(keywords: Keywords) -> None:
             videos = counted(len(training.kept_aside), "video")
             scope = f"held out from {videos}" if training.kept_aside else "that was trained on"
             print_scores(training.scores, f"on the footage {scope}")
+        if predictions := training.held_out_predictions:
+            print(
+                f"Wrote {printable(str(predictions))}, with all the predictions that were scored."
+            )
         path = printable(str(training.path))
         print(f"Wrote {path} (epoch {training.epoch}, threshold {training.threshold}). To use it:")
         proposals = " --proposals FILE" if "proposals" in keywords else ""
-        print(f"actdet detect --model {shlex.quote(path)}{proposals} VIDEO", flush=True)
+        inputs = "NPY_FILE_OR_FOLDER" if training.needs_arrays else "VIDEO"
+        print(f"actdet detect --model {shlex.quote(path)}{proposals} {inputs}", flush=True)
 
     _call_and_show(lambda: actdet.train(**keywords), show)
 
@@ -155,10 +162,7 @@ def _parse_tiou(texts: list[str]) -> list[float]:
     ],
     parsers={"tiou": _parse_tiou},
 )
-def evaluate(
-    keywords: Keywords,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
-) -> None:
+def evaluate(keywords: Keywords, as_json: AsJson = False) -> None:
     """Score a timeline against labels."""
     scores = actdet.evaluate(**keywords)
     if as_json:
@@ -230,6 +234,21 @@ def summary(keywords: Keywords) -> None:
 def clips(keywords: Keywords) -> None:
     """Cut the segments out as MP4 files, and print their paths."""
     _call_and_show(lambda: actdet.clips(**keywords), print_paths)
+
+
+@command(
+    app,
+    "info",
+    options.InfoOptions,
+    examples=["actdet info detector.safetensors", "actdet info labels.csv --json"],
+)
+def info(keywords: Keywords, as_json: AsJson = False) -> None:
+    """Show what a detector, feature file, timeline or video holds."""
+    facts = actdet.info(**keywords)
+    if as_json:
+        print(json.dumps(facts, ensure_ascii=False, indent=2), flush=True)
+    else:
+        print_info(facts)
 
 
 @weights_app.command("list")

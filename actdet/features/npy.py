@@ -139,8 +139,8 @@ def _split(rows: Floats) -> dict[str, Floats]:
 
 def _streams(files: Mapping[str, Path]) -> dict[str, Floats]:
     if JOINED in files:
-        return _split(_rows(files[JOINED]))
-    streams = {name: _rows(files[name]) for name in ("rgb", "flow") if name in files}
+        return _split(mapped_rows(files[JOINED]))
+    streams = {name: mapped_rows(files[name]) for name in ("rgb", "flow") if name in files}
     lengths = [len(rows) for rows in streams.values()]
     # Flow has one frame fewer, and so sometimes one row fewer.
     if max(lengths) - min(lengths) > 1:
@@ -148,7 +148,7 @@ def _streams(files: Mapping[str, Path]) -> dict[str, Floats]:
     return {name: rows[: min(lengths)] for name, rows in streams.items()}
 
 
-def _rows(path: Path) -> Floats:
+def mapped_rows(path: Path) -> Floats:
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:

@@ -46,6 +46,7 @@ class ReadOptions:
     point_width: float = POINT_WIDTH_S
     tiers: Sequence[str] = ()
     rate_is_for_output: bool = False
+    group: str | None = None  # the column of a sheet that fills `VideoTimeline.groups`
     # Filled while one file is read. `dataclasses.replace` gives a copy without them.
     remarks: Remarks = field(default_factory=Remarks, init=False, compare=False)
     options_used: set[str] = field(default_factory=set, init=False, compare=False)

@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from actdet.errors import UsageError
 from actdet.formats import fields, marks, merging
 from actdet.formats.read_options import ReadOptions
-from actdet.formats.table import Layout, Number, Row, Table, named
+from actdet.formats.table import Layout, Number, Row, Table, column_names, named
 from actdet.support.text import counted, listed, tidy
 from actdet.timeline import CODED, COLUMNS, Segment, Span, Timeline, VideoTimeline, as_table
 
@@ -68,7 +69,8 @@ LAYOUT: Layout = {
 
 
 def parse(table: Table, read_options: ReadOptions) -> Timeline:
-    table = replace(table, layout={**LAYOUT, **_CODER})
+    optional = {**_CODER, **_group_column(table, read_options.group)}
+    table = replace(table, layout={**LAYOUT, **optional})
     by_coder: dict[tuple[str, str], VideoTimeline] = {}
     subsets: dict[str, str | None] = {}
     titles = [table.title_of(column) for column in REQUIRED[2:]]
@@ -87,6 +89,8 @@ def parse(table: Table, read_options: ReadOptions) -> Timeline:
             )
         video = by_coder.setdefault((name, tidy(row["coder"])), VideoTimeline(subset=subset))
         video.trained_on |= row["trained_on"].lower() in ("yes", "true", "1")
+        if group := tidy(row.get("group", "")).casefold():
+            video.groups |= {group}
         is_coded = label.lower() == CODED
         start = _time(
             row["start_s"] or ("0" if is_coded else ""), titles[0], units[0], decimal_marks
@@ -98,7 +102,7 @@ def parse(table: Table, read_options: ReadOptions) -> Timeline:
             span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
         video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
 
-    table.read([*COLUMNS, *_CODER], add)
+    table.read([*COLUMNS, *optional], add)
     parts = [
         merging.Part(f"coder {coder or '(none)'}", name, video)
         for (name, coder), video in by_coder.items()
@@ -124,6 +128,18 @@ def render(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> str:
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerows(map(_as_text, row) for row in rows)
     return text.getvalue()
+
+
+def _group_column(table: Table, column: str | None) -> Layout:
+    if column is None:
+        return {}
+    [title] = column_names([column])
+    if title not in (titles := list(filter(None, table.header))):
+        raise UsageError(
+            f"--group {column}: {table.path} has no such column, only "
+            f"{listed(titles, 20, sort=False)}."
+        )
+    return {"group": [[title]]}
 
 
 def _segment(label: str, span: Span, row: Row, place: str) -> Segment:

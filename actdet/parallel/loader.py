@@ -21,6 +21,7 @@ from actdet.parallel.pool import WorkerPool
 from actdet.runtimes import Hardware
 from actdet.support.files import fingerprint_if_readable
 from actdet.support.outputs import check_writable
+from actdet.timeline import VideoTimeline
 from actdet.video import Video
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,13 @@ class VideoInput:
         with suppress(InputError), Video(self.file.path, fps=self.fps) as video:
             return video.claimed_duration or 0
         return 0
+
+    def identified(self, found: VideoTimeline, source: VideoSource) -> VideoTimeline:
+        """The predictions on this video, with what its features say about it."""
+        found = replace(found, duration=source.duration, lost=source.lost, fps=source.fps)
+        if self.temporary_folder:  # an array has no file, and is known by its id alone
+            return found
+        return replace(found, path=source.path, fingerprint=source.fingerprint)
 
 
 def video_inputs(

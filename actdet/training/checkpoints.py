@@ -72,7 +72,8 @@ class Checkpoints:
         """
         digest = hashlib.sha256(ascii([__version__, torch.__version__, request]).encode())
         for labelled in footage:
-            digest.update(ascii([labelled.video, labelled.segments, labelled.proposals]).encode())
+            about = labelled.video, labelled.group, labelled.segments, labelled.proposals
+            digest.update(ascii(about).encode())
             mirrored = labelled.mirrored or {}
             for rows in (labelled.edges, *labelled.streams.values(), *mirrored.values()):
                 digest.update(np.ascontiguousarray(rows).data)

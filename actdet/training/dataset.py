@@ -13,7 +13,7 @@ import torch
 
 from actdet.detectors.detector import as_proposals, in_steps
 from actdet.detectors.network import TrainingExample
-from actdet.errors import ActdetError, Failures
+from actdet.errors import ActdetError, Failures, UsageError
 from actdet.features.extraction import recipe_for
 from actdet.features.file import VideoSource
 from actdet.features.npy import check_duration
@@ -38,6 +38,7 @@ class LabelledSpan:
     segments: list[Segment]
     proposals: list[Segment] | None = None
     mirrored: dict[str, Floats] | None = None
+    group: str | None = None  # under --group, spans with the same one are never split
 
     @property
     def steps(self) -> int:
@@ -56,6 +57,7 @@ class LabelledSpan:
             within(self.segments, spans),
             self.proposals and within(self.proposals, spans),
             self.mirrored and {name: rows[first:stop] for name, rows in self.mirrored.items()},
+            self.group,
         )
 
     def training_example(self, labels: Sequence[str], stream: str) -> TrainingExample:
@@ -101,6 +103,28 @@ def labelled_videos(
             listed(subjects),
         )
     return [(videos[index], truth) for index, truth in matched.items()]
+
+
+def with_one_group_each(
+    pairs: list[tuple[VideoInput, VideoTimeline]], column: str, folds: int | None
+) -> list[tuple[VideoInput, VideoTimeline]]:
+    """Joins the groups that share a video, such as two animals that were filmed together."""
+    if blank := [video.id for video, truth in pairs if not truth.groups]:
+        raise UsageError(
+            f"--group {column}: the labels give no value for {listed(blank)}. They must be a sheet "
+            "with that column, which `actdet convert LABELS labels.csv` makes of other formats."
+        )
+    joined: dict[str, frozenset[str]] = {}
+    for _, truth in pairs:
+        values = truth.groups.union(*(joined.get(value, ()) for value in truth.groups))
+        joined |= dict.fromkeys(values, values)
+    if (count := len(set(joined.values()))) < (folds or 2):
+        need = f"--folds {folds} needs {folds}" if folds else "scoring needs 2"
+        raise UsageError(
+            f"--group {column}: the videos form {counted(count, 'group')}, but {need} or more. "
+            "Values that occur in the same video count as one group."
+        )
+    return [(video, replace(truth, groups=joined[min(truth.groups)])) for video, truth in pairs]
 
 
 def training_recipe(
@@ -149,7 +173,8 @@ def coded_steps(
 @dataclass
 class _Video:
     given: VideoInput
-    fingerprint: str
+    source: VideoSource
+    truth: VideoTimeline
     whole: LabelledSpan
     coded: list[tuple[int, int]]  # steps
 
@@ -177,8 +202,9 @@ class TrainingSet:
             if not source.lost:
                 check_units(name, truth, source.duration)
             whole = LabelledSpan(name, features.streams, features.edges, truth.segments)
+            whole = replace(whole, group=min(truth.groups, default=None))
             check_coded_to_the_end([(name, truth, source.duration)])
-            return _Video(given, source.fingerprint, whole, coded_steps(whole, source, truth))
+            return _Video(given, source, truth, whole, coded_steps(whole, source, truth))
 
         with FeatureLoader([video for video, _ in pairs], recipe, hardware, reads) as loader:
             self._videos = list(failures.each(load, pairs))
@@ -198,7 +224,17 @@ class TrainingSet:
 
     @property
     def fingerprints(self) -> list[str]:
-        return sorted({video.fingerprint for video in self._videos})
+        return sorted({video.source.fingerprint for video in self._videos})
+
+    def identified(self, found: Mapping[str, VideoTimeline]) -> dict[str, VideoTimeline]:
+        """Adds to predictions on `footage` which video each is of, and what of it was coded."""
+        return {
+            name: video.given.identified(
+                replace(found[name], coded=video.truth.coded), video.source
+            )
+            for video in self._videos
+            if (name := video.whole.video) in found
+        }
 
     def add_proposals(self, proposals_of: Callable[[VideoInput], list[Segment]]) -> None:
         for video in self._videos:

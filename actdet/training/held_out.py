@@ -1,8 +1,8 @@
 """Held-out data: how it is split off, and what the predictions on it decide.
 
 A split holds out one fifth, or each of k folds in turn. It is by video where there are enough
-videos, and stratified by label. The predictions choose the epoch, the threshold and the calibration
-of the boundary intervals.
+videos, or by the user's groups, and stratified by label. The predictions choose the epoch, the
+threshold and the calibration of the boundary intervals.
 """
 
 from collections import Counter
@@ -20,7 +20,7 @@ from actdet.scoring.intervals import matched_pairs
 from actdet.scoring.scores import Scores, score
 from actdet.scoring.segments import Videos, rank
 from actdet.support.arrays import Floats, Integers
-from actdet.timeline import VideoTimeline, tiou, within, without
+from actdet.timeline import StepScores, VideoTimeline, tiou, within, without
 from actdet.training.dataset import LabelledSpan
 
 VALIDATION_SHARE, MIN_VALIDATION_SHARE = 0.2, 0.08
@@ -31,9 +31,12 @@ Split = tuple[list[LabelledSpan], list[LabelledSpan]]  # (training, validation)
 
 
 def folds(footage: Sequence[LabelledSpan], count: int, rng: np.random.Generator) -> list[Split]:
-    """Splits for k-fold cross-validation: by video, or in time if there are too few videos."""
-    groups = _by_video(footage)
-    if len(groups) < count:
+    """Splits for k-fold cross-validation: by video, or in time if there are too few videos.
+
+    The user's groups are never split. If there are too few, the last folds hold nothing out.
+    """
+    groups = _groups(footage)
+    if len(groups) < count and not _is_grouped(footage):
         return [_fold_in_time(footage, fold, count) for fold in range(count)]
     shares = _label_shares(groups)
 
@@ -50,7 +53,9 @@ def split(footage: Sequence[LabelledSpan], rng: np.random.Generator) -> Split:
 
     If no such split exists, the validation set is empty.
     """
-    groups, total = _by_video(footage), _label_counts(footage).total()
+    groups, total = _groups(footage), _label_counts(footage).total()
+    if _is_grouped(footage):
+        return _split_by_video(groups, rng) or (list(footage), [])
     by_video = _split_by_video(groups, rng) if len(groups) >= MIN_VIDEOS_TO_SPLIT else None
     # With hardly a segment to validate on, the epoch and the threshold would be chosen by chance.
     if by_video and _label_counts(by_video[1]).total() >= MIN_VALIDATION_SHARE * total:
@@ -95,10 +100,17 @@ def _fold_in_time(footage: Sequence[LabelledSpan], fold: int, count: int) -> Spl
     return training, validation
 
 
-def _by_video(footage: Sequence[LabelledSpan]) -> list[list[LabelledSpan]]:
-    groups: dict[str, list[LabelledSpan]] = {}
+def _is_grouped(footage: Sequence[LabelledSpan]) -> bool:
+    """A fold that trains on one group may split it, since the fold is scored on other groups."""
+    return len({labelled.group for labelled in footage}) > 1
+
+
+def _groups(footage: Sequence[LabelledSpan]) -> list[list[LabelledSpan]]:
+    """The user's groups, or else a group for each video."""
+    groups: dict[str | None, list[LabelledSpan]] = {}
+    is_grouped = _is_grouped(footage)
     for labelled in footage:
-        groups.setdefault(labelled.video, []).append(labelled)
+        groups.setdefault(labelled.group if is_grouped else labelled.video, []).append(labelled)
     return list(groups.values())
 
 
@@ -159,6 +171,20 @@ class HeldOutPredictions:
         videos = len({labelled.video for labelled, _ in self._predictions})
         return replace(score(self._found, self._truth), videos=videos)
 
+    def by_video(self) -> dict[str, VideoTimeline]:
+        """The predictions of each video, joined over its spans."""
+        parts: dict[str, list[VideoTimeline]] = {}
+        pairs = zip(self._predictions, self._found.values(), strict=True)
+        for (labelled, _), found in sorted(pairs, key=lambda pair: pair[0][0].span):
+            parts.setdefault(labelled.video, []).append(found)
+        return {
+            video: VideoTimeline(
+                sorted((s for part in own for s in part.segments), key=lambda s: -s.rank),
+                steps=_joined_steps([part.steps for part in own if part.steps]),
+            )
+            for video, own in parts.items()
+        }
+
     def selection_score(self) -> float:
         """The figure that chooses the epoch: the mean of average mAP and frame mAP."""
         scores = self.scores()
@@ -198,6 +224,18 @@ class HeldOutPredictions:
         )
         proposals += within((s for _, segments in out_of_fold for s in segments), [labelled.span])
         return replace(labelled, proposals=proposals)
+
+
+def _joined_steps(parts: Sequence[StepScores]) -> StepScores | None:
+    """Joins the scores of spans that are in order. Each gap is one step with a score of 0."""
+    if not parts:
+        return None
+    edges = np.unique(np.concatenate([[0.0], *(part.edges for part in parts)]))
+    scores: dict[str, Floats] = {label: np.zeros(len(edges) - 1) for label in parts[0].scores}
+    for part in parts:
+        for label, curve in part.scores.items():
+            scores[label][np.searchsorted(edges, part.edges[:-1])] = curve
+    return StepScores(edges, scores)
 
 
 def best_threshold(found: Videos, truth: Videos) -> float:

@@ -20,7 +20,6 @@ from actdet.detectors.network import Network, Schedule
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import ActdetError
 from actdet.runtimes.devices import failures_of, limit_torch_threads
-from actdet.scoring.scores import Scores
 from actdet.support.text import counted, listed
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig
@@ -96,8 +95,8 @@ class Trainer:
             ensemble, max(epochs), held_out.threshold(), calibration, held_out, kept_aside
         )
 
-    def cross_validate(self, footage: Sequence[LabelledSpan], count: int) -> Scores:
-        """Repeats all of training without each fold, and scores the pooled predictions."""
+    def cross_validate(self, footage: Sequence[LabelledSpan], count: int) -> HeldOutPredictions:
+        """Repeats all of training without each fold, and pools the predictions on the folds."""
         held_out = HeldOutPredictions(self.labels)
         splits = folds(footage, count, np.random.default_rng(self.seed))
         if not all(validation and labels_in(training) for training, validation in splits):
@@ -106,7 +105,7 @@ class Trainer:
             log.info("Fold %d of %d.", number, count)
             trained = self._sub_trainer(f"fold {number}").train(training)
             held_out.add(trained.ensemble, validation, trained.calibration)
-        return held_out.scores()
+        return held_out
 
     def _sub_trainer(self, name: str, **changes: Any) -> "Trainer":
         return replace(self, checkpoints=self.checkpoints.within(name), **changes)

@@ -20,7 +20,7 @@ from actdet.video.clock import Timebase, display_spans
 from actdet.video.decoding import DecodedFrame, Decoder, cropped, deinterlaced
 from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
 from actdet.video.packets import CheckedPacket, Packets
-from actdet.video.picture import Renderer, View
+from actdet.video.picture import Renderer, View, whole
 
 # A picture that is shown for longer than this is a gap. In formats that can be concatenated, such
 # as MPEG-TS, FFmpeg's own tools treat a longer jump in time as the start of another recording.
@@ -97,6 +97,11 @@ class Video:
         if ticks == 0:
             yield self._rendered(render, first_frame)
         self._check_against_header()
+
+    def shown_size(self) -> tuple[int, int]:
+        """The width and the height in a player. This reads a frame, so `frames` cannot follow."""
+        first_frame = self._first_of(self._decoded(self._packets))
+        return Renderer(first_frame.frame, first_frame.pixel_aspect, whole).shown_size
 
     def was_misread_by(self, revision: int) -> bool:
         """Whether an earlier `REVISION` gave other frames or times for this video."""

@@ -62,6 +62,8 @@ class Renderer:
         across, down = (c, b) if self._transposed else (a, d)
         self._flipped = tuple(axis for axis, sign in ((0, down), (1, across)) if sign < 0)
         self._aspect = aspect = first.width * pixel_aspect / first.height
+        size = round(first.width * pixel_aspect), first.height
+        self.shown_size = size[::-1] if self._transposed else size
         self._framing = view(1 / aspect if self._transposed else aspect)
         self._stored_size = self._framing.scaled[:: -1 if self._transposed else 1]
         self._scaler = lru_cache(maxsize=2)(Scaler)

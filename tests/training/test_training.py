@@ -17,6 +17,7 @@ from actdet.support.files import cache_folder
 from actdet.training import checkpoints, loop
 from actdet.training.dataset import LabelledSpan, coded_steps
 from actdet.training.held_out import best_threshold, folds, split
+from actdet.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -259,3 +260,96 @@ def test_a_detector_from_the_gpu_runs_on_the_cpu(model, labels):
     training = actdet.train("old", labels, model=model)
     found = actdet.detect("old", model=training.path, device="cpu")
     assert actdet.evaluate(found, labels, protocol="activitynet").map[0] > 0.8
+
+
+def with_column(name, value_of):
+    """The labels of `old`, with a further column."""
+    header, *rows = Path("labels.csv").read_text().splitlines()
+    lines = [f"{row},{value_of(int(row[3]), number % 4)}" for number, row in enumerate(rows)]
+    Path("labels.csv").write_text("\n".join([f"{header},{name}", *lines]))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_split_divides_a_group(seed):
+    rng = np.random.default_rng(seed)
+    names = ["0", "1", *map(str, rng.integers(0, 5, rng.integers(0, 9)))]
+    footage = [replace(labelled_span(str(i), *"ab"), group=name) for i, name in enumerate(names)]
+    splits = folds(footage, int(rng.integers(2, 6)), rng)
+    assert sorted(s.video for _, held in splits for s in held) == sorted(s.video for s in footage)
+    for training, validation in [*splits, split(footage, rng)]:
+        assert training
+        assert not {s.group for s in training} & {s.group for s in validation}
+
+
+@pytest.mark.parametrize("count", [None, 3])
+def test_no_network_is_scored_on_a_group_that_it_trained_on(labels, brief, monkeypatch, count):
+    # old1 shows two animals, and old4 and old5 name theirs in one row, in another letter case.
+    values = ["AAAA", "AABB", "BBBB", "CCCC", "c   ", " d  "]
+    with_column("Animal ID", lambda video, row: values[video][row])
+    together = [{"old0", "old1", "old2"}, {"old3", "old4"}, {"old5"}]
+    seen, train, fit = [], Trainer.train, Trainer._fit
+
+    def recording_fit(self, name, stream, start, schedule, training, validation):
+        seen.append(({s.video for s in training}, {s.video for s in validation}))
+        return fit(self, name, stream, start, schedule, training, validation)
+
+    def recording_train(self, footage):
+        videos = {s.video for s in footage}
+        assert all(group <= videos or not group & videos for group in together)
+        return train(self, footage)
+
+    monkeypatch.setattr(Trainer, "_fit", recording_fit)
+    monkeypatch.setattr(Trainer, "train", recording_train)
+    actdet.train("old", labels, group="animal id", folds=count)
+    assert any(validation for _, validation in seen)
+    for training, validation in seen:
+        assert not any(group & training and group & validation for group in together)
+
+
+@pytest.mark.parametrize(
+    ("value_of", "options", "cause"),
+    [
+        (lambda video, row: video, "--group cage", "no such column, only video, label"),
+        (lambda video, row: video or "", "--group animal", "no value for old0"),
+        (lambda video, row: row, "--group animal", "form 1 group"),
+        (lambda video, row: video % 2, "--group animal --folds 3", "2 groups, but --folds 3"),
+    ],
+)
+def test_groups_that_cannot_be_kept_apart_are_refused(labels, cli, value_of, options, cause):
+    with_column("animal", value_of)
+    status, _, messages = cli("train", "old", "--labels", labels, *options.split())
+    assert status == 2
+    assert cause in messages
+
+
+def test_the_held_out_predictions_score_as_train_says(labels, brief):
+    with labels.open("a") as sheet:
+        sheet.write("old0,(coded),0,9.6\nold0,(coded),19.2,38.4\n")
+    training = actdet.train("old", labels, folds=2, output="mice.safetensors")
+    assert training.held_out_predictions == Path("mice.held-out.json")
+    scores = actdet.evaluate(training.held_out_predictions, labels)
+    assert scores.videos == 6
+    assert 0 < scores.average_map == pytest.approx(training.cross_validation.average_map)
+    assert scores.frame_map == pytest.approx(training.cross_validation.frame_map)
+    first = actdet.read(training.held_out_predictions).videos["old0"]
+    assert (first.fingerprint, first.trained_on) == ("old0", False)
+    assert not [s for s in first.segments if s.end > 9.61 and s.start < 19.19]
+
+
+def test_folds_within_one_video_are_joined_into_one_timeline(brief):
+    labels = write_labels("labels.csv", labelled_features("one", videos=1))
+    training = actdet.train("one", labels, folds=3, model="pdan")
+    [video] = actdet.read(training.held_out_predictions).videos.values()
+    assert video.steps.edges == pytest.approx(0.64 * np.arange(61))
+    assert all(curve.min() > 0 for curve in video.steps.scores.values())
+
+
+def test_the_command_printed_after_training_on_arrays_works(labels, brief, cli):
+    Path("arrays").mkdir()
+    for path in Path("old").iterdir():
+        np.save(f"arrays/{path.stem}.npy", np.load(path)["rgb"])
+    _, output, _ = cli("train", "arrays", "--labels", labels, "--rate", "25", "--stride", "16")
+    _, *arguments, placeholder = output.splitlines()[-1].split()
+    assert placeholder == "NPY_FILE_OR_FOLDER"
+    assert cli(*arguments, "arrays/old0.npy")[0] == 0
+    assert actdet.read("preds.json").videos["old0"].duration == pytest.approx(38.4)

@@ -1,0 +1,111 @@
+"""The function behind `actdet info`. Each kind of file imports only what it needs."""
+
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from actdet import formats
+from actdet.api.keywords import takes
+from actdet.api.options import InfoOptions
+from actdet.errors import InputError
+from actdet.features.recipe import Recipe
+from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, check_fps, note_assumed_rate
+
+Facts = dict[str, Any]
+
+
+@takes(InfoOptions)
+def info(options: InfoOptions) -> Facts:
+    """Says what a detector, feature file, timeline or video holds, as a dict of JSON values.
+
+    The key `kind` is `detector`, `features`, `array`, `predictions`, `labels` or `video`.
+    """
+    path = Path(options.path)
+    check_fps(options.fps)
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file.")
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        return _detector(path)
+    if suffix in FEATURE_SUFFIXES:
+        return _array(path) if suffix == NPY_SUFFIX else _features(path)
+    if path.is_dir() or path.name.lower().endswith(tuple(formats.FORMATS)):
+        return _timeline(path, options)
+    return _video(path, options.fps)
+
+
+def _detector(path: Path) -> Facts:
+    from actdet.detectors import file
+
+    stored = file.load(path)
+    return {
+        "kind": "detector",
+        "architecture": stored.ensemble.architecture,
+        "labels": stored.labels,
+        "threshold": stored.threshold,
+        "training_videos": len(stored.trained_on),
+        "calibrated_intervals": stored.calibration is not None,
+        "networks": stored.ensemble.describe()["members"],
+        "recipe": stored.recipe and _recipe(stored.recipe),
+    }
+
+
+def _features(path: Path) -> Facts:
+    from actdet.features import file
+
+    features = file.load(path)
+    header, source = features.header, features.header.source
+    return {
+        "kind": "features",
+        "video": source.path,
+        "duration_s": source.duration,
+        "unreadable_s": [list(span) for span in source.lost],
+        "steps": len(features.times),
+        "streams": {name: list(rows.shape) for name, rows in features.streams.items()},
+        "recipe": _recipe(header.recipe),
+        "device": header.device,
+        "precision": header.precision,
+    }
+
+
+def _array(path: Path) -> Facts:
+    from actdet.features import npy
+
+    steps, width = npy.mapped_rows(path).shape
+    return {"kind": "array", "steps": steps, "width": width}
+
+
+def _timeline(path: Path, options: InfoOptions) -> Facts:
+    timeline = formats.read(path, options.read_options)
+    videos, segments = timeline.videos.values(), [segment for _, segment in timeline.rows()]
+    return {
+        "kind": "predictions" if timeline.is_scored else "labels",
+        "videos": len(videos),
+        "segments": len(segments),
+        "labels": dict(sorted(Counter(segment.label for segment in segments).items())),
+        "subjects": sorted({segment.subject for segment in segments if segment.subject}),
+        "subsets": dict(Counter(video.subset for video in videos if video.subset)),
+        "made_by": {k: v for k, v in timeline.made_by.items() if k not in ("labels", "recipe")},
+    }
+
+
+def _video(path: Path, fps: float | None) -> Facts:
+    from actdet.video import Video
+
+    with Video(path, fps=fps) as video:
+        width, height = video.shown_size()
+        if not (fps or video.timebase.file_fps):
+            note_assumed_rate(path, video.frame_rate)
+        return {
+            "kind": "video",
+            "stated_duration_s": video.claimed_duration and round(video.claimed_duration, 3),
+            "fps": round(video.frame_rate, 3),
+            "width": width,
+            "height": height,
+            "sound": video.has_sound,
+        }
+
+
+def _recipe(recipe: Recipe) -> Facts:
+    return {key: value for key, value in asdict(recipe).items() if key != "weights"}
