@@ -1,7 +1,7 @@
 """The functions that write a detector file."""
 
 import logging
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from actdet import formats
@@ -34,7 +34,7 @@ from actdet.training.dataset import (
     training_recipe,
     with_one_group_each,
 )
-from actdet.training.held_out import UNTUNED_THRESHOLD
+from actdet.training.held_out import UNTUNED_THRESHOLD, AtThreshold
 from actdet.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,8 @@ class Training:
     scores: Scores  # on the held-out footage, or on the training footage if there was none
     kept_aside: list[str]  # the videos from which footage was held out
     cross_validation: Scores | None = None
+    # By label. These counts are the cross-validation's, if there was one.
+    at_threshold: dict[str, AtThreshold] = field(default_factory=dict)
     held_out_predictions: Path | None = None  # the timeline of the cross-validation
     needs_arrays: bool = False  # if trained on another tool's features, it cannot read videos
 
@@ -140,13 +142,15 @@ def train(options: TrainOptions) -> Training:
         content = activitynet.render(timeline, predictions.parent)
         write_output(predictions, content, keep="always" if options.output is None else "foreign")
     checkpoints.remove()
+    held_out = trained.held_out
     training = Training(
         path,
         trained.epoch,
         trained.threshold,
-        trained.held_out.scores(),
+        held_out.scores_with_interval() if trained.kept_aside else held_out.scores(),
         trained.kept_aside,
-        cross_validation=validation.scores() if validation else None,
+        cross_validation=validation.scores_with_interval() if validation else None,
+        at_threshold=(validation or held_out).at_threshold(),
         held_out_predictions=predictions,
         needs_arrays=recipe.is_external,
     )

@@ -18,7 +18,7 @@ from actdet.api.gathering import gather_into
 from actdet.cli.console import print_paths, print_table
 from actdet.cli.info import print_info
 from actdet.cli.parsing import CommandWithPanels, Keywords, command
-from actdet.cli.scores import print_diagnosis, print_scores
+from actdet.cli.scores import print_diagnosis, print_scores, print_training_scores
 from actdet.cli.timeline import print_timeline
 from actdet.errors import IncompleteError, UsageError
 from actdet.formats import STANDARD_OUTPUT
@@ -125,12 +125,7 @@ def train(keywords: Keywords) -> None:
     """Train a detector on your own labels."""
 
     def show(training: "actdet.Training") -> None:
-        if validation := training.cross_validation:
-            print_scores(validation, f"cross-validated on {counted(validation.videos, 'video')}")
-        else:
-            videos = counted(len(training.kept_aside), "video")
-            scope = f"held out from {videos}" if training.kept_aside else "that was trained on"
-            print_scores(training.scores, f"on the footage {scope}")
+        print_training_scores(training, is_grouped="group" in keywords)
         if predictions := training.held_out_predictions:
             print(
                 f"Wrote {printable(str(predictions))}, with all the predictions that were scored."

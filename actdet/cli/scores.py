@@ -2,14 +2,18 @@
 
 import textwrap
 from dataclasses import astuple
+from typing import TYPE_CHECKING
 
 from actdet.cli.console import print_table
 from actdet.scoring.diagnosis import Diagnosis
 from actdet.scoring.scores import Scores
 from actdet.support.text import counted
 
+if TYPE_CHECKING:
+    from actdet.api.train import Training
 
-def print_scores(scores: Scores, scope: str) -> None:
+
+def print_scores(scores: Scores, scope: str, resampled: str = "videos") -> None:
     classes = scores.per_class
     header = ["label", "segments", *(f"@{threshold:g}" for threshold in scores.tiou)]
     rows = [[label, str(c.segments), *map(_percent, c.ap)] for label, c in classes.items()]
@@ -32,13 +36,47 @@ def print_scores(scores: Scores, scope: str) -> None:
         )
         print(f"Precision, recall and F1 are of {cut}.")
     if interval := scores.average_map_interval:
-        print("Average mAP, 95% interval over videos: {} to {}.".format(*map(_percent, interval)))
+        low, high = map(_percent, interval)
+        print(f"Average mAP, 95% interval over {resampled}: {low} to {high}.")
     if intervals := scores.intervals:
         print(
             f"The 90% intervals hold {100 * intervals.coverage:.0f}% of {intervals.boundaries:,} "
             f"matched boundaries. They are {intervals.mean_width:.2f} s wide on average, where "
             f"one fixed width would need {intervals.fixed_width:.2f} s."
         )
+    print(flush=True)
+
+
+def print_training_scores(training: "Training", is_grouped: bool) -> None:
+    # This imports torch, which `eval` must not.
+    from actdet.training import held_out
+
+    units = "groups" if is_grouped else "videos"
+    if scores := training.cross_validation:
+        scope = f"cross-validated on {counted(scores.videos, 'video')}"
+    else:
+        scores, videos = training.scores, counted(len(training.kept_aside), "video")
+        source = f"held out from {videos}" if training.kept_aside else "that was trained on"
+        scope = f"on the footage {source}"
+    print_scores(scores, scope, units)
+    print(f"At the threshold, with tIoU {held_out.THRESHOLD_TIOU}")
+    rows = [
+        [
+            *(label, f"{c.found:,} of {c.segments:,}", _percent(c.recall)),
+            *(f"{c.false_alarms:,}", f"{c.false_alarms_per_hour:,.1f}"),
+        ]
+        for label, c in training.at_threshold.items()
+    ]
+    print_table(["label", "found", "recall", "false alarms", "per hour"], rows, "<>>>>")
+    if not scores.average_map_interval:
+        note = (
+            "There is too little to judge these scores by, and they may be far off. That takes "
+            f"{held_out.MIN_SEGMENTS_TO_JUDGE} held-out segments from "
+            f"{held_out.MIN_VIDEOS_TO_JUDGE} {units} or more."
+        )
+        if not training.cross_validation and scores.videos < held_out.MIN_VIDEOS_TO_JUDGE:
+            note += " --folds scores on all of the footage."
+        print("\n" + textwrap.fill(note, 80, break_on_hyphens=False))
     print(flush=True)
 
 

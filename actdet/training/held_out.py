@@ -1,13 +1,11 @@
-"""Held-out data: how it is split off, and what the predictions on it decide.
+"""The predictions on held-out footage, and what they decide.
 
-A split holds out one fifth, or each of k folds in turn. It is by video where there are enough
-videos, or by the user's groups, and stratified by label. The predictions choose the epoch, the
-threshold and the calibration of the boundary intervals.
+They choose the epoch, the threshold and the calibration of the boundary intervals, and give the
+scores that `train` prints.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -17,125 +15,34 @@ from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Prediction
 from actdet.detectors.uncertainty import Calibration, calibrate
 from actdet.scoring.intervals import matched_pairs
-from actdet.scoring.scores import Scores, score
-from actdet.scoring.segments import Videos, rank
-from actdet.support.arrays import Floats, Integers
-from actdet.timeline import StepScores, VideoTimeline, tiou, within, without
+from actdet.scoring.scores import DEFAULT_TIOU, Scores, score
+from actdet.scoring.segments import ACTIVITYNET, Videos, bootstrap, names_of, rank
+from actdet.support.arrays import Floats
+from actdet.timeline import StepScores, Timeline, VideoTimeline, tiou, within, without
 from actdet.training.dataset import LabelledSpan
-
-VALIDATION_SHARE, MIN_VALIDATION_SHARE = 0.2, 0.08
-MIN_VIDEOS_TO_SPLIT = 4  # with fewer, a part of each video is held out
-SPLITS_TRIED = 200
-
-Split = tuple[list[LabelledSpan], list[LabelledSpan]]  # (training, validation)
-
-
-def folds(footage: Sequence[LabelledSpan], count: int, rng: np.random.Generator) -> list[Split]:
-    """Splits for k-fold cross-validation: by video, or in time if there are too few videos.
-
-    The user's groups are never split. If there are too few, the last folds hold nothing out.
-    """
-    groups = _groups(footage)
-    if len(groups) < count and not _is_grouped(footage):
-        return [_fold_in_time(footage, fold, count) for fold in range(count)]
-    shares = _label_shares(groups)
-
-    def imbalance(assignment: Integers) -> float:
-        return float(np.square(np.eye(count)[assignment].T @ shares).sum())
-
-    even = np.arange(len(groups)) % count
-    assignment = min((rng.permutation(even) for _ in range(SPLITS_TRIED)), key=imbalance)
-    return [_split_groups(groups, set(np.flatnonzero(assignment == fold))) for fold in range(count)]
-
-
-def split(footage: Sequence[LabelledSpan], rng: np.random.Generator) -> Split:
-    """Holds out about a fifth, such that every label stays in the training set.
-
-    If no such split exists, the validation set is empty.
-    """
-    groups, total = _groups(footage), _label_counts(footage).total()
-    if _is_grouped(footage):
-        return _split_by_video(groups, rng) or (list(footage), [])
-    by_video = _split_by_video(groups, rng) if len(groups) >= MIN_VIDEOS_TO_SPLIT else None
-    # With hardly a segment to validate on, the epoch and the threshold would be chosen by chance.
-    if by_video and _label_counts(by_video[1]).total() >= MIN_VALIDATION_SHARE * total:
-        return by_video
-    return _split_in_time(footage) or by_video or (list(footage), [])
-
-
-def _split_by_video(groups: list[list[LabelledSpan]], rng: np.random.Generator) -> Split | None:
-    """Of many random splits by video, the one nearest to holding out a fifth of each label."""
-    by_video, size = _label_shares(groups), max(round(VALIDATION_SHARE * len(groups)), 1)
-    best, least_imbalance = None, np.inf
-    for _ in range(SPLITS_TRIED):
-        chosen = rng.choice(len(groups), size, replace=False)
-        shares = by_video[chosen].sum(axis=0).round(9)
-        imbalance = np.square(shares - VALIDATION_SHARE).sum()
-        if 0 < shares.max() < 1 and imbalance < least_imbalance:
-            best, least_imbalance = set(chosen), imbalance
-    return None if best is None else _split_groups(groups, best)
-
-
-def _split_in_time(footage: Sequence[LabelledSpan]) -> Split | None:
-    """Holds out the end of each span, unless that has a label's only segments."""
-    training, validation = list(footage), []
-    for index, labelled in enumerate(footage):
-        cut = round((1 - VALIDATION_SHARE) * labelled.steps)
-        if cut == labelled.steps:
-            continue
-        shortened = [*training[:index], labelled.part(0, cut), *training[index + 1 :]]
-        if _label_counts(shortened).keys() == _label_counts(training).keys():
-            training = shortened
-            validation.append(labelled.part(cut, labelled.steps))
-    return (training, validation) if _label_counts(validation) else None
-
-
-def _fold_in_time(footage: Sequence[LabelledSpan], fold: int, count: int) -> Split:
-    training: list[LabelledSpan] = []
-    validation: list[LabelledSpan] = []
-    for labelled in footage:
-        first, stop = (round(labelled.steps * part / count) for part in (fold, fold + 1))
-        training += [labelled.part(a, b) for a, b in ((0, first), (stop, labelled.steps)) if a < b]
-        validation += [labelled.part(first, stop)] if first < stop else []
-    return training, validation
-
-
-def _is_grouped(footage: Sequence[LabelledSpan]) -> bool:
-    """A fold that trains on one group may split it, since the fold is scored on other groups."""
-    return len({labelled.group for labelled in footage}) > 1
-
-
-def _groups(footage: Sequence[LabelledSpan]) -> list[list[LabelledSpan]]:
-    """The user's groups, or else a group for each video."""
-    groups: dict[str | None, list[LabelledSpan]] = {}
-    is_grouped = _is_grouped(footage)
-    for labelled in footage:
-        groups.setdefault(labelled.group if is_grouped else labelled.video, []).append(labelled)
-    return list(groups.values())
-
-
-def _split_groups(groups: list[list[LabelledSpan]], held_out: set[int]) -> Split:
-    training: list[LabelledSpan] = []
-    validation: list[LabelledSpan] = []
-    for index, group in enumerate(groups):
-        (validation if index in held_out else training).extend(group)
-    return training, validation
-
-
-def _label_shares(groups: list[list[LabelledSpan]]) -> Floats:
-    """Each group's share of each label's segments."""
-    counts = [_label_counts(group) for group in groups]
-    labels = sorted({label for found in counts for label in found})
-    table = np.array([[found[label] for label in labels] for found in counts])
-    return table / table.sum(axis=0)
-
-
-def _label_counts(footage: Sequence[LabelledSpan]) -> Counter[str]:
-    return Counter(segment.label for labelled in footage for segment in labelled.segments)
-
 
 THRESHOLD_TIOU = 0.3  # at which the threshold's F1 is measured
 UNTUNED_THRESHOLD = 0.3  # the threshold of a detector that has no true positive to tune it on
+# With fewer videos or groups, a bootstrap gives an interval that is far too narrow.
+MIN_VIDEOS_TO_JUDGE, MIN_SEGMENTS_TO_JUDGE = 5, 30
+
+
+@dataclass(frozen=True)
+class AtThreshold:
+    """What the detector's threshold lets through, of one label, at `THRESHOLD_TIOU`."""
+
+    segments: int
+    found: int
+    false_alarms: int
+    hours: float
+
+    @property
+    def recall(self) -> float | None:
+        return self.found / self.segments if self.segments else None
+
+    @property
+    def false_alarms_per_hour(self) -> float:
+        return self.false_alarms / self.hours
 
 
 class HeldOutPredictions:
@@ -146,14 +53,19 @@ class HeldOutPredictions:
         self._predictions: list[tuple[LabelledSpan, Prediction]] = []
         self._found: dict[str, VideoTimeline] = {}
         self._truth: dict[str, VideoTimeline] = {}
+        self._thresholds: dict[str, float] = {}
 
     def add(
         self,
         ensemble: Ensemble,
         footage: Sequence[LabelledSpan],
         calibration: Calibration | None = None,
+        threshold: float | None = None,
     ) -> None:
-        """Predicts on `footage`. Boundary intervals are scored only if there is a `calibration`."""
+        """Predicts on `footage`. Boundary intervals are scored only if there is a `calibration`.
+
+        `threshold` is the ensemble's own, if it was tuned on other footage.
+        """
         for labelled in footage:
             proposals = as_proposals(labelled.proposals, labelled.edges)
             prediction = ensemble.predict(labelled.streams, proposals)
@@ -162,6 +74,8 @@ class HeldOutPredictions:
             scored = prediction if calibration else replace(prediction, deviations=None)
             self._found[key] = to_timeline(scored, labelled.edges, self._labels, 0, calibration)
             self._truth[key] = VideoTimeline(labelled.segments)
+            if threshold is not None:
+                self._thresholds[key] = threshold
 
     @property
     def has_deviations(self) -> bool:
@@ -170,6 +84,40 @@ class HeldOutPredictions:
     def scores(self) -> Scores:
         videos = len({labelled.video for labelled, _ in self._predictions})
         return replace(score(self._found, self._truth), videos=videos)
+
+    def scores_with_interval(self) -> Scores:
+        """Resamples the groups, or else the videos. If there are too few, there is no interval."""
+        scores, truth = self.scores(), Timeline()
+        units = [labelled.group or labelled.video for labelled, _ in self._predictions]
+        for unit, part in zip(units, self._truth.values(), strict=True):
+            truth.add(unit, part)
+        if len(truth.videos) < MIN_VIDEOS_TO_JUDGE or len(truth.rows()) < MIN_SEGMENTS_TO_JUDGE:
+            return scores
+        names = list(truth.videos)
+        keys = names_of(self._found, self._truth)
+        unit_of_span = np.array([names.index(units[int(key)]) for key in keys])
+        rankings = {
+            label: replace(ranking, videos=unit_of_span[ranking.videos])
+            for label, ranking in rank(self._found, self._truth, DEFAULT_TIOU).items()
+            if ranking.truths
+        }
+        interval = bootstrap(rankings, truth.videos, names, ACTIVITYNET)
+        return replace(scores, average_map_interval=interval)
+
+    def at_threshold(self) -> dict[str, AtThreshold]:
+        """By label. Predictions that were added without a threshold get the one tuned on these."""
+        tuned = self.threshold()
+        kept = {
+            key: VideoTimeline(
+                [s for s in found.segments if s.rank >= self._thresholds.get(key, tuned)]
+            )
+            for key, found in self._found.items()
+        }
+        hours = sum(float(np.ptp(labelled.edges)) for labelled, _ in self._predictions) / 3600
+        return {
+            label: AtThreshold(r.truths, int(r.hits.sum()), int((~r.hits).sum()), hours)
+            for label, r in rank(kept, self._truth, [THRESHOLD_TIOU]).items()
+        }
 
     def by_video(self) -> dict[str, VideoTimeline]:
         """The predictions of each video, joined over its spans."""

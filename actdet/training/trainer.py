@@ -24,8 +24,9 @@ from actdet.support.text import counted, listed
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig
 from actdet.training.dataset import LabelledSpan, labels_in
-from actdet.training.held_out import HeldOutPredictions, Split, folds, split
+from actdet.training.held_out import HeldOutPredictions
 from actdet.training.loop import fit
+from actdet.training.splits import Split, folds, split
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +105,7 @@ class Trainer:
         for number, (training, validation) in enumerate(splits, 1):
             log.info("Fold %d of %d.", number, count)
             trained = self._sub_trainer(f"fold {number}").train(training)
-            held_out.add(trained.ensemble, validation, trained.calibration)
+            held_out.add(trained.ensemble, validation, trained.calibration, trained.threshold)
         return held_out
 
     def _sub_trainer(self, name: str, **changes: Any) -> "Trainer":

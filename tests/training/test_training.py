@@ -10,13 +10,14 @@ import actdet
 from actdet import Segment, VideoTimeline
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors import file as detector_file
-from actdet.detectors.network import Schedule
+from actdet.detectors.network import Prediction, Schedule
 from actdet.features import file
 from actdet.features.recipe import Recipe
 from actdet.support.files import cache_folder
 from actdet.training import checkpoints, loop
 from actdet.training.dataset import LabelledSpan, coded_steps
-from actdet.training.held_out import best_threshold, folds, split
+from actdet.training.held_out import HeldOutPredictions, best_threshold
+from actdet.training.splits import folds, split
 from actdet.training.trainer import Trainer
 
 
@@ -353,3 +354,37 @@ def test_the_command_printed_after_training_on_arrays_works(labels, brief, cli):
     assert placeholder == "NPY_FILE_OR_FOLDER"
     assert cli(*arguments, "arrays/old0.npy")[0] == 0
     assert actdet.read("preds.json").videos["old0"].duration == pytest.approx(38.4)
+
+
+def test_the_interval_and_the_counts_are_those_that_eval_gives(brief):
+    labels = write_labels("labels.csv", labelled_features("many", videos=8))
+    training = actdet.train("many", labels, folds=2, settings={"members": 1})
+    scores = actdet.evaluate(training.held_out_predictions, labels)
+    # The two draw the videos in another order.
+    interval = training.cross_validation.average_map_interval
+    assert interval == pytest.approx(scores.average_map_interval, abs=0.02)
+    assert interval[0] < scores.average_map < interval[1]
+    assert training.scores.average_map_interval is None  # of two videos
+    assert [c.segments for c in training.at_threshold.values()] == [16, 16]
+    assert training.at_threshold["wave"].hours == pytest.approx(8 * 38.4 / 3600)
+
+
+def test_each_fold_is_counted_at_its_own_threshold():
+    class TwoSegments:
+        def predict(self, streams, proposals):
+            return Prediction(
+                np.array([[0.0, 5], [30, 35]]), np.zeros(2, int), np.array([0.8, 0.5])
+            )
+
+    held_out = HeldOutPredictions(["a"])
+    for video, threshold in {"all": 0.4, "the true one": 0.6, "none": 0.9}.items():
+        held_out.add(TwoSegments(), [labelled_span(video, "a")], threshold=threshold)
+    counts = held_out.at_threshold()["a"]
+    assert (counts.segments, counts.found, counts.false_alarms) == (3, 2, 1)
+    assert (counts.recall, counts.false_alarms_per_hour) == pytest.approx((2 / 3, 24))
+
+
+def test_scores_from_a_few_segments_are_called_too_little_to_judge(labels, brief, cli):
+    _, output, _ = cli("train", "old", "--labels", labels, "--set", "members=1")
+    assert "too little to judge" in output
+    assert "95% interval" not in output
