@@ -1,10 +1,11 @@
 """`actdet train`, cross-validated: train on three folds, predict the fourth, score all at once.
 
-python benchmarks/room.py [accuracy] [ablations] [aids] [time] [--jobs 2] [--keep FOLDER]
+python benchmarks/room.py [accuracy] [printed] [ablations] [aids] [time] [--jobs 2] [--keep DIR]
 """
 
 import argparse
 import csv
+import itertools
 import logging
 import multiprocessing
 import tempfile
@@ -63,7 +64,7 @@ def train(run, files, folder, proposals=None):
     timing = BARE_TIMING if run.source == "features" else {}
     output = Path(folder, "detector.safetensors")
     options = {"model": run.model, "seed": run.seed, "settings": run.settings, **timing}
-    return actdet.train(files, LABELS, output=output, proposals=proposals, **options).path
+    return actdet.train(files, LABELS, output=output, proposals=proposals, **options)
 
 
 def cross_validate(run, folder):
@@ -73,7 +74,7 @@ def cross_validate(run, folder):
         proposals = cross_validate(PROPOSER, folder) if run.model == "p-gcn" else None
         for scored, others in files_by_fold(run.source):
             with tempfile.TemporaryDirectory() as scratch:
-                detector = train(run, others, scratch, proposals)
+                detector = train(run, others, scratch, proposals).path
                 found = actdet.detect(scored, model=detector, threshold=0, proposals=proposals)
                 pooled.videos |= found.videos
         actdet.write(pooled, stored)
@@ -109,6 +110,25 @@ def accuracy(results_of, arguments):
             f"{fmean(i.mean_width for i in intervals):.2f} s" if intervals else "",
             f"{fmean(i.fixed_width for i in intervals):.2f} s" if intervals else "",
         )
+
+
+def printed_and_scored(seed, fold):
+    scored, others = files_by_fold("features")[fold]
+    with tempfile.TemporaryDirectory() as scratch:
+        training = train(Run("printed", None, "features", seed, {}), others, scratch)
+        found = actdet.detect(scored, model=training.path, threshold=0)
+    return training.scores, actdet.evaluate(found, LABELS).average_map
+
+
+def printed(_, arguments):
+    """Whether the interval that `train` prints holds the score on the fold that it never saw."""
+    runs = list(itertools.product(arguments.seeds, range(4)))
+    results = arguments.pool.map(printed_and_scored, *zip(*runs, strict=True))
+    print_header("Seed", "Fold", "Printed", "Interval", "On the fold", "Inside")
+    for (seed, fold), (scores, true) in zip(runs, results, strict=True):
+        low, high = scores.average_map_interval
+        figures = percent(scores.average_map), f"{percent(low)} to {percent(high)}", percent(true)
+        print_row(str(seed), str(fold), *figures, "yes" if low <= true <= high else "no")
 
 
 def ablations(results_of, _):
@@ -165,7 +185,13 @@ def timing(*_):
             print_row(name, f"{time.perf_counter() - started:.0f}")
 
 
-PARTS = {"accuracy": accuracy, "ablations": ablations, "aids": aids, "time": timing}
+PARTS = {
+    "accuracy": accuracy,
+    "printed": printed,
+    "ablations": ablations,
+    "aids": aids,
+    "time": timing,
+}
 
 
 def prepare(threads):
@@ -191,7 +217,7 @@ def main():
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(arguments.jobs, spawn, prepare, (1,)) as pool,
     ):
-        folder = arguments.keep or Path(scratch)
+        folder, arguments.pool = arguments.keep or Path(scratch), pool
 
         def results_of(runs):
             return pool.map(cross_validate, runs, [folder] * len(runs))
