@@ -1,5 +1,6 @@
 """The function behind `actdet info`. Each kind of file imports only what it needs."""
 
+import os
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,7 @@ from actdet.api.keywords import takes
 from actdet.api.options import InfoOptions
 from actdet.errors import InputError
 from actdet.features.recipe import Recipe
-from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, check_fps, note_assumed_rate
+from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, check_fps, note_assumed_rate
 
 Facts = dict[str, Any]
 
@@ -32,7 +33,12 @@ def info(options: InfoOptions) -> Facts:
         return _array(path) if suffix == NPY_SUFFIX else _features(path)
     if path.is_dir() or path.name.lower().endswith(tuple(formats.FORMATS)):
         return _timeline(path, options)
-    return _video(path, options.fps)
+    try:
+        return _video(path, options.fps)
+    except InputError as error:
+        if suffix in VIDEO_SUFFIXES or not os.access(path, os.R_OK):
+            raise
+        raise InputError(f"{path}: is not a detector, feature file, timeline or video.") from error
 
 
 def _detector(path: Path) -> Facts:

@@ -121,7 +121,7 @@ def train(options: TrainOptions) -> Training:
 
     footage = dataset.footage
     checkpoints = Checkpoints.of([asdict(config), seed, folds, training_device], footage)
-    trainer = Trainer(config, learnt, seed, training_device, checkpoints)
+    trainer = Trainer(config, learnt, seed, training_device, checkpoints, bool(folds))
     validation = trainer.cross_validate(footage, folds) if folds else None
     trained = trainer.train(footage)
     if trained.held_out.has_deviations and not trained.calibration:

@@ -70,9 +70,9 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
     print_table(["label", "found", "recall", "false alarms", "per hour"], rows, "<>>>>")
     if not scores.average_map_interval:
         note = (
-            "There is too little to judge these scores by, and they may be far off. That takes "
-            f"{held_out.MIN_SEGMENTS_TO_JUDGE} held-out segments from "
-            f"{held_out.MIN_VIDEOS_TO_JUDGE} {units} or more."
+            "There is too little to judge by, so these scores may be far off. A reliable score "
+            f"needs at least {held_out.MIN_SEGMENTS_TO_JUDGE} held-out segments, and at least "
+            f"{held_out.MIN_VIDEOS_TO_JUDGE} held-out {units}."
         )
         if not training.cross_validation and scores.videos < held_out.MIN_VIDEOS_TO_JUDGE:
             note += " --folds scores on all of the footage."

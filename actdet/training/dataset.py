@@ -18,6 +18,7 @@ from actdet.features.extraction import recipe_for
 from actdet.features.file import VideoSource
 from actdet.features.npy import check_duration
 from actdet.features.recipe import Recipe
+from actdet.inputs import distinct_id
 from actdet.labels import check_coded_to_the_end, check_units, match, with_places
 from actdet.parallel.loader import FeatureLoader, VideoInput, commonest_recipe, stored_recipes
 from actdet.runtimes import Hardware
@@ -111,8 +112,8 @@ def with_one_group_each(
     """Joins the groups that share a video, such as two animals that were filmed together."""
     if blank := [video.id for video, truth in pairs if not truth.groups]:
         raise UsageError(
-            f"--group {column}: the labels give no value for {listed(blank)}. They must be a sheet "
-            "with that column, which `actdet convert LABELS labels.csv` makes of other formats."
+            f"--group {column}: the labels give no value for {listed(blank)}. Fill in that column "
+            "of the sheet. `actdet convert LABELS labels.csv` makes a sheet of other formats."
         )
     joined: dict[str, frozenset[str]] = {}
     for _, truth in pairs:
@@ -193,11 +194,13 @@ class TrainingSet:
         # This is checked before the extraction too, because that may take hours.
         check_coded_to_the_end([(v.id, truth, v.stated_duration) for v, truth in pairs])
         self._recipe, self._reads, self._hardware = recipe, reads, hardware
+        names: set[str] = set()
 
         def load(pair: tuple[VideoInput, VideoTimeline]) -> _Video:
             given, truth = pair
             name, features = loader.get(given, failures)
             source = features.header.source
+            names.add(name := distinct_id(name, source.path) if name in names else name)
             check_duration(features.header, truth.duration)
             if not source.lost:
                 check_units(name, truth, source.duration)

@@ -51,7 +51,7 @@ def fit(
             if (schedule.epochs - epoch) % every == 0 and (validate or epoch == schedule.epochs):
                 score = validate(training.averaged) if validate else None
                 training.keep_if_best(score or 0)
-                scored = "" if score is None else f", validation mAP {100 * score:.1f}"
+                scored = "" if score is None else f", validation score {100 * score:.1f}"
                 log.info(
                     "%s: epoch %d of %d, loss %.3f%s",
                     *(title, epoch, schedule.epochs, training.losses[-1], scored),

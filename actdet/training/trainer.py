@@ -52,6 +52,7 @@ class Trainer:
     seed: int
     device: str
     checkpoints: Checkpoints
+    is_cross_validated: bool = False  # if so, the user sees the folds' scores, and not its own
 
     def train(self, footage: Sequence[LabelledSpan]) -> TrainedEnsemble:
         if not labels_in(footage):
@@ -65,7 +66,7 @@ class Trainer:
         streams = list(footage[0].streams)
         settings, schedule = self.config.resolve(footage, self.labels)
         splits = _splits(footage, schedule, np.random.default_rng(self.seed))
-        _log_splits(footage, splits)
+        _log_splits(footage, splits, is_scored=not self.is_cross_validated)
 
         networks_by_stream: dict[str, list[Network]] = {stream: [] for stream in streams}
         held_out, epochs = HeldOutPredictions(self.labels), []
@@ -173,7 +174,7 @@ def _splits(
     return [everything] * len(splits)
 
 
-def _log_splits(footage: Sequence[LabelledSpan], splits: list[Split]) -> None:
+def _log_splits(footage: Sequence[LabelledSpan], splits: list[Split], is_scored: bool) -> None:
     def amount(footage: Sequence[LabelledSpan]) -> str:
         segments = counted(sum(len(labelled.segments) for labelled in footage), "segment")
         return f"{segments} in {counted(len({labelled.video for labelled in footage}), 'video')}"
@@ -182,10 +183,11 @@ def _log_splits(footage: Sequence[LabelledSpan], splits: list[Split]) -> None:
     validation = [labelled for _, held_out in splits for labelled in held_out]
     log.info("Training on %s, with %s.", amount(footage), counted(len(labels), "label"))
     if not validation:
-        log.warning("Nothing is held out for validation, so the scores will be too optimistic.")
+        effect = "scores will be too optimistic" if is_scored else "threshold may be too high"
+        log.warning("Nothing is held out for validation, so the %s.", effect)
     elif len(splits) > 1:
         log.info("Training %d networks, each validated on a different part of it.", len(splits))
     else:
         log.info("Held out for validation: %s.", amount(validation))
-    if validation and (unscored := set(labels) - set(labels_in(validation))):
+    if is_scored and validation and (unscored := set(labels) - set(labels_in(validation))):
         log.info("Trained but not scored, since no example is held out: %s.", listed(unscored))

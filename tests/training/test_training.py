@@ -388,3 +388,17 @@ def test_scores_from_a_few_segments_are_called_too_little_to_judge(labels, brief
     _, output, _ = cli("train", "old", "--labels", labels, "--set", "members=1")
     assert "too little to judge" in output
     assert "95% interval" not in output
+
+
+def test_videos_of_one_name_stay_apart_in_the_held_out_predictions(brief):
+    rows = []
+    for index, (folder, name) in enumerate([("a", "cam"), ("b", "cam"), ("a", "x"), ("b", "y")]):
+        own = labelled_features(f"made{index}", videos=1, seed=index)
+        Path(folder).mkdir(exist_ok=True)
+        np.save(f"{folder}/{name}.npy", np.load(f"made{index}/made{index}0.npz")["rgb"])
+        rows += [(f"{folder}/{name}.npy", *row[1:]) for row in own]
+    labels = write_labels("labels.csv", rows)
+    training = actdet.train(["a", "b"], labels, folds=2, rate=25, stride=16, model="pdan")
+    scores = actdet.evaluate(training.held_out_predictions, labels)
+    assert scores.videos == training.cross_validation.videos == 4
+    assert scores.frame_map == pytest.approx(training.cross_validation.frame_map)
