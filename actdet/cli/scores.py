@@ -68,15 +68,19 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
         for label, c in training.at_threshold.items()
     ]
     print_table(["label", "found", "recall", "false alarms", "per hour"], rows, "<>>>>")
+    notes = []
     if not scores.average_map_interval:
-        note = (
+        notes.append(
             "There is too little to judge by, so these scores may be far off. A reliable score "
             f"needs at least {held_out.MIN_SEGMENTS_TO_JUDGE} held-out segments, and at least "
             f"{held_out.MIN_VIDEOS_TO_JUDGE} held-out {units}."
         )
-        if not training.cross_validation and scores.videos < held_out.MIN_VIDEOS_TO_JUDGE:
-            note += " --folds scores on all of the footage."
-        print("\n" + textwrap.fill(note, 80, break_on_hyphens=False))
+    elif not training.cross_validation:
+        notes.append("The final detector has learnt from more footage, and tends to score higher.")
+    if not training.cross_validation:
+        notes.append("For a better estimate, add --folds K.")
+    if notes:
+        print("\n" + textwrap.fill(" ".join(notes), 80, break_on_hyphens=False))
     print(flush=True)
 
 
