@@ -101,8 +101,8 @@ def _video(path: Path, fps: float | None) -> Facts:
 
     with Video(path, fps=fps) as video:
         width, height = video.shown_size()
-        if not (fps or video.timebase.file_fps):
-            note_assumed_rate(path, video.frame_rate)
+        if video.assumed_fps:
+            note_assumed_rate(path, video.assumed_fps)
         return {
             "kind": "video",
             "stated_duration_s": video.claimed_duration and round(video.claimed_duration, 3),

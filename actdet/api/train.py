@@ -55,10 +55,15 @@ class Training:
     held_out_predictions: Path | None = None  # the timeline of the cross-validation
     needs_arrays: bool = False  # if trained on another tool's features, it cannot read videos
 
-    def __repr__(self) -> str:
+    @property
+    def scope(self) -> str:
+        """Says which footage `scores` is of."""
         videos = counted(len(self.kept_aside), "video")
-        scope = f"held out from {videos}" if self.kept_aside else "that was trained on"
-        scores = f"{self.scores} on the footage {scope}"
+        source = f"held out from {videos}" if self.kept_aside else "that was trained on"
+        return f"on the footage {source}"
+
+    def __repr__(self) -> str:
+        scores = f"{self.scores} {self.scope}"
         if self.cross_validation:
             scores = f"cross_validation={self.cross_validation}"
         return f"<Training: {self.path}, epoch={self.epoch}, threshold={self.threshold}, {scores}>"

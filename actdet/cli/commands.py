@@ -1,6 +1,5 @@
 """The commands. Each calls the Python function of its name, and prints the result."""
 
-import json
 import logging
 import shlex
 import tomllib
@@ -15,7 +14,7 @@ import typer
 import actdet
 from actdet.api import options
 from actdet.api.gathering import gather_into
-from actdet.cli.console import print_paths, print_table
+from actdet.cli.console import print_json, print_paths, print_table
 from actdet.cli.info import print_info
 from actdet.cli.parsing import CommandWithPanels, Keywords, command
 from actdet.cli.scores import print_diagnosis, print_scores, print_training_scores
@@ -161,7 +160,7 @@ def evaluate(keywords: Keywords, as_json: AsJson = False) -> None:
     """Score a timeline against labels."""
     scores = actdet.evaluate(**keywords)
     if as_json:
-        print(json.dumps(asdict(scores), ensure_ascii=False, indent=2), flush=True)
+        print_json(asdict(scores))
     else:
         print_scores(scores, f"on {counted(scores.videos, 'video')}, {scores.protocol} protocol")
         if scores.diagnosis:
@@ -241,7 +240,7 @@ def info(keywords: Keywords, as_json: AsJson = False) -> None:
     """Show what a detector, feature file, timeline or video holds."""
     facts = actdet.info(**keywords)
     if as_json:
-        print(json.dumps(facts, ensure_ascii=False, indent=2), flush=True)
+        print_json(facts)
     else:
         print_info(facts)
 

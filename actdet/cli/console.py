@@ -1,6 +1,7 @@
 """Results go to standard output. Messages and progress go to standard error."""
 
 import io
+import json
 import logging
 import os
 import sys
@@ -43,6 +44,10 @@ def attach_to_terminal() -> None:
     log = logging.getLogger("actdet")
     log.handlers, log.propagate = [_Messages(console)], False
     log.setLevel(logging.INFO)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, ensure_ascii=False, indent=2), flush=True)
 
 
 def print_paths(paths: Iterable[Path]) -> None:

@@ -55,9 +55,7 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
     if scores := training.cross_validation:
         scope = f"cross-validated on {counted(scores.videos, 'video')}"
     else:
-        scores, videos = training.scores, counted(len(training.kept_aside), "video")
-        source = f"held out from {videos}" if training.kept_aside else "that was trained on"
-        scope = f"on the footage {source}"
+        scores, scope = training.scores, training.scope
     print_scores(scores, scope, units)
     print(f"At the threshold, with tIoU {held_out.THRESHOLD_TIOU}")
     rows = [

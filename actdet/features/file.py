@@ -51,8 +51,9 @@ class VideoSource:
         """`video` has been read to its end."""
         lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
         path, duration = str(video.path.resolve()), round(video.duration, 6)
-        assumed = None if video.stated_fps or video.timebase.file_fps else video.frame_rate
-        return cls(path, fingerprint, duration, lost, video.stated_fps, assumed, video.REVISION)
+        return cls(
+            path, fingerprint, duration, lost, video.stated_fps, video.assumed_fps, video.REVISION
+        )
 
     def report(self, failures: Failures) -> None:
         """Says what was assumed about the video, and what was lost of it."""

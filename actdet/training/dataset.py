@@ -204,8 +204,10 @@ class TrainingSet:
             check_duration(features.header, truth.duration)
             if not source.lost:
                 check_units(name, truth, source.duration)
-            whole = LabelledSpan(name, features.streams, features.edges, truth.segments)
-            whole = replace(whole, group=min(truth.groups, default=None))
+            group = min(truth.groups, default=None)
+            whole = LabelledSpan(
+                name, features.streams, features.edges, truth.segments, group=group
+            )
             check_coded_to_the_end([(name, truth, source.duration)])
             return _Video(given, source, truth, whole, coded_steps(whole, source, truth))
 

@@ -69,6 +69,11 @@ class Video:
     def lost(self) -> list[Span]:
         return self._lost.spans
 
+    @property
+    def assumed_fps(self) -> float | None:
+        """The frame rate in use, if neither the user nor the file states one."""
+        return None if self.stated_fps or self.timebase.file_fps else self.frame_rate
+
     def __enter__(self) -> Self:
         return self
 

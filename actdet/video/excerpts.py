@@ -32,8 +32,8 @@ class Excerpts(Video):
         self, path: Path, view: View, duration: float | None, fps: float | None = None
     ) -> None:
         super().__init__(path, fps=fps)
-        if not (fps or self.timebase.file_fps):
-            note_assumed_rate(path, self.frame_rate)
+        if self.assumed_fps:
+            note_assumed_rate(path, self.assumed_fps)
         first_frame, self._shown = self._begin(None)
         self._render = Renderer(first_frame.frame, first_frame.pixel_aspect, view)
         self._current: TimedFrame | None = next(self._shown)
