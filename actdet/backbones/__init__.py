@@ -8,6 +8,7 @@ import inspect
 import logging
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from importlib import metadata
 from importlib.util import find_spec
@@ -15,10 +16,13 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from actdet import weights
 from actdet.errors import ActdetError, UsageError
 from actdet.runtimes import ConversionError, Runtime
 from actdet.runtimes.devices import limit_torch_threads
+from actdet.support.arrays import Floats
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -42,6 +46,14 @@ class StreamShape(NamedTuple):
     rows_per_step: int = 1
 
 
+class MapShape(NamedTuple):
+    """A map of feature vectors over time and the picture, such as a hidden layer's output."""
+
+    width: int
+    rows_per_step: int
+    stride: int  # pixels from one place of the picture to the next
+
+
 class Backbone(ABC):
     """Describes a network: its weights, its input and its output. docs/extending.md adds one."""
 
@@ -51,6 +63,8 @@ class Backbone(ABC):
     width: ClassVar[int]  # of its main stream
     # Other outputs of the same pass. Each is flattened and appended to the main feature vector.
     further_streams: ClassVar[dict[str, StreamShape]] = {}
+    # If there is a map, it comes last, flattened from (rows, height, width, channels).
+    feature_map: ClassVar[MapShape | None] = None
 
     rate: ClassVar[int] = 25  # frames a second
     window: ClassVar[int] = 16  # frames in a clip
@@ -87,10 +101,22 @@ class Backbone(ABC):
         """The backbone for optical flow that goes with this one."""
         raise UsageError("Of the backbones, only i3d has a flow stream. Use --streams rgb.")
 
-    def stream_shapes(self, main: str) -> dict[str, StreamShape]:
-        """All its streams by their names in a feature file, in the order of the output."""
-        further = {f"{main}_{name}": shape for name, shape in self.further_streams.items()}
-        return {main: StreamShape(self.width), **further}
+    def split(
+        self, output: Floats, clip_shape: Sequence[int]
+    ) -> tuple[list[Floats], Floats | None]:
+        """Splits a clip's output into the rows of its main and further streams, and its map."""
+        shapes = [
+            (rows, width) for width, rows in [(self.width, 1), *self.further_streams.values()]
+        ]
+        *streams, rest = np.split(output, np.cumsum([rows * width for rows, width in shapes]))
+        rows = [stream.reshape(shape) for stream, shape in zip(streams, shapes, strict=True)]
+        if not self.feature_map:
+            if len(rest):
+                raise ValueError(f"the backbone gives {len(rest)} more values than it declares")
+            return rows, None
+        width, map_rows, stride = self.feature_map
+        picture = [self.side] * 2 if self.fixed_size else clip_shape[1:3]
+        return rows, rest.reshape(map_rows, *((n + stride // 2) // stride for n in picture), width)
 
     @cached_property
     def source(self) -> weights.Source:

@@ -116,6 +116,8 @@ def _check_backbone(device: str, backbone: Backbone, runtime: Runtime) -> None:
     clips, order = [clip, 255 - clip], np.arange(runtime.batch_size + 1) % 2
     expected = np.stack(list(backbone.in_pytorch("cpu", "fp32").run(clips)))
     found = np.stack(list(runtime.run(clips[index] for index in order)))
+    if np.isfinite(expected).all():  # a feature map is so large that it would hide these errors
+        devices.compare(device, found[:, : backbone.width], expected[order, : backbone.width])
     _compare(device, found, expected[order], entry)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, nullcontext
@@ -18,14 +17,21 @@ from actdet.backbones import Backbone, load_backbone
 from actdet.errors import InputError, UsageError
 from actdet.features import flow
 from actdet.features.device_pool import DevicePool, Networks, checksum_of
-from actdet.features.file import Features, Header, VideoSource
-from actdet.features.recipe import FAST_SHARE, MIRRORED, VIEWS, Recipe, check_streams
+from actdet.features.file import Header, NewFeatures, VideoSource
+from actdet.features.recipe import (
+    FAST_SHARE,
+    MIRRORED,
+    VIEWS,
+    Recipe,
+    check_streams,
+)
 from actdet.features.resume import PartialFeatures, discard
+from actdet.features.streams import NotFiniteError, run_backbone
 from actdet.features.windows import stacked, unzip, windows
 from actdet.runtimes import Hardware
 from actdet.runtimes.devices import DeviceError
 from actdet.support import progress
-from actdet.support.arrays import Floats, Pixels
+from actdet.support.arrays import Pixels
 from actdet.support.concurrency import in_background, usable_cores
 from actdet.support.text import clock_time, listed_spans
 from actdet.video import Video, picture
@@ -79,10 +85,6 @@ def local_extractors(recipe: Recipe, hardware: Hardware) -> list["Extractor"]:
     return [Extractor(recipe, hardware)] * jobs
 
 
-class _NotFiniteError(Exception):
-    pass
-
-
 class Extractor:
     """Makes features of one recipe, in any number of threads, on the devices of `hardware`.
 
@@ -103,7 +105,9 @@ class Extractor:
             view = partial(picture.centre, short_side=backbone.centre_short_side, side=side)
         return picture.mirrored(view) if self.recipe.view.endswith(MIRRORED) else view
 
-    def __call__(self, path: Path, fingerprint: str, chunks: Path, fps: float | None) -> Features:
+    def __call__(
+        self, path: Path, fingerprint: str, chunks: Path, fps: float | None
+    ) -> NewFeatures:
         """Resumes from the folder `chunks`, and saves its progress there. `fps` is --fps."""
         try:
             return self._extract(path, fingerprint, chunks, fps)
@@ -111,7 +115,9 @@ class Extractor:
             cause = getattr(error, "strerror", "there is too little memory")
             raise InputError(f"{path}: cannot be decoded: {cause}.") from error
 
-    def _extract(self, path: Path, fingerprint: str, chunks: Path, fps: float | None) -> Features:
+    def _extract(
+        self, path: Path, fingerprint: str, chunks: Path, fps: float | None
+    ) -> NewFeatures:
         precision = self.hardware.precision
         while True:
             try:
@@ -120,7 +126,7 @@ class Extractor:
                     return on_gpu or self._read(video, networks, fingerprint, chunks)
             except DeviceError as error:
                 self._pool.leave_out(error)
-            except _NotFiniteError:
+            except NotFiniteError:
                 problem = f"{path}: the network's output is not finite in {networks.precision}."
                 if networks.precision == "fp32":
                     raise InputError(f"{problem} Check the weights.") from None
@@ -131,7 +137,7 @@ class Extractor:
 
     def _read_with_nvdec(
         self, video: Video, networks: Networks, fingerprint: str, chunks: Path
-    ) -> Features | None:
+    ) -> NewFeatures | None:
         """Returns None if NVDEC is not used, or cannot read the whole video."""
         kind, _, index = networks.device.partition(":")
         if kind != "cuda" or video.pixels < GPU_DECODES_FROM:
@@ -150,46 +156,47 @@ class Extractor:
         log.info("%s: NVDEC cannot read it, so the CPU decodes it.", video.path)
         return None
 
-    def _read(self, video: Video, networks: Networks, fingerprint: str, chunks: Path) -> Features:
+    def _read(
+        self, video: Video, networks: Networks, fingerprint: str, chunks: Path
+    ) -> NewFeatures:
         recipe, runtimes = self.recipe, networks.runtimes
         step_s = recipe.stride / recipe.rate
         done = PartialFeatures(chunks, recipe, networks.precision)
         if done.steps:
-            log.info("%s: resuming at %s", video.path, clock_time(len(done.steps) * step_s))
-        frames = video.frames(
-            recipe.rate, self.view, len(done.steps) * recipe.stride, done.resume_point
-        )
-        counts: deque[int] = deque()
-        clips = self._clips(frames, counts, networks.estimator)
+            log.info("%s: resuming at %s", video.path, clock_time(done.steps * step_s))
+        frames = video.frames(recipe.rate, self.view, done.steps * recipe.stride, done.resume_point)
+        clips = self._clips(frames, networks.estimator)
         with (
             flow.one_opencv_thread() if recipe.flow == "dis" else nullcontext(),
             closing(in_background(clips, BUFFERED_CLIPS)) as decoded,
             progress.bar(video.path.name, video.claimed_duration, is_video=True) as report,
         ):
-            fed = zip(runtimes, unzip(decoded, len(runtimes)), strict=True)
-            for step in zip(*(runtime.run(stream) for runtime, stream in fed), strict=True):
+            own_clips = unzip(decoded, len(runtimes))
+            fed = zip(recipe.stream_names, self._backbones, runtimes, own_clips, strict=True)
+            passes = [run_backbone(*own, recipe, done.backgrounds.get(own[0])) for own in fed]
+            for parts in zip(*passes, strict=True):
                 if self.cancelled.is_set():
                     raise CancelledError
-                if not np.isfinite(outputs := np.concatenate(step)).all():
-                    raise _NotFiniteError
-                done.add(outputs, counts.popleft(), video.resume_points)
-                report(len(done.steps) * step_s)
+                streams = {name: x for part in parts for name, x in part.streams.items()}
+                backgrounds = {name: x for part in parts for name, x in part.backgrounds.items()}
+                done.add(streams, parts[0].count, backgrounds, video.resume_points)
+                report(done.steps * step_s)
         if video.gaps and not video.lost:
             log.warning(
                 "%s: has no new picture at %s. The last one stays, as in a player.",
                 *(video.path, listed_spans(video.gaps)),
             )
         source = VideoSource.of(video, fingerprint)
-        return Features(
+        return NewFeatures(
             Header(recipe, source, runtimes[0].device, networks.precision),
-            self._streams(done.steps),
-            np.minimum(recipe.times(len(done.steps)), source.duration),
+            done.streams,
+            np.minimum(recipe.times(done.steps), source.duration),
         )
 
     def _clips(
-        self, frames: Iterable[Pixels], counts: deque[int], estimator: flow.Estimator | None
-    ) -> Iterator[list[Pixels]]:
-        """Yields a clip per backbone, and appends to `counts` how many steps share those clips."""
+        self, frames: Iterable[Pixels], estimator: flow.Estimator | None
+    ) -> Iterator[list[tuple[Pixels, int]]]:
+        """Yields a clip for each backbone, with the number of steps that share it."""
         # Each instant is a picture, followed by its flow field if there is one.
         instants: Iterable[Sequence[Pixels]]
         instants = flow.with_fields(frames, estimator) if estimator else zip(frames)
@@ -198,18 +205,4 @@ class Extractor:
             [[x[name == "flow"] for x in window[:: own.frame_step]] for name, own in passes]
             for window in windows(instants, self.recipe.window, self.recipe.stride)
         )
-        for clips, count in stacked(steps):
-            counts.append(count)
-            yield clips
-
-    def _streams(self, steps: list[Floats]) -> dict[str, Floats]:
-        """Splits each step's concatenated backbone outputs into named streams."""
-        streams, start = {}, 0
-        for main, backbone in zip(self.recipe.stream_names, self._backbones, strict=True):
-            for name, (width, rows) in backbone.stream_shapes(main).items():
-                own = slice(start, start + width * rows)
-                streams[name] = np.stack([step[own] for step in steps]).reshape(-1, width)
-                start = own.stop
-        if start != len(steps[0]):
-            raise ValueError(f"the backbones give {len(steps[0])} values, and declare {start}")
-        return streams
+        return ([(clip, count) for clip in clips] for clips, count in stacked(steps))

@@ -4,7 +4,7 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from actdet.errors import Failures, InputError
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import ACTOR, POSITION, Recipe
 from actdet.inputs import note_assumed_rate
 from actdet.support.arrays import Floats
 from actdet.support.files import PathLike, replacing, unreadable
+from actdet.support.spool import SpooledRows
 from actdet.support.text import listed, listed_spans
 from actdet.timeline import Span
 
@@ -92,25 +93,31 @@ class Features:
     def with_source(self, source: VideoSource) -> "Features":
         return replace(self, header=replace(self.header, source=source))
 
-    def select(self, reads: Sequence[str]) -> "Features":
+    def select(self, reads: Sequence[str], rows_per_step: int | None = None) -> "Features":
         """What a detector reads: a stream for each entry, in which `a+b` joins two side by side.
 
-        The result has one row for each step. Its steps are those of the finest stream, and the
-        rows of coarser ones are repeated.
+        Each step is divided into `rows_per_step` new ones, by default as in the finest stream. The
+        rows of coarser streams are repeated, and those of finer ones are averaged.
         """
-        names = [name for entry in reads for name in entry.split("+")]
-        if missing := set(names) - self.streams.keys():
+        names = streams_in(reads)
+        if missing := names - self.streams.keys():
+            is_old = all(name.endswith((ACTOR, POSITION)) for name in missing)
+            advice = " Name the video instead." if is_old else ""
             raise InputError(
                 f"{self.header.source.path}: its features have no stream {listed(missing)}, only "
-                f"{listed(self.streams)}."
+                f"{listed(self.streams)}.{advice}"
             )
-        rows_per_step = {name: len(self.streams[name]) // len(self.times) for name in names}
-        parts = math.lcm(*rows_per_step.values())
+        own = {name: len(self.streams[name]) // len(self.times) for name in names}
+        parts = rows_per_step or math.lcm(*own.values())
         times = self.times if parts == 1 else self._subdivided(parts)
 
         def aligned(name: str) -> Floats:
-            repeats, rows = parts // rows_per_step[name], self.streams[name]
-            return (rows if repeats == 1 else rows.repeat(repeats, axis=0))[: len(times)]
+            rows, common = self.streams[name], math.lcm(parts, own[name])
+            if common > own[name]:
+                rows = rows.repeat(common // own[name], axis=0)
+            if common > parts:
+                rows = rows.reshape(-1, common // parts, rows.shape[1]).mean(1, np.float32)
+            return np.asarray(rows[: len(times)], np.float32)
 
         streams = {entry: _side_by_side(list(map(aligned, entry.split("+")))) for entry in reads}
         return Features(self.header, streams, times)
@@ -130,19 +137,32 @@ class Features:
 
 
 @dataclass(frozen=True)
+class NewFeatures:
+    """Features that have just been extracted. They may be too large for the memory."""
+
+    header: Header
+    streams: dict[str, SpooledRows]
+    times: Floats
+
+
+@dataclass(frozen=True)
 class StoredFeatures:
     """Features on disk, of which only the header has been read."""
 
     path: Path
     header: Header
-    load: Callable[[], Features]
+    load: Callable[[Set[str]], Features]  # takes the streams that are needed, as `load` does
+
+
+def streams_in(reads: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for entry in reads for name in entry.split("+"))
 
 
 def _side_by_side(streams: list[Floats]) -> Floats:
     return np.hstack(streams) if len(streams) > 1 else streams[0]
 
 
-def save(path: Path, features: Features, is_new: bool = False) -> None:
+def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> None:
     header = asdict(features.header)
     # These fields are stored outside `source`, so that earlier releases can still read the file.
     header["decoding"] = {
@@ -150,8 +170,13 @@ def save(path: Path, features: Features, is_new: bool = False) -> None:
     }
     meta = json.dumps({"format_version": FORMAT_VERSION, "streams": [*features.streams], **header})
     arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": meta}
-    with replacing(path, is_new) as scratch, scratch.open("wb") as file:
-        np.savez(file, **arrays)
+    with replacing(path, is_new) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                if isinstance(values, SpooledRows):
+                    values.write_npy(entry)
+                else:
+                    np.save(entry, values)
 
 
 def load_header(path: Path) -> Header:
@@ -159,13 +184,19 @@ def load_header(path: Path) -> Header:
         return _header(path, archive)
 
 
-def load(path: Path) -> Features:
+def stream_names(path: Path) -> list[str]:
+    with _opened(path) as archive:
+        return _stream_names(archive, _header(path, archive))
+
+
+def load(path: Path, needed: Set[str] | None = None) -> Features:
+    """Unless the file lacks one of the streams that are `needed`, it reads only those."""
     with _opened(path) as archive:
         header = _header(path, archive)
-        names = dict.fromkeys(
-            [*header.recipe.stream_names, *json.loads(str(archive["meta"])).get("streams", [])]
-        )
-        streams = {name: np.asarray(archive[name], np.float32) for name in names}
+        names = _stream_names(archive, header)
+        if needed and needed <= set(names):
+            names = [name for name in names if name in needed]
+        streams = {name: _as_floats(archive[name]) for name in names}
         times = archive["times"].astype(np.float64)
     steps = len(times) if times.ndim == 2 and times.shape[1] == 2 else 0
     if not steps or any(x.ndim != 2 or not x.size or len(x) % steps for x in streams.values()):
@@ -174,8 +205,25 @@ def load(path: Path) -> Features:
     return Features(header, streams, times)
 
 
+def verify(path: Path, needed: Set[str]) -> None:
+    """Raises `InputError` if the file is damaged. Only the `needed` streams are held in memory."""
+    load(path, needed)
+    with _opened(path) as archive:
+        if damaged := archive.zip.testzip():
+            raise zipfile.BadZipFile(damaged)
+
+
+def _stream_names(archive: Any, header: Header) -> list[str]:
+    stated = json.loads(str(archive["meta"])).get("streams", [])
+    return list(dict.fromkeys([*header.recipe.stream_names, *stated]))
+
+
+def _as_floats(rows: Any) -> Floats:
+    return rows if rows.dtype == np.float16 else np.asarray(rows, np.float32)
+
+
 def check_values(path: PathLike, arrays: Iterable[Floats]) -> None:
-    if not all(-MAX_VALUE < values.min() <= values.max() < MAX_VALUE for values in arrays):
+    if not all(-MAX_VALUE < float(x.min()) <= float(x.max()) < MAX_VALUE for x in arrays):
         raise InputError(
             f"{path}: holds values that are not finite, or beyond ±{MAX_VALUE:g}. Extract the "
             "video again."

@@ -96,7 +96,7 @@ def take_arrays(
         path = own.get("rgb") or next(iter(own.values()))
         header = _header(_streams(own), str(path.resolve()), fingerprint(path), timing)
         # The files are mapped again when needed, because each mapping holds a file open.
-        return key[0], StoredFeatures(path, header, lambda: _features(header, _streams(own)))
+        return key[0], StoredFeatures(path, header, lambda _: _features(header, _streams(own)))
 
     return list(failures.each(stored, by_video)), others
 
@@ -115,7 +115,7 @@ def check_duration(header: Header, stated: float | None) -> None:
 def from_rows(rows: Floats, name: str, content: str, timing: ArrayTiming) -> StoredFeatures:
     """An array in memory, which messages call `name`. `content` is its fingerprint."""
     header = _header(_split(rows), name, content, timing)
-    return StoredFeatures(Path(name), header, lambda: _features(header, _split(rows)))
+    return StoredFeatures(Path(name), header, lambda _: _features(header, _split(rows)))
 
 
 def _features(header: Header, mapped: dict[str, Floats]) -> Features:

@@ -11,6 +11,8 @@ STREAMS = ("rgb", "flow", "rgb+flow")
 VIEWS = ("whole", "centre")
 FAST_SHARE = 0.5  # of a backbone's frame rate, under --fast
 MIRRORED = "-mirrored"  # ends the name of a view that swaps left and right
+# These follow a main stream's name, in the names of the streams that are pooled over the actor.
+ACTOR, POSITION = "_actor", "_position"
 OUTSIDE = "outside"  # the backbone of features that another tool made, as feature files call it
 
 
@@ -29,7 +31,7 @@ class Recipe:
 
     @property
     def stream_names(self) -> list[str]:
-        """The name of each backbone pass's main stream. `further_streams` are not included."""
+        """The name of each backbone pass's main stream."""
         return [*self.streams.split("+"), *self.backbone.split("+")[1:]]
 
     @property

@@ -5,19 +5,23 @@ import json
 import shutil
 import time
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from actdet.features.pooling import Background
 from actdet.features.recipe import Recipe
 from actdet.support.arrays import Floats
 from actdet.support.files import replacing
+from actdet.support.spool import SpooledRows
 from actdet.support.version import __version__
 from actdet.video import ResumePoint
 
-SAVE_EVERY_S = 20.0
+SAVE_EVERY_S, SAVE_EVERY_STEPS = 20.0, 2000
 LEAD_S = 0.5  # the deinterlacer needs frames before the first that is used
 
 
@@ -37,36 +41,70 @@ class PartialFeatures:
     def __init__(self, folder: Path, recipe: Recipe, precision: str) -> None:
         self._folder, self._suffix = folder, f".{precision}-{__version__}.chunk"
         self._step_s = recipe.stride / recipe.rate
-        self.steps: list[Floats] = []  # each holds the outputs of all backbones
+        self.steps = 0
+        self.streams: dict[str, SpooledRows] = {}
+        self.backgrounds: dict[str, Background] = {}  # of each backbone's pooling, after `steps`
         self.resume_point: ResumePoint | None = None
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             while True:
-                self._load_next()
-        self._saved, self._saved_at = len(self.steps), time.monotonic()
+                self._resume_after_next_chunk()
+        self._unsaved: list[Mapping[str, Floats]] = []
+        self._saved, self._saved_at = self.steps, time.monotonic()
 
-    def add(self, step: Floats, count: int, resume_points: list[ResumePoint]) -> None:
+    def add(
+        self,
+        streams: Mapping[str, Floats],
+        count: int,
+        backgrounds: dict[str, Background],
+        resume_points: list[ResumePoint],
+    ) -> None:
+        """Adds the rows of `count` steps."""
+        is_due = time.monotonic() > self._saved_at + SAVE_EVERY_S
         # The newest step is never saved. It may be the last, and a resumed run needs a frame.
-        if len(self.steps) > self._saved and time.monotonic() > self._saved_at + SAVE_EVERY_S:
+        if self._unsaved and (is_due or self.steps - self._saved >= SAVE_EVERY_STEPS):
             self._save(resume_points)
-        self.steps += [step] * count
+        self._unsaved.append(streams)
+        self._append(streams)
+        self.steps, self.backgrounds = self.steps + count, backgrounds
+
+    def _append(self, streams: Mapping[str, Floats]) -> None:
+        for name, rows in streams.items():
+            if name not in self.streams:
+                self.streams[name] = SpooledRows(rows.shape[1], rows.dtype, self._folder.parent)
+            self.streams[name].append(rows)
 
     def _path(self, first_step: int) -> Path:
         return self._folder / f"{first_step}{self._suffix}"
 
     def _save(self, resume_points: list[ResumePoint]) -> None:
-        latest = len(self.steps) * self._step_s - LEAD_S
+        latest = self.steps * self._step_s - LEAD_S
         self.resume_point = next(
             (p for p in reversed(resume_points) if p.start < latest), self.resume_point
         )
-        about = json.dumps(self.resume_point and asdict(self.resume_point))
+        about = {
+            "steps": self.steps,
+            "backgrounds": {name: own.steps for name, own in self.backgrounds.items()},
+            "resume_point": self.resume_point and asdict(self.resume_point),
+        }
+        arrays: dict[str, Any] = {
+            name: np.concatenate([streams[name] for streams in self._unsaved])
+            for name in self._unsaved[0]
+        }
+        arrays |= {f"{name} background": own.vectors for name, own in self.backgrounds.items()}
         with replacing(self._path(self._saved)) as scratch, scratch.open("wb") as file:
-            np.savez(file, steps=np.array(self.steps[self._saved :]), resume_point=about)
-        self._saved, self._saved_at = len(self.steps), time.monotonic()
+            np.savez(file, **arrays, about=json.dumps(about))
+        self._unsaved, self._saved, self._saved_at = [], self.steps, time.monotonic()
 
-    def _load_next(self) -> None:
-        with self._path(len(self.steps)).open("rb") as file, np.load(file) as chunk:
-            steps, about = chunk["steps"], json.loads(str(chunk["resume_point"]))
-        self.steps += list(steps)
-        if about:
-            spans = {key: [tuple(span) for span in about[key]] for key in ("lost", "gaps")}
-            self.resume_point = ResumePoint(**about | spans)
+    def _resume_after_next_chunk(self) -> None:
+        with self._path(self.steps).open("rb") as file, np.load(file) as archive:
+            chunk = dict(archive)  # reading every array verifies its checksum
+        about = json.loads(str(chunk.pop("about")))
+        self.backgrounds = {
+            name: Background(chunk.pop(f"{name} background"), steps)
+            for name, steps in about["backgrounds"].items()
+        }
+        self._append(chunk)
+        self.steps = about["steps"]
+        if point := about["resume_point"]:
+            spans = {key: [tuple(span) for span in point[key]] for key in ("lost", "gaps")}
+            self.resume_point = ResumePoint(**point | spans)

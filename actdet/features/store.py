@@ -1,7 +1,7 @@
 """A folder of feature files: which file belongs to which video, and when one can be reused."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,8 +10,9 @@ from pathlib import Path
 from actdet.errors import ActdetError, InputError
 from actdet.features import file, resume
 from actdet.features.extraction import Extractor
-from actdet.features.file import Features, Header, NewerFormatError, VideoSource
+from actdet.features.file import Features, Header, NewerFormatError, NewFeatures, VideoSource
 from actdet.features.recipe import Recipe
+from actdet.features.streams import actor_streams
 from actdet.inputs import InputFile, distinct_id
 from actdet.support.files import (
     BLOCK,
@@ -51,8 +52,10 @@ class ExtractionResult:
 
 
 class FeatureStore:
-    def __init__(self, folder: Path, extractor: Extractor) -> None:
-        self._folder, self._extractor = folder, extractor
+    """An earlier release's file is made again if it lacks an actor stream that is `needed`."""
+
+    def __init__(self, folder: Path, extractor: Extractor, needed: Set[str]) -> None:
+        self._folder, self._extractor, self._needed = folder, extractor, needed
         self._recipe = extractor.recipe
 
     def ensure(self, video: InputFile) -> ExtractionResult:
@@ -60,13 +63,13 @@ class FeatureStore:
         content = fingerprint(video.path)
         place, _ = self._choose_file(video, content)
         if stored := self._reusable(place.path, video, content):
-            source = self._with_path_updated(stored, video)
+            source = self._with_path_updated(place.path, stored.source, video)
             return ExtractionResult(place.id, place.path, source, how=f"reusing {place.path}")
         # A renamed or copied video has features under its other id.
         other = self._by_content.get((content, video.fps))
         if other and (stored := self._reusable(other, video, content)):
-            source = _located_at(stored.header.source, video.path)
-            place = self._save(video, stored.with_source(source))
+            source = _located_at(stored.source, video.path)
+            place = self._save(video, file.load(other).with_source(source))
             return ExtractionResult(place.id, place.path, source, how=f"reusing {other}")
         check_writable(place.path)
         return self._extract(video)
@@ -81,35 +84,37 @@ class FeatureStore:
         )
         return ExtractionResult(place.id, place.path, header.source, header.source.duration, how)
 
-    def _with_path_updated(self, stored: Features, video: InputFile) -> VideoSource:
+    def _with_path_updated(
+        self, path: Path, recorded: VideoSource, video: InputFile
+    ) -> VideoSource:
         """Records a moved video's path, or a new video at the old one would replace the file."""
-        recorded = stored.header.source
         present = _located_at(recorded, video.path)
         if recorded.path == present.path:
             if recorded.checksum and recorded != present:
                 with suppress(ActdetError):  # this only lets the next run skip the checksum
-                    self._save(video, stored.with_source(present))
+                    self._save(video, file.load(path).with_source(present))
             return recorded
         if fingerprint_if_readable(Path(recorded.path)) == recorded.fingerprint:
             return recorded  # this is a copy, and the original is still there
-        self._save(video, stored.with_source(present))
+        self._save(video, file.load(path).with_source(present))
         return present
 
-    def _reusable(self, path: Path, video: InputFile, content: str) -> Features | None:
-        """The file's features, if they are right for the video. Loading verifies their CRC."""
+    def _reusable(self, path: Path, video: InputFile, content: str) -> Header | None:
+        """The file's header, if its features are whole, and right for the video."""
         with suppress(InputError):
-            features = file.load(path)
-            source = features.header.source
+            header = file.load_header(path)
             if (
-                self._has_wanted_settings(features.header)
-                and (source.fingerprint, source.fps) == (content, video.fps)
-                and not has_changed(video.path, source, path)
-                and not was_misread(video.path, source)
+                self._has_wanted_settings(header)
+                and (header.source.fingerprint, header.source.fps) == (content, video.fps)
+                and not has_changed(video.path, header.source, path)
+                and not was_misread(video.path, header.source)
+                and not lacks_actor(path, self._recipe, self._needed)
             ):
-                return features
+                file.verify(path, {*self._recipe.stream_names, *self._needed})
+                return header
         return None
 
-    def _save(self, video: InputFile, features: Features) -> InputFile:
+    def _save(self, video: InputFile, features: Features | NewFeatures) -> InputFile:
         """Chooses the name again under a lock, because another process may have taken it."""
         while True:
             with locked(self._folder / "names"), suppress(NameTakenError):
@@ -161,13 +166,13 @@ class FeatureStore:
 
 
 @contextmanager
-def extracted(extractor: Extractor, video: InputFile, folder: Path) -> Iterator[Features]:
+def extracted(extractor: Extractor, video: InputFile, folder: Path) -> Iterator[NewFeatures]:
     """The progress that is saved in `folder` is discarded once the block has stored the result."""
     modified, whole = _modified(video.path), checksum(video.path)
     progress_folder = resume.folder_for(folder, f"{whole} {video.fps}", extractor.recipe)
     features = extractor(video.path, fingerprint(video.path), progress_folder, video.fps)
     source = replace(features.header.source, checksum=whole, modified_ns=modified)
-    yield features.with_source(source)
+    yield replace(features, header=replace(features.header, source=source))
     resume.discard(progress_folder)
 
 
@@ -186,6 +191,12 @@ def was_misread(video: Path, source: VideoSource) -> bool:
         return False
     with Video(video) as opened:
         return bool(source.lost) or opened.was_misread_by(source.reader)
+
+
+def lacks_actor(path: Path, recipe: Recipe, needed: Set[str]) -> bool:
+    """Whether a file from before the actor streams lacks one that is needed."""
+    wanted = file.streams_in(actor_streams(recipe).values()) & needed
+    return bool(wanted) and not wanted <= set(file.stream_names(path))
 
 
 def _located_at(source: VideoSource, video: Path) -> VideoSource:

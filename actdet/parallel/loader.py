@@ -14,7 +14,7 @@ from actdet.features import file, npy
 from actdet.features.extraction import local_extractors
 from actdet.features.file import Features, StoredFeatures, VideoSource
 from actdet.features.recipe import Recipe
-from actdet.features.store import extracted, has_changed, was_misread, without_tag
+from actdet.features.store import extracted, has_changed, lacks_actor, was_misread, without_tag
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, InputFile, Paths, expand
 from actdet.labels import KnownVideo
 from actdet.parallel.pool import WorkerPool
@@ -132,12 +132,13 @@ class FeatureLoader:
     ) -> None:
         self._recipe, self._indifferent_to = recipe, indifferent_to
         self._reads = reads or recipe.stream_names
+        self._needed = file.streams_in(self._reads)
         self._extractor = cache(lambda own: local_extractors(own, replace(hardware, ray=None))[0])
         files = [video.file for video in videos if video.file and not recipe.is_external]
         temporary = next((video.temporary_folder for video in videos), None)
         if temporary and files and hardware.ray:
             raise UsageError("ray: a cluster cannot read arrays of frames. Save them as videos.")
-        self._pool = WorkerPool(files, temporary or DEFAULT_FOLDER, recipe, hardware)
+        self._pool = WorkerPool(files, temporary or DEFAULT_FOLDER, recipe, hardware, self._needed)
         if not recipe.is_external and any(r.is_external for r in stored_recipes(videos)):
             log.warning(
                 ".npy files and arrays do not say what made them: they are taken for %s features.",
@@ -154,8 +155,15 @@ class FeatureLoader:
     def has(self, video: VideoInput) -> bool:
         return bool(video.file) or not all(map(self._differences, video.stored))
 
-    def get(self, video: VideoInput, failures: Failures | None) -> tuple[str, Features]:
+    def get(
+        self, video: VideoInput, failures: Failures | None, rows_per_step: int | None = None
+    ) -> tuple[str, Features]:
         """The video's final id and its features. Damage to the video is reported to `failures`."""
+        name, features = self.as_stored(video, failures)
+        return name, features.select(self._reads, rows_per_step)
+
+    def as_stored(self, video: VideoInput, failures: Failures | None) -> tuple[str, Features]:
+        """As `get`, but with the file's own streams, which may not include all of `reads`."""
         if self._recipe.is_external and not any(r.is_external for r in stored_recipes([video])):
             raise InputError(
                 f"{video.id if video.temporary_folder else video.path}: the detector reads another "
@@ -164,17 +172,17 @@ class FeatureLoader:
         if video.file:
             result = self._pool.ensure(video.file)
             name = video.id if video.temporary_folder else result.id
-            features = file.load(result.path)
+            features = file.load(result.path, self._needed)
         else:
             name, features = video.id, self._up_to_date(video, self._fitting(video.stored))
         if failures:
             features.header.source.report(failures)
-        return name, features.select(self._reads)
+        return name, features
 
     def _up_to_date(self, given: VideoInput, stored: StoredFeatures) -> Features:
         """A feature file that is damaged or outdated is made again, if its video can be found."""
         if stored.header.recipe.is_external:
-            return stored.load()
+            return stored.load(self._needed)
         source = stored.header.source
         path = _present_path(source, stored.path)
         video = InputFile(given.id, path, given.fps or source.fps)
@@ -188,14 +196,16 @@ class FeatureLoader:
                     "video. For the present one, name it as the input.",
                     *(path, stored.path),
                 )
-            return stored.load()
+            return stored.load(self._needed)
         if video.fps != source.fps:
             cause = "was made with another --fps"
         elif was_misread(path, source):
             cause = "was made by a release that misread its video"
+        elif lacks_actor(stored.path, self._recipe, self._needed):
+            cause = "was made by a release that had no actor streams"
         else:
             with suppress(InputError):
-                return stored.load().with_source(replace(source, path=str(path)))
+                return stored.load(self._needed).with_source(replace(source, path=str(path)))
             cause = "is damaged"
         log.info("%s: %s. Extracting %s again.", stored.path, cause, path)
         try:
@@ -206,7 +216,7 @@ class FeatureLoader:
             raise InputError(
                 f"{stored.path}: {cause}, and cannot be made again. {error}"
             ) from error
-        return new
+        return file.load(stored.path, self._needed)
 
     def _differences(self, stored: StoredFeatures) -> list[str]:
         return stored.header.recipe.differences(self._recipe, self._indifferent_to)

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -34,8 +34,14 @@ class WorkerPool:
     """
 
     def __init__(
-        self, videos: Sequence[InputFile], folder: Path, recipe: Recipe, hardware: Hardware
+        self,
+        videos: Sequence[InputFile],
+        folder: Path,
+        recipe: Recipe,
+        hardware: Hardware,
+        needed: Set[str] = frozenset(),
     ) -> None:
+        self._needed = needed  # as in `FeatureStore`
         self._videos, self._folder, self._recipe, self._hardware = videos, folder, recipe, hardware
         self._started: dict[InputFile, Future[ExtractionResult]] = {}
         self._free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -68,10 +74,10 @@ class WorkerPool:
         if self._hardware.ray:
             from actdet.parallel.ray import start_workers
 
-            return start_workers(self._folder, self._recipe, self._hardware, stack)
+            return start_workers(self._folder, self._recipe, self._needed, self._hardware, stack)
         extractors = local_extractors(self._recipe, self._hardware)
         stack.callback(extractors[0].cancelled.set)
-        return [FeatureStore(self._folder, extractors[0]).ensure] * len(extractors)
+        return [FeatureStore(self._folder, extractors[0], self._needed).ensure] * len(extractors)
 
     def _start(self, pool: ThreadPoolExecutor) -> None:
         """Videos with the same id run in order, so that they are named as in a serial run."""

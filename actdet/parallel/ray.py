@@ -10,7 +10,7 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -45,7 +45,7 @@ _SWITCHES = re.compile(r"HF_(ENDPOINT|HUB_(OFFLINE|DISABLE_\w+|\w+_TIMEOUT))|TRA
 
 
 def start_workers(
-    folder: Path, recipe: Recipe, hardware: Hardware, stack: ExitStack
+    folder: Path, recipe: Recipe, needed: Set[str], hardware: Hardware, stack: ExitStack
 ) -> list[Callable[[InputFile], ExtractionResult]]:
     """One worker for each video that the cluster can read at once, if all of it is free."""
     ray = _connected(hardware.ray or "", stack)
@@ -58,7 +58,7 @@ def start_workers(
     workers = sum(slot.videos_at_once(slot.cores) for slot in slots)
     nodes = counted(len({slot.node for slot in slots}), "node")
     log.info("Ray: up to %s at once, on %s", counted(workers, "video"), nodes)
-    pool = _ActorPool(ray, folder.absolute(), recipe)
+    pool = _ActorPool(ray, folder.absolute(), recipe, needed)
     stack.callback(pool.close)
     pool.start(slots)
     return [pool.ensure] * workers
@@ -149,7 +149,13 @@ class _Worker:
 
     # Not the constructor, whose arguments the cluster's head would store.
     def start(
-        self, settings: dict[str, str], cores: float, folder: Path, recipe: Recipe, own: Hardware
+        self,
+        settings: dict[str, str],
+        cores: float,
+        folder: Path,
+        recipe: Recipe,
+        needed: Set[str],
+        own: Hardware,
     ) -> None:
         os.environ.update(settings)
         limit_cores(cores)
@@ -157,7 +163,7 @@ class _Worker:
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         logging.getLogger("actdet").addHandler(QueueHandler(self._records))
         logging.getLogger("actdet").setLevel(logging.INFO)
-        self._store = FeatureStore(folder, Extractor(recipe, own))
+        self._store = FeatureStore(folder, Extractor(recipe, own), needed)
 
     def messages(self) -> list[tuple[int, str]]:
         records = [self._records.get() for _ in range(self._records.qsize())]
@@ -187,8 +193,8 @@ class _Actor:
 class _ActorPool:
     """A thread for each slot keeps an actor there. Videos go only to actors that have started."""
 
-    def __init__(self, ray: Any, folder: Path, recipe: Recipe) -> None:
-        self._ray, self._folder, self._recipe = ray, folder, recipe
+    def __init__(self, ray: Any, folder: Path, recipe: Recipe, needed: Set[str]) -> None:
+        self._ray, self._request = ray, (folder, recipe, needed)
         self._actor_class = ray.remote(_Worker)
         self._actors: list[_Actor] = []
         self._threads: list[threading.Thread] = []
@@ -303,7 +309,7 @@ class _ActorPool:
             self._closed.wait(POLL_S)
 
     def _has_started(self, handle: Any, slot: _Slot, cores: float) -> bool:
-        call = handle.start.remote(_settings(), cores, self._folder, self._recipe, slot.hardware)
+        call = handle.start.remote(_settings(), cores, *self._request, slot.hardware)
         deadline = time.monotonic() + START_S
         while time.monotonic() < deadline and not self._closed.is_set():
             if self._ray.wait([call], timeout=POLL_S)[0]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from actdet import weights
-from actdet.backbones import Backbone
+from actdet.backbones import Backbone, MapShape
 from actdet.runtimes import Runtime
 from actdet.support.arrays import Floats, Pixels
 
@@ -21,9 +21,10 @@ MID_GREY = 127.5  # the pixel value that is normalised to zero
 class I3D(Backbone):
     weights_name = "rgb_imagenet.pt"
     width = 1024
+    feature_map = MapShape(width=832, rows_per_step=4, stride=16)
     mean = deviation = (MID_GREY / 255,)
 
-    def load(self) -> "nn.Sequential":
+    def load(self) -> "nn.Module":
         from actdet.backbones.i3d.network import from_state
 
         with weights.state_of(self.source, f"I3D with {self.channels} input channels") as state:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -79,9 +79,26 @@ class GlobalAverage(nn.Module):
         return x.mean(dim=(2, 3, 4))
 
 
-def inception_i3d(channels: int = 3) -> nn.Sequential:
-    """Clips (N, channels, T, H, W) in [-1, 1] to features (N, 1024)."""
-    return nn.Sequential(
+@fx.wrap
+def flattened(feature_map: Tensor) -> Tensor:
+    """Flattens (N, channels, T, H, W) with the channels last, as they are in memory."""
+    return feature_map.permute(0, 2, 3, 4, 1).flatten(1)
+
+
+class WithMap(nn.Sequential):
+    """Appends to the last layer's output that of Mixed_4f, which is finer in time and space."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = []
+        for name, layer in self.named_children():
+            x = layer(x)
+            outputs += [flattened(x)] if name == "Mixed_4f" else []
+        return torch.cat([x, *outputs], dim=1)
+
+
+def inception_i3d(channels: int = 3) -> nn.Module:
+    """Clips (N, channels, T, H, W) in [-1, 1] to 1,024 features each, followed by a map."""
+    return WithMap(
         OrderedDict(
             Conv3d_1a_7x7=Unit(channels, 64, kernel=7, stride=2),
             MaxPool3d_2a_3x3=MaxPool((1, 3, 3), (1, 2, 2)),
@@ -104,7 +121,7 @@ def inception_i3d(channels: int = 3) -> nn.Sequential:
     )
 
 
-def from_state(state: Mapping[str, Tensor], channels: int) -> nn.Sequential:
+def from_state(state: Mapping[str, Tensor], channels: int) -> nn.Module:
     """The feature network of an RGB or flow weights file, ready for inference."""
     network = inception_i3d(channels)
     network.load_state_dict({k: v for k, v in state.items() if not k.startswith("logits.")})

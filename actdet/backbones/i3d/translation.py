@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import fx, nn
 
-from actdet.backbones.i3d.network import GlobalAverage, MaxPool, Unit
+from actdet.backbones.i3d.network import GlobalAverage, MaxPool, Unit, flattened
 from actdet.runtimes import ConversionError
 from actdet.runtimes.openvino import ops, ov
 from actdet.support.arrays import Floats
@@ -33,7 +33,7 @@ class Activation:
     scale: Floats
 
 
-def translate(network: nn.Sequential, int8: bool, pixels_per_column: int, mid_grey: float) -> Any:
+def translate(network: nn.Module, int8: bool, pixels_per_column: int, mid_grey: float) -> Any:
     """Returns the OpenVINO model of `network`, for clips of even length, height and width.
 
     Raises `ConversionError` for any layer or function that it does not know.
@@ -49,12 +49,13 @@ def translate(network: nn.Sequential, int8: bool, pixels_per_column: int, mid_gr
     for node in others:
         if node.op == "call_module":
             done[node] = builder.layer(network.get_submodule(node.target), done[node.args[0]])
+        elif node.target is flattened:
+            done[node] = _flatten(done[node.args[0]])
         elif node.target is torch.cat and node.kwargs == {"dim": 1}:
             done[node] = _concatenate([done[part] for part in node.args[0]])
         else:
             raise _unknown(node.target)
-    last = done[output.args[0]]
-    return ov.Model([ops.multiply(last.node, last.scale[None])], [clip], "i3d")
+    return ov.Model([done[output.args[0]].node], [clip], "i3d")
 
 
 def _unknown(operation: object) -> ConversionError:
@@ -86,7 +87,7 @@ class _Builder:
             )
             return Activation(pool.output(0), x.scale)
         if type(module) is GlobalAverage:
-            return Activation(ops.reduce_mean(x.node, np.array([2, 3, 4])), x.scale)
+            return _unscaled(ops.reduce_mean(x.node, np.array([2, 3, 4])), x.scale)
         raise _unknown(module)
 
     def stem(self, unit: Unit, clip: Any, pixels_per_column: int, mid_grey: float) -> Activation:
@@ -139,3 +140,16 @@ def _quantise(x: Any, top: Floats | float = 255.0) -> Any:
 def _concatenate(parts: list[Activation]) -> Activation:
     node = ops.concat([part.node for part in parts], 1)
     return Activation(node, np.concatenate([part.scale for part in parts]))
+
+
+def _flatten(x: Activation) -> Activation:
+    places = ops.reshape(
+        ops.transpose(x.node, np.array([0, 2, 3, 4, 1])), [-1, len(x.scale)], False
+    )
+    values = _unscaled(places, x.scale)
+    return Activation(ops.reshape(values.node, [1, -1], False), values.scale)
+
+
+def _unscaled(vectors: Any, scale: Floats) -> Activation:
+    """The PyTorch network's values, as the graph's output must have them."""
+    return Activation(ops.multiply(vectors, scale[None]), np.ones_like(scale))

@@ -1,0 +1,119 @@
+"""Pools a backbone's feature map over the actor, who is wherever the picture has changed.
+
+A mean over the whole picture drowns a small actor in the scene. Here, each place counts by its
+squared distance from the background, which is a running mean of that place's own vectors.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from actdet.support.arrays import Floats
+
+POSITION_WIDTH = 7
+MEMORY = 100  # steps. It is the background's time constant
+WARM_UP = 16  # a shot's background starts as the mean of this many of its first maps
+# A new shot starts when three quarters of the picture differ from the background by over this
+# share of their energy. Actors stay under 0.11, and cuts and camera moves reach 0.2 to 0.4.
+NEW_SHOT_DISTANCE, NEW_SHOT_QUANTILE = 0.15, 0.25
+TINY = 1e-6  # keeps the weights equal where nothing has changed
+
+
+class Background(NamedTuple):
+    """Each row of a step has its own, because the padding at a clip's ends changes its vectors."""
+
+    vectors: Floats  # shaped as a map: rows × height × width × channels
+    steps: int  # how many maps it is the mean of, up to `MEMORY`
+
+
+class Pooled(NamedTuple):
+    actor: Floats  # rows × channels
+    position: Floats  # rows × `POSITION_WIDTH`
+    background: Background  # after these steps. Pooling can resume from it
+
+
+def pooled(maps: Iterable[tuple[Floats, int]], background: Background | None) -> Iterator[Pooled]:
+    """Takes each map with the number of consecutive steps that it stands for."""
+    source = iter(maps)
+    ahead = deque(itertools.islice(source, WARM_UP))
+    while ahead:
+        feature_map, count = ahead[0]
+        if background is None or not (change := _change(feature_map, background.vectors)):
+            background = _first_background([later for later, _ in ahead])
+            change = _Change.between(feature_map, background.vectors)
+        # While a map repeats, its change shrinks by the same factor everywhere.
+        steps = np.minimum(background.steps + 1 + np.arange(count), MEMORY)
+        left = np.cumprod(1 - 1 / steps)
+        vectors = feature_map - np.float32(left[-1]) * change.residual
+        background = Background(vectors, int(steps[-1]))
+
+        weights = change.distances + np.float32(TINY)
+        weights /= weights.sum(axis=(1, 2), keepdims=True)
+        actor = np.einsum("tyx,tyxc->tc", weights, feature_map)
+        distances = np.multiply.outer(np.append(1, left[:-1]) ** 2, change.distances)
+        place = np.tile(_place(weights), (count, 1))
+        position = np.hstack([place, _amount(np.concatenate(distances))]).astype(np.float32)
+        yield Pooled(np.tile(actor, (count, 1)), position, background)
+        ahead.popleft()
+        ahead.extend(itertools.islice(source, 1))
+
+
+class _Change(NamedTuple):
+    residual: Floats
+    distances: Floats  # squared, for each row and place
+
+    @classmethod
+    def between(cls, feature_map: Floats, background: Floats) -> "_Change":
+        residual = feature_map - background
+        return cls(residual, _energy(residual))
+
+
+def _change(feature_map: Floats, background: Floats) -> _Change | None:
+    """Returns None if the map belongs to another shot than the background."""
+    change = _Change.between(feature_map, background)
+    shares = change.distances / (_energy(feature_map) + _energy(background) + TINY)
+    is_new_shot = np.quantile(shares.mean(axis=0), NEW_SHOT_QUANTILE) > NEW_SHOT_DISTANCE
+    return None if is_new_shot else change
+
+
+def _first_background(maps: Sequence[Floats]) -> Background:
+    """The mean of the first map and of those after it that are in the same shot."""
+    mean, steps = maps[0], 1
+    for later in maps[1:]:
+        if not (change := _change(later, mean)):
+            break
+        steps += 1
+        mean = mean + change.residual / np.float32(steps)
+    return Background(mean, steps)
+
+
+def _energy(vectors: Floats) -> Floats:
+    # Unlike a matrix product, einsum gives the same bits with any number of threads.
+    return np.einsum("tyxc,tyxc->tyx", vectors, vectors)
+
+
+def _place(weights: Floats) -> Floats:
+    """The actor's centre (y, x), its standard deviations (y, x) and their covariance.
+
+    The picture reaches from -1 to 1. The weights are squared, so that noise counts for little.
+    """
+    _, height, width = weights.shape
+    sharp = np.square(weights, dtype=float)
+    sharp /= sharp.sum(axis=(1, 2), keepdims=True)
+
+    def mean(values: Floats) -> Floats:
+        return (sharp * values).sum(axis=(1, 2), keepdims=True)
+
+    y, x = ((np.arange(size) + 0.5) / size * 2 - 1 for size in (height, width))
+    centre_y, centre_x = mean(y[:, None]), mean(x)
+    dy, dx = y[:, None] - centre_y, x - centre_x
+    moments = centre_y, centre_x, np.sqrt(mean(dy**2)), np.sqrt(mean(dx**2)), mean(dy * dx)
+    return np.concatenate(moments, axis=1)[..., 0]
+
+
+def _amount(distances: Floats) -> Floats:
+    """The logarithms of the mean and of the largest squared distance."""
+    return np.log1p(np.column_stack([distances.mean(axis=(1, 2)), distances.max(axis=(1, 2))]))
