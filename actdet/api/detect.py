@@ -110,7 +110,7 @@ def _run(
         )
 
     def detect_in(video: VideoInput) -> tuple[str, VideoTimeline]:
-        name, features = loader.get(video, failures)
+        name, features = loader.get(video, failures, detector.rows_per_step)
         has_figure = any(map(formats.is_figure, as_paths(options.output)))
         found = detector.detect(
             features, threshold, proposals.of(video) if proposals else None, has_figure

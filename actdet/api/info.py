@@ -50,6 +50,8 @@ def _detector(path: Path) -> Facts:
         "architecture": stored.ensemble.architecture,
         "labels": stored.labels,
         "threshold": stored.threshold,
+        "exclusive_labels": stored.states,
+        "rows_per_step": stored.rows_per_step or 1,
         "training_videos": len(stored.trained_on),
         "calibrated_intervals": stored.calibration is not None,
         "networks": stored.ensemble.describe()["members"],

@@ -34,7 +34,9 @@ from actdet.training.dataset import (
     training_recipe,
     with_one_group_each,
 )
-from actdet.training.held_out import UNTUNED_THRESHOLD, AtThreshold
+from actdet.training.held_out import FEW_VIDEOS, AtThreshold
+from actdet.training.learning_curve import LearningCurve
+from actdet.training.thresholds import UNTUNED_THRESHOLD
 from actdet.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,12 @@ class Training:
     at_threshold: dict[str, AtThreshold] = field(default_factory=dict)
     held_out_predictions: Path | None = None  # the timeline of the cross-validation
     needs_arrays: bool = False  # if trained on another tool's features, it cannot read videos
+    reads: list[str] = field(default_factory=list)  # the streams that it chose
+    step_s: float | None = None
+    states: list[list[str]] = field(default_factory=list)  # sets of labels that exclude each other
+    # These two need enough held-out footage to judge by.
+    learning_curve: LearningCurve | None = None
+    expected_on_new: tuple[float, float] | None = None  # the average mAP on 4 videos or groups
 
     @property
     def scope(self) -> str:
@@ -114,7 +122,7 @@ def train(options: TrainOptions) -> Training:
         recipe = training_recipe(
             videos, config.features, options.backbone, options.streams, options.fast
         )
-        dataset = TrainingSet(labelled, recipe, config.reads, hardware, failures)
+        dataset = TrainingSet(labelled, recipe, config.candidate_reads(recipe), hardware, failures)
         if options.proposals is not None:
             dataset.add_proposals(Proposals(options.proposals, videos).of)
         if not (learnt := labels_in(dataset.footage)):
@@ -124,15 +132,33 @@ def train(options: TrainOptions) -> Training:
         if config.resolve(dataset.footage, learnt)[1].mirror:
             dataset.add_mirrored()
 
-    footage = dataset.footage
+    footage, step_s = dataset.footage, recipe.stride / recipe.rate / dataset.rows_per_step
+    if dataset.rows_per_step > 1:
+        log.info("The detector takes steps of %.3g s, because some labels are brief.", step_s)
     checkpoints = Checkpoints.of([asdict(config), seed, folds, training_device], footage)
-    trainer = Trainer(config, learnt, seed, training_device, checkpoints, bool(folds))
+    trainer = Trainer(
+        config, learnt, seed, training_device, checkpoints, dataset.candidates, bool(folds)
+    )
     validation = trainer.cross_validate(footage, folds) if folds else None
     trained = trainer.train(footage)
     if trained.held_out.has_deviations and not trained.calibration:
         log.warning("The intervals are not calibrated: too few held-out segments were found.")
-    detector = file.DetectorFile(trained.ensemble, trained.threshold, learnt, recipe)
-    detector = replace(detector, trained_on=dataset.fingerprints, calibration=trained.calibration)
+    held_out = trained.held_out
+    scores = held_out.scores_with_interval() if trained.kept_aside else held_out.scores()
+    cross_validation = validation.scores_with_interval() if validation else None
+    can_judge = (cross_validation or scores).average_map_interval is not None
+    learning_curve = (
+        trainer.learning_curve(footage, trained) if can_judge and config.adapt else None
+    )
+    detector = file.DetectorFile(
+        trained.ensemble,
+        trained.threshold,
+        learnt,
+        recipe,
+        dataset.fingerprints,
+        trained.calibration,
+        dataset.rows_per_step,
+    )
     file.save(path, detector, keep_earlier=options.output is None)
     if validation and predictions:
         made_by = {
@@ -147,17 +173,21 @@ def train(options: TrainOptions) -> Training:
         content = activitynet.render(timeline, predictions.parent)
         write_output(predictions, content, keep="always" if options.output is None else "foreign")
     checkpoints.remove()
-    held_out = trained.held_out
     training = Training(
         path,
         trained.epoch,
         trained.threshold,
-        held_out.scores_with_interval() if trained.kept_aside else held_out.scores(),
+        scores,
         trained.kept_aside,
-        cross_validation=validation.scores_with_interval() if validation else None,
+        cross_validation=cross_validation,
         at_threshold=(validation or held_out).at_threshold(),
         held_out_predictions=predictions,
         needs_arrays=recipe.is_external,
+        reads=list(trained.ensemble.by_stream),
+        step_s=step_s,
+        states=detector.states,
+        learning_curve=learning_curve,
+        expected_on_new=(validation or held_out).interval(FEW_VIDEOS) if can_judge else None,
     )
     return failures.finish(training)
 

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 from actdet.cli.console import print_table
 from actdet.scoring.diagnosis import Diagnosis
 from actdet.scoring.scores import Scores
-from actdet.support.text import counted
+from actdet.support.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from actdet.api.train import Training
+    from actdet.training.learning_curve import LearningCurve
 
 
 def print_scores(scores: Scores, scope: str, resampled: str = "videos") -> None:
@@ -49,7 +50,7 @@ def print_scores(scores: Scores, scope: str, resampled: str = "videos") -> None:
 
 def print_training_scores(training: "Training", is_grouped: bool) -> None:
     # This imports torch, which `eval` must not.
-    from actdet.training import held_out
+    from actdet.training import held_out, thresholds
 
     units = "groups" if is_grouped else "videos"
     if scores := training.cross_validation:
@@ -57,7 +58,7 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
     else:
         scores, scope = training.scores, training.scope
     print_scores(scores, scope, units)
-    print(f"At the threshold, with tIoU {held_out.THRESHOLD_TIOU}")
+    print(f"At the threshold, with tIoU {thresholds.THRESHOLD_TIOU}")
     rows = [
         [
             *(label, f"{c.found:,} of {c.segments:,}", _percent(c.recall)),
@@ -66,20 +67,42 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
         for label, c in training.at_threshold.items()
     ]
     print_table(["label", "found", "recall", "false alarms", "per hour"], rows, "<>>>>")
-    notes = []
-    if not scores.average_map_interval:
-        notes.append(
+    if expected := training.expected_on_new:
+        low, high = (f"{100 * bound:.0f}" for bound in expected)
+        trust = (
+            f"Scores vary from video to video. On {held_out.FEW_VIDEOS} new {units}, expect "
+            f"an average mAP of {low} to {high}."
+        )
+    else:
+        trust = (
             "There is too little to judge by, so these scores may be far off. A reliable score "
             f"needs at least {held_out.MIN_SEGMENTS_TO_JUDGE} held-out segments, and at least "
             f"{held_out.MIN_VIDEOS_TO_JUDGE} held-out {units}."
         )
-    elif not training.cross_validation:
-        notes.append("The final detector has learnt from more footage, and tends to score higher.")
-    if not training.cross_validation:
-        notes.append("For a better estimate, add --folds K.")
-    if notes:
-        print("\n" + textwrap.fill(" ".join(notes), 80, break_on_hyphens=False))
+    notes = [
+        trust if training.cross_validation else f"{trust} For a better estimate, add --folds K."
+    ]
+    notes += [_advice_from(training.learning_curve)] if training.learning_curve else []
+    notes += [
+        f"These labels exclude each other, so only one is reported at a time: {listed(own, 12)}."
+        for own in training.states
+    ]
+    for note in notes:
+        print("\n" + textwrap.fill(printable(note), 80, break_on_hyphens=False))
     print(flush=True)
+
+
+def _advice_from(curve: "LearningCurve") -> str:
+    advice = (
+        f"More labels would probably {'help' if curve.is_rising else 'add little'}: twice the "
+        f"footage took quick pilot networks from {_percent(curve.from_one_third)} to "
+        f"{_percent(curve.from_two_thirds)}."
+    )
+    if curve.is_rising and curve.still_improving:
+        advice += f" These gained most: {listed(curve.still_improving, sort=False)}."
+    if curve.too_rare:
+        advice += f" These need more examples to be learnt at all: {listed(curve.too_rare)}."
+    return advice
 
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:

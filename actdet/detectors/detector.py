@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-import torch
 
 from actdet.detectors.file import DetectorFile
 from actdet.detectors.network import Prediction
@@ -25,6 +24,7 @@ class Detector(ABC):
     kind: ClassVar[str]
     indifferent_to: frozenset[str] = frozenset()  # recipe settings in which features may differ
     threshold: float  # the default score threshold
+    rows_per_step: int | None = None  # as in `Features.select`
 
     def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
         self.labels, self.recipe = labels, recipe
@@ -61,7 +61,7 @@ class TrainedDetector(Detector):
     def __init__(self, stored: DetectorFile, recipe: Recipe) -> None:
         super().__init__(stored.labels, recipe)
         self._ensemble, self._calibration = stored.ensemble, stored.calibration
-        self.reads = list(stored.ensemble.by_stream)
+        self.reads, self.rows_per_step = list(stored.ensemble.by_stream), stored.rows_per_step
         self._classes, self.threshold = stored.labels, stored.threshold
 
     def detect(
@@ -93,7 +93,7 @@ class TrainedDetector(Detector):
         stream, [network, *_] = next(iter(self._ensemble.by_stream.items()))
         if not isinstance(network, Pdan):
             return None
-        return network.attention(torch.from_numpy(features.streams[stream])[None])
+        return network.attention(self._ensemble.input_of(stream, features.streams[stream]))
 
 
 def in_steps(segments: Sequence[Segment], edges: Floats) -> Floats:
@@ -131,7 +131,7 @@ def to_timeline(
     spans = prediction.spans[chosen]
     intervals: list[Sequence[Span | None]] = [(None, None)] * len(chosen)
     if prediction.deviations is not None:
-        half_width = (calibration or Calibration()).half_width(prediction.deviations[chosen])
+        half_width = (calibration or Calibration()).half_widths(prediction.only(chosen))
         bounds = zip(seconds(spans - half_width), seconds(spans + half_width), strict=True)
         intervals = [list(zip(lows, highs, strict=True)) for lows, highs in bounds]
     segments = [

@@ -5,26 +5,60 @@ The streams' predictions are combined by late fusion. A stream named `a+b` is ea
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, Self
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from actdet.detectors import ARCHITECTURES
-from actdet.detectors.network import EnsembleMember, Network, Prediction
+from actdet.detectors.network import INPUT_DEVIATION, EnsembleMember, Network, Prediction
+from actdet.detectors.states import Decoder
 from actdet.runtimes.devices import failures_of, limit_torch_threads
 from actdet.support.arrays import Floats
 
 MAX_MEMBERS = 100
 
 
+class Standardiser(nn.Module):
+    """Centres each channel of a stream, and gives all about the same spread."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("gain", torch.ones(width))
+
+    @classmethod
+    def fitted_to(cls, sequences: Sequence[Floats]) -> Self:
+        steps = sum(map(len, sequences))
+        mean = sum(rows.sum(axis=0, dtype=float) for rows in sequences) / steps
+        deviation = np.sqrt(sum(np.square(rows - mean).sum(axis=0) for rows in sequences) / steps)
+        # The floor keeps the noise of a nearly silent channel small.
+        gain = INPUT_DEVIATION / (deviation + 0.1 * np.median(deviation) + 1e-6)
+        fitted = cls(sequences[0].shape[1])
+        fitted.mean, fitted.gain = (torch.tensor(x, dtype=torch.float32) for x in (mean, gain))
+        return fitted
+
+    def forward(self, rows: Floats) -> Floats:
+        return (rows - self.mean.cpu().numpy()) * self.gain.cpu().numpy()
+
+
 class Ensemble(nn.Module):
     def __init__(
-        self, by_stream: Mapping[str, Sequence[Network]], proposer: "Ensemble | None" = None
+        self,
+        by_stream: Mapping[str, Sequence[Network]],
+        proposer: "Ensemble | None" = None,
+        standardisers: Mapping[str, Standardiser] | None = None,
+        decoder: Decoder | None = None,
     ) -> None:
         """`proposer` supplies the proposals of an architecture that refines them."""
         super().__init__()
         self.by_stream, self.proposer = by_stream, proposer
+        self.standardisers, self.decoder = nn.ModuleDict(standardisers), decoder
         for stream, networks in by_stream.items():
             self.add_module(stream, nn.ModuleList(networks))
 
@@ -47,19 +81,22 @@ class Ensemble(nn.Module):
             proposals = self.proposer.predict(streams)
         weights = {name: self.first.flow_weight if name == "flow" else 1 for name in self.by_stream}
         total = sum(weights.values())
+        inputs = {name: self.input_of(name, streams[name]) for name in self.by_stream}
         members = [
-            EnsembleMember(
-                network,
-                torch.from_numpy(streams[name])[None],
-                weights[name] / total / len(networks),
-            )
+            EnsembleMember(network, inputs[name], weights[name] / total / len(networks))
             for name, networks in self.by_stream.items()
             for network in networks
         ]
         limit_torch_threads()
         with torch.inference_mode(), failures_of(str(self.first.device)):
             [prediction] = self.first.fuse(members, proposals)
-        return prediction
+        return self.decoder(prediction) if self.decoder else prediction
+
+    def input_of(self, stream: str, rows: Floats) -> Tensor:
+        """A batch of one sequence, as the stream's networks take it."""
+        if stream in self.standardisers:
+            rows = self.standardisers[stream](rows)
+        return torch.from_numpy(rows)[None]
 
     def describe(self) -> dict[str, Any]:
         """What `from_description` needs, as JSON values."""
@@ -69,6 +106,8 @@ class Ensemble(nn.Module):
             "members": {stream: len(networks) for stream, networks in self.by_stream.items()},
             "widths": self.widths,
             "proposer": self.proposer and self.proposer.describe(),
+            "standardised": list(self.standardisers),
+            "decoder": self.decoder and asdict(self.decoder),
         }
 
     @classmethod
@@ -85,6 +124,13 @@ class Ensemble(nn.Module):
             stream: [architecture(**settings | {"inputs": widths[stream]}) for _ in range(count)]
             for stream, count in description["members"].items()
         }
+        decoder = description.get("decoder")
         return cls(
-            by_stream, description["proposer"] and cls.from_description(description["proposer"])
+            by_stream,
+            description["proposer"] and cls.from_description(description["proposer"]),
+            {
+                stream: Standardiser(widths[stream])
+                for stream in description.get("standardised", [])
+            },
+            decoder and Decoder.checked(decoder, settings["classes"]),
         )

@@ -4,12 +4,13 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import Field, TypeAdapter
 
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.ensemble import Ensemble
@@ -19,8 +20,9 @@ from actdet.features.recipe import Recipe
 from actdet.support.files import PathLike, locked, unreadable
 from actdet.support.outputs import check_writable, write_output
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_FILE = Path("detector.safetensors")
+_RowsPerStep = Annotated[int | None, Field(ge=1, le=1024)]
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class DetectorFile:
     recipe: Recipe | None = None
     trained_on: list[str] = field(default_factory=list)  # fingerprints of videos
     calibration: Calibration | None = None
+    rows_per_step: int | None = None  # as in `Features.select`
+
+    @property
+    def states(self) -> list[list[str]]:
+        """The sets of labels that exclude each other."""
+        sets = self.ensemble.decoder.states if self.ensemble.decoder else []
+        return [[self.labels[i] for i in own.classes] for own in sets if len(own.classes) > 1]
 
     def to_bytes(self) -> bytes:
         description = {
@@ -43,6 +52,7 @@ class DetectorFile:
             "recipe": self.recipe and asdict(self.recipe),
             "trained_on": self.trained_on,
             "calibration": self.calibration and asdict(self.calibration),
+            "rows_per_step": self.rows_per_step,
         }
         tensors = {name: t.cpu().contiguous() for name, t in self.ensemble.state_dict().items()}
         description["checksum"] = _checksum(tensors)
@@ -93,6 +103,7 @@ def load(path: Path) -> DetectorFile:
             description["recipe"] and Recipe(**description["recipe"]),
             description["trained_on"],
             description["calibration"] and Calibration(**description["calibration"]),
+            TypeAdapter(_RowsPerStep).validate_python(description.get("rows_per_step")),
         )
     except OSError as error:
         raise unreadable(path, error) from error

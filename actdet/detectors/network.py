@@ -59,10 +59,12 @@ class Schedule(_StrictModel):
     mirror: bool = False  # horizontal flip, where the mirrored video's features are available
 
     keep_aside: bool = False  # hold out a validation set, for the epoch, threshold and intervals
+    decode: bool = False  # tune a threshold for each label, and decode exclusive ones as states
     checks: Count = 1  # how many epochs are validated; the best of them is kept
     members: Annotated[int, Field(ge=1, le=20)] = 1  # the ensemble's networks for each stream
 
 
+INPUT_DEVIATION = 0.3  # that standardised features are given. It is about that of I3D's own
 MIN_SCORE = 1e-4  # segments that score less are dropped, even with --threshold 0
 
 
@@ -191,6 +193,7 @@ def common_settings(examples: Sequence[TrainingExample]) -> dict[str, Any]:
         "average_weights": True,
         "scene_swap": 1,
         "keep_aside": True,
+        "decode": True,
         "change": True,
         # Mirroring doubles the extraction time, which pays only for a small training set.
         "mirror": total_steps(examples) < 4 * HALF_HOUR,

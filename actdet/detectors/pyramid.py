@@ -108,7 +108,7 @@ class Pyramid(Network):
 
     @classmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
-        width, epochs = width_and_epochs(examples, smallest_width=64, epochs=100)
+        width, epochs = width_and_epochs(examples, smallest_width=64, epochs=60)
         long = np.quantile(action_lengths(examples), 0.9)
         crop = int(np.clip(2 ** round(math.log2(2 * long)), *CROP_RANGE))
         return common_settings(examples) | {
@@ -118,7 +118,8 @@ class Pyramid(Network):
             "learning_rate": 0.128 / width,
             "batch_size": width // 16,
             "crop": crop,
-            "members": 3 if width == 64 else 1,
+            # Each member is validated on other videos, so five need five videos.
+            "members": 1 if width > 64 else 5 if len(examples) >= 5 else 3,
             "stretch": 1.4,
             "input_dropout": 0.6,
         }

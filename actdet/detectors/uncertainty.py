@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from actdet.detectors.network import Prediction
 from actdet.support.arrays import Floats
 from actdet.timeline import tiou
 
@@ -54,23 +55,43 @@ class Calibration:
     """Turns deviations into 90% intervals. The default assumes normally distributed errors."""
 
     scale: float = 1.645
-    power: float = 1.0
+    power: float = 1.0  # of the deviation
+    length_power: float = 0.0  # of the segment's length
+    factors: list[list[float]] | None = None  # for the start and for the end of each class
 
-    def half_width(self, deviations: Floats) -> Floats:
-        """How far an interval extends to either side, in steps."""
-        return self.scale * deviations**self.power
+    def half_widths(self, found: Prediction) -> Floats:
+        """How far the interval of each start and end extends to either side, in steps."""
+        assert found.deviations is not None
+        factors = np.array(self.factors)[found.classes] if self.factors else 1
+        lengths = np.diff(found.spans)
+        return self.scale * factors * found.deviations**self.power * lengths**self.length_power
 
 
 COVERAGE = 0.9
 MIN_BOUNDARIES = 9  # with fewer, no finite interval can promise 90%
-# Deviations are learnt on the training set, and vary more than the errors on new videos do. This
-# power compresses their range.
-POWER = 1 / 3
+RIDGE = 10  # a class's own errors count for more than the others' from this many on
 
 
-def calibrate(deviations: Floats, errors: Floats) -> Calibration | None:
-    """Split conformal prediction, from the boundary errors on held-out data."""
+def calibrate(found: Prediction, errors: Floats, class_count: int) -> Calibration | None:
+    """Learns from held-out segments and their boundary errors which boundaries are doubtful.
+
+    A ridge regression predicts the logarithm of an error from the network's deviation, the length
+    and the class. Conformal prediction then scales its leave-one-out predictions to the coverage.
+    """
+    assert found.deviations is not None
     if errors.size < MIN_BOUNDARIES:
         return None
-    ratios = np.sort(np.abs(errors) / deviations**POWER, axis=None)
-    return Calibration(float(ratios[math.ceil(COVERAGE * (ratios.size + 1)) - 1]), POWER)
+    sizes = np.abs(errors).ravel()
+    kinds = np.add.outer(2 * found.classes, [0, 1]).ravel()
+    logs = np.log([found.deviations.ravel(), np.diff(found.spans).repeat(2)]).T
+    design = np.column_stack([np.ones(len(sizes)), logs, np.eye(2 * class_count)[kinds]])
+    penalty = np.diag([0.0, *[RIDGE] * (design.shape[1] - 1)])
+    # The offset keeps the errors that are nearly zero by luck from dominating the logarithms.
+    targets = np.log(sizes + np.median(sizes) / 2 + 1e-6)
+    solver = np.linalg.solve(design.T @ design + penalty, design.T)
+    weights, leverages = solver @ targets, (design * solver.T).sum(axis=1)
+    left_out = (design @ weights - leverages * targets) / (1 - leverages)
+    ratios = np.sort(sizes / np.exp(left_out))
+    scale = ratios[math.ceil(COVERAGE * (len(ratios) + 1)) - 1] * np.exp(weights[0])
+    factors = np.exp(weights[3:]).reshape(-1, 2)
+    return Calibration(float(scale), float(weights[1]), float(weights[2]), factors.tolist())

@@ -100,15 +100,9 @@ class Features:
         rows of coarser streams are repeated, and those of finer ones are averaged.
         """
         names = streams_in(reads)
-        if missing := names - self.streams.keys():
-            is_old = all(name.endswith((ACTOR, POSITION)) for name in missing)
-            advice = " Name the video instead." if is_old else ""
-            raise InputError(
-                f"{self.header.source.path}: its features have no stream {listed(missing)}, only "
-                f"{listed(self.streams)}.{advice}"
-            )
-        own = {name: len(self.streams[name]) // len(self.times) for name in names}
-        parts = rows_per_step or math.lcm(*own.values())
+        self.check_has(names)
+        own = {name: self.finest({name}) for name in names}
+        parts = rows_per_step or self.finest(names)
         times = self.times if parts == 1 else self._subdivided(parts)
 
         def aligned(name: str) -> Floats:
@@ -121,6 +115,19 @@ class Features:
 
         streams = {entry: _side_by_side(list(map(aligned, entry.split("+")))) for entry in reads}
         return Features(self.header, streams, times)
+
+    def check_has(self, names: Set[str]) -> None:
+        if missing := names - self.streams.keys():
+            is_old = all(name.endswith((ACTOR, POSITION)) for name in missing)
+            advice = " Name the video instead." if is_old else ""
+            raise InputError(
+                f"{self.header.source.path}: its features have no stream {listed(missing)}, only "
+                f"{listed(self.streams)}.{advice}"
+            )
+
+    def finest(self, names: Set[str]) -> int:
+        """The fewest rows for each step that keep all the rows of these streams apart."""
+        return math.lcm(*(len(self.streams[name]) // len(self.times) for name in names))
 
     def _subdivided(self, parts: int) -> Floats:
         """The times of equal parts of the steps. Those after the video's end are left out."""

@@ -25,7 +25,7 @@ def score_intervals(found: Videos, truth: Videos) -> IntervalScores | None:
     rows: Floats = np.array(
         [
             (*interval, predicted, true)
-            for detection, labelled in _matched_segments(found, truth)
+            for detection, labelled in matched_segments(found, truth)
             for interval, predicted, true in (
                 (detection.start_interval, detection.start, labelled.start),
                 (detection.end_interval, detection.end, labelled.end),
@@ -47,7 +47,7 @@ def matched_pairs(overlaps: Floats) -> tuple[Integers, Integers]:
     return np.flatnonzero(matches >= 0), matches[matches >= 0]
 
 
-def _matched_segments(found: Videos, truth: Videos) -> list[tuple[Segment, Segment]]:
+def matched_segments(found: Videos, truth: Videos) -> list[tuple[Segment, Segment]]:
     """Pairs each true positive with its true segment."""
     pairs = []
     true_by_label = by_label(truth)

@@ -176,14 +176,23 @@ RESAMPLES, CONFIDENCE = 500, 0.95
 
 
 def bootstrap(
-    rankings: dict[str, Ranking], truth: Videos, names: Sequence[str], rules: Rules
+    rankings: dict[str, Ranking],
+    truth: Videos,
+    names: Sequence[str],
+    rules: Rules,
+    new_videos: int | None = None,
 ) -> tuple[float, float] | None:
-    """A 95% confidence interval of the average mAP, from a bootstrap over videos."""
+    """A 95% confidence interval of the average mAP, from a bootstrap over videos.
+
+    With `new_videos`, it is the prediction interval for the score on so many other videos.
+    """
     if len(names) < 2:
         return None
     rng = np.random.default_rng(0)
-    uniform = np.full(len(names), 1 / len(names))
-    draws = rng.multinomial(len(names), uniform, RESAMPLES).T.astype(float)
+    shares = np.full(len(names), 1 / len(names))
+    if new_videos:  # the Bayesian bootstrap adds the doubt about which videos are typical
+        shares = rng.dirichlet(np.ones(len(names)), RESAMPLES)
+    draws = rng.multinomial(new_videos or len(names), shares, RESAMPLES).T.astype(float)
     truths = {label: np.zeros(len(names)) for label in rankings}
     for index, name in enumerate(names):
         for segment in truth[name].segments if name in truth else []:

@@ -12,6 +12,8 @@ from pydantic import BaseModel, ValidationError
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.network import Network, Schedule
 from actdet.errors import InputError, UsageError
+from actdet.features.recipe import Recipe
+from actdet.features.streams import actor_streams
 from actdet.support.files import PathLike, read_text
 from actdet.training.dataset import LabelledSpan
 
@@ -37,11 +39,18 @@ class TrainingConfig:
     settings: dict[str, Any] = field(default_factory=dict)
     adapt: bool = True  # start from settings that suit the footage, and not from the paper's
     features: dict[str, Any] = field(default_factory=dict)  # how videos are extracted
-    reads: list[str] | None = None  # as in `Features.select`. By default all main streams, fused
+    reads: list[str] | None = None  # as in `Features.select`. By default, training chooses
 
     @property
     def architecture(self) -> type[Network]:
         return ARCHITECTURES[self.model]
+
+    def candidate_reads(self, recipe: Recipe) -> list[list[str]]:
+        """The values of `reads` to choose among. The first wins unless another scores higher."""
+        actors, mains = actor_streams(recipe), recipe.stream_names
+        if self.reads or not (actors and self.adapt):
+            return [self.reads or mains]
+        return [[actors.get(main, main) for main in mains], mains]
 
     def resolve(
         self, footage: Sequence[LabelledSpan], labels: list[str]

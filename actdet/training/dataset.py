@@ -4,8 +4,11 @@ A coded span is one that a person has labelled completely, so that all else in i
 """
 
 import logging
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ from actdet.detectors.detector import as_proposals, in_steps
 from actdet.detectors.network import TrainingExample
 from actdet.errors import ActdetError, Failures, UsageError
 from actdet.features.extraction import recipe_for
-from actdet.features.file import VideoSource
+from actdet.features.file import Features, VideoSource, streams_in
 from actdet.features.npy import check_duration
 from actdet.features.recipe import Recipe
 from actdet.inputs import distinct_id
@@ -27,6 +30,8 @@ from actdet.support.text import counted, listed
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, within, without
 
 log = logging.getLogger(__name__)
+
+MIN_STEPS_PER_ACTION = 3
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,15 @@ class LabelledSpan:
             self.mirrored and {name: rows[first:stop] for name, rows in self.mirrored.items()},
             self.group,
         )
+
+    def reading(self, reads: Mapping[str, Callable[[Floats], Floats] | None]) -> "LabelledSpan":
+        """Keeps only these streams, and applies to each its function, if it has one."""
+
+        def kept(streams: dict[str, Floats]) -> dict[str, Floats]:
+            return {name: f(streams[name]) if f else streams[name] for name, f in reads.items()}
+
+        mirrored = self.mirrored and kept(self.mirrored)
+        return replace(self, streams=kept(self.streams), mirrored=mirrored)
 
     def training_example(self, labels: Sequence[str], stream: str) -> TrainingExample:
         spans = in_steps(self.segments, self.edges)
@@ -171,6 +185,34 @@ def coded_steps(
     return runs
 
 
+def suited_rows_per_step(segments: Iterable[Segment], step_s: float, finest: int) -> int:
+    """The fewest parts of a step in which the briefest label usually lasts long enough."""
+    lengths = defaultdict(list)
+    for segment in segments:
+        lengths[segment.label].append(segment.end - segment.start)
+    briefest = min(map(median, lengths.values()), default=math.inf)
+    parts = (count for count in range(1, finest) if finest % count == 0)
+    return next((n for n in parts if briefest >= MIN_STEPS_PER_ACTION * step_s / n), finest)
+
+
+def _available(
+    candidates: Sequence[Sequence[str]], features: Mapping[str, Features]
+) -> list[Sequence[str]]:
+    """Leaves out the candidates that some video lacks. The last one stays in any case."""
+    available = []
+    for reads in candidates[:-1]:
+        needed = streams_in(reads)
+        if lacking := [name for name, own in features.items() if not needed <= own.streams.keys()]:
+            log.warning(
+                "The features of %s are from an earlier release, and lack the streams %s, which "
+                "are usually more accurate. To train on those, name the videos instead.",
+                *(listed(lacking, 3), listed(needed)),
+            )
+        else:
+            available.append(reads)
+    return [*available, candidates[-1]]
+
+
 @dataclass
 class _Video:
     given: VideoInput
@@ -181,38 +223,54 @@ class _Video:
 
 
 class TrainingSet:
-    """Loads or extracts the features of labelled videos. `reads` is as in `Features.select`."""
+    """Loads or extracts the features of labelled videos, at a step that suits the labels.
+
+    Each of the `candidates` is a value of `reads` in `Features.select`.
+    """
 
     def __init__(
         self,
         pairs: list[tuple[VideoInput, VideoTimeline]],
         recipe: Recipe,
-        reads: Sequence[str] | None,
+        candidates: Sequence[Sequence[str]],
         hardware: Hardware,
         failures: Failures,
     ) -> None:
         # This is checked before the extraction too, because that may take hours.
         check_coded_to_the_end([(v.id, truth, v.stated_duration) for v, truth in pairs])
-        self._recipe, self._reads, self._hardware = recipe, reads, hardware
-        names: set[str] = set()
+        self._recipe, self._hardware, self.candidates = recipe, hardware, candidates
+        stored: dict[str, Features] = {}
 
-        def load(pair: tuple[VideoInput, VideoTimeline]) -> _Video:
+        def load(pair: tuple[VideoInput, VideoTimeline]) -> tuple[str, VideoInput, VideoTimeline]:
             given, truth = pair
-            name, features = loader.get(given, failures)
+            name, features = loader.as_stored(given, failures)
             source = features.header.source
-            names.add(name := distinct_id(name, source.path) if name in names else name)
+            name = distinct_id(name, source.path) if name in stored else name
             check_duration(features.header, truth.duration)
             if not source.lost:
                 check_units(name, truth, source.duration)
-            group = min(truth.groups, default=None)
+            check_coded_to_the_end([(name, truth, source.duration)])
+            features.check_has(streams_in(candidates[-1]))
+            stored[name] = features
+            return name, given, truth
+
+        with FeatureLoader([video for video, _ in pairs], recipe, hardware, self._reads) as loader:
+            loaded = list(failures.each(load, pairs))
+        self.candidates = _available(candidates, stored)
+        finest = max((own.finest(streams_in(self._reads)) for own in stored.values()), default=1)
+        segments = (segment for *_, truth in loaded for segment in truth.segments)
+        self.rows_per_step = suited_rows_per_step(segments, recipe.stride / recipe.rate, finest)
+
+        self._videos = []
+        for name, given, truth in loaded:
+            features = stored.pop(name).select(self._reads, self.rows_per_step)
+            source, group = features.header.source, min(truth.groups, default=None)
             whole = LabelledSpan(
                 name, features.streams, features.edges, truth.segments, group=group
             )
-            check_coded_to_the_end([(name, truth, source.duration)])
-            return _Video(given, source, truth, whole, coded_steps(whole, source, truth))
-
-        with FeatureLoader([video for video, _ in pairs], recipe, hardware, reads) as loader:
-            self._videos = list(failures.each(load, pairs))
+            self._videos.append(
+                _Video(given, source, truth, whole, coded_steps(whole, source, truth))
+            )
         if not self.footage:
             raise ActdetError("No labelled video could be used, so there is nothing to train on.")
         for stream in self._videos[0].whole.streams:
@@ -222,6 +280,10 @@ class TrainingSet:
                 raise ActdetError(
                     f"The features differ in width: {examples}. Use those of one network."
                 )
+
+    @property
+    def _reads(self) -> list[str]:
+        return list(dict.fromkeys(entry for reads in self.candidates for entry in reads))
 
     @property
     def footage(self) -> list[LabelledSpan]:
@@ -254,7 +316,10 @@ class TrainingSet:
             for video in self._videos:
                 if loader.has(video.given):
                     # Any damage has been reported with the video itself.
-                    _, features = loader.get(video.given, failures=None)
+                    _, features = loader.as_stored(video.given, failures=None)
+                    if not streams_in(self._reads) <= features.streams.keys():
+                        continue
+                    features = features.select(self._reads, self.rows_per_step)
                     if len(features.times) == video.whole.steps:
                         video.whole = replace(video.whole, mirrored=features.streams)
         if count := sum(video.whole.mirrored is not None for video in self._videos):

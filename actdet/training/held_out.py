@@ -1,10 +1,10 @@
 """The predictions on held-out footage, and what they decide.
 
-They choose the epoch, the threshold and the calibration of the boundary intervals, and give the
+They choose the epoch, the thresholds and the calibration of the boundary intervals, and give the
 scores that `train` prints.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -12,19 +12,20 @@ import numpy as np
 
 from actdet.detectors.detector import as_proposals, in_steps, to_timeline
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.network import Prediction
+from actdet.detectors.network import Prediction, concatenate
+from actdet.detectors.states import Decoder, States
 from actdet.detectors.uncertainty import Calibration, calibrate
 from actdet.scoring.intervals import matched_pairs
 from actdet.scoring.scores import DEFAULT_TIOU, Scores, score
-from actdet.scoring.segments import ACTIVITYNET, Videos, bootstrap, names_of, rank
+from actdet.scoring.segments import ACTIVITYNET, bootstrap, names_of, rank
 from actdet.support.arrays import Floats
 from actdet.timeline import StepScores, Timeline, VideoTimeline, tiou, within, without
 from actdet.training.dataset import LabelledSpan
+from actdet.training.thresholds import THRESHOLD_TIOU, common_threshold, label_thresholds
 
-THRESHOLD_TIOU = 0.3  # at which the threshold's F1 is measured
-UNTUNED_THRESHOLD = 0.3  # the threshold of a detector that has no true positive to tune it on
 # With fewer videos or groups, a bootstrap gives an interval that is far too narrow.
 MIN_VIDEOS_TO_JUDGE, MIN_SEGMENTS_TO_JUDGE = 5, 30
+FEW_VIDEOS = 4  # about as many as people label to check a detector
 
 
 @dataclass(frozen=True)
@@ -68,31 +69,64 @@ class HeldOutPredictions:
         """
         for labelled in footage:
             proposals = as_proposals(labelled.proposals, labelled.edges)
-            prediction = ensemble.predict(labelled.streams, proposals)
-            key = str(len(self._predictions))
-            self._predictions.append((labelled, prediction))
-            scored = prediction if calibration else replace(prediction, deviations=None)
-            self._found[key] = to_timeline(scored, labelled.edges, self._labels, 0, calibration)
-            self._truth[key] = VideoTimeline(labelled.segments)
-            if threshold is not None:
-                self._thresholds[key] = threshold
+            self._add(
+                labelled, ensemble.predict(labelled.streams, proposals), calibration, threshold
+            )
+
+    def _add(
+        self,
+        labelled: LabelledSpan,
+        prediction: Prediction,
+        calibration: Calibration | None,
+        threshold: float | None,
+    ) -> None:
+        key = str(len(self._predictions))
+        self._predictions.append((labelled, prediction))
+        scored = prediction if calibration else replace(prediction, deviations=None)
+        self._found[key] = to_timeline(scored, labelled.edges, self._labels, 0, calibration)
+        self._truth[key] = VideoTimeline(labelled.segments)
+        if threshold is not None:
+            self._thresholds[key] = threshold
+
+    def decoder(self, states: list[States], counts: Mapping[str, int]) -> Decoder:
+        """Tunes the thresholds. `counts` holds each label's segments in all the footage."""
+        rankings = rank(self._found, self._truth, [THRESHOLD_TIOU])
+        common = common_threshold(rankings.values())
+        by_label = label_thresholds(rankings, common, {x: counts[x] for x in self._labels})
+        return Decoder(common, list(by_label.values()), states)
+
+    def decoded(self, decoder: Decoder) -> "HeldOutPredictions":
+        result = HeldOutPredictions(self._labels)
+        for labelled, prediction in self._predictions:
+            result._add(labelled, decoder(prediction), None, decoder.threshold)
+        return result
 
     @property
     def has_deviations(self) -> bool:
         return any(prediction.deviations is not None for _, prediction in self._predictions)
+
+    @property
+    def has_labels(self) -> bool:
+        return any(video.segments for video in self._truth.values())
 
     def scores(self) -> Scores:
         videos = len({labelled.video for labelled, _ in self._predictions})
         return replace(score(self._found, self._truth), videos=videos)
 
     def scores_with_interval(self) -> Scores:
-        """Resamples the groups, or else the videos. If there are too few, there is no interval."""
-        scores, truth = self.scores(), Timeline()
+        return replace(self.scores(), average_map_interval=self.interval())
+
+    def interval(self, new_units: int | None = None) -> tuple[float, float] | None:
+        """Resamples the groups, or else the videos. If there are too few, there is no interval.
+
+        `new_units` is `new_videos` in `bootstrap`.
+        """
+        truth = Timeline()
         units = [labelled.group or labelled.video for labelled, _ in self._predictions]
         for unit, part in zip(units, self._truth.values(), strict=True):
             truth.add(unit, part)
         if len(truth.videos) < MIN_VIDEOS_TO_JUDGE or len(truth.rows()) < MIN_SEGMENTS_TO_JUDGE:
-            return scores
+            return None
         names = list(truth.videos)
         keys = names_of(self._found, self._truth)
         unit_of_span = np.array([names.index(units[int(key)]) for key in keys])
@@ -101,8 +135,7 @@ class HeldOutPredictions:
             for label, ranking in rank(self._found, self._truth, DEFAULT_TIOU).items()
             if ranking.truths
         }
-        interval = bootstrap(rankings, truth.videos, names, ACTIVITYNET)
-        return replace(scores, average_map_interval=interval)
+        return bootstrap(rankings, truth.videos, names, ACTIVITYNET, new_units)
 
     def at_threshold(self) -> dict[str, AtThreshold]:
         """By label. Predictions that were added without a threshold get the one tuned on these."""
@@ -139,11 +172,11 @@ class HeldOutPredictions:
         return fmean(x for x in (scores.average_map, scores.frame_map) if x is not None)
 
     def threshold(self) -> float:
-        return best_threshold(self._found, self._truth)
+        return common_threshold(rank(self._found, self._truth, [THRESHOLD_TIOU]).values())
 
     def calibration(self) -> Calibration | None:
         """Calibrates the intervals on the boundary errors of the true positives."""
-        deviations, errors = [np.empty((0, 2))], [np.empty((0, 2))]
+        matched, errors = [], []
         for labelled, prediction in self._predictions:
             if prediction.deviations is None:
                 continue
@@ -152,9 +185,11 @@ class HeldOutPredictions:
                 true = in_steps([s for s in labelled.segments if s.label == label], labelled.edges)
                 rows = ranked[prediction.classes[ranked] == self._labels.index(label)]
                 detections, truths = matched_pairs(tiou(prediction.spans[rows], true))
-                deviations.append(prediction.deviations[rows[detections]])
+                matched.append(prediction.only(rows[detections]))
                 errors.append(prediction.spans[rows[detections]] - true[truths])
-        return calibrate(np.concatenate(deviations), np.concatenate(errors))
+        if not matched:
+            return None
+        return calibrate(concatenate(matched), np.concatenate(errors), len(self._labels))
 
     def with_proposals(self, labelled: LabelledSpan, proposer: Ensemble) -> LabelledSpan:
         """Gives the span proposals: the out-of-fold ones where there are any, else `proposer`'s.
@@ -184,17 +219,3 @@ def _joined_steps(parts: Sequence[StepScores]) -> StepScores | None:
         for label, curve in part.scores.items():
             scores[label][np.searchsorted(edges, part.edges[:-1])] = curve
     return StepScores(edges, scores)
-
-
-def best_threshold(found: Videos, truth: Videos) -> float:
-    """The score threshold that maximises F1 over the segments of all labels."""
-    rankings = rank(found, truth, [THRESHOLD_TIOU]).values()
-    if not any(ranking.hits.any() for ranking in rankings):
-        return UNTUNED_THRESHOLD
-    scores = np.concatenate([ranking.scores for ranking in rankings])
-    order = np.argsort(-scores, kind="stable")
-    hits = np.concatenate([ranking.hits[0] for ranking in rankings])[order]
-    truths = sum(ranking.truths for ranking in rankings)
-    last = int((2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + truths)).argmax())
-    # Halfway to the next score leaves room for videos that score a little lower.
-    return float(f"{np.append(scores[order], 0)[last : last + 2].mean():.3g}")

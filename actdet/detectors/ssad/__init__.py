@@ -18,6 +18,7 @@ from actdet.detectors.augmentation import Actions, augmented, shuffled_batches
 from actdet.detectors.dense import outer_inner_contrast, step_targets
 from actdet.detectors.layers import STEPS_AT_ONCE, embed_in_chunks, fast_dropout, input_steps
 from actdet.detectors.network import (
+    INPUT_DEVIATION,
     MIN_SCORE,
     EnsembleMember,
     Network,
@@ -36,7 +37,6 @@ from actdet.detectors.ssad.sliding_windows import StepScoreAverage, resample
 from actdet.detectors.uncertainty import LOG_V_RANGE, detection_score, expected_squared_error
 from actdet.support.arrays import Floats
 
-INPUT_DEVIATION = 0.3  # the standard deviation that `centred` scales the input to
 PROPOSAL_OUTPUTS = [1, 2, 2]  # overlap, offsets and log-variances
 MAIN_SHARE = 1 / 3  # the main branch's share of Decouple-SSAD's loss
 WINDOWS_AT_ONCE = 128

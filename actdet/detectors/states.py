@@ -1,0 +1,199 @@
+"""Decodes labels that exclude each other as one sequence of states, with a segment for each bout.
+
+It works on a network's segments, and so serves every architecture. Time is counted in steps.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from actdet.detectors.network import Prediction, TrainingExample
+from actdet.support.arrays import Floats, Integers
+from actdet.timeline import intersections
+
+# Of the shorter of two segments. They coincide if they overlap by more, and are neighbours if
+# their boundaries are nearer.
+NEAR = 0.5
+ADJOINING = 0.25  # the same share, within which two boundaries may be taken for one
+MAX_COINCIDING = 0.02  # of the rarer label's segments, for two labels to exclude each other
+# A label joins a set of states only if this many of its segments would have coincided with them by
+# chance. If none did, chance is ruled out with 95% confidence.
+MIN_EXPECTED = 3
+MOSTLY = 0.75
+WEAKEST = 0.5  # of the threshold. A segment this weak is reported if it fits between two others
+TRANSITION_WEIGHT = 0.3
+MIN_LOG_RATIO = -1.0  # so that a confident segment survives a transition that was never labelled
+
+
+@dataclass(frozen=True)
+class States:
+    """Classes that exclude each other. The tables are indexed by positions in `classes`."""
+
+    classes: list[int]
+    log_ratios: list[list[float]]  # of how often the column follows the row, against chance
+    adjoin: list[list[bool]]  # whether the column, where it follows, starts as the row ends
+    pauses: list[float]  # two segments with a shorter gap are one bout
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """Rescores a prediction so that the segments to report are those that reach `threshold`."""
+
+    threshold: float
+    class_thresholds: list[float]  # on the network's own scores
+    states: list[States]
+
+    @classmethod
+    def checked(cls, fields: Mapping[str, Any], class_count: int) -> Self:
+        """Builds it from a file's JSON. Raises `ValueError` if that does not fit the classes."""
+        decoder = TypeAdapter(cls).validate_python(fields)
+        thresholds = np.array([decoder.threshold, *decoder.class_thresholds])
+        if len(thresholds) != class_count + 1 or not ((thresholds > 0) & (thresholds <= 1)).all():
+            raise ValueError("the thresholds are out of range")
+        for states in decoder.states:
+            size = len(states.classes)
+            shapes = [
+                np.shape(table) for table in (states.log_ratios, states.adjoin, states.pauses)
+            ]
+            if shapes != [(size, size), (size, size), (size,)]:
+                raise ValueError("the tables do not fit the states")
+        return decoder
+
+    def __call__(self, found: Prediction) -> Prediction:
+        # Multiplying the odds moves a class's threshold to the common one, and keeps its ranking.
+        factors = _odds(self.threshold) / _odds(np.array(self.class_thresholds))
+        odds = _odds(found.scores) * factors[found.classes]
+        found = replace(found, spans=found.spans.copy(), scores=odds / (1 + odds))
+        for states in self.states:
+            self._decode(found, states)
+        return found
+
+    def _decode(self, found: Prediction, states: States) -> None:
+        """Changes `found` in place. The segments that lose stay in it, under the threshold."""
+        rows = np.flatnonzero(np.isin(found.classes, states.classes))
+        candidates = rows[found.scores[rows] >= WEAKEST * self.threshold]
+        kinds = np.searchsorted(states.classes, found.classes[candidates])
+        gains = found.scores[candidates] / self.threshold - 1
+        path = best_sequence(found.spans[candidates], kinds, gains, np.array(states.log_ratios))
+        scores = found.scores.copy()
+        found.scores[rows] = 0.99 * self.threshold * np.tanh(scores[rows] / self.threshold)
+        bouts = _joined(found, candidates[path], kinds[path], states)
+        for first, *rest in bouts:
+            found.scores[first] = max(self.threshold, *scores[[first, *rest]])
+
+
+def _odds(scores: Floats | float) -> Floats:
+    kept = np.clip(scores, 1e-9, 1 - 1e-6, dtype=float)
+    return kept / (1 - kept)
+
+
+def best_sequence(spans: Floats, kinds: Integers, gains: Floats, log_ratios: Floats) -> list[int]:
+    """Viterbi's algorithm over segments: the best total gain of any that do not coincide.
+
+    Neighbours also gain or lose by how usual their transition is. The result is in time order.
+    """
+    order = np.argsort(spans[:, 1], kind="stable")
+    (starts, ends), kinds = spans[order].T, kinds[order]
+    lengths = ends - starts
+    # Index 0 stands for the empty sequence, and index i + 1 for those that end with segment i.
+    totals, previous, best_until = np.zeros(len(order) + 1), [0], [0]
+    for index, first in enumerate(np.searchsorted(ends, starts - NEAR * lengths).tolist()):
+        near = slice(first, index)
+        overlap = (ends[near] - starts[index]) / np.minimum(lengths[near], lengths[index])
+        transition = TRANSITION_WEIGHT * log_ratios[kinds[near], kinds[index]] * (overlap > -NEAR)
+        through = np.where(overlap < NEAR, totals[1:][near] + transition, -np.inf)
+        options = np.append(totals[best_until[first]], through)
+        choice = int(options.argmax())
+        previous.append(first + choice if choice else best_until[first])
+        totals[index + 1] = options[choice] + gains[order[index]]
+        best_until.append(max(index + 1, best_until[-1], key=totals.__getitem__))
+    path, last = [], best_until[-1]
+    while last:
+        path.append(int(order[last - 1]))
+        last = previous[last]
+    return path[::-1]
+
+
+def _joined(found: Prediction, rows: Integers, kinds: Integers, states: States) -> list[list[int]]:
+    """Returns the rows of each bout, whose first row is stretched over all of them.
+
+    Bouts that overlap, or that should adjoin, are given one common boundary.
+    """
+    spans, bouts = found.spans, [[int(row)] for row in rows[:1]]
+    for row, (before, kind) in zip(rows[1:], itertools.pairwise(kinds), strict=True):
+        last = bouts[-1][0]
+        gap, lengths = spans[row, 0] - spans[last, 1], np.diff(spans[[last, row]])[:, 0]
+        is_close = gap < ADJOINING * lengths.min()
+        if before == kind and is_close and max(gap, 0) < states.pauses[kind]:
+            spans[last, 1] = spans[row, 1]
+            if found.deviations is not None:
+                found.deviations[last, 1] = found.deviations[row, 1]
+            bouts[-1].append(row)
+            continue
+        if gap < 0 or (is_close and states.adjoin[before][kind]):
+            # A short segment's boundaries are the more exact.
+            both = np.average([spans[last, 1], spans[row, 0]], weights=lengths**-2)
+            spans[last, 1] = spans[row, 0] = both
+        bouts.append([row])
+    return bouts
+
+
+def learn_states(examples: Sequence[TrainingExample], class_count: int) -> list[States]:
+    """Sorts the classes into sets of states. One whose own segments coincide is in none."""
+    counts, covered = np.zeros((2, class_count))
+    coinciding = np.zeros((class_count, class_count))
+    for example in examples:
+        spans, classes = example.spans, example.classes
+        lengths = np.diff(spans)[:, 0]
+        np.add.at(counts, classes, 1)
+        np.add.at(covered, classes, lengths)
+        for index, span in enumerate(spans):
+            shares = intersections(span[None], spans)[0] / np.minimum(lengths, lengths[index])
+            shares[index] = 0
+            np.add.at(coinciding[classes[index]], classes[shares > NEAR], 1)
+    covered /= sum(len(example.features) for example in examples)
+    excludes = coinciding <= MAX_COINCIDING * np.minimum.outer(counts, counts)
+
+    sets: list[list[int]] = []
+    for new in np.argsort(-covered, kind="stable").tolist():
+        fitting = (
+            own
+            for own in sets
+            if excludes[new, own].all() and counts[new] * covered[own].sum() >= MIN_EXPECTED
+        )
+        if not (counts[new] and excludes[new, new]):
+            continue
+        if own := next(fitting, None):
+            own.append(new)
+        else:
+            sets.append([new])
+    return [_transitions(examples, sorted(classes)) for classes in sets]
+
+
+def _transitions(examples: Sequence[TrainingExample], classes: list[int]) -> States:
+    following, adjoining = np.zeros((2, len(classes), len(classes)))
+    gaps: list[list[float]] = [[] for _ in classes]
+    for example in examples:
+        rows = np.flatnonzero(np.isin(example.classes, classes))
+        rows = rows[np.argsort(example.spans[rows, 0], kind="stable")]
+        kinds, spans = np.searchsorted(classes, example.classes[rows]), example.spans[rows]
+        for (before, after), pair in zip(*map(itertools.pairwise, (kinds, spans)), strict=True):
+            gap, shorter = pair[1][0] - pair[0][1], np.diff(pair).min()
+            following[before, after] += gap < NEAR * shorter
+            adjoining[before, after] += gap < min(ADJOINING * shorter, 0.5)
+        for kind, own in enumerate(gaps):
+            own += list(spans[kinds == kind][1:, 0] - spans[kinds == kind][:-1, 1])
+    # Two imaginary transitions from each class, spread as by chance, smooth the counts.
+    chance = (following.sum(axis=0) + 1) / (following.sum() + len(classes))
+    observed = (following + 2 * chance) / (following.sum(axis=1, keepdims=True) + 2)
+    longest = max(len(example.features) for example in examples)
+    return States(
+        classes,
+        np.log(observed / chance).clip(MIN_LOG_RATIO).round(3).tolist(),
+        (adjoining > MOSTLY * following).tolist(),
+        [round(float(np.quantile(own or [longest], 0.1)) / 2, 3) for own in gaps],
+    )
