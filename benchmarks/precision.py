@@ -15,7 +15,7 @@ from statistics import fmean
 import numpy as np
 import torch
 from common import DATA, features_of, percent, print_header, print_row, processor
-from room import LABELS, SHORT_TRAINING, Run, prepare, train
+from training import SHORT_TRAINING, Run, labels_of, prepare, train
 
 import actdet
 from actdet.backbones import load_backbone
@@ -26,6 +26,7 @@ from actdet.video import Video, picture
 FORMS = {"fp32": {"precision": "fp32"}, "default": {}, "--fast": {"fast": True}}
 READS = {"fp32": ["fp32", "default"], "default": ["default", "fp32"], "--fast": ["--fast"]}
 SEEDS = (0, 1, 2)
+LABELS = labels_of("room")
 
 
 def cosines(name):
@@ -52,12 +53,12 @@ def cross_validate(trained_on, seed):
     with LABELS.open() as sheet:
         fold_of = {row["video"].removesuffix(".mp4"): row["fold"] for row in csv.DictReader(sheet)}
     files = {form: features_of("room", **FORMS[form]) for form in READS[trained_on]}
-    run = Run("", "pyramid", "videos", seed, SHORT_TRAINING["pyramid"] | {"mirror": False})
+    run = Run("", "pyramid", "room", seed, SHORT_TRAINING["pyramid"] | {"mirror": False})
     pooled = defaultdict(actdet.Timeline)
     for fold in sorted(set(fold_of.values())):
         with tempfile.TemporaryDirectory() as scratch:
             others = [files[trained_on][video] for video in fold_of if fold_of[video] != fold]
-            detector = train(run, others, scratch)
+            detector = train(run, others, scratch).path
             for form, paths in files.items():
                 scored = [paths[video] for video in fold_of if fold_of[video] == fold]
                 pooled[form].videos |= actdet.detect(scored, model=detector, threshold=0).videos

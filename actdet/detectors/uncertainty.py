@@ -69,7 +69,7 @@ class Calibration:
 
 COVERAGE = 0.9
 MIN_BOUNDARIES = 9  # with fewer, no finite interval can promise 90%
-RIDGE = 10  # a class's own errors count for more than the others' from this many on
+RIDGE = 30  # a class needs about this many boundaries for its own errors to count by half
 
 
 def calibrate(found: Prediction, errors: Floats, class_count: int) -> Calibration | None:
@@ -85,9 +85,9 @@ def calibrate(found: Prediction, errors: Floats, class_count: int) -> Calibratio
     kinds = np.add.outer(2 * found.classes, [0, 1]).ravel()
     logs = np.log([found.deviations.ravel(), np.diff(found.spans).repeat(2)]).T
     design = np.column_stack([np.ones(len(sizes)), logs, np.eye(2 * class_count)[kinds]])
-    penalty = np.diag([0.0, *[RIDGE] * (design.shape[1] - 1)])
     # The offset keeps the errors that are nearly zero by luck from dominating the logarithms.
     targets = np.log(sizes + np.median(sizes) / 2 + 1e-6)
+    penalty = np.diag([0.0, *[RIDGE] * (design.shape[1] - 1)])
     solver = np.linalg.solve(design.T @ design + penalty, design.T)
     weights, leverages = solver @ targets, (design * solver.T).sum(axis=1)
     left_out = (design @ weights - leverages * targets) / (1 - leverages)

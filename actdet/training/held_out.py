@@ -4,7 +4,7 @@ They choose the epoch, the thresholds and the calibration of the boundary interv
 scores that `train` prints.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -21,7 +21,7 @@ from actdet.scoring.segments import ACTIVITYNET, bootstrap, names_of, rank
 from actdet.support.arrays import Floats
 from actdet.timeline import StepScores, Timeline, VideoTimeline, tiou, within, without
 from actdet.training.dataset import LabelledSpan
-from actdet.training.thresholds import THRESHOLD_TIOU, common_threshold, label_thresholds
+from actdet.training.thresholds import THRESHOLD_TIOU, common_threshold, label_threshold
 
 # With fewer videos or groups, a bootstrap gives an interval that is far too narrow.
 MIN_VIDEOS_TO_JUDGE, MIN_SEGMENTS_TO_JUDGE = 5, 30
@@ -88,12 +88,12 @@ class HeldOutPredictions:
         if threshold is not None:
             self._thresholds[key] = threshold
 
-    def decoder(self, states: list[States], counts: Mapping[str, int]) -> Decoder:
-        """Tunes the thresholds. `counts` holds each label's segments in all the footage."""
+    def decoder(self, states: list[States]) -> Decoder:
         rankings = rank(self._found, self._truth, [THRESHOLD_TIOU])
         common = common_threshold(rankings.values())
-        by_label = label_thresholds(rankings, common, {x: counts[x] for x in self._labels})
-        return Decoder(common, list(by_label.values()), states)
+        return Decoder(
+            common, [label_threshold(rankings.get(x), common) for x in self._labels], states
+        )
 
     def decoded(self, decoder: Decoder) -> "HeldOutPredictions":
         result = HeldOutPredictions(self._labels)

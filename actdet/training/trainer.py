@@ -7,7 +7,6 @@ fine-tuned on all the data. The members' held-out predictions set the thresholds
 import logging
 import math
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -106,8 +105,7 @@ class Trainer:
         threshold, decoder = held_out.threshold(), None
         if schedule.decode:
             examples = [labelled.training_example(self.labels, streams[0]) for labelled in footage]
-            counts = Counter(s.label for labelled in footage for s in labelled.segments)
-            decoder = held_out.decoder(learn_states(examples, len(self.labels)), counts)
+            decoder = held_out.decoder(learn_states(examples, len(self.labels)))
             held_out = held_out.decoded(decoder)
         calibration = held_out.calibration() if any_held_out else None
         kept_aside = sorted({labelled.video for _, validation in splits for labelled in validation})
