@@ -159,14 +159,14 @@ def learn_states(examples: Sequence[TrainingExample], class_count: int) -> list[
     excludes = coinciding <= MAX_COINCIDING * np.minimum.outer(counts, counts)
 
     sets: list[list[int]] = []
-    for new in np.argsort(-covered, kind="stable").tolist():
+    for new in np.argsort(-counts, kind="stable").tolist():
+        if not (counts[new] and excludes[new, new]):
+            continue
         fitting = (
             own
             for own in sets
             if excludes[new, own].all() and counts[new] * covered[own].sum() >= MIN_EXPECTED
         )
-        if not (counts[new] and excludes[new, new]):
-            continue
         if own := next(fitting, None):
             own.append(new)
         else:

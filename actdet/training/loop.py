@@ -37,6 +37,7 @@ def fit(
     rng: np.random.Generator,
     checkpoint: Checkpoint | None = None,
     title: str = "Training",
+    log_level: int = logging.INFO,
 ) -> Fit:
     """Trains the network, and returns it as of its best epoch by `validate`, or else its last."""
     training = _TrainingState(network, schedule, rng)
@@ -52,7 +53,8 @@ def fit(
                 score = validate(training.averaged) if validate else None
                 training.keep_if_best(score or 0)
                 scored = "" if score is None else f", validation score {100 * score:.1f}"
-                log.info(
+                log.log(
+                    log_level,
                     "%s: epoch %d of %d, loss %.3f%s",
                     *(title, epoch, schedule.epochs, training.losses[-1], scored),
                 )

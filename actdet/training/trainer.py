@@ -85,10 +85,9 @@ class Trainer:
         any_held_out = any(validation for _, validation in splits)
         for number, (training, validation) in enumerate(splits, 1):
             title = f"Network {number} of {len(splits)}" if len(splits) > 1 else "Network"
+            names = {x: f"{title} ({x})" if len(streams) > 1 else title for x in streams}
             fits = {
-                stream: self._fit(
-                    f"{title} ({stream})", stream, settings, schedule, training, validation
-                )
+                stream: self._fit(names[stream], stream, settings, schedule, training, validation)
                 for stream in streams
             }
             member = Ensemble({stream: [network] for stream, (network, _) in fits.items()})
@@ -98,7 +97,7 @@ class Trainer:
                     fine_tuning = schedule.model_copy(
                         update={"epochs": math.ceil(FINE_TUNING_SHARE * epoch)}
                     )
-                    name = f"{title} ({stream}), on all footage"
+                    name = f"{names[stream]}, on all footage"
                     network, _ = self._fit(name, stream, network, fine_tuning, footage, [])
                 networks_by_stream[stream].append(network)
                 epochs.append(epoch)
@@ -218,7 +217,8 @@ class Trainer:
             network.to(self.device).requires_grad_()
             checkpoint = self.checkpoints.named(name)
             validator = validate if labels_in(validation) else None
-            return fit(network, examples, validator, schedule, rng, checkpoint, name)
+            level = logging.DEBUG if self.config is PILOT else logging.INFO
+            return fit(network, examples, validator, schedule, rng, checkpoint, name, level)
 
 
 @contextmanager
