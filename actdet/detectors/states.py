@@ -67,7 +67,7 @@ class Decoder:
         # Multiplying the odds moves a class's threshold to the common one, and keeps its ranking.
         factors = _odds(self.threshold) / _odds(np.array(self.class_thresholds))
         odds = _odds(found.scores) * factors[found.classes]
-        found = replace(found, spans=found.spans.copy(), scores=odds / (1 + odds))
+        found = replace(found.only(np.arange(len(odds))), scores=odds / (1 + odds))  # a copy
         for states in self.states:
             self._decode(found, states)
         return found

@@ -202,12 +202,19 @@ class FeatureLoader:
         elif was_misread(path, source):
             cause = "was made by a release that misread its video"
         elif lacks_actor(stored.path, self._recipe, self._needed):
-            cause = "was made by a release that had no actor streams"
+            try:
+                return self._made_again(stored, video, "lacks the streams of the actor")
+            except InputError as error:
+                log.warning("%s", error)  # training can do without them
+                return stored.load(self._needed)
         else:
             with suppress(InputError):
                 return stored.load(self._needed).with_source(replace(source, path=str(path)))
             cause = "is damaged"
-        log.info("%s: %s. Extracting %s again.", stored.path, cause, path)
+        return self._made_again(stored, video, cause)
+
+    def _made_again(self, stored: StoredFeatures, video: InputFile, cause: str) -> Features:
+        log.info("%s: %s. Extracting %s again.", stored.path, cause, video.path)
         try:
             check_writable(stored.path)
             with extracted(self._extractor(stored.header.recipe), video, stored.path.parent) as new:

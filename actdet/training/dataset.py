@@ -204,8 +204,8 @@ def _available(
         needed = streams_in(reads)
         if lacking := [name for name, own in features.items() if not needed <= own.streams.keys()]:
             log.warning(
-                "The features of %s are from an earlier release, and lack the streams %s, which "
-                "are usually more accurate. To train on those, name the videos instead.",
+                "The features of %s lack the streams %s, which are usually more accurate. To "
+                "train on those, name the videos instead.",
                 *(listed(lacking, 3), listed(needed)),
             )
         else:

@@ -35,6 +35,7 @@ def cosines(a, b):
 
 
 def run(runtime, clips):
+    """For I3D, each row is its 1,024 features followed by its map."""
     return np.stack(list(runtime.run(clips)))
 
 
@@ -67,7 +68,7 @@ def test_kinetics_names_are_in_torchvisions_order():
 def test_i3d_agrees_with_its_authors_on_noise(data, real_weights):
     golden = np.load(data / "golden/i3d_noise.npz")
     noise = np.random.default_rng(0).uniform(-1, 1, (1, 3, 16, 224, 224)).astype(np.float32)
-    feature = I3D().load()(torch.from_numpy(noise))[0].numpy()
+    feature = I3D().load()(torch.from_numpy(noise))[0, :1024].numpy()
     matrix, bias = I3D().classifier()
     assert np.abs(feature - golden["feature"]).max() < 1e-4
     assert np.abs(matrix @ feature + bias - golden["logits"]).max() < 1e-4
@@ -76,7 +77,10 @@ def test_i3d_agrees_with_its_authors_on_noise(data, real_weights):
 def test_i3d_agrees_with_its_authors_on_video(data, real_weights):
     view = Extractor(Recipe("", view="centre"), Hardware()).view
     features = run(I3D().runtime("cpu", "fp32"), clips_of(data / "reels/reel1.mp4", 8, view, 48))
-    assert cosines(features, np.load(data / "golden/i3d_reel1_centre.npy")[::3]).min() >= 0.99
+    assert (
+        cosines(features[:, :1024], np.load(data / "golden/i3d_reel1_centre.npy")[::3]).min()
+        >= 0.99
+    )
 
 
 @pytest.mark.parametrize("folder", ["reels", "room", "home"])
@@ -84,7 +88,8 @@ def test_default_precision_is_close_to_fp32(data, real_weights, folder):
     paths = sorted((data / folder).glob("*.mp4"))[::2]
     clips = [clips_of(path, 1 + index % 2, stride=75)[-1] for index, path in enumerate(paths)]
     fast, exact = (run(I3D().runtime("cpu", precision), clips) for precision in ("auto", "fp32"))
-    assert cosines(fast, exact).mean() >= 0.99
+    assert cosines(fast[:, :1024], exact[:, :1024]).mean() >= 0.99
+    assert cosines(fast[:, 1024:], exact[:, 1024:]).mean() >= 0.99
 
 
 IN_INT8 = """
@@ -107,7 +112,8 @@ def test_int8_does_not_overflow_without_vnni(data, real_weights, name, summary, 
     assert backbone.runtime("cpu", INT8).precision == "int8"  # cached for the subprocess
     narrow = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     subprocess.run([sys.executable, "-c", IN_INT8, name, INT8], env=narrow, check=True)
-    assert summary(cosines(np.load("int8.npy"), run(backbone.in_pytorch("cpu"), clips))) > 0.99
+    fast, exact = np.load("int8.npy"), run(backbone.in_pytorch("cpu"), clips)
+    assert summary(cosines(fast[:, : backbone.width], exact[:, : backbone.width])) > 0.99
 
 
 def test_the_cpu_runtime_is_exact_in_fp32(small_clips):
@@ -115,13 +121,23 @@ def test_the_cpu_runtime_is_exact_in_fp32(small_clips):
     np.testing.assert_allclose(features, eager(small_clips), atol=1e-3)
 
 
+def test_the_map_is_mixed_4f_by_time_and_place(small_clips):
+    network, seen = I3D().load(), []
+    network.Mixed_4f.register_forward_hook(lambda _, __, output: seen.append(output[0]))
+    network(torch.from_numpy(small_clips[:1]).permute(0, 4, 1, 2, 3) / 127.5 - 1)
+    [output] = run(I3D().runtime("cpu", "fp32"), small_clips[:1])
+    _, feature_map = I3D().split(output, small_clips[0].shape)
+    np.testing.assert_allclose(feature_map, seen[0].permute(1, 2, 3, 0), atol=1e-3)
+
+
 def test_int8_suits_any_weights_and_forgets_earlier_clips(small_clips):
     runtime = I3D().runtime("cpu", "int8")
-    features, exact = run(runtime, small_clips), eager(small_clips)
+    whole = run(runtime, small_clips)
+    features, exact = whole[:, :1024], eager(small_clips)[:, :1024]
     # Without their mean, or any two features of an untrained network would look alike.
     assert cosines(features - exact.mean(0), exact - exact.mean(0)).mean() > 0.9
     run(runtime, small_clips[:, :, :32])
-    assert np.array_equal(run(runtime, small_clips[::-1])[::-1], features)
+    assert np.array_equal(run(runtime, small_clips[::-1])[::-1], whole)
 
 
 class Applying(torch.nn.Module):

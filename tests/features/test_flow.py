@@ -95,15 +95,15 @@ def test_both_streams_of_one_decoding_are_those_of_the_network(small_pictures):
     assert (path.name, both.header.recipe.flow) == ("v.rgb+flow-dis.npz", "dis")
     for stream in ("rgb", "flow"):
         alone = file.load(actdet.extract(video, streams=stream, precision="fp32")["v"])
-        assert list(alone.streams) == [stream]
-        assert (alone.streams[stream] == both.streams[stream]).all()
+        assert list(alone.streams) == [stream, f"{stream}_actor", f"{stream}_position"]
+        assert all((rows == both.streams[name]).all() for name, rows in alone.streams.items())
 
     with Video(video) as opened:
         pairs = flow.with_fields(
             opened.frames(25, partial(whole, side=I3D.side)), flow.estimator("dis", "cpu")
         )
         clip = torch.from_numpy(np.stack([field for _, field in pairs][:16]))
-    expected = FlowI3D().load()(clip.permute(3, 0, 1, 2)[None] / 127.5 - 1)[0]
+    expected = FlowI3D().load()(clip.permute(3, 0, 1, 2)[None] / 127.5 - 1)[0, :1024]
     np.testing.assert_allclose(both.streams["flow"][0], expected, atol=1e-3)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from factories import grey, write_labels, write_video
+from factories import grey, noise_video, write_labels, write_video
 from torch import nn
 
 import actdet
@@ -80,7 +80,7 @@ def test_streams_of_unequal_width_resume(monkeypatch, caplog):
     video, add = flashes("v.mp4", [20, 100]), resume.PartialFeatures.add
 
     def add_until_interrupted(done, *rest):
-        if len(done.steps) > 5:
+        if done.steps > 5:
             raise KeyboardInterrupt
         add(done, *rest)
 
@@ -111,3 +111,21 @@ def test_a_detector_reads_the_streams_that_it_names_at_the_finest_step(reads, wi
     found = actdet.detect(flashes("new.mp4", [72]), model="detector.safetensors", threshold=0)
     best = found.videos["new"].segments[0]
     assert (best.start, best.end) == pytest.approx((2.88, 3.04), abs=0.1)
+
+
+@pytest.mark.parametrize(("stride", "rows"), [(16, 4), (8, 2), (4, 1), (2, 1), (32, 4)])
+def test_the_actor_has_a_row_for_every_four_frames_of_a_step(stride, rows):
+    features = file.load(*actdet.extract(noise_video("v.mp4", 24), stride=stride).values())
+    count = rows * len(features.times)
+    assert features.streams["rgb_actor"].shape == (count, 832)
+    assert features.streams["rgb_position"].shape == (count, 7)
+    coarse = features.select(["rgb_position"], rows_per_step=1).streams["rgb_position"]
+    assert coarse[0] == pytest.approx(features.streams["rgb_position"][:rows].mean(axis=0))
+
+
+def test_a_long_videos_rows_wait_on_the_disk(monkeypatch):
+    video = flashes("v.mp4", [20, 100])
+    in_memory = extracted(video)
+    monkeypatch.setattr("actdet.support.spool.IN_MEMORY", 10)
+    np.testing.assert_equal(extracted(video, "new/folder").streams, in_memory.streams)
+    assert len(list(Path("new/folder").iterdir())) == 1

@@ -109,7 +109,7 @@ def test_a_long_video_resumes_near_where_it_stopped(monkeypatch, inferred, optio
     steps, add = len(inferred), resume.PartialFeatures.add
 
     def add_until_interrupted(done, *rest):
-        if len(done.steps) == steps - 4:
+        if done.steps == steps - 4:
             raise KeyboardInterrupt
         add(done, *rest)
 

@@ -51,7 +51,8 @@ class StandIn:
     def run(self, clips):
         for index, clip in enumerate(clips):
             self.machine.clips[self.name] += 1
-            row = np.resize(clip[:, :40].mean(axis=(1, 2), dtype=np.float32) - 100, 1024)
+            width = 1024 + 4 * 832 * clip[0, ::16, ::16, 0].size
+            row = np.resize(clip[:, :40].mean(axis=(1, 2), dtype=np.float32) - 100, width)
             fault = self.machine.faults.get(self.name, lambda row, **_: row)
             with devices.failures_of(self.name):
                 yield fault(row, index=index, clip=clip, precision=self.precision)

@@ -133,7 +133,9 @@ def test_backbones(name, without_weights):
     backbone = load_backbone(name)
     shape = backbone.frames, 192, 256, 3
     features = on_fake_gpu(backbone.in_pytorch("cpu"), shape)
-    assert (features.shape, features.dtype) == ((2, backbone.width), torch.float32)
+    assert (len(features), features.dtype) == (2, torch.float32)
+    [main], _ = backbone.split(np.zeros(features.shape[1]), shape)
+    assert main.shape == (1, backbone.width)
     assert features.device == torch.device("cuda:0")
 
 

@@ -7,22 +7,39 @@ from factories import labelled_features, write_labels
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.detectors.file import load
+from actdet.detectors.network import Prediction
 from actdet.detectors.uncertainty import calibrate
 
 
-@pytest.mark.parametrize("boundaries", [9, 20, 400])
-def test_calibrated_intervals_hold_nine_in_ten_however_wrong_the_deviations(boundaries):
+def segments(deviations, classes=0):
+    count = len(deviations)
+    return Prediction(
+        np.tile([0.0, 9], (count, 1)), np.zeros(count, int) + classes, np.ones(count), deviations
+    )
+
+
+@pytest.mark.parametrize("count", [5, 10, 200])
+def test_calibrated_intervals_hold_nine_in_ten_however_wrong_the_deviations(count):
     rng, coverages = np.random.default_rng(0), []
     for _ in range(300):
-        deviations = rng.lognormal(size=boundaries + 200)
-        errors = 7 * deviations * rng.standard_t(3, len(deviations))
-        half_width = calibrate(deviations[:boundaries], errors[:boundaries]).half_width(deviations)
-        coverages.append(np.mean((np.abs(errors) <= half_width)[boundaries:]))
+        deviations = rng.lognormal(size=(count + 100, 2))
+        errors = 7 * deviations * rng.standard_t(3, deviations.shape)
+        calibration = calibrate(segments(deviations[:count]), errors[:count], 1)
+        is_held = np.abs(errors) <= calibration.half_widths(segments(deviations))
+        coverages.append(is_held[count:].mean())
     assert 0.89 < np.mean(coverages) < 0.92
 
 
+def test_the_end_of_a_class_that_is_often_wrong_gets_the_wide_interval():
+    rng, classes = np.random.default_rng(0), np.arange(600) % 2
+    errors = rng.normal(size=(600, 2)) * np.array([[1, 1], [1, 8]])[classes]
+    found = segments(np.ones((600, 2)), classes)
+    (start, end), (other_start, doubtful) = calibrate(found, errors, 2).half_widths(found)[:2]
+    assert doubtful > 3 * max(start, end, other_start)
+
+
 def test_eight_boundaries_are_too_few():
-    assert calibrate(np.ones(8), np.ones(8)) is None
+    assert calibrate(segments(np.ones((4, 2))), np.ones((4, 2)), 1) is None
 
 
 def test_eval_reports_coverage_and_width(cli):

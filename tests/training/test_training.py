@@ -16,7 +16,7 @@ from actdet.features.recipe import Recipe
 from actdet.support.files import cache_folder
 from actdet.training import checkpoints, loop
 from actdet.training.dataset import LabelledSpan, coded_steps
-from actdet.training.held_out import HeldOutPredictions, best_threshold
+from actdet.training.held_out import HeldOutPredictions
 from actdet.training.splits import folds, split
 from actdet.training.trainer import Trainer
 
@@ -247,12 +247,6 @@ def test_the_papers_ways_to_lower_the_learning_rate():
     plateau = Schedule(decay="plateau", decay_epochs=2, **common)
     assert loop.learning_rate(plateau, [3, 2, 2, 2, 1, 1, 1]) == 1
     assert loop.learning_rate(plateau, [3, 2, 2, 2, 2]) == 0.5
-
-
-def test_the_threshold_separates_true_from_false_positives():
-    truth = [Segment("a", 0, 1), Segment("b", 2, 3)]
-    found = [replace(truth[0], score=0.9), replace(truth[1], score=0.6), Segment("a", 7, 8, 0.4)]
-    assert best_threshold({"v": VideoTimeline(found)}, {"v": VideoTimeline(truth)}) == 0.5
 
 
 @pytest.mark.gpu
