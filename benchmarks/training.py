@@ -117,7 +117,8 @@ def one_fold(run, fold, folder):
 
 def pooled(folds, at_threshold=False):
     parts = (found.above(at_threshold * facts["threshold"]) for found, facts in folds)
-    return actdet.Timeline({name: video for part in parts for name, video in part.videos.items()})
+    videos = {name: video for part in parts for name, video in part.videos.items()}
+    return actdet.Timeline(videos, folds[0].found.made_by)
 
 
 def mean_and_each(values):

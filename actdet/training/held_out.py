@@ -21,7 +21,7 @@ from actdet.scoring.segments import ACTIVITYNET, bootstrap, names_of, rank
 from actdet.support.arrays import Floats
 from actdet.timeline import StepScores, Timeline, VideoTimeline, tiou, within, without
 from actdet.training.dataset import LabelledSpan
-from actdet.training.thresholds import THRESHOLD_TIOU, common_threshold, label_threshold
+from actdet.training.thresholds import THRESHOLD_TIOU, tuned_threshold
 
 # With fewer videos or groups, a bootstrap gives an interval that is far too narrow.
 MIN_VIDEOS_TO_JUDGE, MIN_SEGMENTS_TO_JUDGE = 5, 30
@@ -90,10 +90,12 @@ class HeldOutPredictions:
 
     def decoder(self, states: list[States]) -> Decoder:
         rankings = rank(self._found, self._truth, [THRESHOLD_TIOU])
-        common = common_threshold(rankings.values())
-        return Decoder(
-            common, [label_threshold(rankings.get(x), common) for x in self._labels], states
-        )
+        common = tuned_threshold(rankings.values())
+        own = [
+            tuned_threshold([rankings[x]], common) if x in rankings else common
+            for x in self._labels
+        ]
+        return Decoder(common, own, states)
 
     def decoded(self, decoder: Decoder) -> "HeldOutPredictions":
         result = HeldOutPredictions(self._labels)
@@ -172,7 +174,7 @@ class HeldOutPredictions:
         return fmean(x for x in (scores.average_map, scores.frame_map) if x is not None)
 
     def threshold(self) -> float:
-        return common_threshold(rank(self._found, self._truth, [THRESHOLD_TIOU]).values())
+        return tuned_threshold(rank(self._found, self._truth, [THRESHOLD_TIOU]).values())
 
     def calibration(self) -> Calibration | None:
         """Calibrates the intervals on the boundary errors of the true positives."""

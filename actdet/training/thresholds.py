@@ -1,41 +1,34 @@
-"""Tunes score thresholds on held-out predictions: a common one, and one for each label."""
+"""Tunes a score threshold on held-out predictions, for all labels together or for one."""
 
 from collections.abc import Collection
 
 import numpy as np
 
+from actdet.detectors.network import MIN_SCORE
 from actdet.scoring.segments import Ranking
 
 THRESHOLD_TIOU = 0.3  # at which a threshold's F1 is measured
 UNTUNED_THRESHOLD = 0.3  # the threshold of a detector that has no true positive to tune it on
+CANDIDATES = np.geomspace(MIN_SCORE, 0.95, 200)
+# The log-likelihood of a threshold is its F1 times a weight. That grows with the number of true
+# segments, but only up to a limit, because the segments of one video err together.
+MAX_WEIGHT, SEGMENTS_FOR_HALF = 50, 10
 
-# A label's threshold is the mean of a posterior, over these logarithms of its ratio to the common.
-LOG_RATIOS = np.linspace(-3.5, 3.5, 71)
-PRIOR_DEVIATION = 1.0
-EVIDENCE = 4  # the log-likelihood is this times F1 times the number of true segments
 
+def tuned_threshold(rankings: Collection[Ranking], expected: float = UNTUNED_THRESHOLD) -> float:
+    """A threshold with a high F1. The fewer the true segments, the nearer it is to `expected`.
 
-def common_threshold(rankings: Collection[Ranking]) -> float:
-    """The threshold that maximises F1 over the segments of all labels."""
+    It is a posterior's mean, which varies less from one sample to the next than the best F1 does.
+    """
     if not any(ranking.hits.any() for ranking in rankings):
-        return UNTUNED_THRESHOLD
-    scores = np.concatenate([ranking.scores for ranking in rankings])
-    order = np.argsort(-scores, kind="stable")
-    hits = np.concatenate([ranking.hits[0] for ranking in rankings])[order]
+        return expected
+    hits, kept = np.zeros((2, len(CANDIDATES)))
+    for ranking in rankings:
+        count = np.searchsorted(-ranking.scores, -CANDIDATES, side="right")
+        hits += np.append(0, ranking.hits[0].cumsum())[count]
+        kept += count
     truths = sum(ranking.truths for ranking in rankings)
-    last = int((2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + truths)).argmax())
-    # Halfway to the next score leaves room for videos that score a little lower.
-    return float(f"{np.append(scores[order], 0)[last : last + 2].mean():.3g}")
-
-
-def label_threshold(ranking: Ranking | None, common: float) -> float:
-    """The fewer held-out examples a label has, the nearer its threshold stays to the common one."""
-    if not (ranking and ranking.truths):
-        return common
-    candidates = common * np.exp(LOG_RATIOS)
-    kept = np.searchsorted(-ranking.scores, -candidates, side="right")
-    f1 = 2 * np.append(0, ranking.hits[0].cumsum())[kept] / (kept + ranking.truths)
-    log_posterior = EVIDENCE * ranking.truths * f1 - (LOG_RATIOS / PRIOR_DEVIATION) ** 2 / 2
-    log_posterior[candidates > 1] = -np.inf
-    mean = np.average(LOG_RATIOS, weights=np.exp(log_posterior - log_posterior.max()))
-    return float(f"{common * np.exp(mean):.3g}")
+    weight = MAX_WEIGHT * truths / (truths + SEGMENTS_FOR_HALF)
+    log_posterior = weight * 2 * hits / (kept + truths) - np.log(CANDIDATES / expected) ** 2 / 2
+    mean = np.average(np.log(CANDIDATES), weights=np.exp(log_posterior - log_posterior.max()))
+    return float(f"{np.exp(mean):.3g}")

@@ -26,7 +26,7 @@ def save(path, array):
 def load(path, timing):
     failures = Failures()
     [video] = failures.finish(video_inputs(path, failures, timing, None))
-    return video.stored[0].load()
+    return video.stored[0].load({"rgb", "flow"})
 
 
 @pytest.mark.parametrize(

@@ -101,11 +101,11 @@ def test_a_strangers_file_is_left_alone():
 def test_a_failed_write_keeps_the_old_file(monkeypatch):
     path = write_features("features/v.npz", np.ones((3, 4)))
 
-    def full_disk(target, **arrays):
+    def full_disk(target, values):
         target.write(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(np, "savez", full_disk)
+    monkeypatch.setattr(np, "save", full_disk)
     with pytest.raises(actdet.ActdetError, match="No space left"):
         write_features(path, np.zeros((9, 4)))
     assert list(Path("features").iterdir()) == [path]

@@ -1,8 +1,7 @@
 import numpy as np
-import pytest
 
 from actdet.scoring.segments import Ranking
-from actdet.training.thresholds import common_threshold, label_threshold
+from actdet.training.thresholds import tuned_threshold
 
 
 def ranking(true_scores, false_scores, truths=None):
@@ -13,19 +12,19 @@ def ranking(true_scores, false_scores, truths=None):
 
 
 def test_the_common_threshold_separates_true_from_false_positives():
-    assert common_threshold([ranking([0.9], [0.4]), ranking([0.6], [])]) == 0.5
+    labels = [ranking([0.9] * 9, [0.5] * 9), ranking([0.6] * 9, [])]
+    assert 0.5 < tuned_threshold(labels) <= 0.6
 
 
 def test_a_rare_label_that_is_ranked_well_but_scored_low_is_found():
     falls = ranking([0.5, 0.2, 0.18, 0.15, 0.14, 0.12, 0.1], [0.13, 0.03, 0.02, 0.01])
-    assert 0.03 < label_threshold(falls, common=0.4) <= 0.1
+    assert 0.03 < tuned_threshold([falls], expected=0.4) <= 0.1
 
 
 def test_a_threshold_moves_further_with_more_examples():
-    few, many = (label_threshold(ranking([0.02] * n, [0.005] * n), 0.4) for n in (1, 20))
+    few, many = (tuned_threshold([ranking([0.02] * n, [0.005] * n)], 0.4) for n in (1, 20))
     assert 0.005 < many <= 0.02 < few < 0.4
 
 
-@pytest.mark.parametrize("held_out", [None, ranking([], [0.9, 0.2])])
-def test_a_label_without_held_out_examples_keeps_the_common_threshold(held_out):
-    assert label_threshold(held_out, 0.4) == 0.4
+def test_without_a_true_positive_the_threshold_is_the_expected_one():
+    assert tuned_threshold([ranking([], [0.9, 0.2], truths=3)], 0.4) == 0.4
