@@ -70,11 +70,17 @@ def ten_hours_of(name):
 
     def save(path):
         parts = [file.load(part) for part in features_of(name).values()]
-        rows = np.resize(np.concatenate([part.rgb for part in parts]), (TEN_HOURS, 1024))
+        streams = {
+            name: np.resize(
+                np.concatenate([part.streams[name] for part in parts]),
+                (TEN_HOURS * parts[0].finest({name}), rows.shape[1]),
+            )
+            for name, rows in parts[0].streams.items()
+        }
         header = parts[0].header
         source = replace(header.source, fingerprint="ten hours", duration=36_000.0)
         times = header.recipe.times(TEN_HOURS)
-        file.save(path, file.Features(replace(header, source=source), {"rgb": rows}, times))
+        file.save(path, file.Features(replace(header, source=source), streams, times))
 
     return cached(f"{name}-ten-hours.npz", save)
 

@@ -35,7 +35,7 @@ from actdet.training.dataset import (
     with_one_group_each,
 )
 from actdet.training.held_out import FEW_VIDEOS, AtThreshold
-from actdet.training.learning_curve import LearningCurve
+from actdet.training.pilots import LearningCurve
 from actdet.training.thresholds import UNTUNED_THRESHOLD
 from actdet.training.trainer import Trainer
 
@@ -147,9 +147,8 @@ def train(options: TrainOptions) -> Training:
     scores = held_out.scores_with_interval() if trained.kept_aside else held_out.scores()
     cross_validation = validation.scores_with_interval() if validation else None
     can_judge = (cross_validation or scores).average_map_interval is not None
-    learning_curve = (
-        trainer.learning_curve(footage, trained) if can_judge and config.adapt else None
-    )
+    reads = list(trained.ensemble.by_stream)
+    learning_curve = trained.pilots.learning_curve(reads) if can_judge and config.adapt else None
     detector = file.DetectorFile(
         trained.ensemble,
         trained.threshold,
@@ -183,7 +182,7 @@ def train(options: TrainOptions) -> Training:
         at_threshold=(validation or held_out).at_threshold(),
         held_out_predictions=predictions,
         needs_arrays=recipe.is_external,
-        reads=list(trained.ensemble.by_stream),
+        reads=reads,
         step_s=step_s,
         states=detector.states,
         learning_curve=learning_curve,

@@ -11,7 +11,7 @@ from actdet.support.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from actdet.api.train import Training
-    from actdet.training.learning_curve import LearningCurve
+    from actdet.training.pilots import LearningCurve
 
 
 def print_scores(scores: Scores, scope: str, resampled: str = "videos") -> None:

@@ -15,12 +15,13 @@ import numpy as np
 import torch
 
 from actdet.detectors.detector import as_proposals, in_steps
+from actdet.detectors.ensemble import Standardiser
 from actdet.detectors.network import TrainingExample
 from actdet.errors import ActdetError, Failures, UsageError
 from actdet.features.extraction import recipe_for
 from actdet.features.file import Features, VideoSource, streams_in
 from actdet.features.npy import check_duration
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import ACTOR, Recipe
 from actdet.inputs import distinct_id
 from actdet.labels import check_coded_to_the_end, check_units, match, with_places
 from actdet.parallel.loader import FeatureLoader, VideoInput, commonest_recipe, stored_recipes
@@ -92,6 +93,18 @@ class LabelledSpan:
 
 def labels_in(footage: Iterable[LabelledSpan]) -> list[str]:
     return sorted({segment.label for labelled in footage for segment in labelled.segments})
+
+
+def standardised(
+    footage: Sequence[LabelledSpan], streams: Sequence[str]
+) -> tuple[dict[str, Standardiser], list[LabelledSpan]]:
+    """Standardises the actor's streams. A backbone's main stream does better as it is."""
+    fitted = {
+        stream: Standardiser.fitted_to([labelled.streams[stream] for labelled in footage])
+        for stream in streams
+        if ACTOR in stream
+    }
+    return fitted, [x.reading({name: fitted.get(name) for name in streams}) for x in footage]
 
 
 def labelled_videos(

@@ -168,11 +168,6 @@ class HeldOutPredictions:
             for video, own in parts.items()
         }
 
-    def selection_score(self) -> float:
-        """The figure that chooses the epoch: the mean of average mAP and frame mAP."""
-        scores = self.scores()
-        return fmean(x for x in (scores.average_map, scores.frame_map) if x is not None)
-
     def threshold(self) -> float:
         return tuned_threshold(rank(self._found, self._truth, [THRESHOLD_TIOU]).values())
 
@@ -209,6 +204,11 @@ class HeldOutPredictions:
         )
         proposals += within((s for _, segments in out_of_fold for s in segments), [labelled.span])
         return replace(labelled, proposals=proposals)
+
+
+def selection_score(scores: Scores) -> float:
+    """The figure that chooses the streams and the epoch: the mean of average mAP and frame mAP."""
+    return fmean(x for x in (scores.average_map, scores.frame_map) if x is not None)
 
 
 def _joined_steps(parts: Sequence[StepScores]) -> StepScores | None:

@@ -15,21 +15,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from actdet.detectors.ensemble import Ensemble, Standardiser
+from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Network, Schedule
 from actdet.detectors.states import learn_states
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import ActdetError
-from actdet.features.recipe import ACTOR
 from actdet.runtimes.devices import failures_of, limit_torch_threads
-from actdet.scoring.scores import Scores
 from actdet.support.text import counted, listed
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig
-from actdet.training.dataset import LabelledSpan, labels_in
-from actdet.training.held_out import HeldOutPredictions
-from actdet.training.learning_curve import LearningCurve
-from actdet.training.loop import fit
+from actdet.training.dataset import LabelledSpan, labels_in, standardised
+from actdet.training.held_out import HeldOutPredictions, selection_score
+from actdet.training.loop import Fit, fit
+from actdet.training.pilots import PILOT, Pilots
 from actdet.training.splits import Split, folds, split
 
 log = logging.getLogger(__name__)
@@ -37,8 +35,6 @@ log = logging.getLogger(__name__)
 FINE_TUNING_SHARE = 0.4  # of the chosen number of epochs
 # An architecture that refines proposals gets them from this one, unless the user gives some.
 PROPOSER = TrainingConfig("tb-ssad")
-PILOT, PILOT_FOLDS = TrainingConfig(settings={"mirror": False}), 3
-PILOT_UPDATES = 200  # as many for half of the footage, so that only the amount of it differs
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ class TrainedEnsemble:
     calibration: Calibration | None
     held_out: HeldOutPredictions  # on the training set, if nothing could be held out
     kept_aside: list[str]  # the videos that were held out, in whole or in part
-    pilot_scores: Scores | None  # of the pilots that chose its streams
+    pilots: Pilots
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,9 @@ class Trainer:
     def train(self, footage: Sequence[LabelledSpan]) -> TrainedEnsemble:
         if not labels_in(footage):
             raise ActdetError("There is no labelled segment to train on.")
-        streams, pilot = self._choose_streams(footage)
+        fit_pilot, max_epochs = replace(self, config=PILOT)._fit, self.config.settings.get("epochs")
+        pilots = Pilots(footage, self.labels, fit_pilot, self.seed, max_epochs)
+        streams = pilots.choose(self.candidates)
         footage = [labelled.reading(dict.fromkeys(streams)) for labelled in footage]
         proposer = None
         if self.config.architecture.refines and footage[0].proposals is None:
@@ -75,7 +73,7 @@ class Trainer:
             )
             proposer = first.ensemble
             footage = [first.held_out.with_proposals(labelled, proposer) for labelled in footage]
-        standardisers, footage = _standardised(footage, streams)
+        standardisers, footage = standardised(footage, streams)
         settings, schedule = self.config.resolve(footage, self.labels)
         splits = _splits(footage, schedule, np.random.default_rng(self.seed))
         _log_splits(footage, splits, is_scored=not self.is_cross_validated)
@@ -110,64 +108,8 @@ class Trainer:
         kept_aside = sorted({labelled.video for _, validation in splits for labelled in validation})
         ensemble = Ensemble(networks_by_stream, proposer, standardisers, decoder)
         return TrainedEnsemble(
-            ensemble, max(epochs), threshold, calibration, held_out, kept_aside, pilot
+            ensemble, max(epochs), threshold, calibration, held_out, kept_aside, pilots
         )
-
-    def _choose_streams(
-        self, footage: Sequence[LabelledSpan]
-    ) -> tuple[Sequence[str], Scores | None]:
-        """Also returns the scores of the pilots on those streams, if there was a choice."""
-        if len(self.candidates) == 1:
-            return self.candidates[0], None
-        log.info("Comparing the streams with quick pilot networks.")
-        pilots = [self._pilots(footage, streams) for streams in self.candidates]
-        figures = [pilot.selection_score() if pilot else 0 for pilot in pilots]
-        chosen = int(np.argmax(figures))
-        names = [" and ".join(streams) for streams in self.candidates]
-        compared = ", ".join(
-            f"{name} {100 * x:.1f}" for name, x in zip(names, figures, strict=True)
-        )
-        reason = f"validation scores: {compared}" if pilots[0] else "too few labels to compare"
-        log.info("The detector reads %s (%s).", names[chosen], reason)
-        pilot = pilots[chosen]
-        return self.candidates[chosen], pilot.scores() if pilot else None
-
-    def learning_curve(
-        self, footage: Sequence[LabelledSpan], trained: TrainedEnsemble
-    ) -> LearningCurve | None:
-        streams = list(trained.ensemble.by_stream)
-        log.info("Estimating with pilot networks whether more labels would help.")
-        half = self._pilots(footage, streams, halved=True)
-        more = trained.pilot_scores
-        if not more and (whole := self._pilots(footage, streams)):
-            more = whole.scores()
-        return LearningCurve.of(half.scores(), more) if half and more else None
-
-    def _pilots(
-        self, footage: Sequence[LabelledSpan], streams: Sequence[str], halved: bool = False
-    ) -> HeldOutPredictions | None:
-        """Cross-validates small, briefly trained networks of the default model on three folds.
-
-        Each learns from the two other folds, or from one of them if it is `halved`.
-        """
-        _, footage = _standardised(footage, streams)
-        splits = folds(footage, PILOT_FOLDS, np.random.default_rng(self.seed))
-        pilot, held_out = replace(self, config=PILOT), HeldOutPredictions(self.labels)
-        for number, (training, validation) in enumerate(splits):
-            training = splits[number - 1][1] if halved else training
-            if not (labels_in(training) and validation):
-                continue
-            settings, schedule = PILOT.resolve(training, self.labels)
-            schedule = _shortened(schedule, training, self.config.settings.get("epochs"))
-            title = f"Pilot {number + 1} of {len(splits)}{', on half' if halved else ''}"
-            networks = {
-                stream: [
-                    pilot._fit(f"{title} ({stream})", stream, settings, schedule, training, [])[0]
-                ]
-                for stream in streams
-            }
-            held_out.add(Ensemble(networks), validation)
-        return held_out if held_out.has_labels else None
 
     def cross_validate(self, footage: Sequence[LabelledSpan], count: int) -> HeldOutPredictions:
         """Repeats all of training without each fold, and pools the predictions on the folds."""
@@ -192,7 +134,7 @@ class Trainer:
         schedule: Schedule,
         training: Sequence[LabelledSpan],
         validation: Sequence[LabelledSpan],
-    ) -> tuple[Network, int]:
+    ) -> Fit:
         """Fine-tunes the network `start`, or trains a new one if `start` holds settings.
 
         The seed is derived from `name`, so a change to a name changes what a `--seed` gives.
@@ -201,7 +143,7 @@ class Trainer:
         def validate(network: Network) -> float:
             held_out = HeldOutPredictions(self.labels)
             held_out.add(Ensemble({stream: [network]}), validation)
-            return held_out.selection_score()
+            return selection_score(held_out.scores())
 
         examples = [labelled.training_example(self.labels, stream) for labelled in training]
         # Each network has its own seed, so that a resumed run can skip the finished ones.
@@ -230,25 +172,6 @@ def _seeded(seed: int, device: str) -> Iterator[None]:
     ):
         torch.manual_seed(seed)
         yield
-
-
-def _standardised(
-    footage: Sequence[LabelledSpan], streams: Sequence[str]
-) -> tuple[dict[str, Standardiser], list[LabelledSpan]]:
-    """Standardises the actor's streams. A backbone's main stream does better as it is."""
-    fitted = {
-        stream: Standardiser.fitted_to([labelled.streams[stream] for labelled in footage])
-        for stream in streams
-        if ACTOR in stream
-    }
-    return fitted, [x.reading({name: fitted.get(name) for name in streams}) for x in footage]
-
-
-def _shortened(schedule: Schedule, footage: Sequence[LabelledSpan], limit: int | None) -> Schedule:
-    crops = sum(math.ceil(labelled.steps / schedule.crop) for labelled in footage)
-    wanted = PILOT_UPDATES // math.ceil(crops / schedule.batch_size)
-    epochs = min(max(wanted, schedule.epochs // 10), limit or schedule.epochs)
-    return schedule.model_copy(update={"epochs": epochs})
 
 
 def _splits(

@@ -12,7 +12,7 @@ from actdet import Segment
 from actdet.features import file
 from actdet.scoring.scores import ClassScores, Scores
 from actdet.training.dataset import suited_rows_per_step
-from actdet.training.learning_curve import LearningCurve
+from actdet.training.pilots import LearningCurve
 
 ACTOR = "rgb_actor+rgb_position"
 
