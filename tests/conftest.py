@@ -95,6 +95,20 @@ def xclip_weights():
 
 
 @pytest.fixture
+def small_vjepa2(isolated, monkeypatch):
+    """One untrained layer of V-JEPA 2 stands in for its 24. Returns the library's model."""
+    from transformers import VJEPA2Config, VJEPA2Model
+
+    torch.manual_seed(0)
+    small = {"num_hidden_layers": 1, "mlp_ratio": 0.25, "pred_num_hidden_layers": 0}
+    model = VJEPA2Model(VJEPA2Config(crop_size=64, initializer_range=0.05, **small)).eval()
+    model.save_pretrained("own/vjepa2-vitl-fpc64-256")
+    monkeypatch.setenv("ACTDET_WEIGHTS", "own")
+    monkeypatch.setattr("actdet.backbones.vjepa2.VJepa2.side", 64)
+    return model.requires_grad_(False)
+
+
+@pytest.fixture
 def brief(monkeypatch):
     """Two epochs, for tests that are not about how well a detector learns."""
     from actdet.training import trainer

@@ -51,7 +51,7 @@ def _detector(path: Path) -> Facts:
         "labels": stored.labels,
         "threshold": stored.threshold,
         "exclusive_labels": stored.states,
-        "rows_per_step": stored.rows_per_step or 1,
+        "step_s": _step_s(stored.recipe, stored.rows_per_step or 1),
         "training_videos": len(stored.trained_on),
         "calibrated_intervals": stored.calibration is not None,
         "networks": stored.ensemble.describe()["members"],
@@ -117,3 +117,7 @@ def _video(path: Path, fps: float | None) -> Facts:
 
 def _recipe(recipe: Recipe) -> Facts:
     return {key: value for key, value in asdict(recipe).items() if key != "weights"}
+
+
+def _step_s(recipe: Recipe | None, rows_per_step: int) -> float | None:
+    return round(recipe.stride / recipe.rate / rows_per_step, 6) if recipe and recipe.rate else None

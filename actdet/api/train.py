@@ -146,9 +146,12 @@ def train(options: TrainOptions) -> Training:
     held_out = trained.held_out
     scores = held_out.scores_with_interval() if trained.kept_aside else held_out.scores()
     cross_validation = validation.scores_with_interval() if validation else None
-    can_judge = (cross_validation or scores).average_map_interval is not None
+    shown = cross_validation or scores
+    can_judge = shown.average_map_interval is not None
     reads = list(trained.ensemble.by_stream)
-    learning_curve = trained.pilots.learning_curve(reads) if can_judge and config.adapt else None
+    learning_curve = (
+        trained.pilots.learning_curve(reads, shown) if can_judge and config.adapt else None
+    )
     detector = file.DetectorFile(
         trained.ensemble,
         trained.threshold,

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 BACKBONES = {
     "i3d": "actdet.backbones.i3d:I3D",
     "xclip": "actdet.backbones.xclip:XClip",
+    "vjepa2": "actdet.backbones.vjepa2:VJepa2",
     "i3d-r50": "actdet.backbones.pytorchvideo:I3DResNet",
     "x3d-s": "actdet.backbones.pytorchvideo:X3DSmall",
     "slowfast-r50": "actdet.backbones.pytorchvideo:SlowFast",
@@ -52,6 +53,8 @@ class MapShape(NamedTuple):
     width: int
     rows_per_step: int
     stride: int  # pixels from one place of the picture to the next
+    # The change, as a share of the vectors' energy, that most of the picture shows only at a cut.
+    new_shot_distance: float
 
 
 class Backbone(ABC):
@@ -114,7 +117,7 @@ class Backbone(ABC):
             if len(rest):
                 raise ValueError(f"the backbone gives {len(rest)} more values than it declares")
             return rows, None
-        width, map_rows, stride = self.feature_map
+        width, map_rows, stride, _ = self.feature_map
         picture = [self.side] * 2 if self.fixed_size else clip_shape[1:3]
         return rows, rest.reshape(map_rows, *((n + stride // 2) // stride for n in picture), width)
 

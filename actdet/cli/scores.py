@@ -58,7 +58,7 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
     else:
         scores, scope = training.scores, training.scope
     print_scores(scores, scope, units)
-    print(f"At the threshold, with tIoU {thresholds.THRESHOLD_TIOU}")
+    print(f"At the default threshold, with tIoU {thresholds.THRESHOLD_TIOU}")
     rows = [
         [
             *(label, f"{c.found:,} of {c.segments:,}", _percent(c.recall)),
@@ -70,8 +70,8 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
     if expected := training.expected_on_new:
         low, high = (f"{100 * bound:.0f}" for bound in expected)
         trust = (
-            f"Scores vary from video to video. On {held_out.FEW_VIDEOS} new {units}, expect "
-            f"an average mAP of {low} to {high}."
+            f"On only {held_out.FEW_VIDEOS} new {units}, expect an average mAP of {low} to {high}. "
+            "So few often lack the rare labels, and then score higher."
         )
     else:
         trust = (
@@ -94,9 +94,9 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
 
 def _advice_from(curve: "LearningCurve") -> str:
     advice = (
-        f"More labels would probably {'help' if curve.is_rising else 'add little'}: twice the "
-        f"footage took quick pilot networks from {_percent(curve.from_one_third)} to "
-        f"{_percent(curve.from_two_thirds)}."
+        f"More labels would probably {'help' if curve.is_rising else 'add little'}. In a quick "
+        f"trial, average mAP went from {_percent(curve.from_one_third)} with a third of the videos "
+        f"to {_percent(curve.from_two_thirds)} with two thirds."
     )
     if curve.is_rising and curve.still_improving:
         advice += f" These gained most: {listed(curve.still_improving, sort=False)}."

@@ -20,8 +20,8 @@ from actdet.timeline import intersections
 NEAR = 0.5
 ADJOINING = 0.25  # the same share, within which two boundaries may be taken for one
 MAX_COINCIDING = 0.02  # of the rarer label's segments, for two labels to exclude each other
-# A label joins a set of states only if this many of its segments would have coincided with them by
-# chance. If none did, chance is ruled out with 95% confidence.
+# A label joins others only if, placed at random, this many of its segments would fall on those that
+# it seems to exclude. If none did, chance is ruled out with 95% confidence.
 MIN_EXPECTED = 3
 MOSTLY = 0.75
 WEAKEST = 0.5  # of the threshold. A segment this weak is reported if it fits between two others
@@ -158,16 +158,15 @@ def learn_states(examples: Sequence[TrainingExample], class_count: int) -> list[
     covered /= sum(len(example.features) for example in examples)
     excludes = coinciding <= MAX_COINCIDING * np.minimum.outer(counts, counts)
 
+    others = excludes & ~np.eye(class_count, dtype=bool)
+    is_state = counts * (others @ covered) >= MIN_EXPECTED
+    compatible = excludes & np.outer(is_state, is_state)
+
     sets: list[list[int]] = []
     for new in np.argsort(-counts, kind="stable").tolist():
         if not (counts[new] and excludes[new, new]):
             continue
-        fitting = (
-            own
-            for own in sets
-            if excludes[new, own].all() and counts[new] * covered[own].sum() >= MIN_EXPECTED
-        )
-        if own := next(fitting, None):
+        if own := next((own for own in sets if compatible[new, own].all()), None):
             own.append(new)
         else:
             sets.append([new])

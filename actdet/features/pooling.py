@@ -16,9 +16,7 @@ from actdet.support.arrays import Floats
 POSITION_WIDTH = 7
 MEMORY = 100  # steps. It is the background's time constant
 WARM_UP = 16  # a shot's background starts as the mean of this many of its first maps
-# A new shot starts when three quarters of the picture differ from the background by over this
-# share of their energy. Actors stay under 0.11, and cuts and camera moves reach 0.2 to 0.4.
-NEW_SHOT_DISTANCE, NEW_SHOT_QUANTILE = 0.15, 0.25
+NEW_SHOT_QUANTILE = 0.25  # a new shot starts when all but this share of the picture has changed
 TINY = 1e-6  # keeps the weights equal where nothing has changed
 
 
@@ -35,14 +33,19 @@ class Pooled(NamedTuple):
     background: Background  # after these steps. Pooling can resume from it
 
 
-def pooled(maps: Iterable[tuple[Floats, int]], background: Background | None) -> Iterator[Pooled]:
-    """Takes each map with the number of consecutive steps that it stands for."""
+def pooled(
+    maps: Iterable[tuple[Floats, int]], background: Background | None, limit: float
+) -> Iterator[Pooled]:
+    """Takes each map with the number of consecutive steps that it stands for.
+
+    `limit` is the backbone's `new_shot_distance`.
+    """
     source = iter(maps)
     ahead = deque(itertools.islice(source, WARM_UP))
     while ahead:
         feature_map, count = ahead[0]
-        if background is None or not (change := _change(feature_map, background.vectors)):
-            background = _first_background([later for later, _ in ahead])
+        if background is None or not (change := _change(feature_map, background.vectors, limit)):
+            background = _first_background([later for later, _ in ahead], limit)
             change = _Change.between(feature_map, background.vectors)
         # While a map repeats, its change shrinks by the same factor everywhere.
         steps = np.minimum(background.steps + 1 + np.arange(count), MEMORY)
@@ -71,19 +74,19 @@ class _Change(NamedTuple):
         return cls(residual, _energy(residual))
 
 
-def _change(feature_map: Floats, background: Floats) -> _Change | None:
+def _change(feature_map: Floats, background: Floats, limit: float) -> _Change | None:
     """Returns None if the map belongs to another shot than the background."""
     change = _Change.between(feature_map, background)
     shares = change.distances / (_energy(feature_map) + _energy(background) + TINY)
-    is_new_shot = np.quantile(shares.mean(axis=0), NEW_SHOT_QUANTILE) > NEW_SHOT_DISTANCE
+    is_new_shot = np.quantile(shares.mean(axis=0), NEW_SHOT_QUANTILE) > limit
     return None if is_new_shot else change
 
 
-def _first_background(maps: Sequence[Floats]) -> Background:
+def _first_background(maps: Sequence[Floats], limit: float) -> Background:
     """The mean of the first map and of those after it that are in the same shot."""
     mean, steps = maps[0], 1
     for later in maps[1:]:
-        if not (change := _change(later, mean)):
+        if not (change := _change(later, mean, limit)):
             break
         steps += 1
         mean = mean + change.residual / np.float32(steps)

@@ -65,7 +65,9 @@ def run_backbone(
             waiting.append(steps)
             yield feature_map[first : first + kept], steps.count
 
-    for actor, position, after in pooled(maps(), background):
+    for actor, position, after in pooled(
+        maps(), background, backbone.feature_map.new_shot_distance
+    ):
         steps = waiting.popleft()
         # In float32, this stream would be three quarters of the file.
         half = actor.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)

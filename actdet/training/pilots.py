@@ -39,13 +39,14 @@ class LearningCurve:
     too_rare: list[str]
 
     @classmethod
-    def of(cls, fewer: Scores, more: Scores) -> Self:
+    def of(cls, fewer: Scores, more: Scores, final: Scores) -> Self:
+        """`final` holds the held-out scores of the detector's own networks."""
         before = {label: own.average_ap or 0 for label, own in fewer.per_class.items()}
         after = {label: own.average_ap or 0 for label, own in more.per_class.items()}
         too_rare = [
             label
-            for label, own in more.per_class.items()
-            if own.segments < FEW_SEGMENTS and after[label] < NOT_LEARNT
+            for label, own in final.per_class.items()
+            if own.segments < FEW_SEGMENTS and (own.average_ap or 0) < NOT_LEARNT
         ]
         gains = {x: after[x] - before[x] for x in after if x in before and x not in too_rare}
         ranked = sorted(gains, key=lambda label: -gains[label])[:MAX_LABELS]
@@ -87,10 +88,10 @@ class Pilots:
         log.info("The detector reads %s (validation scores: %s).", names[chosen], compared)
         return candidates[chosen]
 
-    def learning_curve(self, streams: Sequence[str]) -> LearningCurve | None:
+    def learning_curve(self, streams: Sequence[str], final: Scores) -> LearningCurve | None:
         log.info("Estimating with pilot networks whether more labels would help.")
         fewer, more = self._cross_validate(streams, halved=True), self._on_all(streams)
-        return LearningCurve.of(fewer, more) if fewer and more else None
+        return LearningCurve.of(fewer, more, final) if fewer and more else None
 
     def _on_all(self, streams: Sequence[str]) -> Scores | None:
         if (key := tuple(streams)) not in self._scores:

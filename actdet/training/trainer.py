@@ -201,7 +201,9 @@ def _log_splits(footage: Sequence[LabelledSpan], splits: list[Split], is_scored:
         effect = "scores will be too optimistic" if is_scored else "threshold may be too high"
         log.warning("Nothing is held out for validation, so the %s.", effect)
     elif len(splits) > 1:
-        log.info("Training %d networks, each validated on a different part of it.", len(splits))
+        log.info(
+            "Training %d networks, each validated on another part of the footage.", len(splits)
+        )
     else:
         log.info("Held out for validation: %s.", amount(validation))
     if is_scored and validation and (unscored := set(labels) - set(labels_in(validation))):

@@ -227,8 +227,8 @@ def test_the_gpu_agrees_with_the_cpu(small_clips, precision, least):
 @pytest.mark.parametrize("view", ["whole", "centre"])
 @pytest.mark.parametrize("name", [name for name in BACKBONES if name not in ZOO])
 def test_every_backbone_gives_a_row_per_step(name, view, request):
-    if name == "xclip":
-        request.getfixturevalue("xclip_weights")
+    if stand_in := {"xclip": "xclip_weights", "vjepa2": "small_vjepa2"}.get(name):
+        request.getfixturevalue(stand_in)
     [path] = actdet.extract(noise_video("v.mp4", 20), backbone=name, view=view).values()
     features = file.load(path)
     assert features.rgb.shape == (2, load_backbone(name).width)
@@ -282,3 +282,24 @@ def test_xclip_gives_the_librarys_features_on_every_runtime(xclip_weights, monke
     exact = run(fp32, whole)
     np.testing.assert_allclose(exact[:2], run(backbone.in_pytorch("cpu"), whole[:2]), atol=1e-4)
     assert cosines(run(int8, whole), exact).mean() > 0.99
+
+
+def test_vjepa2_gives_the_librarys_tokens_and_places_them_on_any_picture(small_vjepa2):
+    backbone = load_backbone("vjepa2")
+    clip = np.random.default_rng(0).integers(0, 256, (16, 32, 64, 3), np.uint8)
+    mean, deviation = torch.tensor([backbone.mean, backbone.deviation])
+    pixels = ((torch.from_numpy(clip[None]) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
+    # The library places tokens rightly only on a square of its `crop_size`. So this wide picture is
+    # given as the upper half of such a square.
+    upper_half = torch.arange(8 * 4 * 4).view(8, 4, 4)[:, :2].reshape(1, -1)
+    encoder = small_vjepa2.encoder
+    expected = encoder.layernorm(encoder.layer[0](encoder.embeddings(pixels), upper_half)[0])
+    runtime = backbone.runtime("cpu", "fp32")
+    assert isinstance(runtime, OpenVinoRuntime)
+    [[main]], tokens = backbone.split(*run(runtime, [clip]), clip.shape)
+    np.testing.assert_allclose(tokens, expected.view(8, 2, 4, 1024), atol=1e-3)
+    np.testing.assert_allclose(main, expected[0].mean(dim=0), atol=1e-3)
+
+    square = np.concatenate([clip, clip[::-1]], axis=1)
+    theirs = small_vjepa2.get_vision_features(torch.cat([pixels, pixels.flip(1)], dim=3))
+    np.testing.assert_allclose(run(runtime, [square])[0, 1024:], theirs.flatten(), atol=1e-3)

@@ -130,3 +130,8 @@ def test_a_stored_decoder_must_fit_its_detector():
     for wrong, classes in ((asdict(decoder()), 3), (fields, 4), ({"threshold": "high"}, 4)):
         with pytest.raises(ValueError):
             Decoder.checked(wrong, classes)
+
+
+def test_a_few_segments_suffice_where_the_states_fill_the_time():
+    days = [example((0, 0, 20), (1, 20, 40), (2, 40, 60))] * 5
+    assert sets_in(days) == [[0, 1, 2]]

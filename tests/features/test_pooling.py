@@ -3,6 +3,7 @@ import pytest
 
 from actdet.features.pooling import WARM_UP, pooled
 
+LIMIT = 0.15
 ACTOR = np.append(np.zeros(15), 20)  # its own channel, which no scene has
 
 
@@ -20,7 +21,7 @@ def walk(seed, steps=24):
 
 
 def rows_of(maps, counts=None, background=None):
-    results = list(pooled(zip(maps, counts or [1] * len(maps), strict=True), background))
+    results = list(pooled(zip(maps, counts or [1] * len(maps), strict=True), background, LIMIT))
     return np.vstack([np.hstack([result.actor, result.position]) for result in results])
 
 
@@ -60,5 +61,5 @@ def test_a_repeated_map_counts_as_so_many_steps():
 @pytest.mark.parametrize("stop", [1, 9, 24, 25, 40])
 def test_pooling_resumes_from_its_background_to_the_bit(stop):
     maps = [*walk(0), *walk(1)]
-    background = list(pooled(((x, 1) for x in maps), None))[stop - 1].background
+    background = list(pooled(((x, 1) for x in maps), None, LIMIT))[stop - 1].background
     assert np.array_equal(rows_of(maps[stop:], background=background), rows_of(maps)[4 * stop :])

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from actdet.backbones import BACKBONES, TransformersBackbone, load_backbone
+from actdet.backbones.vjepa2 import VJepa2
 from actdet.backbones.xclip import XClip
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.ensemble import Ensemble
@@ -105,7 +106,11 @@ def without_weights(monkeypatch):
 
     load = TransformersBackbone.load
 
-    def small_xclip(backbone):
+    def small_model(backbone):
+        if isinstance(backbone, VJepa2):
+            from transformers import VJEPA2Config, VJEPA2Model
+
+            return VJEPA2Model(VJEPA2Config(num_hidden_layers=1, pred_num_hidden_layers=0)).eval()
         if not isinstance(backbone, XClip):
             return load(backbone)
         from transformers import XCLIPConfig, XCLIPModel
@@ -117,7 +122,7 @@ def without_weights(monkeypatch):
 
     monkeypatch.setattr("actdet.weights.state_of", lambda *_: nullcontext({}))
     monkeypatch.setattr(nn.Module, "load_state_dict", lambda *_: None)
-    monkeypatch.setattr(TransformersBackbone, "load", small_xclip)
+    monkeypatch.setattr(TransformersBackbone, "load", small_model)
 
 
 def on_fake_gpu(runtime, shape):

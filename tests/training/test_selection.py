@@ -119,13 +119,13 @@ def scores(**by_label):
 def test_the_learning_curve_names_the_labels_that_need_more():
     fewer = scores(walk=(60, 0.8), sit=(20, 0.3), stand=(30, 0.5), fall=(4, 0.0))
     more = scores(walk=(60, 0.81), sit=(20, 0.6), stand=(30, 0.6), fall=(4, 0.1))
-    curve = LearningCurve.of(fewer, more)
+    curve = LearningCurve.of(fewer, more, more)
     assert (curve.is_rising, curve.still_improving, curve.too_rare) == (
         True,
         ["sit", "stand"],
         ["fall"],
     )
-    assert not LearningCurve.of(more, more).is_rising
+    assert not LearningCurve.of(more, more, more).is_rising
 
 
 def test_train_says_that_an_easy_task_needs_no_more_labels(cli):

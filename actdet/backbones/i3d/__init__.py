@@ -21,7 +21,8 @@ MID_GREY = 127.5  # the pixel value that is normalised to zero
 class I3D(Backbone):
     weights_name = "rgb_imagenet.pt"
     width = 1024
-    feature_map = MapShape(width=832, rows_per_step=4, stride=16)
+    # Within a shot the map changes by under 0.11, and at a cut or a camera move by 0.2 to 0.4.
+    feature_map = MapShape(width=832, rows_per_step=4, stride=16, new_shot_distance=0.15)
     mean = deviation = (MID_GREY / 255,)
 
     def load(self) -> "nn.Module":
