@@ -53,7 +53,9 @@ def cross_validate(trained_on, seed):
     with LABELS.open() as sheet:
         fold_of = {row["video"].removesuffix(".mp4"): row["fold"] for row in csv.DictReader(sheet)}
     files = {form: features_of("room", **FORMS[form]) for form in READS[trained_on]}
-    run = Run("", "pyramid", "room", seed, SHORT_TRAINING["pyramid"] | {"mirror": False})
+    run = Run(
+        "", "pyramid", "room", seed, SHORT_TRAINING["pyramid"] | {"mirror": False, "reads": "rgb"}
+    )
     pooled = defaultdict(actdet.Timeline)
     for fold in sorted(set(fold_of.values())):
         with tempfile.TemporaryDirectory() as scratch:
