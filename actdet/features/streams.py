@@ -15,6 +15,7 @@ from actdet.runtimes import Runtime
 from actdet.support.arrays import Floats, Pixels
 
 FLOAT16_MAX = 65504
+MAX_REPEATS = 1000  # steps. A long pause is handed on in parts, which bounds the memory
 
 
 class NotFiniteError(Exception):
@@ -92,5 +93,7 @@ def _outputs(
             raise NotFiniteError
         shape, count = given.popleft()
         rows, feature_map = backbone.split(output, shape)
-        streams = {name: np.tile(x, (count, 1)) for name, x in zip(names, rows, strict=True)}
-        yield Steps(streams, count, {}), feature_map
+        for first in range(0, count, MAX_REPEATS):
+            part = min(count - first, MAX_REPEATS)
+            streams = {name: np.tile(x, (part, 1)) for name, x in zip(names, rows, strict=True)}
+            yield Steps(streams, part, {}), feature_map

@@ -10,7 +10,6 @@ from actdet.support.arrays import Pixels
 
 Item = TypeVar("Item")
 Step = list[list[Pixels]]  # for each backbone, the pictures of its clip
-MAX_REPEATS = 1000  # steps that share one clip. It bounds the memory that their rows take
 
 
 def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
@@ -32,8 +31,7 @@ def stacked(steps: Iterable[Step]) -> Iterator[tuple[list[Pixels], int]]:
     held: Step = []
     count = 0
     for step in steps:
-        pairs = zip(_pictures(step), _pictures(held), strict=True)
-        if 0 < count < MAX_REPEATS and all(a is b for a, b in pairs):
+        if count and all(a is b for a, b in zip(_pictures(step), _pictures(held), strict=True)):
             count += 1
             continue
         if count:
