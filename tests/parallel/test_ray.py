@@ -112,7 +112,7 @@ class PretendActor:
                 if not call.done():
                     call.set_exception(RayError("The actor died."))
 
-    def set_up(self, settings, cores, folder, recipe, hardware):
+    def set_up(self, settings, cores, folder, recipe, needed, hardware):
         self.device = hardware.device
         if self.options["scheduling_strategy"] in self.ray.broken:
             self.die()
