@@ -120,4 +120,4 @@ def _recipe(recipe: Recipe) -> Facts:
 
 
 def _step_s(recipe: Recipe | None, rows_per_step: int) -> float | None:
-    return round(recipe.stride / recipe.rate / rows_per_step, 6) if recipe and recipe.rate else None
+    return round(recipe.step_s / rows_per_step, 6) if recipe and recipe.rate else None

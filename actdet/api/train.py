@@ -132,7 +132,7 @@ def train(options: TrainOptions) -> Training:
         if config.resolve(dataset.footage, learnt)[1].mirror:
             dataset.add_mirrored()
 
-    footage, step_s = dataset.footage, recipe.stride / recipe.rate / dataset.rows_per_step
+    footage, step_s = dataset.footage, recipe.step_s / dataset.rows_per_step
     if dataset.rows_per_step > 1:
         log.info("The detector takes steps of %.3g s, because some labels are brief.", step_s)
     checkpoints = Checkpoints.of([asdict(config), seed, folds, training_device], footage)

@@ -18,13 +18,7 @@ from actdet.errors import InputError, UsageError
 from actdet.features import flow
 from actdet.features.device_pool import DevicePool, Networks, checksum_of
 from actdet.features.file import Header, NewFeatures, VideoSource
-from actdet.features.recipe import (
-    FAST_SHARE,
-    MIRRORED,
-    VIEWS,
-    Recipe,
-    check_streams,
-)
+from actdet.features.recipe import FAST_SHARE, MIRRORED, VIEWS, Recipe, check_streams
 from actdet.features.resume import PartialFeatures, discard
 from actdet.features.streams import NotFiniteError, run_backbone
 from actdet.features.windows import stacked, unzip, windows
@@ -160,10 +154,9 @@ class Extractor:
         self, video: Video, networks: Networks, fingerprint: str, chunks: Path
     ) -> NewFeatures:
         recipe, runtimes = self.recipe, networks.runtimes
-        step_s = recipe.stride / recipe.rate
         done = PartialFeatures(chunks, recipe, networks.precision)
         if done.steps:
-            log.info("%s: resuming at %s", video.path, clock_time(done.steps * step_s))
+            log.info("%s: resuming at %s", video.path, clock_time(done.steps * recipe.step_s))
         frames = video.frames(recipe.rate, self.view, done.steps * recipe.stride, done.resume_point)
         clips = self._clips(frames, networks.estimator)
         with (
@@ -180,7 +173,7 @@ class Extractor:
                 streams = {name: x for part in parts for name, x in part.streams.items()}
                 backgrounds = {name: x for part in parts for name, x in part.backgrounds.items()}
                 done.add(streams, parts[0].count, backgrounds, video.resume_points)
-                report(done.steps * step_s)
+                report(done.steps * recipe.step_s)
         if video.gaps and not video.lost:
             log.warning(
                 "%s: has no new picture at %s. The last one stays, as in a player.",

@@ -13,7 +13,6 @@ import numpy as np
 
 from actdet.support.arrays import Floats
 
-POSITION_WIDTH = 7
 MEMORY = 100  # steps. It is the background's time constant
 WARM_UP = 16  # a shot's background starts as the mean of this many of its first maps
 NEW_SHOT_QUANTILE = 0.25  # a new shot starts when all but this share of the picture has changed
@@ -29,7 +28,7 @@ class Background(NamedTuple):
 
 class Pooled(NamedTuple):
     actor: Floats  # rows × channels
-    position: Floats  # rows × `POSITION_WIDTH`
+    position: Floats  # rows × the values of `_place` and of `_amount`
     background: Background  # after these steps. Pooling can resume from it
 
 

@@ -35,6 +35,10 @@ class Recipe:
         return [*self.streams.split("+"), *self.backbone.split("+")[1:]]
 
     @property
+    def step_s(self) -> float:
+        return self.stride / self.rate
+
+    @property
     def is_external(self) -> bool:
         """Whether another tool made the features. All that is known of those is their timing."""
         return self.backbone == OUTSIDE

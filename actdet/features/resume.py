@@ -40,7 +40,7 @@ class PartialFeatures:
 
     def __init__(self, folder: Path, recipe: Recipe, precision: str) -> None:
         self._folder, self._suffix = folder, f".{precision}-{__version__}.chunk"
-        self._step_s = recipe.stride / recipe.rate
+        self._step_s = recipe.step_s
         self.steps = 0
         self.streams: dict[str, SpooledRows] = {}
         self.backgrounds: dict[str, Background] = {}  # of each backbone's pooling, after `steps`

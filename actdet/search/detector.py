@@ -65,7 +65,7 @@ class ReadyDetector(Detector):
         """The tracks of the detector's labels, and the edges of their steps in seconds."""
         rows, edges, recipe = features.joined, features.edges, features.header.recipe
         self._check_width(features, rows, self.evidence.width)
-        step_s = recipe.stride / recipe.rate
+        step_s = recipe.step_s
         # Finer and coarser features are resampled to the step that the network was trained at.
         if step_s < STEP_S and "stride" in self.indifferent_to:
             edges = np.append(np.arange(0, max(edges[-1] - 0.02, 1e-6), STEP_S), edges[-1])

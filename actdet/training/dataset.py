@@ -272,7 +272,7 @@ class TrainingSet:
         self.candidates = _available(candidates, stored)
         finest = max((own.finest(streams_in(self._reads)) for own in stored.values()), default=1)
         segments = (segment for *_, truth in loaded for segment in truth.segments)
-        self.rows_per_step = suited_rows_per_step(segments, recipe.stride / recipe.rate, finest)
+        self.rows_per_step = suited_rows_per_step(segments, recipe.step_s, finest)
 
         self._videos = []
         for name, given, truth in loaded:

@@ -88,9 +88,9 @@ class HeldOutPredictions:
         if threshold is not None:
             self._thresholds[key] = threshold
 
-    def decoder(self, states: list[States]) -> Decoder:
+    def decoder(self, common: float, states: list[States]) -> Decoder:
+        """Tunes a threshold for each label, starting from the `common` one."""
         rankings = rank(self._found, self._truth, [THRESHOLD_TIOU])
-        common = tuned_threshold(rankings.values())
         own = [
             tuned_threshold([rankings[x]], common) if x in rankings else common
             for x in self._labels

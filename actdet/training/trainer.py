@@ -102,7 +102,7 @@ class Trainer:
         threshold, decoder = held_out.threshold(), None
         if schedule.decode:
             examples = [labelled.training_example(self.labels, streams[0]) for labelled in footage]
-            decoder = held_out.decoder(learn_states(examples, len(self.labels)))
+            decoder = held_out.decoder(threshold, learn_states(examples, len(self.labels)))
             held_out = held_out.decoded(decoder)
         calibration = held_out.calibration() if any_held_out else None
         kept_aside = sorted({labelled.video for _, validation in splits for labelled in validation})
