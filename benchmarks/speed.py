@@ -82,7 +82,13 @@ class Benchmark:
             if with_flow:  # TV-L1's time depends on the motion, so the sample is spread out
                 runs = list(windows(video.frames(25, CENTRE), 17, 1500 // segments))
                 tvl1 = flow.estimator("tvl1", "cpu")
-                clips = (list(flow.with_fields(run, tvl1))[:16] for run in runs)
+                clips = (
+                    [
+                        (a, flow.as_picture(flow.field(a, b, tvl1)))
+                        for a, b in itertools.pairwise(run)
+                    ]
+                    for run in runs
+                )
             started = time.perf_counter()
             for window in itertools.islice(clips, segments):
                 for network, stream in zip(networks, zip(*window, strict=True), strict=True):

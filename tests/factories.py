@@ -1,6 +1,9 @@
 """Makes the videos, features and labels that tests need."""
 
+import itertools
 import struct
+from collections.abc import Callable
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
@@ -24,18 +27,19 @@ def grey(level, size=(64, 48)):
 
 def write_video(path, pictures, times=None, codec="libx264", rate=25, configure=None, **options):
     """Writes RGB pictures, shown at `times` in seconds, or else at `rate`."""
-    path = Path(path)
+    path, pictures = Path(path), iter(pictures)
+    first = next(pictures)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as target, av.open(target, "w", **options) as container:
         stream = container.add_stream(codec, rate=rate)
         encoder = stream.codec_context
-        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.height, encoder.width = first.shape[:2]
         encoder.gop_size, encoder.pix_fmt = 10, PIXEL_FORMATS.get(codec, "yuv420p")
         tick = Fraction(1, 1000) if times is not None else 1 / Fraction(rate)
         encoder.time_base = tick
         if configure:
             configure(stream)
-        for index, pixels in enumerate(pictures):
+        for index, pixels in enumerate(itertools.chain([first], pictures)):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts = index if times is None else round(1000 * times[index])
             frame.time_base = tick
@@ -143,6 +147,53 @@ def moving(frames, size=(96, 64), seed=0):
     noise = np.random.default_rng(seed).integers(30, 226, (6, 9, 3), np.uint8)
     scene = cv2.resize(noise, size, interpolation=cv2.INTER_CUBIC)
     return [np.roll(scene, shift, axis=1) for shift in range(frames)]
+
+
+@dataclass(frozen=True)
+class FixedCamera:
+    """Films a scene with sensor noise, in H.264 with a key frame every two seconds."""
+
+    size: tuple[int, int] = (320, 240)
+    fps: int = 25
+    noise: float = 3  # its standard deviation, in levels
+    light: Callable[[float], float] = lambda time: 1
+    clock_decimals: int | None = None
+    # The actor is an ellipse, darker than the scene by `contrast`. Lengths are in pixels.
+    length: int = 30
+    contrast: int | tuple[int, int, int] = 60
+    speed: float = 30
+    height_share: float = 0.5
+
+    def write(self, path, seconds, moves=None):
+        def configure(stream):
+            stream.codec_context.gop_size = 2 * self.fps
+            stream.codec_context.options = {"preset": "veryfast", "threads": "1"}
+
+        pictures = self._pictures(round(seconds * self.fps), moves)
+        return write_video(path, pictures, rate=self.fps, configure=configure)
+
+    def _pictures(self, count, moves):
+        (width, height), rng = self.size, np.random.default_rng(0)
+        scene = cv2.rectangle(moving(1, self.size)[0], (200, 150), (260, 200), (220,) * 3, -1)
+        noise = rng.normal(0, self.noise, 2 * scene.size).round().astype(np.int16)
+        for time in np.arange(count) / self.fps:
+            shown = cv2.convertScaleAbs(scene, alpha=self.light(time))
+            own = noise[rng.integers(scene.size) :][: scene.size].reshape(scene.shape).copy()
+            if moves:
+                x = width / 2 + self.speed * (np.clip(time, *moves) - moves[0])
+                # In 16ths of a pixel.
+                centre = round(16 * x), round(16 * height * self.height_share)
+                body, axes = np.zeros_like(scene[..., 0]), (8 * self.length, 4 * self.length)
+                cv2.ellipse(body, centre, axes, 0, 0, 360, 255, -1, cv2.LINE_AA, 4)
+                x, y, w, h = cv2.boundingRect(body)
+                box = np.s_[y : y + h, x : x + w]
+                own[box] -= (body[box][..., None] / 255 * self.contrast).astype(np.int16)
+            shown = cv2.add(shown, own, dtype=cv2.CV_8U)
+            if (decimals := self.clock_decimals) is not None:
+                minutes, seconds = divmod(time + 50.3, 60)
+                text = f"10:{minutes:02.0f}:{seconds:06.3f}"[: 8 + decimals + bool(decimals)]
+                cv2.putText(shown, text, (8, height // 12), 0, height / 500, (255,) * 3, 1)
+            yield shown
 
 
 def with_late_picture(path, delay):

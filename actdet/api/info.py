@@ -70,6 +70,7 @@ def _features(path: Path) -> Facts:
         "duration_s": source.duration,
         "unreadable_s": [list(span) for span in source.lost],
         "steps": len(features.times),
+        "skipped_steps": None if features.skipped is None else int(features.skipped.sum()),
         "streams": {name: list(rows.shape) for name, rows in features.streams.items()},
         "recipe": _recipe(header.recipe),
         "device": header.device,

@@ -122,15 +122,14 @@ def train(options: TrainOptions) -> Training:
         recipe = training_recipe(
             videos, config.features, options.backbone, options.streams, options.fast
         )
-        dataset = TrainingSet(labelled, recipe, config.candidate_reads(recipe), hardware, failures)
+        candidates = config.candidate_reads(recipe)
+        dataset = TrainingSet(labelled, recipe, candidates, config.mirrors, hardware, failures)
         if options.proposals is not None:
             dataset.add_proposals(Proposals(options.proposals, videos).of)
         if not (learnt := labels_in(dataset.footage)):
             raise ActdetError("The labels have no segment in the videos that were given.")
         if absent := truth.labels - set(learnt):
             log.warning("No example in these videos, so not learnt: %s.", listed(absent))
-        if config.resolve(dataset.footage, learnt)[1].mirror:
-            dataset.add_mirrored()
 
     footage, step_s = dataset.footage, recipe.step_s / dataset.rows_per_step
     if dataset.rows_per_step > 1:

@@ -195,8 +195,7 @@ def common_settings(examples: Sequence[TrainingExample]) -> dict[str, Any]:
         "keep_aside": True,
         "decode": True,
         "change": True,
-        # Mirroring doubles the extraction time, which pays only for a small training set.
-        "mirror": total_steps(examples) < 4 * HALF_HOUR,
+        "mirror": True,
     }
 
 

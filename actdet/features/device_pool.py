@@ -51,6 +51,11 @@ class DevicePool:
         self._loaded: dict[tuple[str, str], Networks] = {}  # by device and precision
         self._choosing = threading.Lock()
 
+    @property
+    def videos_under_way(self) -> int:
+        with self._choosing:
+            return self._videos.total()
+
     @contextmanager
     def least_busy(self, precision: str) -> Iterator[Networks]:
         """Yields the least busy device's networks. On a `DeviceError`, `leave_out` and retry."""

@@ -15,7 +15,7 @@ import numpy as np
 from actdet.errors import Failures, InputError
 from actdet.features.recipe import ACTOR, POSITION, Recipe
 from actdet.inputs import note_assumed_rate
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Flags, Floats
 from actdet.support.files import PathLike, replacing, unreadable
 from actdet.support.spool import SpooledRows
 from actdet.support.text import listed, listed_spans
@@ -80,6 +80,7 @@ class Features:
     header: Header
     streams: dict[str, Floats]  # rows × width
     times: Floats  # steps × (start, end)
+    skipped: Flags | None = None  # for each step, whether it repeats the one before, if recorded
 
     @property
     def rgb(self) -> Floats:
@@ -150,6 +151,12 @@ class NewFeatures:
     header: Header
     streams: dict[str, SpooledRows]
     times: Floats
+    skipped: Flags
+    mirror_image: "NewFeatures | None" = None  # if it was extracted in the same pass
+
+    def with_source(self, source: VideoSource) -> "NewFeatures":
+        other = self.mirror_image and self.mirror_image.with_source(source)
+        return replace(self, header=replace(self.header, source=source), mirror_image=other)
 
 
 @dataclass(frozen=True)
@@ -177,6 +184,8 @@ def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> 
     }
     meta = json.dumps({"format_version": FORMAT_VERSION, "streams": [*features.streams], **header})
     arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": meta}
+    if features.skipped is not None:
+        arrays["skipped"] = features.skipped
     with replacing(path, is_new) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
@@ -205,19 +214,22 @@ def load(path: Path, needed: Set[str] | None = None) -> Features:
             names = [name for name in names if name in needed]
         streams = {name: _as_floats(archive[name]) for name in names}
         times = archive["times"].astype(np.float64)
+        skipped = archive["skipped"].astype(bool) if "skipped" in archive else None
     steps = len(times) if times.ndim == 2 and times.shape[1] == 2 else 0
     if not steps or any(x.ndim != 2 or not x.size or len(x) % steps for x in streams.values()):
         raise InputError(f"{path}: its arrays do not fit each other. Extract the video again.")
     check_values(path, [times, *streams.values()])
-    return Features(header, streams, times)
+    return Features(header, streams, times, skipped)
 
 
 def verify(path: Path, needed: Set[str]) -> None:
     """Raises `InputError` if the file is damaged. Only the `needed` streams are held in memory."""
-    load(path, needed)
+    checked = {f"{name}.npy" for name in load(path, needed).streams}
     with _opened(path) as archive:
-        if damaged := archive.zip.testzip():
-            raise zipfile.BadZipFile(damaged)
+        for name in set(archive.zip.namelist()) - checked:
+            with archive.zip.open(name) as entry:
+                while entry.read(1 << 20):  # at its end, this checks the CRC
+                    pass
 
 
 def _stream_names(archive: Any, header: Header) -> list[str]:

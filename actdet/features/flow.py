@@ -4,10 +4,8 @@ A field has two channels, x and y. It is clipped to ±20 pixels and stored in 0 
 flow pictures that the network was trained on.
 """
 
-import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,50 +24,23 @@ RAFT_MIN_SIDE = 128
 Estimator = Callable[[Pixels, Pixels], Floats]
 
 
-# OpenCV's number of threads when each running video started. The first is the caller's own.
-_threads_before: list[int] = []
-_CHANGING_THREADS = threading.Lock()
-
-
 def estimator(method: str, device: str) -> Estimator:
     """Returns a thread-safe estimator."""
     return _raft(device) if method == "raft" else _opencv(method)
 
 
-@contextmanager
-def one_opencv_thread() -> Iterator[None]:
-    """Limits OpenCV to one thread. The cores are busy already, and threads cost DIS 50% more CPU.
-
-    The setting is global, so the last of several concurrent blocks restores the caller's value.
-    """
-    import cv2
-
-    with _CHANGING_THREADS:
-        _threads_before.append(cv2.getNumThreads())
-        if _threads_before[-1] != 1:
-            cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        with _CHANGING_THREADS:
-            if (before := _threads_before.pop()) != 1:
-                cv2.setNumThreads(before)
+def field(frame: Pixels, following: Pixels, estimate: Estimator) -> Floats:
+    # Video of under 25 fps repeats frames, and the last frame follows itself.
+    if following is frame or np.array_equal(frame, following):
+        return np.zeros((*frame.shape[:2], 2), np.float32)
+    return estimate(frame, following)
 
 
-def with_fields(frames: Iterable[Pixels], estimate: Estimator) -> Iterator[tuple[Pixels, Pixels]]:
-    """Yields each frame with the flow from it to the next. The last frame gets zero flow."""
-    still: Pixels | None = None
-    for frame, following in itertools.pairwise(itertools.chain(frames, [None])):
-        assert frame is not None
-        # Video of under 25 fps repeats frames.
-        if following is None or following is frame or np.array_equal(frame, following):
-            still = _to_uint8(np.zeros((*frame.shape[:2], 2))) if still is None else still
-            yield frame, still
-        else:
-            yield frame, _to_uint8(estimate(frame, following))
+def mirrored(field: Floats) -> Floats:
+    return field[:, ::-1] * np.array([-1, 1], np.float32)
 
 
-def _to_uint8(field: Floats) -> Pixels:
+def as_picture(field: Floats) -> Pixels:
     return np.rint((field.clip(-LIMIT, LIMIT) / LIMIT + 1) * 127.5).astype(np.uint8)
 
 

@@ -6,7 +6,7 @@ squared distance from the background, which is a running mean of that place's ow
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from actdet.support.arrays import Floats
 
 MEMORY = 100  # steps. It is the background's time constant
-WARM_UP = 16  # a shot's background starts as the mean of this many of its first maps
+WARM_UP = 16  # a shot's background starts as the mean of this many of its first steps
 NEW_SHOT_QUANTILE = 0.25  # a new shot starts when all but this share of the picture has changed
 TINY = 1e-6  # keeps the weights equal where nothing has changed
 
@@ -40,11 +40,15 @@ def pooled(
     `limit` is the backbone's `new_shot_distance`.
     """
     source = iter(maps)
-    ahead = deque(itertools.islice(source, WARM_UP))
-    while ahead:
+    ahead: deque[tuple[Floats, int]] = deque()
+    while True:
+        while sum(count for _, count in ahead) < WARM_UP and (later := next(source, None)):
+            ahead.append(later)
+        if not ahead:
+            return
         feature_map, count = ahead[0]
         if background is None or not (change := _change(feature_map, background.vectors, limit)):
-            background = _first_background([later for later, _ in ahead], limit)
+            background = _first_background(ahead, limit)
             change = _Change.between(feature_map, background.vectors)
         # While a map repeats, its change shrinks by the same factor everywhere.
         steps = np.minimum(background.steps + 1 + np.arange(count), MEMORY)
@@ -60,7 +64,6 @@ def pooled(
         position = np.hstack([place, _amount(np.concatenate(distances))]).astype(np.float32)
         yield Pooled(np.tile(actor, (count, 1)), position, background)
         ahead.popleft()
-        ahead.extend(itertools.islice(source, 1))
 
 
 class _Change(NamedTuple):
@@ -81,10 +84,11 @@ def _change(feature_map: Floats, background: Floats, limit: float) -> _Change | 
     return None if is_new_shot else change
 
 
-def _first_background(maps: Sequence[Floats], limit: float) -> Background:
-    """The mean of the first map and of those after it that are in the same shot."""
-    mean, steps = maps[0], 1
-    for later in maps[1:]:
+def _first_background(maps: Iterable[tuple[Floats, int]], limit: float) -> Background:
+    """The mean of the first step's map and of those after it that are in the same shot."""
+    each_step = itertools.chain.from_iterable(itertools.starmap(itertools.repeat, maps))
+    mean, steps = next(each_step), 1
+    for later in itertools.islice(each_step, WARM_UP - 1):
         if not (change := _change(later, mean, limit)):
             break
         steps += 1

@@ -54,6 +54,15 @@ class Recipe:
         )
 
     @property
+    def skips_unchanged(self) -> bool:
+        """The centre view is the papers' input, so all of its steps are computed."""
+        return self.view.startswith("whole")
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.view.endswith(MIRRORED)
+
+    @property
     def mirrored(self) -> "Recipe":
         return replace(self, view=self.view + MIRRORED)
 
@@ -75,7 +84,7 @@ class Recipe:
         own = self.narrowed(wanted.streams)
         if own.is_external:
             ignoring |= {"weights", "backbone", "flow"}
-            ignoring |= set() if wanted.view.endswith(MIRRORED) else {"view"}
+            ignoring |= set() if wanted.is_mirrored else {"view"}
         if not wanted.rate:
             ignoring |= {"rate", "window", "stride"}
         different = {

@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 import zipfile
+from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -13,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from actdet.features.clips import first_tick
 from actdet.features.pooling import Background
 from actdet.features.recipe import Recipe
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Flags, Floats
 from actdet.support.files import replacing
 from actdet.support.spool import SpooledRows
 from actdet.support.version import __version__
@@ -25,9 +27,9 @@ SAVE_EVERY_S, SAVE_EVERY_STEPS = 20.0, 2000
 LEAD_S = 0.5  # the deinterlacer needs frames before the first that is used
 
 
-def folder_for(features: Path, video: str, recipe: Recipe) -> Path:
-    """`video` is any text that identifies the video's content and rate."""
-    key = hashlib.sha256(f"{video} {recipe}".encode()).hexdigest()[:16]
+def folder_for(features: Path, work: str, recipe: Recipe) -> Path:
+    """`work` is any text that identifies the video, and what is asked besides the recipe."""
+    key = hashlib.sha256(f"{work} {recipe}".encode()).hexdigest()[:16]
     return features / f".actdet-{key}.unfinished"
 
 
@@ -40,8 +42,9 @@ class PartialFeatures:
 
     def __init__(self, folder: Path, recipe: Recipe, precision: str) -> None:
         self._folder, self._suffix = folder, f".{precision}-{__version__}.chunk"
-        self._step_s = recipe.step_s
+        self._recipe = recipe
         self.steps = 0
+        self.computed: list[int] = []  # the other steps repeat the one before them
         self.streams: dict[str, SpooledRows] = {}
         self.backgrounds: dict[str, Background] = {}  # of each backbone's pooling, after `steps`
         self.resume_point: ResumePoint | None = None
@@ -51,6 +54,10 @@ class PartialFeatures:
         self._unsaved: list[Mapping[str, Floats]] = []
         self._saved, self._saved_at = self.steps, time.monotonic()
 
+    @property
+    def skipped(self) -> Flags:
+        return ~np.isin(np.arange(self.steps), self.computed)
+
     def add(
         self,
         streams: Mapping[str, Floats],
@@ -58,13 +65,14 @@ class PartialFeatures:
         backgrounds: dict[str, Background],
         resume_points: list[ResumePoint],
     ) -> None:
-        """Adds the rows of `count` steps."""
+        """Adds the rows of `count` steps, of which the first was computed."""
         is_due = time.monotonic() > self._saved_at + SAVE_EVERY_S
         # The newest step is never saved. It may be the last, and a resumed run needs a frame.
         if self._unsaved and (is_due or self.steps - self._saved >= SAVE_EVERY_STEPS):
             self._save(resume_points)
         self._unsaved.append(streams)
         self._append(streams)
+        self.computed.append(self.steps)
         self.steps, self.backgrounds = self.steps + count, backgrounds
 
     def _append(self, streams: Mapping[str, Floats]) -> None:
@@ -77,12 +85,13 @@ class PartialFeatures:
         return self._folder / f"{first_step}{self._suffix}"
 
     def _save(self, resume_points: list[ResumePoint]) -> None:
-        latest = self.steps * self._step_s - LEAD_S
+        latest = first_tick(self._recipe, self.steps) / self._recipe.rate - LEAD_S
         self.resume_point = next(
             (p for p in reversed(resume_points) if p.start < latest), self.resume_point
         )
         about = {
             "steps": self.steps,
+            "computed": self.computed[bisect_left(self.computed, self._saved) :],
             "backgrounds": {name: own.steps for name, own in self.backgrounds.items()},
             "resume_point": self.resume_point and asdict(self.resume_point),
         }
@@ -99,6 +108,7 @@ class PartialFeatures:
         with self._path(self.steps).open("rb") as file, np.load(file) as archive:
             chunk = dict(archive)  # reading every array verifies its checksum
         about = json.loads(str(chunk.pop("about")))
+        self.computed += about["computed"]
         self.backgrounds = {
             name: Background(chunk.pop(f"{name} background"), steps)
             for name, steps in about["backgrounds"].items()

@@ -1,5 +1,6 @@
 """A folder of feature files: which file belongs to which video, and when one can be reused."""
 
+import math
 import time
 from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
@@ -61,7 +62,7 @@ class FeatureStore:
     def ensure(self, video: InputFile) -> ExtractionResult:
         """The video's feature file, which is made unless the folder already holds its features."""
         content = fingerprint(video.path)
-        place, _ = self._choose_file(video, content)
+        place, _ = self._choose_file(video, content, self._recipe)
         if stored := self._reusable(place.path, video, content):
             source = self._with_path_updated(place.path, stored.source, video)
             return ExtractionResult(place.id, place.path, source, how=f"reusing {place.path}")
@@ -77,10 +78,14 @@ class FeatureStore:
     def _extract(self, video: InputFile) -> ExtractionResult:
         started = time.monotonic()
         with extracted(self._extractor, video, self._folder) as features:
+            if features.mirror_image:
+                self._save(video, features.mirror_image)
             place, header = self._save(video, features), features.header
+        share = math.floor(100 * features.skipped.mean())
         how = (
             f"{header.source.duration:.1f} s of video in {time.monotonic() - started:.1f} s "
-            f"({header.recipe.backbone}, {header.device}, {header.precision})"
+            f"({header.recipe.backbone}, {header.device}, {header.precision}"
+            f"{f'; {share}% skipped as unchanged' if share else ''})"
         )
         return ExtractionResult(place.id, place.path, header.source, header.source.duration, how)
 
@@ -116,19 +121,22 @@ class FeatureStore:
 
     def _save(self, video: InputFile, features: Features | NewFeatures) -> InputFile:
         """Chooses the name again under a lock, because another process may have taken it."""
+        content, recipe = features.header.source.fingerprint, features.header.recipe
         while True:
             with locked(self._folder / "names"), suppress(NameTakenError):
-                place, is_vacant = self._choose_file(video, features.header.source.fingerprint)
+                place, is_vacant = self._choose_file(video, content, recipe)
                 file.save(place.path, features, is_new=is_vacant)
                 return place
 
-    def _choose_file(self, video: InputFile, content: str) -> tuple[InputFile, bool]:
+    def _choose_file(
+        self, video: InputFile, content: str, recipe: Recipe
+    ) -> tuple[InputFile, bool]:
         """Returns the id and path for the video's features, and whether that path is still free."""
         here = str(video.path.resolve())
         vacant: list[tuple[InputFile, bool]] = []
         outdated: list[tuple[InputFile, bool]] = []
         for name in (video.id, distinct_id(video.id, here), distinct_id(video.id, content)):
-            for tag in _tags(self._recipe):
+            for tag in _tags(recipe):
                 place = InputFile(name, self._folder / f"{name}{tag}.npz")
                 if not place.path.exists():
                     vacant.append((place, True))
@@ -142,7 +150,7 @@ class FeatureStore:
                 same_content = header.source.fingerprint == content
                 if not same_content and header.source.path != here:
                     break
-                if header.recipe == self._recipe:
+                if header.recipe == recipe:
                     if same_content:
                         return place, False
                     outdated.append((place, False))
@@ -169,10 +177,11 @@ class FeatureStore:
 def extracted(extractor: Extractor, video: InputFile, folder: Path) -> Iterator[NewFeatures]:
     """The progress that is saved in `folder` is discarded once the block has stored the result."""
     modified, whole = _modified(video.path), checksum(video.path)
-    progress_folder = resume.folder_for(folder, f"{whole} {video.fps}", extractor.recipe)
+    work = f"{whole} {video.fps} {extractor.with_mirror_image}"
+    progress_folder = resume.folder_for(folder, work, extractor.recipe)
     features = extractor(video.path, fingerprint(video.path), progress_folder, video.fps)
     source = replace(features.header.source, checksum=whole, modified_ns=modified)
-    yield replace(features, header=replace(features.header, source=source))
+    yield features.with_source(source)
     resume.discard(progress_folder)
 
 

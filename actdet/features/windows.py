@@ -1,15 +1,10 @@
-"""Cuts frames into sliding windows, and stacks them into the clips that backbones read."""
+"""Cuts frames into sliding windows, and hands each backbone its own clips."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-import numpy as np
-
-from actdet.support.arrays import Pixels
-
 Item = TypeVar("Item")
-Step = list[list[Pixels]]  # for each backbone, the pictures of its clip
 
 
 def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[Item]]:
@@ -26,21 +21,6 @@ def windows(frames: Iterable[Item], length: int, stride: int) -> Iterator[list[I
         yield rest + rest[-1:] * (length - len(rest))
 
 
-def stacked(steps: Iterable[Step]) -> Iterator[tuple[list[Pixels], int]]:
-    """A clip per backbone, and how many identical steps it stands for, as in a long pause."""
-    held: Step = []
-    count = 0
-    for step in steps:
-        if count and all(a is b for a, b in zip(_pictures(step), _pictures(held), strict=True)):
-            count += 1
-            continue
-        if count:
-            yield _stack(held), count
-        held, count = step, 1
-    if count:
-        yield _stack(held), count
-
-
 def unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
     """An iterator for each column. Unlike `itertools.tee`, it frees each item once it is read."""
     waiting: list[deque[Item]] = [deque() for _ in range(count)]
@@ -55,11 +35,3 @@ def unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
             yield own.popleft()
 
     return [column(own) for own in waiting]
-
-
-def _pictures(step: Step) -> Iterator[Pixels]:
-    return (picture for clip in step for picture in clip)
-
-
-def _stack(step: Step) -> list[Pixels]:
-    return [np.stack(clip) for clip in step]

@@ -22,7 +22,7 @@ from actdet.runtimes import Hardware
 from actdet.support.files import fingerprint_if_readable
 from actdet.support.outputs import check_writable
 from actdet.timeline import VideoTimeline
-from actdet.video import Video
+from actdet.video import stated_duration
 
 log = logging.getLogger(__name__)
 
@@ -55,9 +55,7 @@ class VideoInput:
         """The duration in the header of its video or feature file, or 0."""
         if not self.file:
             return self.stored[0].header.source.duration
-        with suppress(InputError), Video(self.file.path, fps=self.fps) as video:
-            return video.claimed_duration or 0
-        return 0
+        return stated_duration(self.file.path, self.fps)
 
     def identified(self, found: VideoTimeline, source: VideoSource) -> VideoTimeline:
         """The predictions on this video, with what its features say about it."""
@@ -119,7 +117,7 @@ class FeatureLoader:
     """Loads or extracts features of `recipe`, and refuses those of another.
 
     Within its `with` block, it extracts ahead of `get`. `reads` is as in `Features.select`, and by
-    default the recipe's main streams.
+    default the recipe's main streams. `with_mirror_image` is as in `Extractor`.
     """
 
     def __init__(
@@ -129,6 +127,7 @@ class FeatureLoader:
         hardware: Hardware,
         reads: Sequence[str] | None = None,
         indifferent_to: frozenset[str] = frozenset(),
+        with_mirror_image: bool = False,
     ) -> None:
         self._recipe, self._indifferent_to = recipe, indifferent_to
         self._reads = reads or recipe.stream_names
@@ -138,7 +137,8 @@ class FeatureLoader:
         temporary = next((video.temporary_folder for video in videos), None)
         if temporary and files and hardware.ray:
             raise UsageError("ray: a cluster cannot read arrays of frames. Save them as videos.")
-        self._pool = WorkerPool(files, temporary or DEFAULT_FOLDER, recipe, hardware, self._needed)
+        folder = temporary or DEFAULT_FOLDER
+        self._pool = WorkerPool(files, folder, recipe, hardware, self._needed, with_mirror_image)
         if not recipe.is_external and any(r.is_external for r in stored_recipes(videos)):
             log.warning(
                 ".npy files and arrays do not say what made them: they are taken for %s features.",

@@ -1,13 +1,9 @@
-"""The worker pool that extracts a batch of videos, and the progress that it shows."""
+"""The worker pool that extracts a batch of videos."""
 
-import logging
 import queue
-import threading
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
@@ -16,15 +12,10 @@ from actdet.features.extraction import local_extractors
 from actdet.features.recipe import Recipe
 from actdet.features.store import ExtractionResult, FeatureStore
 from actdet.inputs import InputFile
+from actdet.parallel.progress import BatchProgress
 from actdet.runtimes import Hardware
-from actdet.support import progress
-from actdet.support.text import clock_time, counted
-
-log = logging.getLogger(__name__)
 
 Worker = Callable[[InputFile], ExtractionResult]
-
-LINES_APART_S = 30  # between progress lines, if there is no terminal for a bar
 
 
 class WorkerPool:
@@ -40,8 +31,10 @@ class WorkerPool:
         recipe: Recipe,
         hardware: Hardware,
         needed: Set[str] = frozenset(),
+        with_mirror_image: bool = False,
     ) -> None:
         self._needed = needed  # as in `FeatureStore`
+        self._with_mirror_image = with_mirror_image  # as in `Extractor`
         self._videos, self._folder, self._recipe, self._hardware = videos, folder, recipe, hardware
         self._started: dict[InputFile, Future[ExtractionResult]] = {}
         self._free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -75,7 +68,8 @@ class WorkerPool:
             from actdet.parallel.ray import start_workers
 
             return start_workers(self._folder, self._recipe, self._needed, self._hardware, stack)
-        extractors = local_extractors(self._recipe, self._hardware)
+        extractors = local_extractors(self._recipe, self._hardware, self._with_mirror_image)
+        extractors[0].on_progress = self._progress.advance
         stack.callback(extractors[0].cancelled.set)
         return [FeatureStore(self._folder, extractors[0], self._needed).ensure] * len(extractors)
 
@@ -100,80 +94,3 @@ class WorkerPool:
             self._free.put(worker)
         self._progress.add(video, result)
         return result
-
-
-class BatchProgress:
-    def __init__(self, videos: Sequence[InputFile]) -> None:
-        # Durations are unknown until each file is opened, so sizes stand in for them.
-        self._sizes = {video: _size(video) for video in videos}
-        self._bytes_left, self._bytes_extracted = sum(self._sizes.values()), 0
-        self._outcomes: Counter[str] = Counter()
-        self._extracted_s = 0.0
-        self._started = self._last_line = time.monotonic()
-        self._counting, self._stack = threading.Lock(), ExitStack()
-
-    def __enter__(self) -> Self:
-        if self._is_batch:
-            self._total_bytes = self._bytes_left
-            self._report = self._stack.enter_context(progress.bar(self._state, self._total_bytes))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._stack.close()
-
-    def add(self, video: InputFile, result: ExtractionResult | None) -> None:
-        with self._counting:
-            self._outcomes[_outcome(result)] += 1
-            self._bytes_left -= self._sizes[video]
-            if result:
-                log.info("%s: %s", video.path, result.how)
-                self._extracted_s += result.extracted_s
-                self._bytes_extracted += self._sizes[video] if result.extracted_s else 0
-            if self._is_batch:
-                self._show()
-
-    def sum_up(self) -> None:
-        if self._is_batch:
-            outcomes = ", ".join(
-                f"{count:,} {outcome}" for outcome, count in sorted(self._outcomes.items())
-            )
-            elapsed = clock_time(time.monotonic() - self._started)
-            pace = f" {clock_time(self._extracted_s)} of video in {elapsed}{self._speed}."
-            videos = counted(len(self._sizes), "video")
-            log.info("%s: %s.%s", videos, outcomes, pace if self._extracted_s else "")
-
-    def _show(self) -> None:
-        self._report(self._total_bytes - self._bytes_left, self._state)
-        now = time.monotonic()
-        is_due = now >= self._last_line + LINES_APART_S and not progress.is_shown()
-        if is_due and self._bytes_extracted and self._bytes_left:
-            left = (now - self._started) * self._bytes_left / self._bytes_extracted
-            log.info("%s, about %s left", self._state, clock_time(left)[:-2])
-            self._last_line = now
-
-    @property
-    def _is_batch(self) -> bool:
-        return len(self._sizes) > 1
-
-    @property
-    def _state(self) -> str:
-        return f"{self._outcomes.total():,} of {len(self._sizes):,} videos{self._speed}"
-
-    @property
-    def _speed(self) -> str:
-        speed = self._extracted_s / max(time.monotonic() - self._started, 1e-3)
-        return f", {speed:.1f}× real time" if speed else ""
-
-
-def _outcome(result: ExtractionResult | None) -> str:
-    if result is None:
-        return "failed"
-    if result.source.lost:
-        return "only partly readable"
-    return "extracted" if result.extracted_s else "reused"
-
-
-def _size(video: InputFile) -> int:
-    with suppress(OSError):
-        return video.path.stat().st_size
-    return 0

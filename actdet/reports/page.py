@@ -141,7 +141,7 @@ def thumbnails(
             ):
                 length = excerpts.claimed_duration
                 for instant in instants:
-                    if (shown := next(excerpts.pictures(instant, instant), None)) is None:
+                    if (shown := next(excerpts.between(instant, instant), None)) is None:
                         break
                     _, jpeg = cv2.imencode(
                         ".jpg", shown[0][..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, QUALITY]

@@ -5,12 +5,13 @@ import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -88,32 +89,40 @@ def mapped(
             future.cancel()
 
 
-def in_background(items: Iterable[Item], ahead: int) -> Generator[Item, None, None]:
-    """The same items, made by another thread that keeps at most `ahead` of them ready."""
-    ready: queue.Queue[Item | Exception | None] = queue.Queue(ahead)
-    unwanted = threading.Event()
+class Prefetched(Generic[Item]):
+    """The same items, made by a thread that starts at once and keeps at most `ahead` of them ready.
 
-    def produce() -> None:
+    They are handed over in batches of `together`, since waking a thread costs more than a small
+    frame does.
+    """
+
+    def __init__(self, items: Iterable[Item], ahead: int, together: int = 1) -> None:
+        self._ready: queue.Queue[list[Item] | Exception | None]
+        self._ready = queue.Queue(max(ahead // together, 1))
+        self._unwanted = threading.Event()
+        self._thread = threading.Thread(
+            target=self._produce, args=(iter(items), together), name="actdet-decode", daemon=True
+        )
+        self._thread.start()
+
+    def __iter__(self) -> Iterator[Item]:
+        while (batch := self._ready.get()) is not None:
+            if isinstance(batch, Exception):
+                raise batch
+            yield from batch
+
+    def close(self) -> None:
+        """The thread must be out of the decoder before the caller closes the video."""
+        self._unwanted.set()
+        while self._thread.is_alive():
+            if not self._ready.empty():
+                self._ready.get()
+            self._thread.join(0.005)
+
+    def _produce(self, items: Iterator[Item], together: int) -> None:
         try:
-            for item in items:
-                ready.put(item)
-                if unwanted.is_set():
-                    return
-            ready.put(None)
+            while not self._unwanted.is_set() and (batch := list(islice(items, together))):
+                self._ready.put(batch)
+            self._ready.put(None)
         except Exception as error:
-            ready.put(error)
-
-    thread = threading.Thread(target=produce, name="actdet-decode", daemon=True)
-    thread.start()
-    try:
-        while (item := ready.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item
-    finally:
-        # The thread must be out of the decoder before the caller closes the video.
-        unwanted.set()
-        while thread.is_alive():
-            if not ready.empty():
-                ready.get()
-            thread.join(0.005)
+            self._ready.put(error)

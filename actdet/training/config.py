@@ -18,6 +18,8 @@ from actdet.support.files import PathLike, read_text
 from actdet.training.dataset import LabelledSpan
 
 DEFAULT_MODEL = "pyramid"
+# Mirroring doubles the time in the backbone, which pays only for a small training set.
+MIRRORED_UP_TO_S = 2 * 3600
 # These come from the data. Any valid values serve to check the user's settings before that.
 _PLACEHOLDER_SIZES = {"inputs": 8, "classes": 1}
 _PLACEHOLDER_SCHEDULE = {"epochs": 1, "learning_rate": 1, "batch_size": 1}
@@ -52,6 +54,11 @@ class TrainingConfig:
             return [self.reads or mains]
         return [[actors.get(main, main) for main in mains], mains]
 
+    def mirrors(self, coded_s: float) -> bool:
+        """Whether to train on mirror images too. It is known before anything is extracted."""
+        suits = self.adapt and not self.architecture.refines and coded_s < MIRRORED_UP_TO_S
+        return self._stated_schedule({"mirror": suits}).mirror
+
     def resolve(
         self, footage: Sequence[LabelledSpan], labels: list[str]
     ) -> tuple[dict[str, Any], Schedule]:
@@ -73,9 +80,11 @@ class TrainingConfig:
             near = get_close_matches(name, known, 1)
             advice = f"Did you mean {near[0]}?" if near else f"It has {', '.join(sorted(known))}."
             raise UsageError(f"{self.model} has no setting {name}. {advice}")
-        self._checked(
-            (_PLACEHOLDER_SCHEDULE if self.adapt else {}) | self.settings | _PLACEHOLDER_SIZES
-        )
+        self._stated_schedule({})
+
+    def _stated_schedule(self, defaults: dict[str, Any]) -> Schedule:
+        placeholders = _PLACEHOLDER_SCHEDULE if self.adapt else {}
+        return self._checked(placeholders | defaults | self.settings | _PLACEHOLDER_SIZES)[1]
 
     def _checked(self, values: dict[str, Any]) -> tuple[dict[str, Any], Schedule]:
         schedule = {name: values.pop(name) for name in Schedule.model_fields if name in values}

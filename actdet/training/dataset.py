@@ -208,6 +208,11 @@ def suited_rows_per_step(segments: Iterable[Segment], step_s: float, finest: int
     return next((n for n in parts if briefest >= MIN_STEPS_PER_ACTION * step_s / n), finest)
 
 
+def _coded_s(truth: VideoTimeline, stated_duration: float) -> float:
+    duration = stated_duration or max((segment.end for segment in truth.segments), default=0)
+    return sum(max(min(end, duration) - start, 0) for start, end in truth.observed)
+
+
 def _available(
     candidates: Sequence[Sequence[str]], features: Mapping[str, Features]
 ) -> list[Sequence[str]]:
@@ -238,7 +243,8 @@ class _Video:
 class TrainingSet:
     """Loads or extracts the features of labelled videos, at a step that suits the labels.
 
-    Each of the `candidates` is a value of `reads` in `Features.select`.
+    Each of the `candidates` is a value of `reads` in `Features.select`. `mirrors` says for so many
+    seconds of coded footage whether to add its mirror image.
     """
 
     def __init__(
@@ -246,11 +252,15 @@ class TrainingSet:
         pairs: list[tuple[VideoInput, VideoTimeline]],
         recipe: Recipe,
         candidates: Sequence[Sequence[str]],
+        mirrors: Callable[[float], bool],
         hardware: Hardware,
         failures: Failures,
     ) -> None:
-        # This is checked before the extraction too, because that may take hours.
-        check_coded_to_the_end([(v.id, truth, v.stated_duration) for v, truth in pairs])
+        stated = [(video.id, truth, video.stated_duration) for video, truth in pairs]
+        check_coded_to_the_end(stated)  # before the extraction too, because that may take hours
+        is_mirrored = mirrors(sum(_coded_s(truth, duration) for _, truth, duration in stated))
+        if is_mirrored and any(video.file for video, _ in pairs):
+            log.info("Adding mirrored videos as augmentation. --set mirror=false turns that off.")
         self._recipe, self._hardware, self.candidates = recipe, hardware, candidates
         stored: dict[str, Features] = {}
 
@@ -267,7 +277,13 @@ class TrainingSet:
             stored[name] = features
             return name, given, truth
 
-        with FeatureLoader([video for video, _ in pairs], recipe, hardware, self._reads) as loader:
+        with FeatureLoader(
+            [video for video, _ in pairs],
+            recipe,
+            hardware,
+            self._reads,
+            with_mirror_image=is_mirrored,
+        ) as loader:
             loaded = list(failures.each(load, pairs))
         self.candidates = _available(candidates, stored)
         finest = max((own.finest(streams_in(self._reads)) for own in stored.values()), default=1)
@@ -293,6 +309,8 @@ class TrainingSet:
                 raise ActdetError(
                     f"The features differ in width: {examples}. Use those of one network."
                 )
+        if is_mirrored:
+            self._add_mirrored()
 
     @property
     def _reads(self) -> list[str]:
@@ -320,11 +338,9 @@ class TrainingSet:
         for video in self._videos:
             video.whole = replace(video.whole, proposals=proposals_of(video.given))
 
-    def add_mirrored(self) -> None:
+    def _add_mirrored(self) -> None:
         """Adds the features of the mirrored videos, where they are stored or can be extracted."""
         given = [video.given for video in self._videos]
-        if any(video.file for video in given):
-            log.info("Adding mirrored videos as augmentation. --set mirror=false turns that off.")
         with FeatureLoader(given, self._recipe.mirrored, self._hardware, self._reads) as loader:
             for video in self._videos:
                 if loader.has(video.given):

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -14,22 +14,21 @@ from av.format import Flags
 
 from actdet.errors import InputError
 from actdet.support.arrays import Pixels
+from actdet.support.concurrency import usable_cores
 from actdet.timeline import Span
 from actdet.video import damage, headers, scaling
-from actdet.video.clock import Timebase, display_spans
-from actdet.video.decoding import DecodedFrame, Decoder, cropped, deinterlaced
+from actdet.video.clock import GAP_S, Timebase, display_spans, ticks_before
+from actdet.video.decoding import LEADING_FRAMES, DecodedFrame, Decoder, cropped, deinterlaced
 from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
-from actdet.video.packets import CheckedPacket, Packets
-from actdet.video.picture import Renderer, View, whole
+from actdet.video.packets import CheckedPacket, Packets, Rewindable
+from actdet.video.picture import Picture, Renderer, View, whole
+from actdet.video.spans import SpanDecoder, is_same
 
-# A picture that is shown for longer than this is a gap. In formats that can be concatenated, such
-# as MPEG-TS, FFmpeg's own tools treat a longer jump in time as the start of another recording.
-GAP_S = 10
 MAX_GAPS_S = 24 * 3600
 # In most files, the audio encoder's priming starts just before the picture. That is not a delay.
 SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.03, 60
 RESUME_POINTS_APART_S = 5
-LEADING_FRAMES = 16  # the most frames that a decoder outputs before the key frame it started at
+SPLIT_ATTEMPTS = 3  # after so many irregular spans in a row, the rest is decoded serially
 
 TimedFrame = tuple[DecodedFrame, float, float]  # with its start and end in seconds
 
@@ -62,8 +61,9 @@ class Video:
         self.duration = 0.0
         self.gaps: list[Span] = []
         self.resume_points: list[ResumePoint] = []
+        self._attempts_left = SPLIT_ATTEMPTS
         self._open()
-        self._lost = damage.LostSpans(1 / self.frame_rate)
+        self._lost = damage.LostSpans(1 / self.frame_rate, [])
 
     @property
     def lost(self) -> list[Span]:
@@ -83,20 +83,30 @@ class Video:
     def frames(
         self, rate: float, view: View, first_tick: int = 0, resume_point: ResumePoint | None = None
     ) -> Iterator[Pixels]:
+        return (picture.pixels for picture in self.pictures(rate, view, first_tick, resume_point))
+
+    def pictures(
+        self,
+        rate: float,
+        view: View,
+        first_tick: int = 0,
+        resume_point: ResumePoint | None = None,
+        cores: int | None = None,
+    ) -> Generator[Picture, None, None]:
         """Yields the picture that a player shows at the middle of each tick of 1 / `rate` s.
 
         A picture that lasts for several ticks is yielded as the same object each time. A resume
-        point before `first_tick` saves decoding.
+        point before `first_tick` saves decoding. `cores` is this video's share of the machine.
         """
         first_frame, shown = self._begin(resume_point)
         render = Renderer(first_frame.frame, first_frame.pixel_aspect, view)
         ticks = first_tick
-        for decoded, start, end in shown:
-            self._record(decoded, start, end)
-            due = math.ceil(end * rate - 0.5 - 1e-6)
-            if due > ticks:
-                yield from itertools.repeat(self._rendered(render, decoded), due - ticks)
-                ticks = due
+        with closing(self._with_spans(shown, rate, render, cores or usable_cores())) as timed:
+            for frame, end in timed:
+                if (due := ticks_before(end, rate)) > ticks:
+                    picture = frame if isinstance(frame, Picture) else self._rendered(render, frame)
+                    yield from itertools.repeat(picture, due - ticks)
+                    ticks = due
         if ticks <= 1 and self._container.format.name == JPEG_OR_MJPEG:
             raise not_a_video(self.path)
         if ticks == 0:
@@ -151,8 +161,8 @@ class Video:
 
     def _begin(self, resume_point: ResumePoint | None) -> tuple[DecodedFrame, Iterator[TimedFrame]]:
         """Returns the first frame, which sets the size, and the frames from the resume point on."""
-        packets = iter(self._packets)
-        first_frame = self._first_of(decoded := self._decoded(packets))
+        self._unread = Rewindable(self._packets)
+        first_frame = self._first_of(decoded := self._decoded(self._unread))
         if resume_point is None:
             self._first_frame_at = max(
                 missed := self._missed_start(first_frame), self._delay(first_frame)
@@ -163,11 +173,48 @@ class Video:
             # The first frame also fills the time before the picture begins.
             first, _, end = next(shown)
             return first_frame, itertools.chain([(first, 0.0, end)], shown)
-        if resumed := self._frames_from(resume_point, packets):
-            return first_frame, resumed
+        return first_frame, self._frames_from(resume_point) or self._from_the_start()
+
+    def _from_the_start(self) -> Iterator[TimedFrame]:
         self._close()
         self._open()
-        return self._begin(None)
+        self._lost = damage.LostSpans(1 / self.frame_rate, [])
+        self.gaps, self._attempts_left = [], 0
+        return self._begin(None)[1]
+
+    def _with_spans(
+        self, shown: Iterator[TimedFrame], rate: float, render: Renderer, cores: int
+    ) -> Generator[tuple[DecodedFrame | Picture, float], None, None]:
+        """Each frame with its end. From a resume point on, regular spans are decoded in parallel.
+
+        After them, `shown` starts again at the last key frame that they reached, so a few frames
+        may come twice.
+        """
+        while timed := next(shown, None):
+            decoded, start, end = timed
+            point = self._record(decoded, start, end)
+            if not (point and self._can_split_at(decoded) and self._unread.rewind(point.packet)):
+                yield decoded, end
+                continue
+            reached = decoded.frame
+            with SpanDecoder(self._stream, self.timebase, decoded, start, cores) as spans:
+                for span, pictures in spans.decode(self._unread, rate, render):
+                    yield from pictures
+                    if not span.next_key_frame:
+                        break
+                    reached, self._attempts_left = span.next_key_frame, SPLIT_ATTEMPTS
+                    point = ResumePoint(*span.next_start, self.lost, self.gaps)
+                    self.resume_points.append(point)
+                    self._unread.kept_from = point.packet
+            self._attempts_left -= 1
+            self._unread.rewind(point.packet)
+            self._unread.kept_from = None
+            shown = self._frames_from(point, reached) or self._from_the_start()
+
+    def _can_split_at(self, key: DecodedFrame) -> bool:
+        has_true_times = key.time is not None and self._decoder.times_are_true
+        is_plain = not (self._hardware_decoder or any(self._margins) or key.suspect)
+        return self._attempts_left > 0 and has_true_times and is_plain
 
     def _missed_start(self, first_frame: DecodedFrame) -> float:
         """The seconds of picture before the first frame that could be decoded."""
@@ -187,19 +234,20 @@ class Video:
         return delay if SHORTEST_DELAY_S < delay < longest else 0.0
 
     def _frames_from(
-        self, resume_point: ResumePoint, packets: Iterator[CheckedPacket]
+        self, resume_point: ResumePoint, expected: av.VideoFrame | None = None
     ) -> Iterator[TimedFrame] | None:
         """The frames from the resume point, or None if they differ from those found before."""
-        decoded = self._decoded(p for p in packets if p.number >= resume_point.packet)
+        decoded = self._decoded(p for p in self._unread if p.number >= resume_point.packet)
         early = itertools.islice(decoded, LEADING_FRAMES)
         key = next((frame for frame in early if frame.key_packet == resume_point.packet), None)
-        if key is None or key.damaged:
+        if key is None or key.damaged or (expected and not is_same(key.frame, expected)):
             return None
         shown = self._timed(itertools.chain([key], decoded), resume_point.start)
         first = next(shown)
         if abs(first[2] - resume_point.end) > 1e-6:
             return None
-        self._lost.spans, self.gaps = resume_point.lost, resume_point.gaps
+        self._lost = damage.LostSpans(1 / self.frame_rate, resume_point.lost)
+        self.gaps = resume_point.gaps
         return itertools.chain([first], shown)
 
     def _timed(self, frames: Iterable[DecodedFrame], origin: float) -> Iterator[TimedFrame]:
@@ -212,8 +260,9 @@ class Video:
         for frame, start, end in display_spans(map(stamped, deinterlaced(frames))):
             yield frame, origin + start, origin + end
 
-    def _record(self, decoded: DecodedFrame, start: float, end: float) -> None:
-        """Updates the duration, the lost spans, the gaps and the resume points."""
+    def _record(self, decoded: DecodedFrame, start: float, end: float) -> ResumePoint | None:
+        """Updates the duration, the lost spans and the gaps. Returns any new resume point."""
+        point = None
         is_intact = self._lost.check_frame(decoded, start, end)
         last_point = self.resume_points[-1].start if self.resume_points else 0
         is_due = start >= last_point + RESUME_POINTS_APART_S
@@ -228,8 +277,9 @@ class Video:
                     "Re-encode it with new timestamps."
                 )
         self.duration = max(self.duration, end)
+        return point
 
-    def _rendered(self, render: Renderer, decoded: DecodedFrame) -> Pixels:
+    def _rendered(self, render: Renderer, decoded: DecodedFrame) -> Picture:
         try:
             return render(decoded.frame, decoded.pixel_aspect)
         except av.FFmpegError as error:
@@ -251,3 +301,10 @@ class Video:
             if missing:
                 self._lost.add((self.duration, self.duration + min(lacking, MAX_GAPS_S)))
         self._lost.check_last_frame(self._packets, self._decoder, self.duration)
+
+
+def stated_duration(path: Path, fps: float | None) -> float:
+    """The duration in the video's header, or 0."""
+    with suppress(InputError), Video(path, fps=fps) as video:
+        return video.claimed_duration or 0
+    return 0

@@ -19,6 +19,9 @@ Frame = TypeVar("Frame")
 # timestamps of their neighbours.
 REORDER_DEPTH = 4
 RESTART_S = 1.0
+# A picture that is shown for longer than this is a gap. In formats that can be concatenated, such
+# as MPEG-TS, FFmpeg's own tools treat a longer jump in time as the start of another recording.
+GAP_S = 10
 LATE_FRAMES = 16  # the most frames that a decoder holds back
 ASSUMED_FPS = 25
 _PICTURE_SEQUENCES = ("jpeg_pipe", "mpjpeg")
@@ -48,6 +51,11 @@ class Timebase:
         file_fps = usual if is_untimed else min(usual, float(stream.average_rate or usual))
         stretch = file_fps / stated_fps if stated_fps else 1
         return cls(usual / stretch, float(stream.time_base or 0) * stretch, stretch, file_fps)
+
+
+def ticks_before(time: float, rate: float) -> int:
+    """How many ticks of 1 / `rate` s have their middle before `time`."""
+    return math.ceil(time * rate - 0.5 - 1e-6)
 
 
 def display_spans(

@@ -19,8 +19,8 @@ _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 class LostSpans:
     """Collects the lost spans of one video. Each reaches to the next key frame."""
 
-    def __init__(self, frame_length: float) -> None:
-        self.spans: list[Span] = []
+    def __init__(self, frame_length: float, earlier: list[Span]) -> None:
+        self.spans = earlier
         self._frame_length = frame_length
         self._last_start = self._last_length = 0.0
         self._is_damaged = False

@@ -15,6 +15,7 @@ from actdet.video.headers import Margins
 from actdet.video.packets import CheckedPacket
 
 DECODER_DELAY = 40  # the most packets that threads and reordering hold back
+LEADING_FRAMES = 16  # the most frames that a decoder outputs before the key frame it started at
 SMALLEST_PICTURE = 32  # bytes. A smaller packet may just repeat the last picture
 SMALLEST_SIDE = 8  # the smallest width or height that bwdif accepts
 

@@ -46,13 +46,13 @@ class Excerpts(Video):
         # The timestamp of time 0, if all others follow from it.
         self.origin = (first_frame.time or 0) - self._first_frame_at if is_timed and fits else None
 
-    def pictures(self, start: float, end: float) -> Iterator[tuple[Pixels, float, float]]:
+    def between(self, start: float, end: float) -> Iterator[tuple[Pixels, float, float]]:
         """Yields the pictures shown from `start` to `end`, each with its own start and end."""
         self._move_to(start)
         while self._current and (self._current[1] < end - 1e-6 or self._current[1] <= start):
             decoded, since, until = self._current
             if until > start + 1e-6:
-                yield self._rendered(self._render, decoded), since, until
+                yield self._rendered(self._render, decoded).pixels, since, until
                 if until >= end:
                     return
             self._current = next(self._shown, None)
@@ -95,7 +95,7 @@ def full_size(pixels: int) -> View:
 
 def cut(video: Excerpts, start: float, end: float, path: Path) -> None:
     """Re-encodes the part, because a stream copy could only begin at a key frame."""
-    pictures = video.pictures(start, end)
+    pictures = video.between(start, end)
     if (first := next(pictures, None)) is None:
         raise InputError(f"{video.path}: ends before the segment at {start:g} s.")
     with (

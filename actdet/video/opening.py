@@ -41,12 +41,14 @@ def open_video(
         raise InputError(f"{path}: its video codec is unknown. Re-encode it as H.264.")
     if pixels_of(stream) > MAX_PIXELS:
         raise InputError(f"{path}: its picture is over {PICTURE_LIMIT}. Scale it down.")
-    codec = stream.codec_context
-    codec.options, codec.thread_type = {"max_pixels": str(MAX_PIXELS)}, "AUTO"
-    # Left to itself, FFmpeg counts the host's cores, and not those of a container.
-    is_small = 0 < pixels_of(stream) < THREADS_FROM
-    codec.thread_count = 1 if is_small else min(usable_cores() + 1, MOST_THREADS)
+    configure(stream.codec_context, min(usable_cores() + 1, MOST_THREADS))
     return container, stream
+
+
+def configure(decoder: av.VideoCodecContext, most_threads: int) -> None:
+    """Left to itself, FFmpeg would count the host's cores, and not those of a container."""
+    decoder.options, decoder.thread_type = {"max_pixels": str(MAX_PIXELS)}, "AUTO"
+    decoder.thread_count = 1 if 0 < decoder.width * decoder.height < THREADS_FROM else most_threads
 
 
 def pixels_of(stream: av.VideoStream) -> int:

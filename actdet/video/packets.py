@@ -4,7 +4,7 @@ import errno
 import itertools
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ LOOK_AHEAD_PACKETS, LOOK_AHEAD_BYTES = 600, 64 << 20
 # Unwritten disk blocks read as zeros. Intact data of these codecs never has so many in a row.
 HOLE = bytes(256)
 CODECS_WITHOUT_HOLES = {"h264", "hevc", "vp8", "vp9", "mjpeg", "mpeg4", "wmv2"}
+KEPT_PACKETS = 48  # more than lie between a key frame and the moment when its time is known
 JUMP_S, JUMP_FRAMES = 1.0, 20
 # The size of an MPEG-TS packet and the offset of its sync byte, "G", in three layouts: plain, with
 # a camera's 4-byte timestamp in front, and with 16 bytes of error correction behind.
@@ -40,6 +41,34 @@ class CheckedPacket:
     follows_damage: bool  # the demuxer failed just before it
     suspect: bool  # data may be missing before it, which a gap in time would confirm
     has_hole: bool  # part of its data is zeroed or missing
+
+
+class Rewindable:
+    """Packets that can be read again, as far back as they are kept."""
+
+    def __init__(self, packets: Iterable[CheckedPacket]) -> None:
+        self._source = iter(packets)
+        self._read: deque[CheckedPacket] = deque()
+        self._unread: deque[CheckedPacket] = deque()
+        self.kept_from: int | None = None  # a number. By default, the last few packets are kept
+
+    def __iter__(self) -> "Rewindable":
+        return self
+
+    def __next__(self) -> CheckedPacket:
+        self._read.append(packet := self._unread.popleft() if self._unread else next(self._source))
+        oldest = packet.number - KEPT_PACKETS if self.kept_from is None else self.kept_from
+        while len(self._read) > 1 and self._read[0].number < oldest:
+            self._read.popleft()
+        return packet
+
+    def rewind(self, number: int) -> bool:
+        """Whether the packet of this number was still kept. If it was, it comes next."""
+        if not (self._read and self._read[0].number <= number):
+            return False
+        while self._read and self._read[-1].number >= number:
+            self._unread.appendleft(self._read.pop())
+        return True
 
 
 class Packets:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -10,11 +10,13 @@ from av import VideoFrame
 from av.sidedata.sidedata import Type
 
 from actdet.support.arrays import Pixels
-from actdet.video.scaling import Scaler
+from actdet.video.scaling import Scaler, thumbnail
 
 SIDE = 224
 GRID = 32  # every backbone's total stride: other sizes would be padded
 SAME_SHAPE = 1.1  # a later picture whose shape differs by more gets black bars
+# A thumbnail's cell is the mean of a square of pixels. Smaller ones would be mostly noise.
+SMALLEST_CELL, MOST_CELLS = 4, 240 * 136
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class Framing:
 
     scaled: tuple[int, int]
     kept: tuple[int, int]
-    mirrored: bool = False
 
 
 View = Callable[[float], Framing]  # takes the displayed width over the displayed height
@@ -47,12 +48,26 @@ def centre(aspect: float, short_side: int, side: int = SIDE) -> Framing:
     return Framing(scaled, (side, side))
 
 
-def mirrored(view: View) -> View:
-    return lambda aspect: replace(view(aspect), mirrored=True)
+class Picture:
+    """A frame whose pixels are made when they are first needed. In idle footage, few ever are."""
+
+    __slots__ = ("_pixels", "_render", "size", "thumbnail")
+
+    def __init__(self, shrunk: VideoFrame, render: Callable[[], Pixels], thumbnail: Pixels) -> None:
+        self._render: Callable[[], Pixels] | None = render
+        self.thumbnail = thumbnail  # 3 × height × width, as the frame is stored
+        self.size = sum(plane.buffer_size for plane in shrunk.planes) + thumbnail.nbytes
+
+    @property
+    def pixels(self) -> Pixels:
+        """RGB, as the view frames it."""
+        if render := self._render:
+            self._pixels, self._render = render(), None
+        return self._pixels
 
 
 class Renderer:
-    """Turns a video's frames into RGB arrays of one size, which its first frame decides."""
+    """Turns a video's frames into pictures of one size, which its first frame decides."""
 
     def __init__(self, first: VideoFrame, pixel_aspect: float, view: View) -> None:
         # The display matrix maps a stored (x, y) to (a·x + c·y, b·x + d·y).
@@ -67,19 +82,26 @@ class Renderer:
         self._framing = view(1 / aspect if self._transposed else aspect)
         self._stored_size = self._framing.scaled[:: -1 if self._transposed else 1]
         self._scaler = lru_cache(maxsize=2)(Scaler)
+        cell = SMALLEST_CELL
+        while first.width * first.height > MOST_CELLS * cell**2:
+            cell *= 2
+        self._thumbnail_size = max(first.width // cell, 1), max(first.height // cell, 1)
 
-    def __call__(self, frame: VideoFrame, pixel_aspect: float) -> Pixels:
-        rgb = self._fitted(frame, frame.width * pixel_aspect / frame.height / self._aspect)
+    def __call__(self, frame: VideoFrame, pixel_aspect: float) -> Picture:
+        wider_by = frame.width * pixel_aspect / frame.height / self._aspect
+        width, height = size = self._stored_size
+        if not 1 / SAME_SHAPE < wider_by < SAME_SHAPE:
+            size = max(round(width * min(wider_by, 1)), 2), max(round(height / max(wider_by, 1)), 2)
+        scaler = self._scaler(*size)
+        shrunk = scaler.shrunk(frame)
+        small = thumbnail(shrunk, self._thumbnail_size)
+        return Picture(shrunk, lambda: self._framed(scaler.rgb(shrunk)), small)
+
+    def _framed(self, rgb: Pixels) -> Pixels:
+        spare = self._stored_size[1] - rgb.shape[0], self._stored_size[0] - rgb.shape[1], 0
+        if any(spare):
+            rgb = np.pad(rgb, [(n // 2, n - n // 2) for n in spare])
         shown = np.flip(rgb.swapaxes(0, 1) if self._transposed else rgb, self._flipped)
         (width, height), (kept_width, kept_height) = self._framing.scaled, self._framing.kept
         left, top = (width - kept_width) // 2, (height - kept_height) // 2
-        kept = shown[top : top + kept_height, left : left + kept_width]
-        return kept[:, ::-1] if self._framing.mirrored else kept
-
-    def _fitted(self, frame: VideoFrame, wider_by: float) -> Pixels:
-        width, height = self._stored_size
-        if 1 / SAME_SHAPE < wider_by < SAME_SHAPE:
-            return self._scaler(width, height)(frame)
-        inner = max(round(width * min(wider_by, 1)), 2), max(round(height / max(wider_by, 1)), 2)
-        spare = height - inner[1], width - inner[0], 0
-        return np.pad(self._scaler(*inner)(frame), [(n // 2, n - n // 2) for n in spare])
+        return shown[top : top + kept_height, left : left + kept_width]

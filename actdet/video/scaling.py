@@ -4,6 +4,9 @@ Nearly all video is 8-bit YUV, which gets a fast path. HDR and wide-gamut video 
 (ITU-R BT.2100, BT.2408, BT.2087).
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import cast
 
@@ -15,6 +18,7 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from actdet.support.arrays import Floats, Integers, Pixels
 
 _YUV = {f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (420, 422, 444)} | {"nv12"}
+_DEPTHS = {"nv12": (1, 2), "rgb24": (3,)}  # the channels in each plane, if not one
 # The shares of red and blue in luma, by FFmpeg's number for the matrix (ITU-T H.273).
 _BT_601 = (0.299, 0.114)
 _LUMA_SHARES = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), 2: _BT_601, 5: _BT_601, 6: _BT_601}
@@ -35,25 +39,61 @@ _TO_BT_709 = np.array(
 )
 
 
+# OpenCV's number of threads when each running video started. The first is the caller's own.
+_threads_before: list[int] = []
+_CHANGING_THREADS = threading.Lock()
+
+
+@contextmanager
+def one_opencv_thread() -> Iterator[None]:
+    """Limits OpenCV to one thread. The cores are busy already, and its threads only add work.
+
+    The setting is global, so the last of several concurrent blocks restores the caller's value.
+    """
+    with _CHANGING_THREADS:
+        _threads_before.append(cv2.getNumThreads())
+        if _threads_before[-1] != 1:
+            cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        with _CHANGING_THREADS:
+            if (before := _threads_before.pop()) != 1:
+                cv2.setNumThreads(before)
+
+
 class Scaler:
+    """Scales in two stages, so that a frame which is never looked at costs only the first.
+
+    Any number of threads may use it.
+    """
+
     def __init__(self, width: int, height: int) -> None:
         self._size = width, height
-        self._reformatter = VideoReformatter()
+        self._reformatters = threading.local()
 
-    def __call__(self, frame: VideoFrame) -> Pixels:
+    def shrunk(self, frame: VideoFrame) -> VideoFrame:
+        """The frame in a form that takes little memory."""
         if needs_tone_mapping(frame):
             # Planar, because swscale garbles packed 16-bit RGB where it does not also scale.
             signal = self._scaled(frame, "gbrp16le", ColorRange.JPEG).to_ndarray()
-            return tone_mapped(np.asarray(signal, np.uint16), frame)
+            return VideoFrame.from_ndarray(tone_mapped(np.asarray(signal, np.uint16), frame))
         if frame.format.name not in _YUV or frame.colorspace not in _LUMA_SHARES:
-            return np.asarray(self._scaled(frame, "rgb24", ColorRange.JPEG).to_ndarray(), np.uint8)
-        full_range = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
-        small = self._halved(frame)
-        yuv = self._scaled(small, "yuvj444p" if full_range else "yuv444p", small.color_range)
-        return cv2.transform(cv2.merge(_planes(yuv)), _to_rgb(frame.colorspace, full_range))
+            return self._scaled(frame, "rgb24", ColorRange.JPEG)
+        return self._halved(frame)
+
+    def rgb(self, shrunk: VideoFrame) -> Pixels:
+        form = shrunk.format.name
+        if form == "rgb24":
+            return np.asarray(shrunk.to_ndarray(), np.uint8)
+        full_range = shrunk.color_range == ColorRange.JPEG or form.startswith("yuvj")
+        yuv = self._scaled(shrunk, "yuvj444p" if full_range else "yuv444p", shrunk.color_range)
+        return cv2.transform(cv2.merge(_planes(yuv)), _to_rgb(shrunk.colorspace, full_range))
 
     def _scaled(self, frame: VideoFrame, form: str, colour_range: int) -> VideoFrame:
-        return self._reformatter.reformat(
+        if not hasattr(self._reformatters, "own"):
+            self._reformatters.own = VideoReformatter()
+        return self._reformatters.own.reformat(
             frame,
             *self._size,
             format=form,
@@ -78,16 +118,29 @@ class Scaler:
         return frame
 
 
+def thumbnail(shrunk: VideoFrame, size: tuple[int, int]) -> Pixels:
+    """The frame's brightness and its two colour channels, as 3 × height × width."""
+    width, height = size
+    small, planes = np.empty((3, height, width), np.uint8), _planes(shrunk)
+    if shrunk.format.name == "rgb24":
+        planes = [cv2.cvtColor(planes[0], cv2.COLOR_RGB2YUV)]
+    channels = (plane[..., index] for plane in planes for index in range(plane.shape[2]))
+    for plane, target in zip(channels, small, strict=True):
+        while plane.shape[1] > 2 * width and plane.shape[0] > 2 * height:
+            rows, columns = plane.shape[0] // 2, plane.shape[1] // 2
+            even = plane[: 2 * rows, : 2 * columns]
+            plane = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA)
+        cv2.resize(plane, size, target, interpolation=cv2.INTER_LINEAR)
+    return small
+
+
 def _planes(frame: VideoFrame) -> list[Pixels]:
     """Views of the frame's own memory. NV12 holds both colours in its second plane."""
-    views = []
-    for index, plane in enumerate(frame.planes):
-        depth = 2 if index and frame.format.name == "nv12" else 1
-        rows = np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[
-            :, : depth * plane.width
-        ]
-        views.append(rows.reshape(plane.height, plane.width, depth))
-    return views
+    depths = _DEPTHS.get(frame.format.name, (1, 1, 1))
+    return [
+        np.ndarray((p.height, p.width, depth), np.uint8, cast(bytes, p), 0, (p.line_size, depth, 1))
+        for p, depth in zip(frame.planes, depths, strict=True)
+    ]
 
 
 @cache

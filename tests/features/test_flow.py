@@ -1,3 +1,4 @@
+import itertools
 from functools import partial
 from pathlib import Path
 
@@ -36,19 +37,29 @@ def small_pictures(monkeypatch):
     monkeypatch.setattr(I3D, "side", 64)
 
 
+def fields(frames, method):
+    estimate = flow.estimator(method, "cpu")
+    pairs = itertools.pairwise([*frames, frames[-1]])
+    return [flow.as_picture(flow.field(*pair, estimate)) for pair in pairs]
+
+
 needs_contrib = pytest.mark.skipif(not hasattr(cv2, "optflow"), reason="needs OpenCV's contrib")
 
 
 @pytest.mark.parametrize("method", ["dis", pytest.param("tvl1", marks=needs_contrib)])
 def test_known_motion_is_measured_and_the_last_frame_stands_still(method):
-    pairs = flow.with_fields(drifting(3, right=3, down=-2), flow.estimator(method, "cpu"))
-    motions = [in_pixels(field) for _, field in pairs]
+    motions = list(map(in_pixels, fields(drifting(3, right=3, down=-2), method)))
     np.testing.assert_allclose(motions, [[3, -2], [3, -2], [0, 0]], atol=0.2)
 
 
 def test_motion_is_clipped_at_twenty_pixels():
-    (_, field), _ = flow.with_fields(drifting(2, 1, 0), lambda *_: np.array([[[25.0, -25.0]]]))
-    assert field.tolist() == [[[255, 0]]]
+    assert flow.as_picture(np.array([[[25.0, -25.0]]])).tolist() == [[[255, 0]]]
+
+
+def test_a_mirrored_field_is_that_of_the_mirrored_frames():
+    pair = drifting(2, right=3, down=-2)
+    field = flow.mirrored(flow.field(*pair, flow.estimator("dis", "cpu")))
+    np.testing.assert_allclose(in_pixels(flow.as_picture(field)), [-3, -2], atol=0.2)
 
 
 def test_a_field_does_not_depend_on_the_frames_before_it():
@@ -99,10 +110,8 @@ def test_both_streams_of_one_decoding_are_those_of_the_network(small_pictures):
         assert all((rows == both.streams[name]).all() for name, rows in alone.streams.items())
 
     with Video(video) as opened:
-        pairs = flow.with_fields(
-            opened.frames(25, partial(whole, side=I3D.side)), flow.estimator("dis", "cpu")
-        )
-        clip = torch.from_numpy(np.stack([field for _, field in pairs][:16]))
+        frames = list(opened.frames(25, partial(whole, side=I3D.side)))
+    clip = torch.from_numpy(np.stack(fields(frames, "dis")[:16]))
     expected = FlowI3D().load()(clip.permute(3, 0, 1, 2)[None] / 127.5 - 1)[0, :1024]
     np.testing.assert_allclose(both.streams["flow"][0], expected, atol=1e-3)
 

@@ -64,7 +64,7 @@ def test_a_list_on_standard_input(cli, monkeypatch, separator):
 
 
 def test_a_batch_ends_with_a_summary(cli, monkeypatch):
-    monkeypatch.setattr("actdet.parallel.pool.LINES_APART_S", 0)
+    monkeypatch.setattr("actdet.parallel.progress.LINES_APART_S", 0)
     actdet.extract(videos("in/a.mp4", "in/b.mp4")[1])
     Path("in/c.mp4").write_text("no video")
     os.mkfifo("in/d.mp4")

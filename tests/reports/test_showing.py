@@ -110,7 +110,7 @@ def test_excerpts_show_what_decoding_from_the_start_does(name):
     frames, _ = decode(name)
     with Excerpts(Path(name), picture.whole, 20) as video:
         for tick in (333, 334, 12, 499, 0):
-            [(shown, start, _)] = video.pictures((tick + 0.5) / 25, (tick + 0.5) / 25)
+            [(shown, start, _)] = video.between((tick + 0.5) / 25, (tick + 0.5) / 25)
             assert (np.array_equal(shown, frames[tick]), start) == (True, pytest.approx(tick / 25))
 
 

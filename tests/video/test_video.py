@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import actdet
 from actdet.features import file
-from actdet.features.windows import _stack, windows
-from actdet.support.concurrency import in_background
+from actdet.features.clips import Pass
+from actdet.features.windows import windows
+from actdet.support.concurrency import Prefetched
 from actdet.support.files import fingerprint
 from actdet.video import Video, picture
 from actdet.video.clock import display_spans
@@ -113,8 +114,8 @@ def test_the_main_stream_is_read(other):
 
 
 def test_a_long_gap_keeps_its_time_and_is_computed_once(monkeypatch, caplog):
-    stacks = []
-    monkeypatch.setattr("actdet.features.windows._stack", lambda x: stacks.append(1) or _stack(x))
+    stacks, stack = [], Pass.clip
+    monkeypatch.setattr(Pass, "clip", lambda *a: stacks.append(1) or stack(*a))
     path = write_video("v.mkv", [grey(30), grey(220), grey(220)], [0, 3600, 3600.04])
     features = file.load(*actdet.extract(path).values())
     changed = np.flatnonzero(np.diff(features.rgb, axis=0).any(axis=1)) + 1
@@ -167,7 +168,7 @@ def test_windows_reach_the_end_and_repeat_the_last_frame(count, stride):
 
 def test_decoding_stays_a_bounded_way_ahead():
     counter = itertools.count()
-    stream = in_background(counter, ahead=4)
+    stream = Prefetched(counter, ahead=4)
     assert list(itertools.islice(stream, 10)) == list(range(10))
     stream.close()
     assert next(counter) <= 10 + 4 + 2

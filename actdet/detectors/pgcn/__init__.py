@@ -129,7 +129,6 @@ class Pgcn(Network):
             "proposal_scores": True,
             "change": False,
             "scene_swap": 0,
-            "mirror": False,
             "epochs": epochs,
             "learning_rate": 1e-3,
             "batch_size": 1,

@@ -1,0 +1,100 @@
+"""Turns a video's pictures into the clips that backbones read, and leaves out unchanged steps."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from actdet.features import flow
+from actdet.features.recipe import Recipe
+from actdet.features.skipping import ChangeDetector, history_ticks
+from actdet.features.windows import windows
+from actdet.support.arrays import Floats, Pixels
+from actdet.video.picture import Picture
+
+# Every so many steps, one is computed anyway. Progress is saved only at a computed step.
+MOST_SKIPPED = 250
+
+
+class Instant:
+    """The picture at one tick, and the flow from it to the next. Both are made on first use."""
+
+    __slots__ = ("_estimating", "_field", "following", "picture")
+
+    def __init__(self, picture: Picture, following: Picture | None) -> None:
+        self.picture, self.following = picture, following or picture
+        self._field: Floats | None = None
+        self._estimating = threading.Lock()  # windows that overlap are stacked in parallel
+
+    def rgb(self, is_mirrored: bool) -> Pixels:
+        return self.picture.pixels[:, ::-1] if is_mirrored else self.picture.pixels
+
+    def flow(self, is_mirrored: bool, estimate: flow.Estimator) -> Pixels:
+        with self._estimating:
+            if self._field is None:
+                self._field = flow.field(self.picture.pixels, self.following.pixels, estimate)
+        return flow.as_picture(flow.mirrored(self._field) if is_mirrored else self._field)
+
+
+class Run(NamedTuple):
+    """A step that is computed, and the unchanged steps that repeat it."""
+
+    window: list[Instant]
+    steps: int
+
+
+class Pass(NamedTuple):
+    """What one pass of a backbone is shown."""
+
+    is_flow: bool
+    frame_step: int
+    is_mirrored: bool
+
+    def clip(self, window: list[Instant], estimate: flow.Estimator | None) -> Pixels:
+        instants = window[:: self.frame_step]
+        if self.is_flow and estimate:
+            return np.stack([instant.flow(self.is_mirrored, estimate) for instant in instants])
+        return np.stack([instant.rgb(self.is_mirrored) for instant in instants])
+
+
+def first_tick(recipe: Recipe, step: int) -> int:
+    """Where the pictures must start, for `runs` to start at this step."""
+    return max(step * recipe.stride - history_ticks(recipe.rate), 0)
+
+
+def runs(
+    pictures: Iterable[Picture], recipe: Recipe, first_step: int, on_step: Callable[[bool], None]
+) -> Iterator[Run]:
+    """`on_step` is told of each step whether it is skipped."""
+    changes = ChangeDetector(recipe.rate, recipe.window)
+
+    def instants() -> Iterator[Instant]:
+        for picture, following in itertools.pairwise(itertools.chain(pictures, [None])):
+            assert picture
+            changes.see(picture.thumbnail)
+            yield Instant(picture, following if recipe.flow else None)
+
+    history = first_step * recipe.stride - first_tick(recipe, first_step)
+    steps = windows(itertools.islice(instants(), history, None), recipe.window, recipe.stride)
+    computed: list[Instant] = []
+    count = 0
+    for step, window in enumerate(steps, first_step):
+        is_skipped = bool(count and _is_identical(window, computed)) or (
+            recipe.skips_unchanged and changes.is_unchanged(must_compute=step % MOST_SKIPPED == 0)
+        )
+        on_step(is_skipped)
+        if not is_skipped:
+            if count:
+                yield Run(computed, count)
+            computed, count = window, 0
+        count += 1
+    if count:
+        yield Run(computed, count)
+
+
+def _is_identical(window: list[Instant], other: list[Instant]) -> bool:
+    """As in a long pause, during which a player shows one picture."""
+    pairs = zip(window, other, strict=True)
+    return all(a.picture is b.picture and a.following is b.following for a, b in pairs)
