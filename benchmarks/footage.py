@@ -1,5 +1,6 @@
 """The videos and features that the speed benchmark reads. They are made once, and cached."""
 
+import itertools
 from dataclasses import replace
 from fractions import Fraction
 
@@ -15,7 +16,6 @@ from actdet.support.files import cache_folder
 from actdet.video import Video, picture
 
 FOLDER = cache_folder() / "benchmarks" / "footage"
-TEN_HOURS = 56_250  # steps
 
 
 def cached(name, make):
@@ -65,24 +65,51 @@ def at_30_fps(source, width, height):
     return cached(f"{source.stem}-{height}p.mp4", encode)
 
 
-def ten_hours_of(name):
+def mostly_idle(width, height):
+    """Five minutes from a camera of `room`, with a clock. Someone is there for the last 30 s.
+
+    For the rest, the empty room at the video's end plays back and forth, with its own noise.
+    """
+    source = DATA / "room/20200629_140431_mlx90640_02_light_none.mp4"
+
+    def pictures():
+        with Video(source) as video:
+            frames = list(video.frames(25, lambda _: picture.Framing((320, 240), (320, 240))))
+        empty, active = frames[139 * 25 :], frames[108 * 25 : 138 * 25]
+        idle = itertools.islice(itertools.cycle(empty + empty[::-1]), 270 * 25)
+        for index, pixels in enumerate(itertools.chain(idle, active)):
+            shown, time = cv2.resize(pixels, (width, height)), divmod(index // 25, 60)
+            text = "2020-06-29 14:{:02}:{:02}".format(*time)
+            yield cv2.putText(shown, text, (8, height // 14), 0, height / 600, (255,) * 3)
+
+    def configure(stream):
+        # This gives about the bit rate of the source, and so keeps its noise.
+        stream.codec_context.options = {"preset": "veryfast", "crf": "16", "g": "60"}
+
+    return cached(
+        f"idle-{height}p.mp4", lambda to: write_video(to, pictures(), configure=configure)
+    )
+
+
+def hours_of(name, hours):
     """A feature file in which the features of a data set come round again and again."""
+    steps = round(hours * 3600 / 0.64)
 
     def save(path):
         parts = [file.load(part) for part in features_of(name).values()]
         streams = {
             name: np.resize(
                 np.concatenate([part.streams[name] for part in parts]),
-                (TEN_HOURS * parts[0].finest({name}), rows.shape[1]),
+                (steps * parts[0].finest({name}), rows.shape[1]),
             )
             for name, rows in parts[0].streams.items()
         }
         header = parts[0].header
-        source = replace(header.source, fingerprint="ten hours", duration=36_000.0)
-        times = header.recipe.times(TEN_HOURS)
+        source = replace(header.source, fingerprint=f"{hours} hours", duration=0.64 * steps)
+        times = header.recipe.times(steps)
         file.save(path, file.Features(replace(header, source=source), streams, times))
 
-    return cached(f"{name}-ten-hours.npz", save)
+    return cached(f"{name}-{hours:g}-hours.npz", save)
 
 
 def room_detector():

@@ -108,10 +108,17 @@ class Benchmark:
 
     @cached_property
     def default_pace(self):
-        return self.against_baseline("RGB, default", "10×")
+        return self.against_baseline("RGB, default", "12×")
 
     def rgb(self):
         return self.default_pace
+
+    def idle(self):
+        for size, times in (((320, 240), 12), ((1280, 720), 2)):
+            name = "A fixed camera at {}×{}, active a tenth of the time".format(*size)
+            self.against_baseline(
+                name, "80×", videos=footage.repeated(footage.mostly_idle(*size), times)
+            )
 
     def fast(self):
         self.against_baseline("RGB, `--fast`", "25×", "--fast")
@@ -158,24 +165,6 @@ class Benchmark:
             f"{long.seconds / short.seconds:.1f}×, {long.megabytes / short.megabytes:.2f}×",
             "11×, 1.2×",
         )
-
-    def detect(self):
-        extraction = footage.TEN_HOURS * self.default_pace
-        for name, model, data in (
-            ("trained pyramid", footage.room_detector(), "room"),
-            ("ready pdan", "pdan", "reels"),
-            ("ready tb-ssad", "tb-ssad", "reels"),
-        ):
-            with tempfile.TemporaryDirectory() as folder:
-                options = "--model", model, "-o", Path(folder, "preds.json")
-                cost = cost_of("-m", "actdet", "detect", footage.ten_hours_of(data), *options)
-            print_row(
-                f"`detect` on 10 hours, {name}",
-                f"{cost.seconds:.0f} s, {cost.megabytes:,.0f} MB",
-                f"extraction {extraction:,.0f} s",
-                f"{cost.seconds / extraction:.1%}",
-                "2%, 2 GB",
-            )
 
     def start(self):
         def best(*arguments):
@@ -238,7 +227,7 @@ class Benchmark:
 
 
 ANYWHERE = ["rgb", "fast", "flow", "hd", "length", "network"]
-NEED_DATA = ["xclip", "detect", "start", "profile"]
+NEED_DATA = ["idle", "xclip", "start", "profile"]
 
 
 def main():

@@ -44,6 +44,7 @@ class Run(NamedTuple):
     seed: int
     settings: dict
     every: int = 1  # it trains on every n-th video
+    backbone: str = "i3d"
 
 
 class Fold(NamedTuple):
@@ -55,6 +56,7 @@ PROPOSER = Run("proposer", "tb-ssad", "room-features", 0, {"decode": False})  # 
 ROWS = [
     Run("room", "pyramid", "room", 0, {}),
     Run("golf", "pyramid", "golf", 0, {}),
+    Run("room-fast", "pyramid", "room", 0, {}, backbone="i3d-small"),
     Run("room-pdan", "pdan", "room", 0, {}),
     Run("room-tb-ssad", "tb-ssad", "room", 0, {}),
     Run("room-half", "pyramid", "room", 0, {}, every=2),
@@ -68,7 +70,7 @@ def labels_of(source):
 
 
 @cache
-def files_by_fold(source, every=1):
+def files_by_fold(source, every=1, backbone="i3d"):
     """For each fold, its files to detect in and its files to train on."""
     with labels_of(source).open() as sheet:
         stated = {Path(row["video"]).stem: row.get("fold") for row in csv.DictReader(sheet)}
@@ -77,7 +79,11 @@ def files_by_fold(source, every=1):
     if source == "room-features":
         views = [{video: DATA / source / f"{video}.npy" for video in fold_of}]
     else:  # what `train` would extract from the videos
-        views = [features_of(source), features_of(source, view="whole-mirrored")]
+        recipe = {} if backbone == "i3d" else {"backbone": backbone}
+        views = [
+            features_of(source, **recipe),
+            features_of(source, **recipe, view="whole-mirrored"),
+        ]
     folds = []
     for fold in range(4):
         others = [video for video in fold_of if fold_of[video] != fold][fold % every :: every]
@@ -96,7 +102,7 @@ def train(run, files, folder, proposals=None):
 def one_fold(run, fold, folder):
     stored = folder / f"{run.name} {run.seed} {fold}.json"
     if not (facts := stored.with_suffix(".facts")).exists():
-        scored, others = files_by_fold(run.source, run.every)[fold]
+        scored, others = files_by_fold(run.source, run.every, run.backbone)[fold]
         proposals = None
         if run.model == "p-gcn":
             proposals = pooled([one_fold(PROPOSER, other, folder) for other in range(4)])
@@ -274,7 +280,7 @@ def main():
     print(processor())
     for row in ROWS if "accuracy" in arguments.parts else []:
         if row.name in arguments.rows:
-            files_by_fold(row.source)  # extracts once, and not in every job
+            files_by_fold(row.source, backbone=row.backbone)  # extracts once, and not in every job
     spawn = multiprocessing.get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as scratch,

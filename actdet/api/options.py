@@ -178,7 +178,7 @@ class ExtractOptions(ExtractionGroup, HardwareGroup, BatchGroup):
         Option(
             "NAME",
             "The network that makes the features: i3d, xclip (for --find), vjepa2 (for training on "
-            "a GPU), i3d-r50, x3d-s or slowfast-r50. Join two as i3d+xclip.",
+            "a GPU), i3d-small (as in train --fast), i3d-r50, x3d-s or slowfast-r50. Join two as i3d+xclip.",
         ),
     ] = "i3d"
     streams: Annotated[str, Option("NAME", "rgb, flow (optical flow) or rgb+flow.")] = "rgb"
@@ -222,7 +222,7 @@ class DetectOptions(
 
 
 @dataclass
-class TrainOptions(SubsetGroup, ExtractionGroup, HardwareGroup, TrainingGroup, ArrayTimingGroup):
+class TrainOptions(SubsetGroup, FrameRateGroup, HardwareGroup, TrainingGroup, ArrayTimingGroup):
     inputs: Annotated[Inputs, Argument("INPUT...", "Videos, feature files, folders or patterns.")]
     labels: Annotated[
         TimelineLike,
@@ -247,6 +247,10 @@ class TrainOptions(SubsetGroup, ExtractionGroup, HardwareGroup, TrainingGroup, A
     ] = None
     all_coded: Annotated[
         bool, Option("", "Take videos without a (coded) row as labelled to their end.")
+    ] = False
+    fast: Annotated[
+        bool,
+        Option("", "Use a smaller picture and fewer frames, for a detector that is far quicker."),
     ] = False
 
 

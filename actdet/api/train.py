@@ -120,7 +120,7 @@ def train(options: TrainOptions) -> Training:
             labelled = with_one_group_each(labelled, options.group, folds)
         videos = [video for video, _ in labelled]
         recipe = training_recipe(
-            videos, config.features, options.backbone, options.streams, options.fast
+            labelled, config.features, options.backbone, options.streams, options.fast
         )
         candidates = config.candidate_reads(recipe)
         dataset = TrainingSet(labelled, recipe, candidates, config.mirrors, hardware, failures)

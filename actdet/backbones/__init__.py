@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 BACKBONES = {
     "i3d": "actdet.backbones.i3d:I3D",
+    "i3d-small": "actdet.backbones.i3d:SmallI3D",
     "xclip": "actdet.backbones.xclip:XClip",
     "vjepa2": "actdet.backbones.vjepa2:VJepa2",
     "i3d-r50": "actdet.backbones.pytorchvideo:I3DResNet",

@@ -10,6 +10,7 @@ from actdet.support.arrays import Floats
 STREAMS = ("rgb", "flow", "rgb+flow")
 VIEWS = ("whole", "centre")
 FAST_SHARE = 0.5  # of a backbone's frame rate, under --fast
+FAST_BACKBONE = "i3d-small"  # what `train --fast` takes in place of i3d
 MIRRORED = "-mirrored"  # ends the name of a view that swaps left and right
 # These follow a main stream's name, in the names of the streams that are pooled over the actor.
 ACTOR, POSITION = "_actor", "_position"
@@ -52,6 +53,10 @@ class Recipe:
             for setting in fields(self)[1:]
             if getattr(self, setting.name) != setting.default
         )
+
+    @property
+    def is_fast(self) -> bool:
+        return self.rate < Recipe.rate or self.backbone == FAST_BACKBONE
 
     @property
     def skips_unchanged(self) -> bool:

@@ -7,7 +7,6 @@ at a computed step therefore decides as an unbroken one does.
 
 import math
 from collections import deque
-from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -28,10 +27,35 @@ CLOCK_FPS = 4  # in slower video, an actor would move in jumps as a clock does
 FLICKER = 12  # levels by which a cell may change from frame to frame between the ticks
 
 
+class _Recent:
+    """The latest thumbnails, in one array."""
+
+    def __init__(self, length: int) -> None:
+        self._length, self._stop = length, 0
+        self._ticks: deque[Pixels] = deque(maxlen=length)
+
+    def append(self, thumbnail: Pixels) -> None:
+        if not self._stop:
+            self._array = np.empty((3 * self._length, *thumbnail.shape), np.uint8)
+        elif self._stop == len(self._array):
+            self._array[: self._length], self._stop = self.frames, self._length
+        self._array[self._stop] = thumbnail
+        self._ticks.append(thumbnail)
+        self._stop += 1
+
+    @property
+    def frames(self) -> Pixels:
+        return self._array[max(self._stop - self._length, 0) : self._stop]
+
+    @property
+    def distinct(self) -> int:
+        return len(set(map(id, self._ticks)))
+
+
 class ChangeDetector:
     def __init__(self, rate: float, window: int) -> None:
         self._rate, self._window = rate, window
-        self._recent: deque[Pixels] = deque(maxlen=window + history_ticks(rate))
+        self._recent = _Recent(window + history_ticks(rate))
         self._reference: Floats | None = None  # the computed step's mean, if that step was still
 
     def see(self, thumbnail: Pixels) -> None:
@@ -40,11 +64,11 @@ class ChangeDetector:
 
     def is_unchanged(self, must_compute: bool) -> bool:
         """Whether the present step can be skipped. If not, it is the reference from now on."""
-        frames = np.stack(list(self._recent)[-self._window :])
+        frames = self._recent.frames[-self._window :]
         if np.ptp(frames[:, 0, ::4, ::4].mean(axis=(1, 2))) > LIGHT:  # it would pass for noise
             self._reference = None
             return False
-        mean = frames.sum(axis=0, dtype=np.uint16).astype(np.float32) / len(frames)
+        mean = _mean(frames)
         extremes = frames.min(axis=0), frames.max(axis=0)
         if not must_compute and self._matches(mean, *extremes):
             return True
@@ -68,7 +92,7 @@ class ChangeDetector:
         if not changed.any():
             return True
         clock = _clock_cells(self._recent, changed, self._rate)
-        np.copyto(self._reference, self._recent[-1] - light, where=clock)
+        np.copyto(self._reference, self._recent.frames[-1] - light, where=clock)
         return not (changed & ~clock).any()
 
     def _beyond_noise(self, differences: Floats) -> Flags:
@@ -82,6 +106,10 @@ def history_ticks(rate: float) -> int:
     return math.ceil(HISTORY_S * rate)
 
 
+def _mean(frames: Pixels) -> Floats:
+    return frames.sum(axis=0, dtype=np.min_scalar_type(255 * len(frames))) / np.float32(len(frames))
+
+
 def _quantiles(values: Floats, *shares: float) -> list[Floats]:
     """Of each channel, from a sample of its cells."""
     cells = values.reshape(len(values), -1)
@@ -89,7 +117,7 @@ def _quantiles(values: Floats, *shares: float) -> list[Floats]:
     return [sample[:, int(share * sample.shape[1]), None, None] for share in shares]
 
 
-def _clock_cells(recent: Sequence[Pixels], changed: Flags, rate: float) -> Flags:
+def _clock_cells(recent: _Recent, changed: Flags, rate: float) -> Flags:
     """The cells of a burnt-in clock, if the changed rows hold one.
 
     Its seconds jump once a second and rest in between, and its other digits jump with them. Any
@@ -97,11 +125,11 @@ def _clock_cells(recent: Sequence[Pixels], changed: Flags, rate: float) -> Flags
     """
     clock = np.zeros_like(changed)
     band = math.ceil(CLOCK_BAND * len(clock))
-    is_slow = len(set(map(id, recent))) < CLOCK_FPS * HISTORY_S
-    if is_slow or len(recent) < history_ticks(rate) or changed[band:-band].any():
+    is_slow = recent.distinct < CLOCK_FPS * HISTORY_S
+    if is_slow or len(recent.frames) < history_ticks(rate) or changed[band:-band].any():
         return clock
     rows = np.flatnonzero(_with_neighbours(changed, 2).any(axis=1))
-    strips = np.stack([thumbnail[0] for thumbnail in recent])[:, rows]
+    strips = recent.frames[:, 0].take(rows, axis=1)
     fractions = _with_neighbours(_repeats_each_second(strips, rate), 1)
     jumps = _differences(strips, 1) * ~fractions
     largest = jumps.max(axis=(1, 2))
@@ -118,16 +146,16 @@ def _clock_cells(recent: Sequence[Pixels], changed: Flags, rate: float) -> Flags
 
 
 def _repeats_each_second(frames: Pixels, rate: float) -> Flags:
-    def total(lag: float) -> Floats:
-        return _differences(frames, round(lag)).mean(axis=0, dtype=np.float32)
+    def change(lag: float) -> Floats:
+        return _mean(_differences(frames, round(lag)))
 
     whole_seconds = rate if rate % 1 == 0 else 2 * rate
-    return total(rate / 2) > 3 * total(whole_seconds) + LEAST
+    return change(rate / 2) > 3 * change(whole_seconds) + LEAST
 
 
 def _differences(frames: Pixels, lag: int) -> Pixels:
-    earlier, later = frames[:-lag], frames[lag:]
-    return np.maximum(earlier, later) - np.minimum(earlier, later)
+    flat = frames.reshape(len(frames), -1)
+    return np.reshape(cv2.absdiff(flat[:-lag], flat[lag:]), (-1, *frames.shape[1:]))
 
 
 def _with_neighbours(cells: Flags, reach: int) -> Flags:

@@ -108,7 +108,7 @@ def commonest_recipe(
         for recipe in (recipe.narrowed(streams or recipe.streams) for recipe in recipes)
         if backbone in (None, recipe.backbone)
         and streams in (None, recipe.streams)
-        and (not only_fast or recipe.rate < Recipe.rate)
+        and (not only_fast or recipe.is_fast)
     ]
     return max(dict.fromkeys(fitting), key=lambda r: (fitting.count(r), -len(r.tag)), default=None)
 

@@ -84,7 +84,7 @@ class Search:
             raise UsageError(
                 f"{option} needs a ready detector. A trained one knows its labels only."
             )
-        elif self.fast:
+        elif self.fast and not stored.recipe.is_fast:
             raise UsageError("--fast: a trained detector reads the recipe that it was trained on.")
         else:
             detector = TrainedDetector(stored, stored.recipe)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from actdet.backbones.i3d import SmallI3D
 from actdet.detectors.detector import as_proposals, in_steps
 from actdet.detectors.ensemble import Standardiser
 from actdet.detectors.network import TrainingExample
@@ -21,7 +22,7 @@ from actdet.errors import ActdetError, Failures, UsageError
 from actdet.features.extraction import recipe_for
 from actdet.features.file import Features, VideoSource, streams_in
 from actdet.features.npy import check_duration
-from actdet.features.recipe import ACTOR, Recipe
+from actdet.features.recipe import ACTOR, FAST_BACKBONE, Recipe
 from actdet.inputs import distinct_id
 from actdet.labels import check_coded_to_the_end, check_units, match, with_places
 from actdet.parallel.loader import FeatureLoader, VideoInput, commonest_recipe, stored_recipes
@@ -156,7 +157,7 @@ def with_one_group_each(
 
 
 def training_recipe(
-    videos: Sequence[VideoInput],
+    pairs: Sequence[tuple[VideoInput, VideoTimeline]],
     configured: Mapping[str, Any],
     backbone: str | None,
     streams: str | None,
@@ -166,6 +167,7 @@ def training_recipe(
 
     `configured` is the config's table [features], which supplies what the options leave open.
     """
+    videos = [video for video, _ in pairs]
     if stored := commonest_recipe(stored_recipes(videos), backbone, streams, fast):
         return stored
     if not any(video.file for video in videos):
@@ -176,9 +178,20 @@ def training_recipe(
         }
         options = " ".join(option for option, value in stated.items() if value)
         raise ActdetError(f"{options}: the features do not hold that. Name the videos instead.")
-    backbone, streams = backbone or configured["backbone"], streams or configured["streams"]
+    streams, view, stride = (
+        streams or configured["streams"],
+        configured["view"],
+        configured["stride"],
+    )
     flow = None if streams == "rgb" else configured["flow"]
-    return recipe_for(backbone, streams, flow, configured["view"], configured["stride"], fast)
+    if not (fast and backbone is None and configured["backbone"] == Recipe.backbone):
+        return recipe_for(backbone or configured["backbone"], streams, flow, view, stride, fast)
+    recipe = recipe_for(FAST_BACKBONE, streams, flow, view, stride)
+    row_s = recipe.window / recipe.rate / SmallI3D.feature_map.rows_per_step
+    if _briefest_s(s for _, truth in pairs for s in truth.segments) < MIN_STEPS_PER_ACTION * row_s:
+        recipe = replace(recipe, rate=Recipe.rate)
+    log.info("--fast: using %s, at %g frames a second.", recipe.backbone, recipe.rate)
+    return recipe
 
 
 def coded_steps(
@@ -200,12 +213,17 @@ def coded_steps(
 
 def suited_rows_per_step(segments: Iterable[Segment], step_s: float, finest: int) -> int:
     """The fewest parts of a step in which the briefest label usually lasts long enough."""
+    briefest = _briefest_s(segments)
+    parts = (count for count in range(1, finest) if finest % count == 0)
+    return next((n for n in parts if briefest >= MIN_STEPS_PER_ACTION * step_s / n), finest)
+
+
+def _briefest_s(segments: Iterable[Segment]) -> float:
+    """How long the briefest label usually lasts."""
     lengths = defaultdict(list)
     for segment in segments:
         lengths[segment.label].append(segment.end - segment.start)
-    briefest = min(map(median, lengths.values()), default=math.inf)
-    parts = (count for count in range(1, finest) if finest % count == 0)
-    return next((n for n in parts if briefest >= MIN_STEPS_PER_ACTION * step_s / n), finest)
+    return min(map(median, lengths.values()), default=math.inf)
 
 
 def _coded_s(truth: VideoTimeline, stated_duration: float) -> float:

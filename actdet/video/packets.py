@@ -93,12 +93,14 @@ class Packets:
         numbers, index = itertools.count(), self._stream.index
         least, most = USUAL_SKIP.get(self._container.format.name, (-math.inf, math.inf))
         entry = 1 if self._container.format.name == "asf" else INDEX_BYTES_A_PACKET
+        ticks = [float(stream.time_base or 0) for stream in self._container.streams]
+        codec = self._stream.codec_context.name
         position = expected = packets_in_doubt = 0
         suspect = False
         for count, packet in enumerate(self._of_all_streams()):
             time = packet.dts if packet.pts is None else packet.pts
-            if time is not None and packet.time_base:
-                end = (time + (packet.duration or 0)) * float(packet.time_base)
+            if time is not None:
+                end = (time + (packet.duration or 0)) * ticks[packet.stream_index]
                 self.read_up_to = max(self.read_up_to, end)
             if packet.pos is not None:
                 if packet.pos != position:  # laced packets share a place
@@ -112,7 +114,7 @@ class Packets:
             packets_in_doubt = 0 if packet.is_keyframe else max(packets_in_doubt - 1, 0)
             if packet.is_corrupt and not packets_in_doubt:
                 packets_in_doubt, suspect = JOIN_PACKETS, True
-            is_holed = _has_hole(packet, self._stream.codec_context.name)
+            is_holed = _has_hole(packet, codec)
             yield CheckedPacket(packet, next(numbers), self._broken, suspect, is_holed)
             self._broken = suspect = False
         self.ends_in_damage = self._broken or packets_in_doubt > 0

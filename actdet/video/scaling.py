@@ -18,7 +18,6 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from actdet.support.arrays import Floats, Integers, Pixels
 
 _YUV = {f"yuv{full}{chroma}p" for full in ("", "j") for chroma in (420, 422, 444)} | {"nv12"}
-_DEPTHS = {"nv12": (1, 2), "rgb24": (3,)}  # the channels in each plane, if not one
 # The shares of red and blue in luma, by FFmpeg's number for the matrix (ITU-T H.273).
 _BT_601 = (0.299, 0.114)
 _LUMA_SHARES = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593), 2: _BT_601, 5: _BT_601, 6: _BT_601}
@@ -121,26 +120,29 @@ class Scaler:
 def thumbnail(shrunk: VideoFrame, size: tuple[int, int]) -> Pixels:
     """The frame's brightness and its two colour channels, as 3 × height × width."""
     width, height = size
-    small, planes = np.empty((3, height, width), np.uint8), _planes(shrunk)
-    if shrunk.format.name == "rgb24":
-        planes = [cv2.cvtColor(planes[0], cv2.COLOR_RGB2YUV)]
-    channels = (plane[..., index] for plane in planes for index in range(plane.shape[2]))
-    for plane, target in zip(channels, small, strict=True):
-        while plane.shape[1] > 2 * width and plane.shape[0] > 2 * height:
-            rows, columns = plane.shape[0] // 2, plane.shape[1] // 2
-            even = plane[: 2 * rows, : 2 * columns]
-            plane = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA)
-        cv2.resize(plane, size, target, interpolation=cv2.INTER_LINEAR)
+    small, channels = np.empty((3, height, width), np.uint8), _planes(shrunk)
+    if len(channels) == 1:
+        channels = list(cv2.split(cv2.cvtColor(channels[0], cv2.COLOR_RGB2YUV)))
+    elif len(channels) == 2:
+        channels[1:] = cv2.split(channels[1])
+    for index, channel in enumerate(channels):
+        rows, columns = channel.shape
+        while columns > 2 * width and rows > 2 * height:
+            rows, columns = rows // 2, columns // 2
+            channel = cv2.resize(channel[: 2 * rows, : 2 * columns], (columns, rows))
+        cv2.resize(channel, size, small[index])  # at a half, bilinear is the mean of 2×2 pixels
     return small
 
 
 def _planes(frame: VideoFrame) -> list[Pixels]:
-    """Views of the frame's own memory. NV12 holds both colours in its second plane."""
-    depths = _DEPTHS.get(frame.format.name, (1, 1, 1))
-    return [
-        np.ndarray((p.height, p.width, depth), np.uint8, cast(bytes, p), 0, (p.line_size, depth, 1))
-        for p, depth in zip(frame.planes, depths, strict=True)
-    ]
+    """Views of the frame's own memory. The last plane of NV12 and RGB holds several channels."""
+    views, planes = [], frame.planes
+    for plane in planes:
+        depth = 4 - len(planes) if plane is planes[-1] else 1
+        shape, strides = (plane.height, plane.width, depth), (plane.line_size, depth, 1)
+        axes = 3 if depth > 1 else 2
+        views.append(np.ndarray(shape[:axes], np.uint8, cast(bytes, plane), 0, strides[:axes]))
+    return views
 
 
 @cache

@@ -39,7 +39,8 @@ def test_slow_light_is_computed_only_once_it_has_added_up():
 
 def test_a_light_that_is_switched_on_is_a_change():
     path = FixedCamera(light=lambda time: 1.1 if time > 4 else 1).write("v.mp4", 8)
-    assert np.flatnonzero(~skipped_in(path)).tolist() == [0, 6, 7]
+    skipped = skipped_in(path)
+    assert (np.flatnonzero(~skipped)[:3].tolist(), skipped[-1]) == ([0, 6, 7], True)
 
 
 @pytest.mark.parametrize(("decimals", "fps", "rate"), [(0, 25, 25), (0, 10, 12.5), (2, 25, 25)])

@@ -1,6 +1,6 @@
 """The I3D backbone. It has its own translation to OpenVINO, which runs convolutions in int8."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -22,7 +22,9 @@ class I3D(Backbone):
     weights_name = "rgb_imagenet.pt"
     width = 1024
     # Within a shot the map changes by under 0.11, and at a cut or a camera move by 0.2 to 0.4.
-    feature_map = MapShape(width=832, rows_per_step=4, stride=16, new_shot_distance=0.15)
+    feature_map: ClassVar[MapShape] = MapShape(
+        832, rows_per_step=4, stride=16, new_shot_distance=0.15
+    )
     mean = deviation = (MID_GREY / 255,)
 
     def load(self) -> "nn.Module":
@@ -63,6 +65,25 @@ class I3D(Backbone):
 class FlowI3D(I3D):
     weights_name = "flow_imagenet.pt"
     channels = 2
+
+
+class SmallI3D(I3D):
+    """A seventh of I3D's work, for trained detectors. It cannot name the actions of Kinetics."""
+
+    rate, side, centre_short_side = 10, 144, 164
+    width = 832
+
+    def load(self) -> "nn.Module":
+        network = super().load()
+        del network.MaxPool3d_5a_2x2, network.Mixed_5b, network.Mixed_5c
+        return network
+
+    def for_flow(self) -> Backbone:
+        return SmallFlowI3D()
+
+
+class SmallFlowI3D(SmallI3D, FlowI3D):
+    pass
 
 
 def _pixels_per_column(int8: bool) -> int:
