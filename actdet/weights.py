@@ -1,12 +1,14 @@
 """Finds backbone weights: in $ACTDET_WEIGHTS, then in the cache, and only then by download."""
 
 import errno
+import functools
 import hashlib
 import http.client
 import logging
 import os
 import re
 import threading
+import time
 import tomllib
 import urllib.request
 from collections.abc import Iterator, Sequence
@@ -110,7 +112,16 @@ def state_of(source: Source, network: str) -> Iterator[dict[str, Any]]:
 
 def blob_id(path: Path) -> str:
     """The file's git blob id, which is the checksum that a git host publishes."""
-    header = f"blob {path.stat().st_size}\0".encode()
+    status = path.stat()
+    # A file that has only just changed could change again within the same timestamp.
+    is_settled = time.time() - status.st_ctime > 2
+    hashed = _hashed if is_settled else _hashed.__wrapped__
+    return hashed(path.resolve(), status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
+
+
+@functools.cache
+def _hashed(path: Path, size: int, times: tuple[int, int]) -> str:
+    header = f"blob {size}\0".encode()
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False))
     return digest.hexdigest()

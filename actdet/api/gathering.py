@@ -3,13 +3,14 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from actdet import formats
 from actdet.errors import InputError
-from actdet.formats import activitynet
+from actdet.formats.activitynet import ResultLines
 from actdet.inputs import distinct_id
 from actdet.support.files import locked
-from actdet.support.outputs import write_output
+from actdet.support.outputs import is_as_written, write_output
 from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -37,13 +38,24 @@ def gather_into(path: Path, timeline: Timeline) -> None:
     If any of the earlier file would be lost, it is kept under a numbered name.
     """
     with locked(path):
-        gathered = Timeline(made_by=timeline.made_by)
-        with suppress(InputError):
-            earlier = formats.read(path)
-            gathered = earlier if earlier.made_by == timeline.made_by else gathered
-        loses = not gathered.videos
+        lines = _earlier_lines(path, timeline.made_by) or ResultLines({}, timeline.made_by)
+        loses = not lines.by_video
+        # A video can meet only those of its own name, or of an id that was made from that.
+        names = tuple(timeline.videos)
+        namesakes = [name for name in lines.by_video if name.startswith(names)]
+        gathered = lines.parsed(namesakes, path)
         for name, video in timeline.videos.items():
             replaced = add_video(gathered, name, video)
             loses |= replaced is not None and replaced.segments != video.segments
-        content = activitynet.render(gathered, path.parent)
-        write_output(path, content, keep="always" if loses else "never")
+        for name in set(namesakes) - gathered.videos.keys():
+            del lines.by_video[name]
+        lines.by_video |= ResultLines.of(gathered, path.parent).by_video
+        write_output(path, lines.joined(), keep="always" if loses else "never")
+
+
+def _earlier_lines(path: Path, made_by: dict[str, Any]) -> ResultLines | None:
+    with suppress(InputError):
+        lines = ResultLines.read(path) if is_as_written(path) else None
+        lines = lines or ResultLines.of(formats.read(path), path.parent)
+        return lines if lines.made_by == made_by else None
+    return None

@@ -39,7 +39,7 @@ class Detector(ABC):
         proposals: Sequence[Segment] | None = None,
         with_attention: bool = False,
     ) -> VideoTimeline:
-        """`with_attention` adds a PDAN's attention to the timeline, for a figure."""
+        """It may overwrite `features`. `with_attention` adds a PDAN's attention, for a figure."""
 
     def narrow_to(self, wanted: Sequence[str]) -> None:
         """Detects only these labels from now on."""
@@ -74,7 +74,9 @@ class TrainedDetector(Detector):
         for stream, width in self._ensemble.widths.items():
             self._check_width(features, features.streams[stream], width)
         edges = features.edges
-        prediction = self._ensemble.predict(features.streams, as_proposals(proposals, edges))
+        attention = self._attention(features) if with_attention else None
+        given = as_proposals(proposals, edges)
+        prediction = self._ensemble.predict(features.streams, given, in_place=True)
         outputs = prediction.scores, prediction.spans, prediction.deviations, prediction.step_scores
         if not all(np.isfinite(values).all() for values in outputs if values is not None):
             raise InputError(
@@ -84,7 +86,6 @@ class TrainedDetector(Detector):
         found = to_timeline(prediction, edges, self._classes, threshold, self._calibration)
         wanted = set(self.labels)
         steps = found.steps and found.steps.only(wanted)
-        attention = self._attention(features) if with_attention else None
         return VideoTimeline(
             [s for s in found.segments if s.label in wanted], steps=steps, attention=attention
         )

@@ -43,8 +43,9 @@ class Standardiser(nn.Module):
         fitted.mean, fitted.gain = (torch.tensor(x, dtype=torch.float32) for x in (mean, gain))
         return fitted
 
-    def forward(self, rows: Floats) -> Floats:
-        return (rows - self.mean.cpu().numpy()) * self.gain.cpu().numpy()
+    def forward(self, rows: Floats, in_place: bool = False) -> Floats:
+        centred = np.subtract(rows, self.mean.cpu().numpy(), out=rows if in_place else None)
+        return np.multiply(centred, self.gain.cpu().numpy(), out=centred)
 
 
 class Ensemble(nn.Module):
@@ -75,13 +76,17 @@ class Ensemble(nn.Module):
         return next(name for name, kind in ARCHITECTURES.items() if type(self.first) is kind)
 
     def predict(
-        self, streams: Mapping[str, Floats], proposals: Prediction | None = None
+        self,
+        streams: Mapping[str, Floats],
+        proposals: Prediction | None = None,
+        in_place: bool = False,
     ) -> Prediction:
+        """`in_place` overwrites the streams, which saves a copy of a long video's."""
         if proposals is None and self.proposer:
             proposals = self.proposer.predict(streams)
         weights = {name: self.first.flow_weight if name == "flow" else 1 for name in self.by_stream}
         total = sum(weights.values())
-        inputs = {name: self.input_of(name, streams[name]) for name in self.by_stream}
+        inputs = {name: self.input_of(name, streams[name], in_place) for name in self.by_stream}
         members = [
             EnsembleMember(network, inputs[name], weights[name] / total / len(networks))
             for name, networks in self.by_stream.items()
@@ -92,10 +97,10 @@ class Ensemble(nn.Module):
             [prediction] = self.first.fuse(members, proposals)
         return self.decoder(prediction) if self.decoder else prediction
 
-    def input_of(self, stream: str, rows: Floats) -> Tensor:
+    def input_of(self, stream: str, rows: Floats, in_place: bool = False) -> Tensor:
         """A batch of one sequence, as the stream's networks take it."""
         if stream in self.standardisers:
-            rows = self.standardisers[stream](rows)
+            rows = self.standardisers[stream](rows, in_place)
         return torch.from_numpy(rows)[None]
 
     def describe(self) -> dict[str, Any]:

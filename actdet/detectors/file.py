@@ -11,6 +11,7 @@ import safetensors
 import safetensors.torch
 import torch
 from pydantic import Field, TypeAdapter
+from torch.overrides import TorchFunctionMode
 
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.ensemble import Ensemble
@@ -93,7 +94,7 @@ def load(path: Path) -> DetectorFile:
                 {f"rgb.0.{k}": t for k, t in tensors.items()},
             )
         # On the meta device, settings that do not fit the tensors cost no memory.
-        with torch.device("meta"):
+        with torch.device("meta"), _WithoutDraws():
             ensemble = Ensemble.from_description(description)
         ensemble.load_state_dict(tensors, assign=True)
         return DetectorFile(
@@ -118,6 +119,15 @@ def load(path: Path) -> DetectorFile:
         raise InputError(
             f"{path}: is damaged, or is not an actdet detector. Make one with `actdet train`."
         ) from error
+
+
+class _WithoutDraws(TorchFunctionMode):
+    """Drawing normal weights on the meta device would import PyTorch's compiler, for seconds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ == "normal_":
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 def _checksum(tensors: dict[str, torch.Tensor]) -> str:

@@ -53,7 +53,7 @@ class DilatedAttention(nn.Module):
     def __init__(self, width: int, dilation: int, groups: int = 1) -> None:
         super().__init__()
         self.dilation = dilation
-        self.rel_t = nn.Parameter(torch.randn(width, 1, 3))
+        self.rel_t = nn.Parameter(nn.init.normal_(torch.empty(width, 1, 3)))
         self.query_conv, self.key_conv, self.value_conv = (
             PointwiseConv(width, width, bias=False, groups=groups) for _ in range(3)
         )

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 30
+STEPS_AT_ONCE = 1024
 MAX_VALUE = 1e12  # a detector's sums of squares must stay within float32
 
 
@@ -89,7 +90,8 @@ class Features:
     @property
     def joined(self) -> Floats:
         """All streams, side by side."""
-        return _side_by_side(list(self.streams.values()))
+        first, *others = self.streams.values()
+        return np.hstack([first, *others]) if others else first
 
     def with_source(self, source: VideoSource) -> "Features":
         return replace(self, header=replace(self.header, source=source))
@@ -106,15 +108,27 @@ class Features:
         parts = rows_per_step or self.finest(names)
         times = self.times if parts == 1 else self._subdivided(parts)
 
-        def aligned(name: str) -> Floats:
-            rows, common = self.streams[name], math.lcm(parts, own[name])
+        def aligned(name: str, steps: slice) -> Floats:
+            rows = self.streams[name][steps.start * own[name] : steps.stop * own[name]]
+            common = math.lcm(parts, own[name])
             if common > own[name]:
                 rows = rows.repeat(common // own[name], axis=0)
             if common > parts:
                 rows = rows.reshape(-1, common // parts, rows.shape[1]).mean(1, np.float32)
-            return np.asarray(rows[: len(times)], np.float32)
+            return rows
 
-        streams = {entry: _side_by_side(list(map(aligned, entry.split("+")))) for entry in reads}
+        def joined(members: list[str]) -> Floats:
+            if len(members) == 1 and own[members[0]] == parts:
+                return np.asarray(self.streams[members[0]][: len(times)], np.float32)
+            width = sum(self.streams[name].shape[1] for name in members)
+            rows = np.empty((len(self.times) * parts, width), np.float32)
+            for first in range(0, len(self.times), STEPS_AT_ONCE):
+                steps = slice(first, first + STEPS_AT_ONCE)
+                target = rows[parts * steps.start : parts * steps.stop]
+                np.concatenate([aligned(name, steps) for name in members], axis=1, out=target)
+            return rows[: len(times)]
+
+        streams = {entry: joined(entry.split("+")) for entry in reads}
         return Features(self.header, streams, times)
 
     def check_has(self, names: Set[str]) -> None:
@@ -170,10 +184,6 @@ class StoredFeatures:
 
 def streams_in(reads: Iterable[str]) -> frozenset[str]:
     return frozenset(name for entry in reads for name in entry.split("+"))
-
-
-def _side_by_side(streams: list[Floats]) -> Floats:
-    return np.hstack(streams) if len(streams) > 1 else streams[0]
 
 
 def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> None:
@@ -242,11 +252,18 @@ def _as_floats(rows: Any) -> Floats:
 
 
 def check_values(path: PathLike, arrays: Iterable[Floats]) -> None:
-    if not all(-MAX_VALUE < float(x.min()) <= float(x.max()) < MAX_VALUE for x in arrays):
+    if not all(map(_is_in_range, arrays)):
         raise InputError(
             f"{path}: holds values that are not finite, or beyond ±{MAX_VALUE:g}. Extract the "
             "video again."
         )
+
+
+def _is_in_range(values: Floats) -> bool:
+    if values.dtype == np.float16:
+        # numpy is slow in float16. By their bits, infinities and NaNs are the largest of each sign.
+        return values.view(np.int16).max() < 0x7C00 and values.view(np.uint16).max() < 0xFC00
+    return -MAX_VALUE < float(values.min()) <= float(values.max()) < MAX_VALUE
 
 
 def is_damaged(path: Path) -> bool:

@@ -2,22 +2,30 @@
 
 import json
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from actdet.errors import InputError
 from actdet.formats import fields
 from actdet.support.arrays import Floats
-from actdet.support.files import from_portable, portable_path, read_text
+from actdet.support.files import encoded, from_portable, portable_path, read_text
 from actdet.support.text import tidy
 from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
 
 FORMAT_VERSION = 1
 DEFAULT_SUBSET = "validation"
 PROPOSAL = "(proposal)"
+_BEFORE_RESULTS = (
+    b'{"version":"actdet","format_version":%d,'
+    b'"external_data":{"used":true,"details":"A backbone trained on Kinetics"},"results":{'
+) % FORMAT_VERSION
+_BEFORE_VIDEOS, _BEFORE_MADE_BY = b'},"videos":{', b'},"made_by":'
+_STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
 
 
 def fits(document: Any) -> bool:
@@ -52,28 +60,70 @@ def parse(document: Any, path: Path) -> Timeline:
     return timeline
 
 
-def render(timeline: Timeline, folder: Path) -> str:
+def render(timeline: Timeline, folder: Path) -> bytes:
     """Video paths are written relative to `folder`, which will hold the file."""
-    segments = {
-        name: [_segment_fields(segment) for segment in video.segments]
+    if timeline.is_scored:
+        return ResultLines.of(timeline, folder).joined()
+    # The official scorer needs a subset on every video, and takes this one by default.
+    unstated = {"subset": DEFAULT_SUBSET, "subset_is_default": True}
+    database = {
+        name: ({} if video.subset else unstated)
+        | _video_fields(video, folder)
+        | {"annotations": list(map(_segment_fields, video.segments))}
         for name, video in timeline.videos.items()
     }
-    about = {name: _video_fields(video, folder) for name, video in timeline.videos.items()}
-    document: dict[str, Any] = {"version": "actdet", "format_version": FORMAT_VERSION}
-    if timeline.is_scored:
-        document["external_data"] = {"used": True, "details": "A backbone trained on Kinetics"}
-        document |= {"results": segments, "videos": about, "made_by": timeline.made_by}
-    else:
-        # The official scorer needs a subset on every video, and takes this one by default.
-        unstated = {"subset": DEFAULT_SUBSET, "subset_is_default": True}
-        database = {
-            name: ({} if video.subset else unstated) | about[name] | {"annotations": segments[name]}
-            for name, video in timeline.videos.items()
-        }
-        document |= {"taxonomy": [], "database": database}
+    version: dict[str, Any] = {"version": "actdet", "format_version": FORMAT_VERSION}
+    return _json(version | {"taxonomy": [], "database": database}) + b"\n"
+
+
+@dataclass
+class ResultLines:
+    """A file of predictions, in which each video has one line in `results` and one in `videos`.
+
+    A video can thus be added without parsing all the others.
+    """
+
+    by_video: dict[str, tuple[bytes, bytes]]
+    made_by: dict[str, Any]
+
+    @classmethod
+    def of(cls, timeline: Timeline, folder: Path) -> Self:
+        def lines(name: str, video: VideoTimeline) -> tuple[bytes, bytes]:
+            key, segments = _json(name) + b":", list(map(_segment_fields, video.segments))
+            return key + _json(segments), key + _json(_video_fields(video, folder))
+
+        return cls({name: lines(name, v) for name, v in timeline.videos.items()}, timeline.made_by)
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """For a file that `joined` may have written, and that has not been changed since."""
+        with path.open("rb") as file:
+            lines = [line.removesuffix(b"\n").removesuffix(b",") for line in file]
+        count = (len(lines) - 3) // 2
+        if (
+            count < 1
+            or not lines[1]
+            or (lines[0], lines[count + 1]) != (_BEFORE_RESULTS, _BEFORE_VIDEOS)
+        ):
+            return None
+        pairs = zip(lines[1 : count + 1], lines[count + 2 : -1], strict=True)
+        by_video = {json.loads(next(_STRING.finditer(pair[0]))[0]): pair for pair in pairs}
+        return cls(by_video, json.loads(lines[-1].removeprefix(_BEFORE_MADE_BY)[:-1]))
+
+    def parsed(self, names: Iterable[str], path: Path) -> Timeline:
+        part = ResultLines({name: self.by_video[name] for name in names}, self.made_by)
+        return parse(json.loads(part.joined()), path)
+
+    def joined(self) -> bytes:
+        results, videos = (b",\n".join(pair[i] for pair in self.by_video.values()) for i in (0, 1))
+        end = _BEFORE_MADE_BY + _json(self.made_by) + b"}"
+        return b"\n".join([_BEFORE_RESULTS, results, _BEFORE_VIDEOS, videos, end, b""])
+
+
+def _json(value: Any) -> bytes:
     # Arrays become lists one at a time. All at once, a long video's would take gigabytes.
     options: dict[str, Any] = {"default": _listed, "separators": (",", ":"), "allow_nan": False}
-    return json.dumps(document, ensure_ascii=False, **options) + "\n"
+    return encoded(json.dumps(value, ensure_ascii=False, **options))
 
 
 def _listed(values: Floats) -> list[float]:

@@ -7,15 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
-from actdet.scoring.segments import (
-    Ranking,
-    Videos,
-    average_precisions,
-    by_label,
-    match_greedily,
-    pairwise_iou,
-)
-from actdet.timeline import Segment, VideoTimeline
+from actdet.scoring.matching import Listed, Overlaps
+from actdet.scoring.segments import Ranking, Videos, average_precisions, names_of
+from actdet.timeline import Segment, spans_of
 
 KINDS = {
     "double detection": "A better segment has found the same action. Raise --threshold.",
@@ -67,14 +61,13 @@ class Diagnosis:
     advice: str
 
 
-Key = tuple[str, str, int]  # a true segment: its label, its video, and its number among those
+Key = tuple[str, int]  # a true segment: its label, and its number among all
 
 
 @dataclass(frozen=True)
 class _Detection:
     """A detection's match, or its kind of error."""
 
-    score: float
     matched: Key | None
     kind: str | None = None
     confused_with: str | None = None  # the label of the true segment that it overlaps
@@ -83,14 +76,14 @@ class _Detection:
 def diagnose(
     found: Videos, truth: Videos, overlap: float, frame_aps: dict[str, float]
 ) -> Diagnosis:
-    true = {
-        (label, name, index): segment
-        for label, videos in by_label(truth).items()
-        for name, segments in videos.items()
-        for index, segment in enumerate(segments)
-    }
-    counts = Counter(label for label, _, _ in true)
-    detections = _classify_detections(found, truth, overlap)
+    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
+    listed, labelled = (
+        Listed.of({name: video.segments for name, video in side.items()}, numbers)
+        for side in (found, truth)
+    )
+    true = {(segment.label, index): segment for index, segment in enumerate(labelled.segments)}
+    counts = Counter(label for label, _ in true)
+    detections = _classify_detections(listed.best_first(), labelled, overlap)
     mean_count = round(fmean(counts.values()))
     # A label that is never true is given the mean count. Its errors cost no mAP.
     top = {
@@ -106,7 +99,7 @@ def diagnose(
 
         Detections that match other true segments are ignored too.
         """
-        own = Counter(label for label, _, _ in among)
+        own = Counter(label for label, _ in among)
         return fmean(_ap(detections[label], among, count, without) for label, count in own.items())
 
     def groups(names: dict[Key, str], order: Collection[str]) -> dict[str, Group]:
@@ -120,7 +113,8 @@ def diagnose(
             by_duration[group] = replace(by_duration[group], frame_map=fmean(aps))
     lengths = {key: _bucket(s.end - s.start, LENGTHS) for key, s in true.items()}
     concurrency = {
-        key: _bucket(_concurrency(s, truth[key[1]]), CONCURRENCIES) for key, s in true.items()
+        key: _bucket(count, CONCURRENCIES)
+        for key, count in zip(true, _concurrencies(labelled), strict=True)
     }
     kinds = Counter(detection.kind for own in top.values() for detection in own)
     confused = Counter(
@@ -149,38 +143,31 @@ def _advice(errors: dict[str, Errors], missed: float) -> str:
 
 
 def _classify_detections(
-    found: Videos, truth: Videos, overlap: float
+    found: Listed, true: Listed, overlap: float
 ) -> dict[str, list[_Detection]]:
-    """Each label's detections, best first."""
+    """Each label's detections, in the order of `found`."""
+    pairs = Overlaps.of(found, true)
+    labels, true_labels = (np.array([s.label for s in x.segments], object) for x in (found, true))
+    is_own = labels[pairs.found] == true_labels[pairs.true]
+    matches = pairs.only(is_own).matched_by_score(overlap)
+    # Of equal overlaps, the nearest is one of the detection's own label.
+    nearest_last = pairs.only(np.lexsort([-pairs.true, pairs.iou + 1e-9 * is_own]))
+    columns = nearest_last.found.tolist(), nearest_last.true.tolist(), nearest_last.iou.tolist()
+    nearest = {index: (other, iou) for index, other, iou in zip(*columns, strict=True)}
     detections: dict[str, list[_Detection]] = defaultdict(list)
-    for label, videos in by_label(found).items():
-        for name, segments in sorted(videos.items()):
-            true = truth[name].segments if name in truth else []
-            ranked = sorted(segments, key=lambda segment: -segment.rank)
-            detections[label] += _classify_in_video(ranked, true, (label, name), overlap)
-        detections[label].sort(key=lambda detection: -detection.score)
-    return detections
-
-
-def _classify_in_video(
-    ranked: list[Segment], true: list[Segment], place: tuple[str, str], overlap: float
-) -> Iterator[_Detection]:
-    is_own = np.array([segment.label == place[0] for segment in true], bool)
-    overlaps = pairwise_iou(ranked, true)
-    [matches] = match_greedily(overlaps[:, is_own], [overlap])
-    for segment, index, row in zip(ranked, matches, overlaps, strict=True):
-        if index >= 0:
-            yield _Detection(segment.rank, (*place, int(index)))
-        elif row.max(initial=0) < MIN_TIOU:
-            yield _Detection(segment.rank, None, "background")
+    for index, label in enumerate(labels):
+        other, iou = nearest.get(index, (0, 0))
+        if index in matches:
+            detection = _Detection((label, matches[index]))
+        elif iou < MIN_TIOU:
+            detection = _Detection(None, "background")
+        elif true_labels[other] == label:
+            detection = _Detection(None, "double detection" if iou >= overlap else "localisation")
         else:
-            nearest = int((row + 1e-9 * is_own).argmax())  # of equals, one of its own label
-            fits = row[nearest] >= overlap
-            if is_own[nearest]:
-                yield _Detection(segment.rank, None, "double detection" if fits else "localisation")
-            else:
-                kind = "wrong label" if fits else "confusion"
-                yield _Detection(segment.rank, None, kind, true[nearest].label)
+            kind = "wrong label" if iou >= overlap else "confusion"
+            detection = _Detection(None, kind, true_labels[other])
+        detections[label].append(detection)
+    return detections
 
 
 def _ap(
@@ -216,10 +203,13 @@ def _duration_groups(true: dict[Key, Segment]) -> dict[str, str]:
     }
 
 
-def _concurrency(segment: Segment, video: VideoTimeline) -> int:
-    """The number of actions at the segment's centre, itself included."""
-    middle = (segment.start + segment.end) / 2
-    return max(sum(other.start <= middle < other.end for other in video.segments), 1)
+def _concurrencies(true: Listed) -> list[int]:
+    """The number of actions at each segment's centre, itself included."""
+    spans = spans_of(true.segments)
+    middles = spans.mean(axis=1)
+    instants = np.column_stack([middles, np.nextafter(middles, np.inf)])
+    pairs = Overlaps.of_spans(instants, spans, (true.videos, true.videos))
+    return np.bincount(pairs.found, minlength=len(spans)).clip(1).tolist()
 
 
 def _bucket(value: float, upper_edges: dict[str, float]) -> str:

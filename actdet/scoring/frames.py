@@ -1,13 +1,14 @@
 """Frame average precision: how well per-step scores rank time, by PDAN's rules and by Charades'."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
 from actdet.errors import ActdetError
 from actdet.scoring.segments import Videos
-from actdet.support.arrays import Flags, Floats
-from actdet.timeline import CHARADES_SAMPLES, STEP_S, Span, StepScores
+from actdet.support.arrays import Flags, Floats, Integers
+from actdet.timeline import CHARADES_SAMPLES, STEP_S, StepScores, spans_of
 
 
 def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -> dict[str, float]:
@@ -17,7 +18,9 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
     start, and every step counts, as in PDAN's code. Otherwise a step is compared at its centre, and
     counts only where the video was coded.
     """
-    videos = []
+    scores: dict[str, list[tuple[int, Floats]]] = defaultdict(list)  # each with its first step
+    positives: dict[str, list[Integers]] = defaultdict(list)  # ranges of steps
+    total = 0  # the steps of all videos are numbered in one sequence
     for name, labelled in truth.items():
         steps = found[name].steps if name in found else None
         if steps is None:  # it scores 0 throughout
@@ -29,18 +32,24 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
             instants = np.arange(count) * (labelled.duration or steps.edges[-1]) / max(count, 1)
         else:
             instants = (steps.edges[:-1] + steps.edges[1:]) / 2
-            evaluated = evaluated if labelled.coded is None else _inside(instants, labelled.coded)
-        videos.append((labelled.segments, steps.scores, instants[evaluated], evaluated))
+            if labelled.coded is not None:
+                evaluated = _flagged(
+                    _ranges_inside(instants, np.reshape(labelled.coded, (-1, 2))), count
+                )
+        for label, curve in steps.scores.items():
+            scores[label].append((total, curve[evaluated]))
+        ranges = total + _ranges_inside(instants[evaluated], spans_of(labelled.segments))
+        for segment, own in zip(labelled.segments, ranges, strict=True):
+            positives[segment.label].append(own)
+        total += int(evaluated.sum())
 
     results = {}
-    for label in sorted({segment.label for segments, *_ in videos for segment in segments}):
-        scores, positives = [], []
-        for segments, by_label, instants, evaluated in videos:
-            scores.append(by_label.get(label, np.zeros(len(evaluated)))[evaluated])
-            spans = [(s.start, s.end) for s in segments if s.label == label]
-            positives.append(_inside(instants, spans))
-        if any(flags.any() for flags in positives):
-            results[label] = average_precision(np.concatenate(scores), np.concatenate(positives))
+    for label in sorted(positives):
+        all_scores, is_positive = np.zeros(total), _flagged(positives[label], total)
+        for first, curve in scores[label]:
+            all_scores[first : first + len(curve)] = curve
+        if is_positive.any():
+            results[label] = average_precision(all_scores, is_positive)
     return results
 
 
@@ -52,10 +61,16 @@ def average_precision(scores: Floats, positive: Flags) -> float:
     return float(np.mean(found / np.searchsorted(ranked, ranked_positives, side="right")))
 
 
-def _inside(instants: Floats, spans: Iterable[Span]) -> Flags:
-    flags = np.zeros(len(instants), bool)
-    for start, end in spans:
-        flags |= (instants > start) & (instants < end)
+def _ranges_inside(instants: Floats, spans: Floats) -> Integers:
+    """For each span, the first and the stop of the sorted instants that lie strictly inside it."""
+    first = np.searchsorted(instants, spans[:, 0], side="right")
+    return np.column_stack([first, np.searchsorted(instants, spans[:, 1])])
+
+
+def _flagged(ranges: Iterable[Integers], length: int) -> Flags:
+    flags = np.zeros(length, bool)
+    for first, stop in ranges:
+        flags[first:stop] = True
     return flags
 
 

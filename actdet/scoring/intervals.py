@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.scoring.segments import Videos, by_label, match_greedily, pairwise_iou
-from actdet.support.arrays import Floats, Integers
+from actdet.scoring.matching import Overlaps
+from actdet.scoring.segments import Videos, listed_by_label
+from actdet.support.arrays import Floats
 from actdet.timeline import Segment
 
 TIOU = 0.5  # the least at which a detection is matched to a true segment
@@ -41,20 +42,10 @@ def score_intervals(found: Videos, truth: Videos) -> IntervalScores | None:
     return IntervalScores(len(rows), covered / len(rows), float((high - low).mean()), float(fixed))
 
 
-def matched_pairs(overlaps: Floats) -> tuple[Integers, Integers]:
-    """The rows and columns of the matches in a table of tIoU: detections, best first, × truths."""
-    [matches] = match_greedily(overlaps, [TIOU])
-    return np.flatnonzero(matches >= 0), matches[matches >= 0]
-
-
 def matched_segments(found: Videos, truth: Videos) -> list[tuple[Segment, Segment]]:
     """Pairs each true positive with its true segment."""
-    pairs = []
-    true_by_label = by_label(truth)
-    for label, videos in by_label(found).items():
-        for name, segments in videos.items():
-            ranked = sorted(segments, key=lambda segment: -(segment.score or 0))
-            true = true_by_label[label][name]
-            detections, truths = matched_pairs(pairwise_iou(ranked, true))
-            pairs += [(ranked[i], true[j]) for i, j in zip(detections, truths, strict=True)]
-    return pairs
+    return [
+        (detections.segments[i], true.segments[j])
+        for _, detections, true in listed_by_label(found, truth)
+        for i, j in Overlaps.of(detections, true).matched_by_score(TIOU).items()
+    ]

@@ -4,13 +4,14 @@ A hit is a true positive: a detection that is matched to a true segment.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from actdet.scoring.matching import Listed, Overlaps
 from actdet.support.arrays import Flags, Floats, Integers
-from actdet.timeline import Segment, VideoTimeline, intersections, spans_of, tiou
+from actdet.timeline import Segment, VideoTimeline, spans_of
 
 Videos = Mapping[str, VideoTimeline]
 
@@ -28,72 +29,29 @@ def names_of(found: Videos, truth: Videos) -> list[str]:
     return sorted({*found, *truth})
 
 
-def same_subject(found: Sequence[Segment], truth: Sequence[Segment]) -> Flags:
-    """Found × true: whether the subjects agree. A segment without one agrees with any."""
-    detected, true = (np.array([s.subject or "" for s in side], str) for side in (found, truth))
-    return (detected[:, None] == true) | (detected[:, None] == "") | (true == "")
+def listed_by_label(found: Videos, truth: Videos) -> Iterator[tuple[str, Listed, Listed]]:
+    """Each label that either side has, with its detections, best first, and its true segments.
 
-
-def pairwise_iou(found: Sequence[Segment], truth: Sequence[Segment]) -> Floats:
-    """Found × true: the tIoU, which is 0 between different subjects."""
-    return tiou(spans_of(found), spans_of(truth)) * same_subject(found, truth)
-
-
-def match_greedily(overlaps: Floats, thresholds: Sequence[float]) -> Integers:
-    """Matches each detection, best first, to the unmatched true segment that it overlaps most.
-
-    `overlaps` is detections × truths. The result is thresholds × detections, and holds the index of
-    the true segment, or -1.
+    Videos are numbered as in `names_of`.
     """
-    detections, truths = overlaps.shape
-    matches = np.full((len(thresholds), detections), -1)
-    for row, threshold in enumerate(thresholds):
-        free = np.ones(truths, bool)
-        for index in np.flatnonzero((overlaps >= threshold).any(axis=1)):
-            choices = np.where(free, overlaps[index], -1)
-            # Of equal overlaps, the official scorer takes the last.
-            best = truths - 1 - choices[::-1].argmax()
-            if choices[best] >= threshold:
-                matches[row, index], free[best] = best, False
-    return matches
-
-
-def hits_by_score(found: list[Segment], truth: list[Segment], thresholds: Sequence[float]) -> Flags:
-    """ActivityNet's matching, in the order of the detections' scores."""
-    return match_greedily(pairwise_iou(found, truth), thresholds) >= 0
-
-
-def hits_by_truth(found: list[Segment], truth: list[Segment], thresholds: Sequence[float]) -> Flags:
-    """THUMOS14's matching: each true segment in turn takes the free detection nearest in tIoU."""
-    detected, true = spans_of(found), spans_of(truth)
-    # This form of the union rounds as the toolkit's does, which decides overlaps at a threshold.
-    hull = np.maximum(true[:, None, 1], detected[:, 1]) - np.minimum(
-        true[:, None, 0], detected[:, 0]
-    )
-    overlaps = np.divide(
-        intersections(true, detected), hull, out=np.zeros_like(hull), where=hull > 0
-    )
-    overlaps *= same_subject(found, truth).T
-    hits = np.zeros((len(thresholds), len(found)), bool)
-    for taken, threshold in zip(hits, thresholds, strict=True):
-        for row in overlaps:
-            choices = np.where(taken, -1, row)
-            if choices.max() > threshold:
-                taken[choices.argmax()] = True
-    return hits
+    found_by_label, truth_by_label = by_label(found), by_label(truth)
+    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
+    for label in sorted({*found_by_label, *truth_by_label}):
+        detections = Listed.of(found_by_label[label], numbers).best_first()
+        yield label, detections, Listed.of(truth_by_label[label], numbers)
 
 
 @dataclass(frozen=True)
 class Rules:
     """What differs between the two official scorers."""
 
-    find_hits: Callable[[list[Segment], list[Segment], Sequence[float]], Flags]
+    match: Callable[[Overlaps, float], dict[int, int]]
     interpolates: bool
     ignores_ambiguous: bool
 
 
-ACTIVITYNET = Rules(hits_by_score, interpolates=True, ignores_ambiguous=False)
-THUMOS14 = Rules(hits_by_truth, interpolates=False, ignores_ambiguous=True)
+ACTIVITYNET = Rules(Overlaps.matched_by_score, interpolates=True, ignores_ambiguous=False)
+THUMOS14 = Rules(Overlaps.matched_by_truth, interpolates=False, ignores_ambiguous=True)
 
 
 @dataclass(frozen=True)
@@ -115,30 +73,26 @@ def rank(
     found: Videos, truth: Videos, thresholds: Sequence[float], rules: Rules = ACTIVITYNET
 ) -> dict[str, Ranking]:
     """Matches the detections of every label that either side has."""
-    found_by_label, truth_by_label = by_label(found), by_label(truth)
-    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
+    unclear = [
+        (number, *span)
+        for number, name in enumerate(names_of(found, truth))
+        for span in (truth[name].ambiguous if name in truth else [])
+    ]
+    unclear_videos, unclear_spans = np.hsplit(np.reshape(unclear, (-1, 3)), [1])
     rankings = {}
-    for label in sorted({*found_by_label, *truth_by_label}):
-        scores: list[float] = []
-        hits: list[Flags] = [np.zeros((len(thresholds), 0), bool)]
-        ambiguous: list[bool] = []
-        videos: list[int] = []
-        # Equal scores keep the order of the video's name and then of the file.
-        for name, segments in sorted(found_by_label[label].items()):
-            segments.sort(key=lambda segment: -segment.rank)
-            spans = spans_of(segments)
-            scores += (segment.rank for segment in segments)
-            videos += [numbers[name]] * len(segments)
-            hits.append(rules.find_hits(segments, truth_by_label[label][name], thresholds))
-            unclear = np.reshape(truth[name].ambiguous if name in truth else [], (-1, 2))
-            ambiguous += map(any, intersections(spans, unclear) > 0)
-        order = np.argsort(-np.array(scores), kind="stable")
+    for label, detections, true in listed_by_label(found, truth):
+        overlaps, count = Overlaps.of(detections, true), len(detections.segments)
+        hits = np.zeros((len(thresholds), count), bool)
+        for row, threshold in zip(hits, thresholds, strict=True):
+            row[list(rules.match(overlaps, threshold))] = True
+        videos = detections.videos, unclear_videos[:, 0]
+        ambiguous = Overlaps.of_spans(spans_of(detections.segments), unclear_spans, videos).found
         rankings[label] = Ranking(
-            scores=np.array(scores)[order],
-            hits=np.concatenate(hits, axis=1)[:, order],
-            ambiguous=np.array(ambiguous, bool)[order],
-            videos=np.array(videos, int)[order],
-            truths=sum(map(len, truth_by_label[label].values())),
+            scores=np.array([segment.rank for segment in detections.segments]),
+            hits=hits,
+            ambiguous=np.isin(np.arange(count), ambiguous),
+            videos=detections.videos,
+            truths=len(true.segments),
         )
     return rankings
 
@@ -173,6 +127,7 @@ def precision_and_recall(rankings: Collection[Ranking], rules: Rules) -> Precisi
 
 
 RESAMPLES, CONFIDENCE = 500, 0.95
+CELLS_AT_ONCE = 1 << 18  # so many stay in the processor's cache
 
 
 def bootstrap(
@@ -192,14 +147,14 @@ def bootstrap(
     shares = np.full(len(names), 1 / len(names))
     if new_videos:  # the Bayesian bootstrap adds the doubt about which videos are typical
         shares = rng.dirichlet(np.ones(len(names)), RESAMPLES)
-    draws = rng.multinomial(new_videos or len(names), shares, RESAMPLES).T.astype(float)
-    truths = {label: np.zeros(len(names)) for label in rankings}
+    draws = rng.multinomial(new_videos or len(names), shares, RESAMPLES).astype(np.float32)
+    truths = {label: np.zeros(len(names), np.float32) for label in rankings}
     for index, name in enumerate(names):
         for segment in truth[name].segments if name in truth else []:
             truths[segment.label][index] += 1
     totals, present = np.zeros((2, RESAMPLES))
     for label, ranking in rankings.items():
-        drawn = truths[label] @ draws
+        drawn = draws @ truths[label]
         totals += _summed_precision(ranking, draws, rules) / drawn.clip(1)
         present += drawn > 0
     low, high = np.quantile(
@@ -211,17 +166,25 @@ def bootstrap(
 def _summed_precision(ranking: Ranking, draws: Floats, rules: Rules) -> Floats:
     """For each resample: AP times the number of true segments, averaged over tIoU.
 
-    `draws` is videos × resamples, and says how often each video was drawn.
+    `draws` is resamples × videos, and says how often each video was drawn.
     """
-    videos, of_detection = np.unique(ranking.videos, return_inverse=True)
-    draws, total = draws[videos], np.zeros(RESAMPLES)
+    total, videos = np.zeros(RESAMPLES), draws.shape[1]
     for hits, counted in zip(ranking.hits, ranking.counted(rules), strict=True):
-        # Only the hits need a precision, so the detections between two are counted by video.
-        between = np.zeros((hits.sum() + 1, len(videos)))
-        np.add.at(between, ((hits.cumsum() - hits)[counted], of_detection[counted]), 1)
-        weights = draws[of_detection[hits]]
-        precision = weights.cumsum(axis=0) / (between[:-1] @ draws).cumsum(axis=0).clip(1)
-        if rules.interpolates:
-            precision = np.maximum.accumulate(precision[::-1])[::-1]
-        total += (weights * precision).sum(axis=0)
+        # Only the hits need a precision, so the detections up to each are counted by video.
+        next_hit = hits.cumsum() - hits
+        kept = counted & (next_hit < hits.sum())
+        pairs, counts = np.unique(
+            next_hit[kept] * videos + ranking.videos[kept], return_counts=True
+        )
+        firsts = np.searchsorted(pairs, np.arange(hits.sum()) * videos)
+        of_pair, counts = pairs % videos, counts.astype(np.float32)
+        at_once = max(CELLS_AT_ONCE // max(len(pairs), 1), 1)
+        for start in range(0, RESAMPLES if len(pairs) else 0, at_once):
+            own = draws[start : start + at_once]
+            ranks = np.add.reduceat(own.take(of_pair, axis=1) * counts, firsts, axis=1)
+            weights = own.take(ranking.videos[hits], axis=1)
+            precision = weights.cumsum(1, float) / ranks.cumsum(1, float).clip(1)
+            if rules.interpolates:
+                precision = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+            total[start : start + at_once] += (weights * precision).sum(axis=1)
     return total / len(ranking.hits)

@@ -72,7 +72,8 @@ class ReadyDetector(Detector):
             rows = rows[np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)]
         columns = np.array([self.evidence.labels.index(label) for label in self.labels])
         pace = min(max(round(step_s / STEP_S), 1), MAX_PACE)
-        tracks = self.evidence.tracks(rows, pace).only(columns)
+        tracks = self.evidence.tracks(rows, pace)
+        tracks = tracks if self.labels == self.evidence.labels else tracks.only(columns)
         if pace > 1:
             tracks = Tracks(tracks.log_odds.repeat(pace, axis=0), tracks.episodes.upsampled(pace))
             edges = np.interp(np.arange(pace * len(rows) + 1) / pace, np.arange(len(edges)), edges)

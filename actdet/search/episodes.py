@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.support.arrays import Floats, Integers
+from actdet.support.arrays import Floats, Integers, expanded_ranges
 
 CANDIDATE_PROBABILITY = 0.1  # an episode that is more probable is a candidate segment
 OWN_WEIGHT = 0.1  # of a span that is snapped, against 1 for a certain episode that equals it
@@ -56,9 +56,7 @@ class Episodes:
         """The pairs of span i and episode j whose IoU can be over 0.4, as (i, j, IoU)."""
         starts, ends = spans.T
         first, stop = np.searchsorted(self.spans[:, 0], [starts - 1.5 * (ends - starts), ends])
-        counts = stop - first
-        i = np.repeat(np.arange(len(spans)), counts)
-        j = np.arange(counts.sum()) + np.repeat(first - counts.cumsum() + counts, counts)
+        i, j = expanded_ranges(first, stop)
         low, high = (bound(spans[i], self.spans[j]) for bound in (np.minimum, np.maximum))
         return i, j, (low[:, 1] - high[:, 0]) / (high[:, 1] - low[:, 0])
 

@@ -42,10 +42,11 @@ class KineticsEvidence:
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
         matrix, bias = self._classifier
-        values = np.column_stack([features @ matrix.T + bias, _stillness(features)])
-        pooled, episodes = pool_within_episodes(features, values, pace)
-        odds = log_odds(pooled[:, :-1])
-        return Tracks(odds - STILLNESS_PENALTY * pooled[:, -1:] ** 2, episodes)
+        values = np.column_stack([features @ matrix.T, _stillness(features)])
+        values, episodes = pool_within_episodes(features, values, pace)
+        for part in np.split(values, range(STEPS_AT_ONCE, len(values), STEPS_AT_ONCE)):
+            part[:, :-1] = log_odds(part[:, :-1] + bias) - STILLNESS_PENALTY * part[:, -1:] ** 2
+        return Tracks(values[:, :-1], episodes)
 
 
 def _stillness(features: Floats) -> Floats:

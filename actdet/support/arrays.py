@@ -9,3 +9,10 @@ Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
+
+
+def expanded_ranges(first: Integers, stop: Integers) -> tuple[Integers, Integers]:
+    """Every (i, j) with first[i] ≤ j < stop[i]."""
+    counts = stop - first
+    i = np.repeat(np.arange(len(counts)), counts)
+    return i, np.arange(len(i)) + (stop - counts.cumsum())[i]

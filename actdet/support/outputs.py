@@ -110,9 +110,12 @@ def annotate(path: Path, about: Any) -> None:
 def annotation_of(path: Path) -> Any:
     """What `annotate` was given, if the file is still as it was written."""
     record = _record(path)
-    return (
-        record["about"] if "about" in record and checksum(path) == record.get("checksum") else None
-    )
+    return record["about"] if "about" in record and is_as_written(path) else None
+
+
+def is_as_written(path: Path) -> bool:
+    """Whether actdet wrote this file, and nothing has changed it since."""
+    return path.is_file() and checksum(path) == _record(path).get("checksum")
 
 
 def _is_foreign(path: Path, new_content: str) -> bool:

@@ -15,11 +15,12 @@ from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Prediction, concatenate
 from actdet.detectors.states import Decoder, States
 from actdet.detectors.uncertainty import Calibration, calibrate
-from actdet.scoring.intervals import matched_pairs
+from actdet.scoring.intervals import TIOU
+from actdet.scoring.matching import Overlaps
 from actdet.scoring.scores import DEFAULT_TIOU, Scores, score
 from actdet.scoring.segments import ACTIVITYNET, bootstrap, names_of, rank
 from actdet.support.arrays import Floats
-from actdet.timeline import StepScores, Timeline, VideoTimeline, tiou, within, without
+from actdet.timeline import StepScores, Timeline, VideoTimeline, within, without
 from actdet.training.dataset import LabelledSpan
 from actdet.training.thresholds import THRESHOLD_TIOU, tuned_threshold
 
@@ -181,7 +182,8 @@ class HeldOutPredictions:
             for label in {segment.label for segment in labelled.segments}:
                 true = in_steps([s for s in labelled.segments if s.label == label], labelled.edges)
                 rows = ranked[prediction.classes[ranked] == self._labels.index(label)]
-                detections, truths = matched_pairs(tiou(prediction.spans[rows], true))
+                matches = Overlaps.of_spans(prediction.spans[rows], true).matched_by_score(TIOU)
+                detections, truths = list(matches), list(matches.values())
                 matched.append(prediction.only(rows[detections]))
                 errors.append(prediction.spans[rows[detections]] - true[truths])
         if not matched:

@@ -74,7 +74,7 @@ def test_a_draw_scores_as_its_videos_would_if_they_were_repeated(seed, times):
         )
 
     found, truth = ({name: video(scored) for name in "xyz"} for scored in (True, False))
-    draws = np.tile(np.array(times, float)[:, None], segments.RESAMPLES)
+    draws = np.tile(np.array(times, float), (segments.RESAMPLES, 1))
     total = segments._summed_precision(rank(found, truth, [0.5])["a"], draws, PROTOCOLS["default"])
     repeated = (
         {f"{name}{i}": side[name] for name, n in zip("xyz", times, strict=True) for i in range(n)}

@@ -1,0 +1,108 @@
+"""Matches detections to true segments. Only pairs that overlap are ever compared."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from actdet.support.arrays import Flags, Floats, Integers, expanded_ranges
+from actdet.timeline import Segment, spans_of
+
+
+class Listed(NamedTuple):
+    """The segments of several videos in one list."""
+
+    segments: list[Segment]
+    videos: Integers  # the number of each one's video
+
+    @classmethod
+    def of(cls, by_video: Mapping[str, Sequence[Segment]], numbers: Mapping[str, int]) -> Self:
+        videos = [numbers[name] for name, own in by_video.items() for _ in own]
+        return cls([segment for own in by_video.values() for segment in own], np.array(videos, int))
+
+    def best_first(self) -> "Listed":
+        """Equal scores keep the order of the videos' numbers, and then of the list."""
+        order = np.lexsort([self.videos, np.array([-segment.rank for segment in self.segments])])
+        return Listed([self.segments[index] for index in order.tolist()], self.videos[order])
+
+
+@dataclass(frozen=True)
+class Overlaps:
+    """The pairs of a detection and a true segment that share some time."""
+
+    found: Integers
+    true: Integers
+    iou: Floats
+    hull_iou: Floats  # the same, but rounded as in THUMOS14's toolkit, which matters at a threshold
+
+    @classmethod
+    def of_spans(
+        cls, found: Floats, true: Floats, videos: tuple[Integers | int, Integers | int] = (0, 0)
+    ) -> Self:
+        first, later = _starting_within(found, true, videos, "left")
+        second, earlier = _starting_within(true, found, videos[::-1], "right")
+        i, j = np.append(first, earlier), np.append(later, second)
+        low, high = np.minimum(found[i], true[j]), np.maximum(found[i], true[j])
+        shared = low[:, 1] - high[:, 0]
+        union = np.diff(found)[i, 0] + np.diff(true)[j, 0] - shared
+        kept = shared > 0
+        shared, hull = shared[kept], (high[:, 1] - low[:, 0])[kept]
+        return cls(i[kept], j[kept], shared / union[kept], shared / hull)
+
+    @classmethod
+    def of(cls, found: Listed, true: Listed) -> "Overlaps":
+        """Their subjects must agree. A segment without one agrees with any."""
+        spans = spans_of(found.segments), spans_of(true.segments)
+        pairs = cls.of_spans(*spans, (found.videos, true.videos))
+        a, b = (np.array([s.subject or "" for s in x.segments], object) for x in (found, true))
+        a, b = a[pairs.found], b[pairs.true]
+        return pairs.only((a == b) | (a == "") | (b == ""))
+
+    def only(self, pairs: Flags | Integers) -> "Overlaps":
+        return Overlaps(self.found[pairs], self.true[pairs], self.iou[pairs], self.hull_iou[pairs])
+
+    def matched_by_score(self, threshold: float) -> dict[int, int]:
+        """ActivityNet's rule: each detection in turn takes the free true segment nearest in tIoU.
+
+        Of equal overlaps, the official scorer takes the last.
+        """
+        pairs = self.only(self.iou >= threshold)
+        return pairs.only(np.lexsort([-pairs.true, -pairs.iou, pairs.found]))._greedily()
+
+    def matched_by_truth(self, threshold: float) -> dict[int, int]:
+        """THUMOS14's rule: each true segment in turn takes the free detection nearest in tIoU."""
+        pairs = self.only(self.hull_iou > threshold)
+        return pairs.only(np.lexsort([pairs.found, -pairs.hull_iou, pairs.true]))._greedily()
+
+    def _greedily(self) -> dict[int, int]:
+        """The true segment of each detection that gets one."""
+        matches: dict[int, int] = {}
+        taken = set()
+        for found, true in zip(self.found.tolist(), self.true.tolist(), strict=True):
+            if found not in matches and true not in taken:
+                matches[found] = true
+                taken.add(true)
+        return matches
+
+
+def _starting_within(
+    spans: Floats,
+    others: Floats,
+    videos: tuple[Integers | int, Integers | int],
+    side: Literal["left", "right"],
+) -> tuple[Integers, Integers]:
+    """The pairs in which the other starts within the span. `left` includes the span's own start."""
+
+    def keys(video: Integers | int, times: Floats) -> np.ndarray:
+        # Complex numbers are sorted by their real part first.
+        pairs = np.empty(len(times), complex)
+        pairs.real, pairs.imag = video, times
+        return pairs
+
+    starts = keys(videos[1], others[:, 0])
+    order = np.argsort(starts)
+    first = np.searchsorted(starts[order], keys(videos[0], spans[:, 0]), side)
+    stop = np.searchsorted(starts[order], keys(videos[0], spans[:, 1]))
+    own, positions = expanded_ranges(first, np.maximum(stop, first))
+    return own, order[positions]
