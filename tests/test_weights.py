@@ -1,6 +1,7 @@
 import hashlib
 import http.server
 import json
+import math
 import os
 import subprocess
 import sys
@@ -317,3 +318,14 @@ def test_files_from_before_pytorch_1_6_are_read_without_running_code():
     with pytest.raises(ValueError, match="no state dict"):
         load_state(path)
     assert not Path("made").exists()
+
+
+def test_a_file_is_hashed_once_until_it_changes(monkeypatch):
+    hashes, digest = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *a: hashes.append(1) or digest(*a))
+    monkeypatch.setattr(weights.time, "time", lambda: math.inf)
+    (path := Path("weights.pt")).write_bytes(CONTENT)
+    assert (weights.blob_id(path), weights.blob_id(path), len(hashes)) == (BLOB_ID, BLOB_ID, 1)
+    path.write_bytes(CONTENT.upper())
+    os.utime(path, (0, 0))
+    assert weights.blob_id(path) != BLOB_ID

@@ -229,10 +229,11 @@ def test_the_gpu_agrees_with_the_cpu(small_clips, precision, least):
 def test_every_backbone_gives_a_row_per_step(name, view, request):
     if stand_in := {"xclip": "xclip_weights", "vjepa2": "small_vjepa2"}.get(name):
         request.getfixturevalue(stand_in)
-    [path] = actdet.extract(noise_video("v.mp4", 20), backbone=name, view=view).values()
-    features = file.load(path)
-    assert features.rgb.shape == (2, load_backbone(name).width)
-    assert features.times.tolist() == [[0, 0.64], [0.64, 0.8]]
+    backbone = load_backbone(name)
+    video = noise_video("v.mp4", 20, rate=backbone.rate)
+    features = file.load(*actdet.extract(video, backbone=name, view=view).values())
+    assert features.rgb.shape == (2, backbone.width)
+    np.testing.assert_allclose(features.times * backbone.rate, [[0, 16], [16, 20]])
 
 
 @pytest.mark.parametrize("name", ZOO)

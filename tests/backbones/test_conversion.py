@@ -74,7 +74,8 @@ def test_the_documented_backbone_runs_on_the_fast_path(monkeypatch, tmp_path):
     video = noise_video("v.mp4", 20)
     both = file.load(*actdet.extract(video, backbone="i3d+dinov2", device="cpu").values())
     shapes = {name: rows.shape for name, rows in both.streams.items()}
-    assert shapes == {"rgb": (2, 1024), "dinov2": (2, 384)}
+    actor = {"rgb_actor": (8, 832), "rgb_position": (8, 7)}
+    assert shapes == {"rgb": (2, 1024), **actor, "dinov2": (2, 384)}
     subprocess.run([sys.executable, "-c", WARM_RUN], check=True)
     assert np.array_equal(file.load(*Path("warm").glob("*.npz")).rgb, both.streams["dinov2"])
 

@@ -15,6 +15,12 @@ def results(path="preds.json"):
     return json.loads(Path(path).read_text())["results"]
 
 
+def imported_by(line):
+    command = [sys.executable, "-X", "importtime", "-m", "actdet", *line.split()]
+    run = subprocess.run(command, check=True, capture_output=True, text=True)
+    return {row.rpartition("|")[2].strip() for row in run.stderr.splitlines()}
+
+
 @pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
 def test_the_three_lines(cli, model):
     noise_video("video.mp4", 40)
@@ -130,11 +136,15 @@ def test_a_traceback_needs_debug(cli):
 @pytest.mark.parametrize("line", ["--help", "detect --help", "eval l.csv l.csv", "convert l.csv -"])
 def test_light_commands_do_not_import_torch(line):
     write_labels("l.csv", [("v", "a", 0, 1)])
-    command = [sys.executable, "-X", "importtime", "-m", "actdet", *line.split()]
-    run = subprocess.run(command, check=True, capture_output=True, text=True)
-    imported = {row.rpartition("|")[2].strip() for row in run.stderr.splitlines()}
+    imported = imported_by(line)
     assert "typer" in imported
     assert not imported & {"torch", "pandas", "av"}
+
+
+@pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
+def test_detection_does_not_import_the_compiler_of_torch(model):
+    actdet.extract(noise_video("v.mp4"))
+    assert imported_by(f"detect --model {model}") & {"torch", "torch._dynamo"} == {"torch"}
 
 
 COMMANDS = "extract detect train eval report convert summary clips weights:import weights:fetch"

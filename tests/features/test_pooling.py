@@ -53,8 +53,9 @@ def test_a_black_picture_gives_finite_rows():
     assert np.isfinite(rows_of(np.zeros((3, 4, 2, 2, 5), np.float32))).all()
 
 
-def test_a_repeated_map_counts_as_so_many_steps():
-    maps, counts = walk(0), [1] * WARM_UP + [1, 7, 1, 150, 2, 1, 1, 1]
+@pytest.mark.parametrize("first", [[1] * WARM_UP, [3, 1, 9, 40] + [1] * (WARM_UP - 4)])
+def test_a_repeated_map_counts_as_so_many_steps(first):
+    maps, counts = walk(0), [*first, 1, 7, 1, 150, 2, 1, 1, 1]
     np.testing.assert_allclose(rows_of(maps, counts), rows_of(maps.repeat(counts, 0)), atol=2e-3)
 
 

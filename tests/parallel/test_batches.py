@@ -7,7 +7,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,8 @@ from factories import ROOT, moving, noise_video, write_video
 
 import actdet
 from actdet.features import file, resume
+from actdet.inputs import InputFile
+from actdet.parallel.progress import BatchProgress
 from actdet.runtimes.openvino import OpenVinoRuntime
 from actdet.video.picture import Framing
 
@@ -73,6 +77,23 @@ def test_a_batch_ends_with_a_summary(cli, monkeypatch):
     assert "in/d.mp4: is not a regular file" in messages
     assert all(part in messages for part in ("1 of 3 videos", "× real time, about 0:0"))
     assert "3 videos: 1 extracted, 1 failed, 1 reused. 0:00.3 of video in" in messages
+
+
+def test_progress_is_a_share_of_the_footage_and_not_of_the_videos(monkeypatch):
+    shares = []
+
+    @contextmanager
+    def bar(*_):
+        yield lambda share, state: shares.append(share)
+
+    monkeypatch.setattr("actdet.support.progress.bar", bar)
+    monkeypatch.setattr("actdet.parallel.progress.log.isEnabledFor", lambda level: False)
+    short, long = (InputFile(str(n), noise_video(f"{n}.mp4", n)) for n in (25, 225))
+    with BatchProgress([short, long]) as progress:
+        progress._read_headers(threading.Event())
+        progress.advance(short.path, 1)
+        progress.advance(long.path, 4.5)
+    assert shares == pytest.approx([0.1, 0.55])
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -4,7 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from factories import labelled_features, noise_video, write_features, write_labels
+from factories import (
+    labelled_features,
+    moving,
+    noise_video,
+    write_features,
+    write_labels,
+    write_video,
+)
 
 import actdet
 from actdet import Segment, VideoTimeline
@@ -77,6 +84,30 @@ def test_training_from_video_extracts_only_what_is_labelled(brief):
         "a.whole-mirrored.npz",
     ]
     assert list(actdet.detect("videos", model=training.path).videos) == ["a", "b"]
+
+
+def test_one_decoding_gives_the_mirror_image_that_a_second_would(brief, extracted):
+    video = write_video("a.mp4", moving(40))
+    actdet.train(video, write_labels("l.csv", [("a", "wave", 0, 0.7)]), streams="rgb+flow")
+    assert extracted == ["a.mp4"]
+    for view in ("whole", "whole-mirrored"):
+        [alone] = actdet.extract(video, streams="rgb+flow", view=view, output=view).values()
+        together = file.load(Path("features", alone.name))
+        np.testing.assert_equal(together.streams, file.load(alone).streams)
+
+
+@pytest.mark.parametrize(("action_s", "rate"), [(2, 10), (0.5, 25)])
+def test_a_fast_detector_takes_the_rate_that_its_labels_need_and_remembers_it(
+    brief, cli, action_s, rate
+):
+    labels = write_labels("l.csv", [(noise_video("a.mp4", 120), "wave", 1, 1 + action_s)])
+    assert f"i3d-small, at {rate} frames" in cli("train", "a.mp4", "--labels", labels, "--fast")[2]
+    for seed, options in enumerate([[], ["--fast"]], 1):
+        video = noise_video(f"{seed}.mp4", seed=seed)
+        assert cli("detect", video, "--model", "detector.safetensors", *options)[0] == 0
+        [features] = map(file.load, Path("features").glob(f"{seed}.*"))
+        recipe = features.header.recipe
+        assert (recipe.backbone, recipe.rate, features.rgb.shape[1]) == ("i3d-small", rate, 832)
 
 
 def test_features_of_another_recipe_are_refused(labels, brief, cli):
