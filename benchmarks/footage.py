@@ -112,8 +112,8 @@ def hours_of(name, hours):
     return cached(f"{name}-{hours:g}-hours.npz", save)
 
 
-def room_detector():
+def room_detector(**recipe):
     def train(path):
-        actdet.train(features_of("room").values(), DATA / "room/labels.csv", output=path)
+        actdet.train(features_of("room", **recipe).values(), DATA / "room/labels.csv", output=path)
 
-    return cached("room.safetensors", train)
+    return cached("-".join(["room", *recipe.values()]) + ".safetensors", train)

@@ -9,10 +9,12 @@ takes untrained ones, which are as fast. Flow always runs on a stand-in made fro
 import argparse
 import itertools
 import os
+import shutil
 import tempfile
 import time
 from collections import Counter
-from functools import cached_property, partial
+from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import av
@@ -24,6 +26,7 @@ from common import DATA, cost_of, print_header, print_row, processor
 import footage
 from factories import untrained_state, write_weights
 
+import actdet
 from actdet import weights
 from actdet.backbones.i3d import I3D, FlowI3D, StemInput
 from actdet.features import file, flow
@@ -72,19 +75,19 @@ class Benchmark:
         return cost.seconds / segments
 
     @torch.inference_mode()
-    def baseline(self, segments, with_flow=False):
+    def baseline(self, segments, flow_method=None):
         """Seconds a segment, one centre-cropped segment at a time, without start-up."""
         device = self.first_device
-        networks = [kind().load().to(device) for kind in [I3D, FlowI3D][: 1 + with_flow]]
+        networks = [kind().load().to(device) for kind in [I3D, FlowI3D][: 1 + bool(flow_method)]]
         networks[0](torch.zeros(1, 3, 16, 224, 224, device=device)).cpu()
         with Video(self.first) as video:
             clips = windows(zip(video.frames(25, CENTRE)), 16, 16)
-            if with_flow:  # TV-L1's time depends on the motion, so the sample is spread out
+            if flow_method:  # TV-L1's time depends on the motion, so the sample is spread out
                 runs = list(windows(video.frames(25, CENTRE), 17, 1500 // segments))
-                tvl1 = flow.estimator("tvl1", "cpu")
+                estimate = flow.estimator(flow_method, "cpu")
                 clips = (
                     [
-                        (a, flow.as_picture(flow.field(a, b, tvl1)))
+                        (a, flow.as_picture(flow.field(a, b, estimate)))
                         for a, b in itertools.pairwise(run)
                     ]
                     for run in runs
@@ -96,36 +99,49 @@ class Benchmark:
                     network((clip[None] / 127.5 - 1).contiguous()).cpu()
             return (time.perf_counter() - started) / segments
 
-    def against_baseline(self, name, target, *options, videos=None, with_flow=False):
+    def extraction(self, name, target, *options, videos=None):
+        measure = partial(self.per_segment, videos or self.videos, *options)
+        self.against_baseline(name, target, measure)
+
+    def against_baseline(self, name, target, measure, flow_method=None):
         """The baseline is timed before and after, so that both meet the same load."""
-        sample = 3 if with_flow else 200 if self.on_gpu else 10
-        before = self.baseline(sample, with_flow)
-        ours = self.per_segment(videos or self.videos, *options)
-        baseline = (before + self.baseline(sample, with_flow)) / 2
+        sample = 3 if flow_method == "tvl1" else 200 if self.on_gpu else 10
+        before = self.baseline(sample, flow_method)
+        ours = measure()
+        baseline = (before + self.baseline(sample, flow_method)) / 2
         measured = f"{ms(ours)} a segment, {0.64 / ours:.0f}× real time"
         print_row(name, measured, f"baseline {ms(baseline)}", f"{baseline / ours:.1f}×", target)
-        return ours
-
-    @cached_property
-    def default_pace(self):
-        return self.against_baseline("RGB, default", "12×")
 
     def rgb(self):
-        return self.default_pace
+        self.extraction("RGB, default", "12×")
 
     def idle(self):
         for size, times in (((320, 240), 12), ((1280, 720), 2)):
             name = "A fixed camera at {}×{}, active a tenth of the time".format(*size)
-            self.against_baseline(
-                name, "80×", videos=footage.repeated(footage.mostly_idle(*size), times)
-            )
+            self.extraction(name, "80×", videos=footage.repeated(footage.mostly_idle(*size), times))
 
     def fast(self):
-        self.against_baseline("RGB, `--fast`", "25×", "--fast")
+        self.extraction("RGB, `--fast`", "25×", "--fast")
+
+    def trained(self):
+        """From the videos to the timeline, with a detector from `train --fast`."""
+        model, videos = footage.room_detector(backbone="i3d-small"), DATA / "room"
+
+        def detect():
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                command = "-m", "actdet", "detect", "--device", self.device, "--model", model
+                cost_of(*command, min(videos.glob("*.mp4")), "-o", "first.json")
+                shutil.rmtree("features")
+                seconds = cost_of(*command, videos).seconds
+                found = actdet.read("preds.json").videos.values()
+                return seconds / sum(video.duration / 0.64 for video in found)
+
+        self.against_baseline("`detect` after `train --fast`", "50×", detect)
 
     def flow(self):
-        options = "RGB and flow, default", "60×", "--streams=rgb+flow"
-        self.against_baseline(*options, with_flow=True)
+        ours = self.per_segment(self.videos, "--streams=rgb+flow")
+        for method, target in (("tvl1", "60×"), ("dis", "")):
+            self.against_baseline(f"RGB and DIS, against {method}", target, lambda: ours, method)
 
     def fp32(self):
         """The centre view, for its known count of operations, against the fastest library."""
@@ -195,7 +211,7 @@ class Benchmark:
         print_row("Its features", f"lowest cosine {lowest:.4f}", "fp32 on the CPU", "", "0.99")
 
     def xclip(self):
-        self.against_baseline("X-CLIP", "", "--backbone=xclip", videos=self.minute)
+        self.extraction("X-CLIP", "", "--backbone=xclip", videos=self.minute)
 
     def profile(self):
         """Where one core's time goes for a segment, by OpenVINO's counters."""
@@ -227,7 +243,7 @@ class Benchmark:
 
 
 ANYWHERE = ["rgb", "fast", "flow", "hd", "length", "network"]
-NEED_DATA = ["idle", "xclip", "start", "profile"]
+NEED_DATA = ["idle", "trained", "xclip", "start", "profile"]
 
 
 def main():

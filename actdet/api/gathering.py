@@ -11,6 +11,7 @@ from actdet.formats.activitynet import ResultLines
 from actdet.inputs import distinct_id
 from actdet.support.files import locked
 from actdet.support.outputs import is_as_written, write_output
+from actdet.support.text import tidy
 from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def add_video(timeline: Timeline, name: str, video: VideoTimeline) -> VideoTimeline | None:
     """Replaces and returns an earlier result for the same content, but never another video's."""
-    videos = timeline.videos
+    videos, name = timeline.videos, tidy(name)  # as a reader of the file would take it
     displaced = distinct_id(name, video.fingerprint or "")
     earlier = videos.get(name)
     if earlier and earlier.fingerprint != video.fingerprint:
@@ -41,7 +42,7 @@ def gather_into(path: Path, timeline: Timeline) -> None:
         lines = _earlier_lines(path, timeline.made_by) or ResultLines({}, timeline.made_by)
         loses = not lines.by_video
         # A video can meet only those of its own name, or of an id that was made from that.
-        names = tuple(timeline.videos)
+        names = tuple(map(tidy, timeline.videos))
         namesakes = [name for name in lines.by_video if name.startswith(names)]
         gathered = lines.parsed(namesakes, path)
         for name, video in timeline.videos.items():

@@ -176,7 +176,7 @@ class SpanDecoder:
             if value := getattr(model, name):
                 with suppress(ValueError):  # PyAV takes only a tag of letters
                     setattr(decoder, name, value)
-        configure(decoder, min(self._cores + 1, THREADS_A_SPAN))
+        configure(decoder, min(self._cores, THREADS_A_SPAN))
         return decoder
 
 

@@ -13,7 +13,7 @@ from actdet.api.gathering import add_video, gather_into
 from actdet.formats import activitynet
 
 PATH, MADE_BY = Path("preds.json"), {"kind": "trained"}
-NAMES = ["a", "ab", 'a"b\\', "a,", '},"videos":{', "歩く"]
+NAMES = ["a", "a b", "a  b ", "a\nb", "\xe9", "e\u0301", 'a"b\\', "a,", '},"videos":{', "歩く"]
 
 
 def found(name, content=0, folder="x"):
