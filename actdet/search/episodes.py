@@ -114,8 +114,10 @@ def _episode_probabilities(x: Floats, pace: int, penalty: float) -> Floats:
         near, far = (np.square(x[gap:] - x[:-gap]).sum(axis=1) for gap in (1, 2))
         # A cut inside a step shows only between that step's neighbours.
         jumps = (2 * near + np.pad(far, (1, 0)) + np.pad(far, (0, 1))) / 4 + MIN_NOISE
-        log_jumps = np.pad(np.log(jumps / np.median(jumps)), 1).clip(-1, 1.5)
-        noise = np.median(near) / 2 + MIN_NOISE
+        # A skipped step repeats the one before it, and so says nothing about the noise.
+        computed = near > 0 if near.any() else slice(None)
+        log_jumps = np.pad(np.log(jumps / np.median(jumps[computed])), 1).clip(-1, 1.5)
+        noise = np.median(near[computed]) / 2 + MIN_NOISE
         log_weights = (JUMP_BONUS * log_jumps - penalty - pace * scatter / noise) / TEMPERATURE
     log_weights[lengths < (MIN_STEPS if steps >= 2 * MIN_STEPS else steps)] = -1e12
 

@@ -39,6 +39,12 @@ def test_episodes_are_found_across_chunks():
     assert episodes.snapped(spans)[2] == pytest.approx([259, 289], abs=0.3)
 
 
+def test_skipped_steps_do_not_break_up_the_episodes_beside_them():
+    features = scenes([1, 20, 20]).repeat([150] + [1] * 40, axis=0)
+    _, episodes = pool_within_episodes(features, features)
+    assert np.flatnonzero(episodes.change_points > 0.5).tolist() == [0, 150, 170, 190]
+
+
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=4))
 def test_pooling_keeps_the_range_and_the_sum_of_the_values(lengths):
     features = scenes(lengths)
