@@ -33,10 +33,11 @@ def add_video(timeline: Timeline, name: str, video: VideoTimeline) -> VideoTimel
     return videos.pop(displaced, earlier)
 
 
-def gather_into(path: Path, timeline: Timeline) -> None:
+def gather_into(path: Path, timeline: Timeline) -> int:
     """Adds to the file if the same detector and settings made it, or else starts a new one.
 
-    If any of the earlier file would be lost, it is kept under a numbered name.
+    If any of the earlier file would be lost, it is kept under a numbered name. Returns the number
+    of videos that the file now holds.
     """
     with locked(path):
         lines = _earlier_lines(path, timeline.made_by) or ResultLines({}, timeline.made_by)
@@ -52,6 +53,7 @@ def gather_into(path: Path, timeline: Timeline) -> None:
             del lines.by_video[name]
         lines.by_video |= ResultLines.of(gathered, path.parent).by_video
         write_output(path, lines.joined(), keep="always" if loses else "never")
+    return len(lines.by_video)
 
 
 def _earlier_lines(path: Path, made_by: dict[str, Any]) -> ResultLines | None:

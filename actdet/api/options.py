@@ -178,7 +178,7 @@ class ExtractOptions(ExtractionGroup, HardwareGroup, BatchGroup):
         Option(
             "NAME",
             "The network that makes the features: i3d, xclip (for --find), vjepa2 (for training on "
-            "a GPU), i3d-small (as in train --fast), i3d-r50, x3d-s or slowfast-r50. Join two "
+            "a GPU), i3d-small (quick, for training), i3d-r50, x3d-s or slowfast-r50. Join two "
             "as i3d+xclip.",
         ),
     ] = "i3d"

@@ -87,11 +87,12 @@ def detect(keywords: Keywords) -> None:
     def show(timeline: Timeline) -> None:
         if not timeline.videos:
             return
-        if not outputs:
-            gather_into(DEFAULT_PREDICTIONS, timeline)
+        gathered = 0 if outputs else gather_into(DEFAULT_PREDICTIONS, timeline)
         if STANDARD_OUTPUT not in outputs:
             print_timeline(timeline)
-        if files := [str(path) for path in outputs or [DEFAULT_PREDICTIONS] if path.is_file()]:
+        if gathered > len(timeline.videos):
+            log.info("Added to %s, which holds %s", DEFAULT_PREDICTIONS, counted(gathered, "video"))
+        elif files := [str(path) for path in outputs or [DEFAULT_PREDICTIONS] if path.is_file()]:
             log.info("Wrote %s", ", ".join(files))
 
     _call_and_show(lambda: actdet.detect(**keywords), show)

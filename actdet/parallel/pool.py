@@ -41,7 +41,9 @@ class WorkerPool:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._progress = stack.enter_context(BatchProgress(self._videos))
+            # `train` loads the mirror images that it has only just made.
+            progress = BatchProgress(self._videos, reports_reuse=not self._recipe.is_mirrored)
+            self._progress = stack.enter_context(progress)
             # Entered before the workers, so that they are told to stop before it waits for them.
             threads = stack.enter_context(ExitStack())
             workers = self._start_workers(stack) if self._videos else []

@@ -23,8 +23,8 @@ LINES_APART_S = 30  # between progress lines, if there is no terminal for a bar
 class BatchProgress:
     """A thread reads the videos' headers. Until then, each counts as one of the mean length."""
 
-    def __init__(self, videos: Sequence[InputFile]) -> None:
-        self._videos = videos
+    def __init__(self, videos: Sequence[InputFile], reports_reuse: bool = True) -> None:
+        self._videos, self._reports_reuse = videos, reports_reuse
         self._outcomes: Counter[str] = Counter()
         self._finished: set[Path] = set()
         self._waiting: dict[Path, float] = {}  # the unfinished videos that state a duration
@@ -59,13 +59,14 @@ class BatchProgress:
             self._under_way.pop(video.path, None)
             self._waiting_s -= self._waiting.pop(video.path, 0)
             if result:
-                log.info("%s: %s", video.path, result.how)
+                if result.extracted_s or self._reports_reuse:
+                    log.info("%s: %s", video.path, result.how)
                 self._finished_s += result.source.duration
                 self._extracted_s += result.extracted_s
             self._show()
 
     def sum_up(self) -> None:
-        if self._is_batch:
+        if self._is_batch and (self._extracted_s or self._reports_reuse):
             outcomes = ", ".join(
                 f"{count:,} {outcome}" for outcome, count in sorted(self._outcomes.items())
             )

@@ -177,7 +177,9 @@ def training_recipe(
             "--fast": fast,
         }
         options = " ".join(option for option, value in stated.items() if value)
-        raise ActdetError(f"{options}: the features do not hold that. Name the videos instead.")
+        raise ActdetError(
+            f"{options}: needs other features than these files hold. Name the videos instead."
+        )
     streams, view, stride = (
         streams or configured["streams"],
         configured["view"],
@@ -189,6 +191,7 @@ def training_recipe(
     recipe = recipe_for(FAST_BACKBONE, streams, flow, view, stride)
     row_s = recipe.window / recipe.rate / SmallI3D.feature_map.rows_per_step
     if _briefest_s(s for _, truth in pairs for s in truth.segments) < MIN_STEPS_PER_ACTION * row_s:
+        log.info("--fast: a label is too brief for %g frames a second.", recipe.rate)
         recipe = replace(recipe, rate=Recipe.rate)
     log.info("--fast: using %s, at %g frames a second.", recipe.backbone, recipe.rate)
     return recipe

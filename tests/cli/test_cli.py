@@ -39,7 +39,8 @@ def test_the_three_lines(cli, model):
 
 def test_the_default_file_gathers_runs_and_is_never_lost(cli):
     for name in ["a.mp4", "b.mp4", "other/a.mp4", "a.mp4"]:
-        cli("detect", noise_video(name, seed=sum(name.encode())))
+        messages = cli("detect", noise_video(name, seed=sum(name.encode())))[2]
+    assert "Added to preds.json, which holds 3 videos" in messages
     assert [name.partition("~")[0] for name in results()] == ["a", "b", "a"]
     gathered = Path("preds.json").read_text()
     cli("detect", "b.mp4", "--threshold", "0.1")

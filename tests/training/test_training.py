@@ -101,7 +101,8 @@ def test_a_fast_detector_takes_the_rate_that_its_labels_need_and_remembers_it(
     brief, cli, action_s, rate
 ):
     labels = write_labels("l.csv", [(noise_video("a.mp4", 120), "wave", 1, 1 + action_s)])
-    assert f"i3d-small, at {rate} frames" in cli("train", "a.mp4", "--labels", labels, "--fast")[2]
+    messages = cli("train", "a.mp4", "--labels", labels, "--fast")[2]
+    assert (f"i3d-small, at {rate} frames" in messages, "reusing" in messages) == (True, False)
     for seed, options in enumerate([[], ["--fast"]], 1):
         video = noise_video(f"{seed}.mp4", seed=seed)
         assert cli("detect", video, "--model", "detector.safetensors", *options)[0] == 0
