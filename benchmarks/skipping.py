@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 from common import DATA, features_of, percent, print_header, print_row
-from training import Run, files_by_fold, labels_of, train
+from training import Run, folds_of, labels_of, train
 
 import actdet
 from actdet.features import file
@@ -32,8 +32,8 @@ def trained(name, settings):
     """Cross-validated. Each detector is one network that was trained without skipping."""
     both, found = (every_step(name), features_of(name)), (actdet.Timeline(), actdet.Timeline())
     run = Run(name, "pyramid", name, 0, {"members": 1, "mirror": False, **settings})
-    for scored, _ in files_by_fold(name):
-        videos = {path.stem for path in scored}
+    for fold in range(4):
+        videos = {video for video, own in folds_of(name).items() if own == fold}
         with tempfile.TemporaryDirectory() as folder:
             model = train(run, [p for v, p in both[0].items() if v not in videos], folder).path
             for files, pooled in zip(both, found, strict=True):

@@ -69,13 +69,17 @@ def labels_of(source):
     return DATA / source.removesuffix("-features") / "labels.csv"
 
 
+def folds_of(source):
+    """Each video's fold. The reels state none, and are taken in pairs."""
+    with labels_of(source).open() as sheet:
+        stated = {Path(row["video"]).stem: row.get("fold") for row in csv.DictReader(sheet)}
+    return {video: int(stated[video] or i // 2) for i, video in enumerate(sorted(stated))}
+
+
 @cache
 def files_by_fold(source, every=1, backbone="i3d"):
     """For each fold, its files to detect in and its files to train on."""
-    with labels_of(source).open() as sheet:
-        stated = {Path(row["video"]).stem: row.get("fold") for row in csv.DictReader(sheet)}
-    # The reels state no folds, and are taken in pairs.
-    fold_of = {video: int(stated[video] or i // 2) for i, video in enumerate(sorted(stated))}
+    fold_of = folds_of(source)
     if source == "room-features":
         views = [{video: DATA / source / f"{video}.npy" for video in fold_of}]
     else:  # what `train` would extract from the videos
