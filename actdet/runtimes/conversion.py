@@ -92,21 +92,21 @@ def quantise_linear_layers(graph: Any) -> Any:
     Weights get a scale for each output channel. Each token gets its own scale at run time, so no
     calibration is needed, and no clip's features depend on another clip.
     """
-    quantised_inputs: dict[Any, tuple[Any, Any]] = {}  # query, key and value share their input
+    quantised_inputs: dict[Any, tuple[Any, Any, Any]] = {}  # query, key and value share their input
     for node in filter(_is_linear_layer, graph.get_ordered_ops()):
         x, weight = node.input_value(0), node.input_value(1).get_node().data
-        shift = _negative_reach(x.get_node())
+        reach = _negative_reach(x.get_node())
         if x not in quantised_inputs:
-            quantised_inputs[x] = _quantise_tokens(x, shift)
-        tokens, token_scale = quantised_inputs[x]
+            quantised_inputs[x] = _quantise_tokens(x, reach)
+        tokens, token_scale, zero_point = quantised_inputs[x]
 
         scale = np.abs(weight).max(axis=1, keepdims=True).clip(1e-12) / WEIGHT_LIMIT
         levels = np.rint(weight / scale).astype(np.int8)
         rounded = ops.multiply(ops.convert(ops.constant(levels), np.float32), scale)
-        y = ops.multiply(ops.matmul(tokens, rounded, False, True), token_scale)
-        if shift:
-            y = ops.add(y, -shift * (levels * scale).sum(axis=1))
-        node.output(0).replace(y.output(0))
+        y = ops.matmul(tokens, rounded, False, True)
+        if reach:
+            y = ops.subtract(y, ops.multiply(zero_point, (levels * scale).sum(axis=1)))
+        node.output(0).replace(ops.multiply(y, token_scale).output(0))
     return graph
 
 
@@ -128,13 +128,16 @@ def _negative_reach(node: Any) -> float | None:
     return NEGATIVE_REACH.get(node.get_type_name())
 
 
-def _quantise_tokens(x: Any, shift: float | None) -> tuple[Any, Any]:
-    """Returns the tokens as integers, and the scale of each. With a `shift`, they are unsigned."""
-    if shift is None:
-        magnitudes, (low, high) = ops.abs(x), np.array([-128, 127], np.float32)
-    else:
-        x = ops.add(x, np.float32(shift))
-        magnitudes, (low, high) = x, np.array([0, 255], np.float32)
-    peak = ops.reduce_max(magnitudes, np.array([-1]), True)
-    scale = ops.divide(ops.maximum(peak, np.float32(1e-9)), high)
-    return ops.fake_quantize(ops.divide(x, scale), low, high, low, high, 256), scale
+def _quantise_tokens(x: Any, reach: float | None) -> tuple[Any, Any, Any]:
+    """Returns the tokens as integers, and the scale and the zero point of each.
+
+    With a `reach` below zero, they are unsigned. The zero point is a whole number, or the many
+    activations that are nearly zero would all be rounded the same way, and their errors add up.
+    """
+    low, high = np.array([-128, 127] if reach is None else [0, 255], np.float32)
+    peak = ops.reduce_max(ops.abs(x) if reach is None else x, np.array([-1]), True)
+    below = np.float32(reach or 0)
+    scale = ops.divide(ops.maximum(ops.add(peak, below), np.float32(1e-9)), high)
+    zero_point = ops.round(ops.divide(below, scale), "half_to_even")
+    levels = ops.add(ops.divide(x, scale), zero_point) if reach else ops.divide(x, scale)
+    return ops.fake_quantize(levels, low, high, low, high, 256), scale, zero_point
