@@ -17,8 +17,7 @@ $(DEMO)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)
 	-@[ "$$(uname)" != Linux ] || command -v nvidia-smi >/dev/null || \
 	  $(DEMO)/bin/pip install --quiet --retries 0 --index-url $(CPU_TORCH) torch torchvision
-	$(DEMO)/bin/pip install --quiet --editable .
-	@$(DEMO)/bin/actdet weights fetch i3d >/dev/null || $(DEMO)/bin/pip install --quiet --editable ".[xclip]"
+	$(DEMO)/bin/pip install --quiet --editable ".[xclip]"
 	touch $@
 
 demo: $(DEMO)/installed

@@ -3,6 +3,9 @@
 Times are seconds from the start of the file, as in a player, and intervals are half-open.
 """
 
+import bisect
+import heapq
+import itertools
 import json
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
@@ -23,6 +26,7 @@ CHARADES_SAMPLES = 25  # instants of each video that its benchmark scores
 CHARADES_SUBMISSION = "charades submission"  # a kind of timeline whose steps are those instants
 # In a table, rows with these labels are spans of a video, and no actions.
 CODED, AMBIGUOUS, UNREADABLE = "(coded)", "(ambiguous)", "(unreadable)"
+UNKNOWN = "unknown action"  # in search by name, movement that no name fits
 COLUMNS = (
     *("video", "label", "start_s", "end_s", "score"),
     *("start_low_s", "start_high_s", "end_low_s", "end_high_s"),
@@ -94,7 +98,8 @@ class VideoTimeline:
     fps: float | None = None  # the video's true rate, if the user has stated it
     # The labels' values in the column of `train --group`.
     groups: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
-    # For figures only. No file holds these.
+    # For figures and the terminal only. No file holds these.
+    near_misses: list[Segment] = field(default_factory=list, compare=False, repr=False)
     truth: list[Segment] | None = field(default=None, compare=False, repr=False)
     attention: Floats | None = field(default=None, compare=False, repr=False)  # blocks × steps
 
@@ -154,6 +159,16 @@ class Timeline:
             for name, video in self.videos.items()
         }
         return replace(self, videos=videos) if threshold else self
+
+    def best(self, count: int) -> list[tuple[str, Segment]]:
+        return heapq.nlargest(count, self.rows(), key=lambda row: row[1].rank)
+
+    def keep_best(self, count: int) -> None:
+        """Drops all other segments, and the step scores of the labels that lose all of theirs."""
+        kept = {id(segment) for _, segment in self.best(count)}
+        for video in (video for video in self.videos.values() if video.segments):
+            video.segments = [segment for segment in video.segments if id(segment) in kept]
+            video.steps = video.steps and video.steps.only({s.label for s in video.segments})
 
     def at_fps(self, fps: float | None) -> "Timeline":
         """A copy whose videos have this true frame rate, if one is given. No segment moves."""
@@ -226,11 +241,13 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
     """The parts of `spans` that lie outside all `holes`."""
-    result = merged(spans)
-    for hole_start, hole_end in holes:
-        before = [(start, min(end, hole_start)) for start, end in result]
-        after = [(max(start, hole_end), end) for start, end in result]
-        result = sorted(span for span in before + after if span[0] < span[1])
+    result: list[Span] = []
+    holes = merged(holes)
+    for start, end in merged(spans):
+        first = bisect.bisect_right(holes, start, key=lambda hole: hole[1])
+        inside = holes[first : bisect.bisect_left(holes, end, key=lambda hole: hole[0])]
+        edges = [start, *itertools.chain.from_iterable(inside), end]
+        result += [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
     return result
 
 

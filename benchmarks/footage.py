@@ -91,12 +91,12 @@ def mostly_idle(width, height):
     )
 
 
-def hours_of(name, hours):
+def hours_of(name, hours, **recipe):
     """A feature file in which the features of a data set come round again and again."""
     steps = round(hours * 3600 / 0.64)
 
     def save(path):
-        parts = [file.load(part) for part in features_of(name).values()]
+        parts = [file.load(part) for part in features_of(name, **recipe).values()]
         streams = {
             name: np.resize(
                 np.concatenate([part.streams[name] for part in parts]),
@@ -109,7 +109,7 @@ def hours_of(name, hours):
         times = header.recipe.times(steps)
         file.save(path, file.Features(replace(header, source=source), streams, times))
 
-    return cached(f"{name}-{hours:g}-hours.npz", save)
+    return cached("-".join([name, *recipe.values(), f"{hours:g}-hours.npz"]), save)
 
 
 def room_detector(**recipe):

@@ -1,7 +1,7 @@
 """What speed costs in accuracy: the default precision and `--fast`, against fp32.
 
 On room, one pyramid network of 50 epochs is cross-validated with three seeds. With the argument
-`xclip`, it compares X-CLIP's int8 features instead, on the first step of 27 videos.
+`siglip2` or `xclip`, it compares that backbone's int8 features on the first step of 27 videos.
 """
 
 import csv
@@ -36,13 +36,14 @@ def cosines(name):
         yield from (a * b).sum(axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
 
 
-def xclip():
+def text_backbone(backbone):
     clips = []
     for name in ("reels", "room", "home", "falls", "golf", "fixed"):
         for path in sorted((DATA / name).glob("*.mp4"))[:5]:
             with Video(path) as video:
-                clips.append(np.stack(next(windows(video.frames(25, picture.whole), 16, 16))[::2]))
-    fast, exact = (load_backbone("xclip").runtime("cpu", form) for form in ("int8", "fp32"))
+                window = next(windows(video.frames(25, picture.whole), 16, 16))
+                clips.append(np.stack(window[backbone.seen_frames]))
+    fast, exact = (backbone.runtime("cpu", form) for form in ("int8", "fp32"))
     values = [next(fast.run([clip])) @ next(exact.run([clip])) for clip in clips]  # unit vectors
     print_header("Steps", "Mean cosine", "Lowest")
     print_row(len(values), f"{np.mean(values):.4f}", f"{min(values):.4f}")
@@ -69,8 +70,8 @@ def cross_validate(trained_on, seed):
 
 def main():
     print(processor())
-    if sys.argv[1:] == ["xclip"]:
-        xclip()
+    if sys.argv[1:]:
+        text_backbone(load_backbone(sys.argv[1]))
         return
     print_header("Videos", "Steps", "Mean cosine", "Lowest")
     for name in ("reels", "home", "room"):

@@ -1,11 +1,11 @@
 """Finding actions without training: by name, by phrase and by example, on real video.
 
-None of these phrases was used in tuning. The baseline is smoothing and a tuned threshold.
+Of these phrases, only the states and the first two wordings of a fall were used in tuning.
+The baseline is smoothing and a tuned threshold.
 """
 
 import csv
 import logging
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -19,7 +19,7 @@ from actdet.features import file
 from actdet.scoring.segments import rank
 from actdet.search import READY
 from actdet.search.evidence import kinetics_labels, log_odds
-from actdet.timeline import spans_of, tiou
+from actdet.timeline import UNKNOWN, spans_of, tiou
 
 TUNING_CLASSES = 5  # of the reels, in alphabetical order
 TUNING_FOLDS = ("0", "1")  # of room
@@ -41,18 +41,29 @@ ABSENT = [
     *("a person skis down a slope", "two people hug", "someone washes a car"),
     "a person blows out candles",
 ]
-FALL = "a person falls to the floor"
+FALLS = [
+    *("a person falls", "a person falls to the floor", "somebody trips and falls"),
+    *("a person has fallen down", "a person collapses on the ground"),
+]
+STATES = [
+    *("reading=a person reads a book", "eating=a person eats", "sitting=a person sits"),
+    *("standing=a person stands", "walking=a person walks"),
+]
+TUNING_SUBJECTS = ("s1", "s2")  # of home and falls
+PHRASES = "i3d+siglip2"
 EXAMPLES, SEEDS = 5, (0, 1, 2)
 
 
 def labels_of(name):
-    videos = actdet.read(DATA / name / "labels.csv").videos
-    return actdet.Timeline({video.removesuffix(".mp4"): part for video, part in videos.items()})
+    sets = [actdet.read(DATA / part / "labels.csv").videos for part in name.split("+")]
+    return actdet.Timeline({k.removesuffix(".mp4"): v for own in sets for k, v in own.items()})
 
 
-def detect(name, model, backbone=None, **options):
-    paths = features_of(name, **({"backbone": backbone} if backbone else {}))
-    return actdet.detect(paths.values(), model=model, **options)
+def detect(name, model, **options):
+    """`name` may join several sets with `+`."""
+    recipe = {"backbone": PHRASES} if "find" in options else {}
+    paths = [path for part in name.split("+") for path in features_of(part, **recipe).values()]
+    return actdet.detect(paths, model=model, **options)
 
 
 def threshold_baseline(paths, threshold):
@@ -85,12 +96,28 @@ def format_map(timeline):
     return f"{percent((tuning + others) / 2)} ({percent(tuning)}, {percent(others)})"
 
 
-def format_recall(timeline):
-    """The share of the true segments that are found, and the detections for each true one."""
-    truth = labels_of("reels")
-    rankings, cuts = rank(timeline.videos, truth.videos, [0.5]).values(), len(truth.rows())
-    found = sum(ranking.hits.sum() for ranking in rankings)
-    return f"{found / cuts:.0%}, {len(timeline.rows()) / cuts:.1f}"
+def named(timeline):
+    return [(name, segment) for name, segment in timeline.rows() if segment.label != UNKNOWN]
+
+
+def format_shown(timeline):
+    """The share of the names that are those of the cut under them, and of the cuts found."""
+    truth, right = labels_of("reels"), []
+    for name, segment in named(timeline):
+        cuts = truth.videos[name].segments
+        right.append(
+            cuts[tiou(spans_of([segment]), spans_of(cuts)).argmax()].label == segment.label
+        )
+    found = sum(x.hits.sum() for x in rank(timeline.videos, truth.videos, [0.5]).values())
+    return f"{fmean(right):.0%}, {found / len(truth.rows()):.0%}"
+
+
+def outside_kinetics(model):
+    """The videos that get any name, and those in which nothing at all is marked."""
+    found = detect("home+falls+fixed", model)
+    with_names = {name for name, _ in named(found)}
+    empty = sum(not video.segments for video in found.videos.values())
+    return f"{len(with_names)}, {empty} of {len(found.videos)}"
 
 
 def baselines():
@@ -99,41 +126,53 @@ def baselines():
     ]
     best = max(tried, key=lambda timeline: map_by_half(timeline)[0])
     # Keep as many segments as the ready PDAN reports at its default threshold.
-    least = sorted(s.score for _, s in best.rows())[-len(detect("reels", "pdan").rows())]
+    least = sorted(s.score for _, s in best.rows())[-len(named(detect("reels", "pdan")))]
     kept = {n: [s for s in video.segments if s.score >= least] for n, video in best.videos.items()}
     shortlist = actdet.Timeline({name: actdet.VideoTimeline(rows) for name, rows in kept.items()})
-    return format_map(best), format_recall(shortlist)
+    return format_map(best), format_shown(shortlist)
 
 
 def by_phrase(model):
-    found = detect("reels", model, "xclip", find=list(REWORDED), threshold=0)
-    for video in found.videos.values():
-        video.segments = [replace(s, label=REWORDED[s.label]) for s in video.segments]
-    return format_map(found)
+    phrases = [f"{label}={text}" for text, label in REWORDED.items()]
+    return format_map(detect("reels", model, find=phrases, threshold=0))
 
 
 def false_alarms(model):
     rates = []
     for name in ("reels", "room"):
-        found = detect(name, model, "xclip", find=ABSENT)
+        found = detect(name, model, find=ABSENT)
         minutes = sum(video.duration for video in found.videos.values()) / 60
         rates.append(f"{len(found.rows()) / len(ABSENT) / minutes * 10:.2f}")
     return ", ".join(rates)
 
 
+@cache
 def falls(model):
-    found, hits, false = detect("home", model, "xclip", find=FALL).videos, [], 0
-    for name, video in labels_of("home").videos.items():
-        true, detected = (
-            spans_of(s for s in video.segments if s.label == "falling"),
-            found[name].segments,
-        )
-        if len(true):
-            on_time = np.abs(spans_of(detected)[:, :1] - true[:, 0]) <= 1.5
-            hits.append(((tiou(spans_of(detected), true) >= 0.3) & on_time).any())
-        else:
-            false += len(detected)
-    return f"{sum(hits)} of {len(hits)}, {false}"
+    """For each wording: by video with a fall, whether it is found; and the false segments."""
+    found, results = detect("home+falls", model, find=FALLS).videos, []
+    for wording in FALLS:
+        hits, false = {}, 0
+        for name, video in labels_of("home+falls").videos.items():
+            true = spans_of(s for s in video.segments if s.label == "falling")
+            own = spans_of(s for s in found[name].segments if s.label == wording)
+            if len(true):
+                hits[name] = (np.abs(own[:, 0] - true[0, 0]) <= 1.5).any()
+            false += np.count_nonzero(~tiou(own, true).any(axis=1))
+        results.append((hits, false))
+    return results
+
+
+def falls_found(model, but=()):
+    each = [[hit for v, hit in hits.items() if not v.startswith(but)] for hits, _ in falls(model)]
+    return f"{', '.join(str(sum(hits)) for hits in each)} of {len(each[0])}"
+
+
+def states(model):
+    truth = labels_of("home+falls")
+    for video in truth.videos.values():
+        video.segments = [s for s in video.segments if any(x.startswith(s.label) for x in STATES)]
+    found = detect("home+falls", model, find=STATES, threshold=0)
+    return percent(actdet.evaluate(found, truth).frame_map)
 
 
 @cache
@@ -170,9 +209,9 @@ def mean_by_example(model, figure):
 def clips_named(model):
     with (DATA / "clips/classes.csv").open() as sheet:
         classes = {Path(row["video"]).stem: row["label"] for row in csv.DictReader(sheet)}
-    found = detect("clips", model).videos
-    right = sum([s.label for s in found[name].segments[:1]] == [classes[name]] for name in classes)
-    return f"{right} of {len(classes)}"
+    best = {name: s.label for name, s in reversed(named(detect("clips", model)))}
+    right = sum(label == classes[name] for name, label in best.items())
+    return f"{right}, {len(best) - right} of {len(classes)}"
 
 
 def main():
@@ -185,14 +224,18 @@ def main():
             lambda m: format_map(detect("reels", m, threshold=0)),
         ),
         (
-            "... at the default threshold: cuts found, segments a cut",
+            "... at the default threshold: names right, cuts found",
             shortlist,
-            lambda m: format_recall(detect("reels", m)),
+            lambda m: format_shown(detect("reels", m)),
         ),
-        ("clips by name: best segment right", "", clips_named),
+        ("clips by name: named rightly, wrongly", "", clips_named),
+        ("home, falls and fixed by name: videos with a name, with nothing", "", outside_kinetics),
         ("reels by phrase: average mAP (tuning classes, others)", "", by_phrase),
         ("Absent phrases: segments each in 10 minutes of reels, of room", "", false_alarms),
-        ("home by phrase: falls found, segments in the other videos", "", falls),
+        ("home and falls by phrase: falls found by each wording", "", falls_found),
+        ("... those of the other subjects", "", lambda m: falls_found(m, but=TUNING_SUBJECTS)),
+        ("... false segments", "", lambda m: ", ".join(str(false) for _, false in falls(m))),
+        ("... five states: frame mAP", "", states),
         (
             "room by example: frame mAP (folds 2 and 3)",
             "",

@@ -62,6 +62,17 @@ def on_hours(data, model):
     return "2.4 hours of features", prepare
 
 
+def in_a_library(times):
+    """A second search by phrase, of videos of an hour each."""
+    hour = footage.hours_of("room", 1, backbone="i3d+siglip2")
+    Path("features").mkdir()
+    for index in range(10 * times):
+        Path(f"features/{index}.npz").symlink_to(hour)
+    command = "--find", "a person lies on the floor", "--top", "10"
+    cost_of("-m", "actdet", "detect", "features/0.npz", *command, "-o", "first.json")
+    return "detect", *command
+
+
 def in_a_loop(times):
     """One more call of a shell loop. The call before it is made too, but not timed."""
     first, second, *_ = footage.features_of("reels").values()
@@ -86,6 +97,7 @@ def on_clips(times):
 WORK = {
     "loop": ("400 videos in `preds.json`", in_a_loop),
     "clips": ("10 clips of 4 s", on_clips),
+    "library": ("10 hours of features", in_a_library),
     "pdan": on_hours("reels", "pdan"),
     "tb-ssad": on_hours("reels", "tb-ssad"),
     "trained": on_hours("room", None),

@@ -19,6 +19,17 @@ from actdet.features.recipe import Recipe
 from actdet.support.files import cache_folder
 from actdet.timeline import STEP_S
 
+LABELS = (
+    "falling",
+    "reading",
+    "eating",
+    "sitting",
+    "standing",
+    "walking",
+    "sleeping",
+    "exercising",
+)
+PHRASES = [f"{label}=a person is {label}" for label in LABELS]  # for falls
 STATES = {"sit", "sleeping", "falled", "sitting", "standing"}  # all other labels are movements
 
 
@@ -62,7 +73,7 @@ ROWS = {
     ("room", "trained on the actor"): lambda: trained("room", {"reads": "rgb_actor+rgb_position"}),
     ("room", "trained on `rgb`, as in 0.3.0"): lambda: trained("room", {"reads": "rgb"}),
     ("golf", "trained on the actor"): lambda: trained("golf", {"reads": "rgb_actor+rgb_position"}),
-    ("falls", "`--find falling`"): lambda: searched("falls", {"backbone": "xclip"}, find="falling"),
+    ("falls", "by phrase"): lambda: searched("falls", {"backbone": "i3d+siglip2"}, find=PHRASES),
     ("reels", "by name"): lambda: searched("reels", {}),
 }
 

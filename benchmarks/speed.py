@@ -210,8 +210,9 @@ class Benchmark:
         lowest = torch.cosine_similarity(torch.from_numpy(ours), exact).min()
         print_row("Its features", f"lowest cosine {lowest:.4f}", "fp32 on the CPU", "", "0.99")
 
-    def xclip(self):
-        self.extraction("X-CLIP", "", "--backbone=xclip", videos=self.minute)
+    def phrases(self):
+        for backbone in ("i3d+siglip2", "siglip2", "xclip"):
+            self.extraction(backbone, "", f"--backbone={backbone}", videos=self.minute)
 
     def profile(self):
         """Where one core's time goes for a segment, by OpenVINO's counters."""
@@ -243,7 +244,7 @@ class Benchmark:
 
 
 ANYWHERE = ["rgb", "fast", "flow", "hd", "length", "network"]
-NEED_DATA = ["idle", "trained", "xclip", "start", "profile"]
+NEED_DATA = ["idle", "trained", "phrases", "start", "profile"]
 
 
 def main():

@@ -9,6 +9,8 @@ import torch
 from factories import untrained_state, write_weights
 from hypothesis import settings
 
+from actdet import weights
+from actdet.backbones import load_backbone
 from actdet.backbones.i3d import I3D
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -86,12 +88,19 @@ def real_weights(isolated, monkeypatch):
     monkeypatch.setenv("ACTDET_WEIGHTS", str(REAL_WEIGHTS))
 
 
+def need_weights_of(backbone):
+    present = weights.locate(load_backbone(backbone).source)
+    need(present, f"weights: run `actdet weights fetch {backbone}`")
+
+
 @pytest.fixture
 def xclip_weights():
-    from actdet import weights
+    need_weights_of("xclip")
 
-    present = weights.locate(weights.sources()["xclip-base-patch32"])
-    need(present, "X-CLIP's weights: run `actdet weights fetch xclip`")
+
+@pytest.fixture
+def siglip2_weights():
+    need_weights_of("siglip2")
 
 
 @pytest.fixture

@@ -1,20 +1,25 @@
-"""Trains the ready detectors on simulated evidence, and writes them beside this script.
+"""Trains the ready detectors on simulated evidence, and embeds the bank of search by phrase.
 
-python weights/rebuild.py [pdan] [tb-ssad]
+python weights/rebuild.py [pdan] [tb-ssad] [bank]
 """
 
 import logging
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from simulation import train_ready
 
+from actdet.backbones.siglip2 import SigLip2
 from actdet.detectors import file
 from actdet.detectors.network import Schedule
 from actdet.detectors.pdan import Pdan
 from actdet.detectors.ssad import DEPARTURES, TbSsad
+from actdet.search.phrases import bank_texts
+from actdet.search.siglip2 import BANK_FILE
 
+FOLDER = Path(__file__).parent
 VIDEOS = 1500
 NETWORKS = {
     "pdan": lambda: Pdan(inputs=3, classes=1, width=32, dropout=0),
@@ -44,10 +49,21 @@ SCHEDULES = {
 # Set on real video, so that both report about as many segments. The simulation is no guide here.
 THRESHOLDS = {"pdan": 0.28, "tb-ssad": 0.22}
 
+
+def write_bank():
+    backbone, texts = SigLip2(), bank_texts()
+    vectors = backbone.embed(texts).astype(np.float16)
+    np.savez_compressed(FOLDER / BANK_FILE, weights=backbone.checksum, texts=texts, vectors=vectors)
+
+
+def write_detector(name):
+    torch.set_num_threads(1)  # the networks are too small to gain from more
+    torch.manual_seed(0)
+    detector = train_ready(NETWORKS[name](), VIDEOS, SCHEDULES[name], THRESHOLDS[name])
+    file.save(FOLDER / f"{name}.safetensors", detector)
+
+
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    torch.set_num_threads(1)  # the networks are too small to gain from more
-    for name in sys.argv[1:] or NETWORKS:
-        torch.manual_seed(0)
-        detector = train_ready(NETWORKS[name](), VIDEOS, SCHEDULES[name], THRESHOLDS[name])
-        file.save(Path(__file__).with_name(f"{name}.safetensors"), detector)
+    for name in sys.argv[1:] or ["bank", *NETWORKS]:
+        write_bank() if name == "bank" else write_detector(name)

@@ -1,4 +1,5 @@
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -14,13 +15,13 @@ from actdet.detectors.detector import Detector
 from actdet.detectors.ensemble import Ensemble
 from actdet.errors import ActdetError, Failures, UsageError
 from actdet.features.npy import ArrayTiming
-from actdet.inputs import Inputs, Shard, as_paths
+from actdet.inputs import Inputs, Paths, Shard, as_paths
 from actdet.labels import with_truth
 from actdet.parallel.loader import DEFAULT_FOLDER, FeatureLoader, VideoInput, stored_recipes
 from actdet.runtimes import Hardware
 from actdet.runtimes.devices import failures_of
 from actdet.search import Search, model_path, phrases_in
-from actdet.search.examples import ExampleClip
+from actdet.search.like import ExampleClip
 from actdet.support.files import checksum, fingerprint, refuse_to_replace
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted
@@ -43,6 +44,8 @@ def detect(options: DetectOptions) -> Timeline:
     """
     if options.threshold is not None and not 0 <= options.threshold <= 1:
         raise UsageError(f"--threshold {options.threshold}: give a score from 0 to 1.")
+    if options.top is not None and options.top < 1:
+        raise UsageError(f"--top {options.top}: give a number of segments, 1 or more.")
     hardware = Hardware(options.device, options.precision, options.jobs, options.ray)
     timing = ArrayTiming(options.rate, options.stride, options.window)
     shard, outputs = Shard.parse(options.shard), as_paths(options.output)
@@ -85,7 +88,8 @@ def _run(
     hardware: Hardware,
     failures: Failures,
 ) -> Timeline:
-    threshold = detector.threshold if options.threshold is None else options.threshold
+    default = 0.0 if options.top else detector.threshold
+    threshold = default if options.threshold is None else options.threshold
     proposals = None if options.proposals is None else Proposals(options.proposals, videos)
     classified = (
         None if options.video_labels is None else VideoLabels(Path(options.video_labels), videos)
@@ -97,6 +101,8 @@ def _run(
             "architecture": stored.ensemble.architecture,
             "checksum": _checksum(model_path(options.model)),
             "threshold": threshold,
+            **({"top": options.top} if options.top else {}),
+            **detector.searched_for,
             "recipe": asdict(detector.recipe),
             "labels": classified.labels if classified else list(detector.labels),
             **{key: _checksum(path) for key, path in _external_files(options).items()},
@@ -125,6 +131,8 @@ def _run(
     ) as loader:
         for name, found in failures.each(detect_in, videos):
             add_video(timeline, name, found)
+            if options.top:
+                timeline.keep_best(options.top)
     return timeline
 
 
@@ -180,8 +188,8 @@ def _write(
         raise errors[0]
 
 
-def _several(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
+def _several(given: Paths) -> list[str]:
+    return list(map(str, [given] if isinstance(given, str | os.PathLike) else given))
 
 
 def _described(examples: Sequence[ExampleClip]) -> dict[str, list[str]]:

@@ -124,16 +124,18 @@ class BatchGroup:
 class SearchGroup:
     """Searching without training"""
 
-    find: Annotated[Strings, Option("TEXT", "Look for this phrase, with X-CLIP.")] = ()
+    find: Annotated[
+        Strings, Option("[NAME=]TEXT", "Look for this phrase. Wordings of one NAME are pooled.")
+    ] = ()
     find_file: Annotated[
         PathLike | None, Option("FILE", "Look for these phrases, one on each line.")
     ] = None
     like: Annotated[
-        Strings, Option("EXAMPLE", "[NAME=]VIDEO@START-END, an example of what to look for.")
+        Paths, Option("EXAMPLE", "An example, as [NAME=]VIDEO@START-END, or a file of labels.")
     ] = ()
     backbone: Annotated[
         str | None,
-        Option("NAME", "For --like; as in extract. Default: that of the feature files, or i3d."),
+        Option("NAME", "For --find and --like; as in extract. Default: that of any feature files."),
     ] = None
 
 
@@ -177,9 +179,8 @@ class ExtractOptions(ExtractionGroup, HardwareGroup, BatchGroup):
         str,
         Option(
             "NAME",
-            "The network that makes the features: i3d, xclip (for --find), vjepa2 (for training on "
-            "a GPU), i3d-small (quick, for training), i3d-r50, x3d-s or slowfast-r50. Join two "
-            "as i3d+xclip.",
+            "The network that makes the features: i3d, i3d+siglip2 (for --find), vjepa2 (for "
+            "training on a GPU), i3d-small, siglip2, xclip, i3d-r50, x3d-s or slowfast-r50.",
         ),
     ] = "i3d"
     streams: Annotated[str, Option("NAME", "rgb, flow (optical flow) or rgb+flow.")] = "rgb"
@@ -217,6 +218,9 @@ class DetectOptions(
     ] = ()
     threshold: Annotated[
         float | None, Option("T", "The lowest score to keep; 0 keeps all. Default: the model's.")
+    ] = None
+    top: Annotated[
+        int | None, Option("N", "Keep the N best segments of all videos, however low they score.")
     ] = None
     only: Only = ()
     labels: FigureLabels = None

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 BACKBONES = {
     "i3d": "actdet.backbones.i3d:I3D",
     "i3d-small": "actdet.backbones.i3d:SmallI3D",
+    "siglip2": "actdet.backbones.siglip2:SigLip2",
     "xclip": "actdet.backbones.xclip:XClip",
     "vjepa2": "actdet.backbones.vjepa2:VJepa2",
     "i3d-r50": "actdet.backbones.pytorchvideo:I3DResNet",
@@ -41,6 +42,7 @@ BACKBONES = {
 # Only one thread loads a network at a time. transformers fails if two threads import a model at
 # once, and it changes PyTorch's global settings while it loads one.
 LOADING = threading.RLock()
+TEXTS_PER_BATCH = 64
 
 
 class StreamShape(NamedTuple):
@@ -131,9 +133,13 @@ class Backbone(ABC):
         return weights.identity(self.source)
 
     @property
+    def seen_frames(self) -> slice:
+        """Those of a clip that the network sees. An image model's lie around the middle."""
+        return slice(self.frame_step // 2 if self.per_frame else 0, None, self.frame_step)
+
+    @property
     def frames(self) -> int:
-        """How many frames of a clip the network sees."""
-        return len(range(0, self.window, self.frame_step))
+        return len(range(self.window)[self.seen_frames])
 
     def cache_key(self) -> list[str]:
         """Identifies the network by its weights, and by the code that defines and converts it."""
@@ -191,13 +197,59 @@ class TransformersBackbone(Backbone):
     def load(self) -> Any:
         with LOADING:
             from transformers import AutoModel
-            from transformers.utils.logging import disable_progress_bar
+            from transformers.utils import logging as messages
 
             folder = weights.fetch(self.source)
             limit_torch_threads()
-            disable_progress_bar()
-            model = AutoModel.from_pretrained(folder, use_safetensors=True, local_files_only=True)
+            messages.disable_progress_bar()
+            # The library warns about its own defaults, which a user can do nothing about.
+            verbosity = messages.get_verbosity()
+            messages.set_verbosity_error()
+            try:
+                model = AutoModel.from_pretrained(
+                    folder, use_safetensors=True, local_files_only=True
+                )
+            finally:
+                messages.set_verbosity(verbosity)
         return model.float().eval().requires_grad_(False)
+
+
+class TextBackbone(TransformersBackbone):
+    """A model that also embeds phrases. Its `load` may keep only the part that sees pictures."""
+
+    padding: ClassVar[str] = "longest"  # the tokeniser's
+
+    @cached_property
+    def model(self) -> Any:
+        """The whole model, which embeds phrases on the CPU."""
+        return TransformersBackbone.load(self)
+
+    def text_features(self, tokens: dict[str, Any]) -> "Tensor":
+        return self.model.text_model(**tokens).pooler_output
+
+    def embed(self, texts: Sequence[str]) -> Floats:
+        """A vector per text, scaled so that its product with a feature is the model's logit."""
+        vectors = np.concatenate([self.text_features(x).numpy() for x in self.tokenise(texts)])
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / lengths * self.model.logit_scale.exp().item()
+
+    def tokenise(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        """The models were trained on lower case."""
+        lower = [text.lower() for text in texts]
+        longest = self.model.config.text_config.max_position_embeddings
+        options = {"padding": self.padding, "truncation": True, "max_length": longest}
+        return [
+            dict(self._tokenizer(lower[i : i + TEXTS_PER_BATCH], return_tensors="pt", **options))
+            for i in range(0, len(texts), TEXTS_PER_BATCH)
+        ]
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        with LOADING:
+            from transformers import AutoTokenizer
+
+            folder, config = weights.fetch(self.source), self.model.config
+            return AutoTokenizer.from_pretrained(folder, config=config, local_files_only=True)
 
 
 def load_backbone(name: str) -> Backbone:

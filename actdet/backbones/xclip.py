@@ -4,23 +4,15 @@ Its prompt generator, which adapts a phrase to each clip's patches, is left out,
 512 numbers and not 25,600. benchmarks/xclip_prompts.py measures what that costs in accuracy.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from actdet import weights
-from actdet.backbones import LOADING, TransformersBackbone
-from actdet.support.arrays import Floats
+from actdet.backbones import TextBackbone
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-TEXTS_PER_BATCH = 64
 
-
-class XClip(TransformersBackbone):
+class XClip(TextBackbone):
     weights_name = "xclip-base-patch32"
     width = 512
     centre_short_side = 224
@@ -42,32 +34,5 @@ class XClip(TransformersBackbone):
         per_frame = model.visual_projection(encoded.pooler_output).unflatten(0, (-1, self.frames))
         return normalize(model.mit(per_frame).pooler_output.float())
 
-    @cached_property
-    def model(self) -> Any:
-        """The whole model, which embeds phrases on the CPU."""
-        return super().load()
-
-    def embed(self, texts: Sequence[str]) -> Floats:
-        """A vector per text, scaled so that its product with a feature is the model's logit."""
-        embedded = [
-            self.model.text_projection(self.model.text_model(**tokens).pooler_output)
-            for tokens in self.tokenise(texts)
-        ]
-        vectors = np.concatenate([batch.numpy() for batch in embedded])
-        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors / lengths * self.model.logit_scale.exp().item()
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        with LOADING:
-            from transformers import AutoTokenizer
-
-            return AutoTokenizer.from_pretrained(weights.fetch(self.source), local_files_only=True)
-
-    def tokenise(self, texts: Sequence[str]) -> list[dict[str, Any]]:
-        batches = [texts[i : i + TEXTS_PER_BATCH] for i in range(0, len(texts), TEXTS_PER_BATCH)]
-        longest = self.model.config.text_config.max_position_embeddings
-        options = {"padding": True, "truncation": True, "max_length": longest}
-        return [
-            dict(self._tokenizer(list(batch), return_tensors="pt", **options)) for batch in batches
-        ]
+    def text_features(self, tokens: dict[str, Any]) -> "Tensor":
+        return self.model.text_projection(super().text_features(tokens))

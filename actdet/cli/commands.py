@@ -24,7 +24,7 @@ from actdet.formats import STANDARD_OUTPUT
 from actdet.inputs import as_paths
 from actdet.support.outputs import check_writable
 from actdet.support.text import clock_time, counted, printable
-from actdet.timeline import Timeline
+from actdet.timeline import UNKNOWN, Timeline
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def _call_and_show(call: Callable[[], Result], show: Callable[[Result], None]) -
     app,
     "extract",
     options.ExtractOptions,
-    examples=["actdet extract video.mp4", "actdet extract videos/ --backbone i3d+xclip"],
+    examples=["actdet extract video.mp4", "actdet extract videos/ --backbone i3d+siglip2"],
 )
 def extract(keywords: Keywords) -> None:
     """Write a feature file for each video, and print its path."""
@@ -90,6 +90,12 @@ def detect(keywords: Keywords) -> None:
         gathered = 0 if outputs else gather_into(DEFAULT_PREDICTIONS, timeline)
         if STANDARD_OUTPUT not in outputs:
             print_timeline(timeline)
+        if UNKNOWN in timeline.labels and timeline.made_by["kind"] == "ready":
+            log.info(
+                '"%s" is movement that no built-in name fits. Describe it with --find, point to an '
+                "example with --like, or label some and run `actdet train`.",
+                UNKNOWN,
+            )
         if gathered > len(timeline.videos):
             log.info("Added to %s, which holds %s", DEFAULT_PREDICTIONS, counted(gathered, "video"))
         elif files := [str(path) for path in outputs or [DEFAULT_PREDICTIONS] if path.is_file()]:
@@ -257,7 +263,7 @@ def list_weights() -> None:
         print(f"  from: {source.url}\n  here: {place}")
 
 
-@weights_app.command("fetch", cls=CommandWithPanels, epilog="actdet weights fetch i3d xclip")
+@weights_app.command("fetch", cls=CommandWithPanels, epilog="actdet weights fetch i3d siglip2")
 def fetch_weights(
     names: Annotated[
         list[str] | None,

@@ -9,21 +9,47 @@ from rich.cells import cell_len, set_cell_size
 
 from actdet.cli.console import print_table
 from actdet.support.text import clock_time, counted, printable
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline, intersections, merged
+from actdet.timeline import UNKNOWN, Segment, Span, Timeline, VideoTimeline, intersections, merged
 
 MAX_WIDTH, MAX_LABEL_WIDTH = 120, 26
 MAX_BARS, MAX_SEGMENTS = 12, 30  # of one video
 MAX_VIDEOS_IN_DETAIL, MAX_VIDEOS = 5, 30
+BEST_MOMENTS, NEAREST_MISSES = 10, 3
 EMPTY, PART, FULL, LOST = "·▄█?"
 
 
 def print_timeline(timeline: Timeline) -> None:
     width = min(max(shutil.get_terminal_size().columns, 40), MAX_WIDTH)
-    if len(timeline.videos) > MAX_VIDEOS_IN_DETAIL:
+    if top := timeline.made_by.get("top"):
+        _print_moments(f"{counted(len(timeline.videos), 'video')}:", timeline.best(top), width)
+    elif len(timeline.videos) > MAX_VIDEOS_IN_DETAIL:
         _print_batch(timeline, width)
-        return
-    for name, video in timeline.videos.items():
-        _print_video(name, video, width)
+        # Unknown actions would crowd out the named ones.
+        rows = [row for row in timeline.rows() if row[1].label != UNKNOWN] or timeline.rows()
+        if rows and timeline.made_by.get("kind") == "ready":
+            _print_moments("The best moments (--top N lists more):", rows, width, BEST_MOMENTS)
+    else:
+        for name, video in timeline.videos.items():
+            _print_video(name, video, width)
+    misses = [(name, s) for name, video in timeline.videos.items() for s in video.near_misses]
+    if misses and not timeline.rows():
+        title = f"The nearest misses, under --threshold {timeline.made_by['threshold']}:"
+        _print_moments(title, misses, width, NEAREST_MISSES)
+
+
+def _print_moments(
+    title: str, rows: list[tuple[str, Segment]], width: int, count: int | None = None
+) -> None:
+    """Segments of any videos, best first."""
+    best = sorted(rows, key=lambda row: -row[1].rank)[:count]
+    print(title if best else f"{title} nothing found")
+    table = [
+        [f"  {_fitted(name, width // 3, keep_end=True).rstrip()}", *map(str.strip, _row(segment))]
+        for name, segment in best
+    ]
+    if table:
+        print_table(["  video", "start", "end", "score", "label"], table, "<>>><")
+    print(flush=True)
 
 
 def _print_video(name: str, video: VideoTimeline, width: int) -> None:

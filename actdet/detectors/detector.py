@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Detector(ABC):
         self.labels, self.recipe = labels, recipe
         self.reads = recipe.stream_names
         self.description = f"{recipe.backbone} features"
+        self.searched_for: dict[str, Any] = {}  # for the timeline's `made_by`
 
     @abstractmethod
     def detect(
@@ -127,7 +128,7 @@ def to_timeline(
         times = np.interp(steps, np.arange(len(edges)), edges).round(3)
         return np.minimum(times, edges[-1]).tolist()
 
-    scores = _significant(prediction.scores, 5)
+    scores = significant(prediction.scores, 5)
     chosen = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= threshold)]
     spans = prediction.spans[chosen]
     intervals: list[Sequence[Span | None]] = [(None, None)] * len(chosen)
@@ -144,12 +145,12 @@ def to_timeline(
     ]
     steps = None
     if prediction.step_scores is not None:
-        rounded = _significant(prediction.step_scores.T, 4)
+        rounded = significant(prediction.step_scores.T, 4)
         steps = StepScores(edges.round(6), dict(zip(labels, rounded, strict=True)))
     return VideoTimeline(segments, steps=steps)
 
 
-def _significant(scores: Floats, digits: int) -> Floats:
+def significant(scores: Floats, digits: int) -> Floats:
     """Rounds to significant digits, so that small scores keep their order."""
     scale = 10.0 ** (digits - 1 - np.floor(np.log10(scores.astype(float).clip(1e-8))))
     return np.rint(scores * scale) / scale

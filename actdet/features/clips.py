@@ -49,11 +49,11 @@ class Pass(NamedTuple):
     """What one pass of a backbone is shown."""
 
     is_flow: bool
-    frame_step: int
+    frames: slice
     is_mirrored: bool
 
     def clip(self, window: list[Instant], estimate: flow.Estimator | None) -> Pixels:
-        instants = window[:: self.frame_step]
+        instants = window[self.frames]
         if self.is_flow and estimate:
             return np.stack([instant.flow(self.is_mirrored, estimate) for instant in instants])
         return np.stack([instant.rgb(self.is_mirrored) for instant in instants])

@@ -205,7 +205,7 @@ class Extractor:
             zip(recipe.stream_names, self._backbones, networks.runtimes, strict=True)
         )
         passes = {
-            (prefix + name, backbone, runtime): Pass(name == "flow", backbone.frame_step, mirrored)
+            (prefix + name, backbone, runtime): Pass(name == "flow", backbone.seen_frames, mirrored)
             for prefix, mirrored in views.items()
             for name, backbone, runtime in networks_of
         }

@@ -120,7 +120,10 @@ def cells(timeline: Timeline) -> list[list[Cell]]:
             "No row for %s without segments: %s. To train on one as empty, add a %s row.",
             *(counted(len(silent), "video"), listed(silent, 3), CODED),
         )
-    return as_table(videos, always=len(REQUIRED) + is_scored)
+    header, *rows = as_table(videos, always=len(REQUIRED) + is_scored)
+    if "top" in timeline.made_by:
+        rows.sort(key=lambda row: -(row[header.index("score")] or 0))
+    return [header, *rows]
 
 
 def render(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> str:

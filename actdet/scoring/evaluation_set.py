@@ -1,6 +1,7 @@
 """Decides which videos and spans are scored, and writes a note on all that is left out."""
 
 import math
+import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -104,7 +105,8 @@ def _compare_labels(evaluation: EvaluationSet, predictions: Timeline) -> None:
     # A detector that knows a label but never found it scores zero. That is no error.
     known = predictions.labels | set(predictions.made_by.get("labels", []))
     if not true & known:
-        raise ActdetError(_nothing_shared("label", predictions.labels or known, true))
+        problem = _nothing_shared("label", predictions.labels or known, true)
+        raise ActdetError(f"{problem} {_how_to_share_labels(predictions, min(true))}")
     evaluation.record("labels_only_in_predictions", found - true, "label", "never true, left out")
     if predictions.made_by.get("kind") != CHARADES_SUBMISSION:
         evaluation.record("labels_only_in_labels", true - found, "label", "never predicted")
@@ -129,3 +131,15 @@ def _nothing_shared(noun: str, predicted: Iterable[str], labelled: Iterable[str]
         f"The predictions and the labels share no {noun}. The predictions have "
         f"{listed(predicted, 3) or 'none'}; the labels have {listed(labelled, 3) or 'none'}."
     )
+
+
+def _how_to_share_labels(predictions: Timeline, label: str) -> str:
+    made_by = predictions.made_by
+    find = f"--find {shlex.quote(f'{label}=...')}"
+    if made_by.get("kind") != "ready":
+        return "Labels are compared by their exact names, so rename those of one side."
+    if "phrases" in made_by:
+        return f"A phrase is its own label unless you name it, as in {find}."
+    if "examples" in made_by:
+        return f"Name each example after your label, as in --like {shlex.quote(f'{label}=...')}."
+    return f"Search by name knows only the names of Kinetics. Use {find}, or train a detector."

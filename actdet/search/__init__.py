@@ -1,33 +1,43 @@
 """What `detect` is asked to look for, and the detector that does it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.detector import Detector, TrainedDetector
 from actdet.detectors.file import DetectorFile
-from actdet.errors import ActdetError, Failures, InputError, UsageError
+from actdet.errors import ActdetError, InputError, UsageError
 from actdet.features.extraction import recipe_for
+from actdet.features.file import stream_names
 from actdet.features.npy import ArrayTiming
-from actdet.features.recipe import FAST_SHARE
+from actdet.features.recipe import ACTOR, FAST_SHARE
+from actdet.features.streams import actor_streams
 from actdet.parallel.loader import (
     FeatureLoader,
     VideoInput,
     commonest_recipe,
     stored_recipes,
-    video_inputs,
 )
 from actdet.runtimes import Hardware
 from actdet.search.detector import ReadyDetector
 from actdet.search.evidence import Evidence
-from actdet.search.examples import ExampleClip, ExampleEvidence
-from actdet.search.names import KineticsEvidence
+from actdet.search.examples import ExampleEvidence
+from actdet.search.like import ExampleClip, example_videos
+from actdet.search.names import KineticsEvidence, NameDetector
 from actdet.search.phrases import PhraseEvidence
+from actdet.search.siglip2 import SigLip2Evidence
+from actdet.search.xclip import XClipEvidence
 from actdet.support.files import PathLike, read_text, shipped
 
 READY = ("pdan", "tb-ssad")
 MAX_PHRASES = 10_000
+# By the backbone. The default comes first.
+PHRASE_EVIDENCE: dict[str, Callable[[Sequence[str], str], PhraseEvidence]] = {
+    "i3d+siglip2": SigLip2Evidence,
+    "siglip2": SigLip2Evidence,
+    "xclip": XClipEvidence,
+}
 
 
 def model_path(model: PathLike) -> Path:
@@ -65,8 +75,12 @@ class Search:
     def __post_init__(self) -> None:
         if self.phrases and self.examples:
             raise UsageError("--find and --like are two kinds of search. Run one after the other.")
-        if self.backbone and not self.examples:
-            raise UsageError("--backbone: is for --like. Other searches have their own.")
+        if self.backbone and not (self.examples or self.phrases):
+            raise UsageError("--backbone: is for --find and --like. Search by name needs i3d.")
+        if self.phrases and self.backbone not in (None, *PHRASE_EVIDENCE):
+            raise UsageError(
+                f"--backbone {self.backbone}: with --find, use {', '.join(PHRASE_EVIDENCE)}."
+            )
 
     def detector(
         self,
@@ -78,7 +92,10 @@ class Search:
         detector: Detector
         if stored.recipe is None:
             evidence = self._evidence(videos, timing, hardware)
-            detector = ReadyDetector(stored.ensemble.first, evidence, stored.threshold)
+            kind = NameDetector if isinstance(evidence, KineticsEvidence) else ReadyDetector
+            detector = kind(stored.ensemble.first, evidence, stored.threshold)
+            if isinstance(evidence, PhraseEvidence):
+                detector.searched_for = {"phrases": evidence.wordings}
         elif self.phrases or self.examples:
             option = "--find" if self.phrases else "--like"
             raise UsageError(
@@ -97,26 +114,34 @@ class Search:
     ) -> Evidence:
         if self.examples:
             return self._of_examples(videos, timing, hardware)
-        evidence: Evidence = PhraseEvidence(self.phrases) if self.phrases else KineticsEvidence()
+        evidence: Evidence = self._of_phrases(videos) if self.phrases else KineticsEvidence()
         if self.fast:
             evidence.recipe = replace(evidence.recipe, rate=FAST_SHARE * evidence.recipe.rate)
         return evidence
+
+    def _of_phrases(self, searched: Sequence[VideoInput]) -> Evidence:
+        """Unless a backbone is named, it is the best one of which feature files were given."""
+        stored = {recipe.backbone for recipe in stored_recipes(searched)}
+        backbone = self.backbone or min(PHRASE_EVIDENCE, key=lambda name: name not in stored)
+        return PHRASE_EVIDENCE[backbone](self.phrases, backbone)
 
     def _of_examples(
         self, searched: Sequence[VideoInput], timing: ArrayTiming, hardware: Hardware
     ) -> Evidence:
         """Examples use the recipe of any feature files that were given, or else the backbone's."""
-        failures, sources = Failures(), {}
-        for path in dict.fromkeys(example.path for example in self.examples):
-            found = video_inputs(path, failures, timing, self.fps)
-            if not found:
-                raise ActdetError(f"--like {path}: this example cannot be used.")
-            # A video that is also searched keeps the id that it has there, and so its features.
-            same = (s for s in searched if s.file and s.video_path == found[0].video_path)
-            sources[path] = next(same, found[0])
-        given = stored_recipes([*searched, *sources.values()])
+        examples = list(example_videos(self.examples, searched, timing, self.fps))
+        sources = list({id(video): video for video, _ in examples}.values())
+        given = stored_recipes([*searched, *sources])
         recipe = commonest_recipe(given, self.backbone, only_fast=self.fast)
         recipe = recipe or recipe_for(self.backbone or "i3d", fast=self.fast)
-        with FeatureLoader(list(sources.values()), recipe, hardware) as loader:
-            features = {path: loader.get(video, None)[1] for path, video in sources.items()}
-        return ExampleEvidence([(example, features[example.path]) for example in self.examples])
+        actors = [main + ACTOR for main in actor_streams(recipe)]
+        has_actors = all(_can_give(video, actors) for video in [*searched, *sources])
+        reads = recipe.stream_names + actors * has_actors
+        with FeatureLoader(sources, recipe, hardware, reads) as loader:
+            return ExampleEvidence([(loader.get(v, None, 1)[1], own) for v, own in examples])
+
+
+def _can_give(video: VideoInput, streams: Sequence[str]) -> bool:
+    """Feature files of release 0.3.0, and arrays, lack the actor's streams."""
+    own = (stored.path for stored in video.stored if not stored.header.recipe.is_external)
+    return bool(video.file) or any(set(streams) <= set(stream_names(path)) for path in own)

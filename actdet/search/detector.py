@@ -1,11 +1,10 @@
 """The ready detectors: a small class-agnostic network that finds segments in evidence tracks.
 
 The network runs on each label's track alone. Its segments are then rescored by the evidence and the
-episodes. Where labels exclude each other, NMS across classes follows.
+episodes.
 """
 
 import math
-from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -26,16 +25,20 @@ from actdet.timeline import STEP_S, Segment, StepScores, VideoTimeline
 
 MAX_PACE = 8  # a long step is split into at most this many
 ATTENDED_LABELS = 5  # the attention in a figure is averaged over this many of the best labels
-LEADING_LABELS = 2  # see `detect_in_tracks`
+# Where nothing is found, so many of the best segments are kept as near misses. They are sought down
+# to this share of the strongest evidence, and to this score.
+NEAR_MISSES, NEAR_MISS_SHARE, LOWEST_NEAR_MISS = 3, 0.2, 0.02
 
 
 class ReadyDetector(Detector):
     kind = "ready"
+    rows_per_step = 1
 
     def __init__(self, network: Network, evidence: Evidence, default_threshold: float) -> None:
         super().__init__(evidence.labels, evidence.recipe)
         self.network, self.evidence, self.description = network, evidence, evidence.name
-        self.indifferent_to = evidence.indifferent_to
+        self.reads, self.indifferent_to = evidence.reads, evidence.indifferent_to
+        self._columns = {label: index for index, label in enumerate(evidence.labels)}
         self.threshold = round(evidence.threshold_share * default_threshold, 3)
 
     def detect(
@@ -45,37 +48,40 @@ class ReadyDetector(Detector):
         proposals: Sequence[Segment] | None = None,
         with_attention: bool = False,
     ) -> VideoTimeline:
-        tracks, edges = self._tracks(features)
-        # Cross-class NMS would hide all but the leading labels, so the others need not be run.
-        hides_others = self.evidence.is_exclusive and threshold >= self.threshold
-        leading = LEADING_LABELS if hides_others else None
-        found = detect_in_tracks(self.network, tracks, edges, list(self.labels), threshold, leading)
-        if self.evidence.is_exclusive:
-            ranked = cross_class_nms(found.segments, self.threshold)
-            segments = [segment for segment in ranked if segment.rank >= threshold]
-            steps = found.steps and found.steps.only({segment.label for segment in segments})
-            found = VideoTimeline(segments, steps=steps)
+        labels = [label for label in self.labels if label in self._columns]
+        tracks, edges = self._tracks(features, labels)
+        found = detect_in_tracks(self.network, tracks, edges, labels, threshold)
+        if labels and not found.segments and threshold > LOWEST_NEAR_MISS:
+            lowest = NEAR_MISS_SHARE * _confidence(tracks.log_odds.max(keepdims=True)).item()
+            near = detect_in_tracks(
+                self.network, tracks, edges, labels, max(lowest, LOWEST_NEAR_MISS)
+            )
+            found.near_misses = [s for s in near.segments if s.rank < threshold][:NEAR_MISSES]
         if with_attention and found.segments and isinstance(self.network, Pdan):
             best = list(dict.fromkeys(s.label for s in found.segments))[:ATTENDED_LABELS]
-            attended = tracks.only(np.array([self.labels.index(label) for label in best]))
+            attended = tracks.only(np.array([labels.index(label) for label in best]))
             found.attention = self.network.attention(network_input(attended, self.network))
         return found
 
-    def _tracks(self, features: Features) -> tuple[Tracks, Floats]:
-        """The tracks of the detector's labels, and the edges of their steps in seconds."""
-        rows, edges, recipe = features.joined, features.edges, features.header.recipe
+    def _rows(self, features: Features) -> tuple[Floats, Floats]:
+        """The rows and the edges of their steps. Finer ones are thinned out to the usual step."""
+        rows, edges = features.joined, features.edges
         self._check_width(features, rows, self.evidence.width)
-        step_s = recipe.step_s
-        # Finer and coarser features are resampled to the step that the network was trained at.
-        if step_s < STEP_S and "stride" in self.indifferent_to:
+        if features.header.recipe.step_s < STEP_S and "stride" in self.indifferent_to:
             edges = np.append(np.arange(0, max(edges[-1] - 0.02, 1e-6), STEP_S), edges[-1])
             rows = rows[np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)]
-        columns = np.array([self.evidence.labels.index(label) for label in self.labels])
-        pace = min(max(round(step_s / STEP_S), 1), MAX_PACE)
+        return rows, edges
+
+    def _tracks(self, features: Features, labels: list[str]) -> tuple[Tracks, Floats]:
+        """The labels' tracks at the step that the network was trained at, and its edges."""
+        rows, edges = self._rows(features)
+        pace = min(max(round(features.header.recipe.step_s / STEP_S), 1), MAX_PACE)
         tracks = self.evidence.tracks(rows, pace)
-        tracks = tracks if self.labels == self.evidence.labels else tracks.only(columns)
+        if labels != self.evidence.labels:
+            tracks = tracks.only(np.array([self._columns[label] for label in labels], int))
         if pace > 1:
-            tracks = Tracks(tracks.log_odds.repeat(pace, axis=0), tracks.episodes.upsampled(pace))
+            odds, episodes = tracks.log_odds.repeat(pace, axis=0), tracks.episodes.upsampled(pace)
+            tracks = replace(tracks, log_odds=odds, episodes=episodes)
             edges = np.interp(np.arange(pace * len(rows) + 1) / pace, np.arange(len(edges)), edges)
         return tracks, edges
 
@@ -103,15 +109,11 @@ def detect_in_tracks(
     edges: Floats,
     labels: list[str],
     threshold: float,
-    leading: int | None = None,
 ) -> VideoTimeline:
-    """Finds each label's segments.
-
-    In a long video, `leading` limits the search to that many of the best labels at each step.
-    """
+    """Finds each label's segments."""
     segments: list[Segment] = []
     curves: dict[str, Floats] = {}
-    for index, prediction in _predictions(network, tracks, threshold, leading):
+    for index, prediction in _predictions(network, tracks, threshold):
         rescored = _rescore(prediction, tracks.only(np.array([index])), edges)
         if rescored.scores.max(initial=0) < 0.99 * threshold:
             continue
@@ -133,7 +135,7 @@ LONG_VIDEO_STEPS, CONTEXT = 1024, 12
 
 @torch.inference_mode()
 def _predictions(
-    network: Network, tracks: Tracks, threshold: float, leading: int | None
+    network: Network, tracks: Tracks, threshold: float
 ) -> Iterator[tuple[int, Prediction]]:
     """Yields the index and the prediction of each label whose evidence can reach the threshold."""
     steps = len(tracks.log_odds)
@@ -145,9 +147,7 @@ def _predictions(
             found = network.predict(network_input(tracks.only(group), network))
             yield from zip(group, found, strict=True)
         return
-    if leading and leading < is_strong.shape[1]:
-        is_strong &= tracks.log_odds >= np.partition(tracks.log_odds, -leading)[:, [-leading]]
-    for index in np.flatnonzero(is_strong.any(axis=0)).tolist():
+    for index in candidates.tolist():
         is_near = np.convolve(is_strong[:, index], np.ones(2 * CONTEXT + 1), "same")
         selected, track = np.flatnonzero(is_near), tracks.only(np.array([index]))
         [prediction] = network.predict(network_input(track, network, selected))
@@ -191,17 +191,15 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     seconds = np.diff(np.interp(spans, np.arange(len(edges)), edges))[:, 0]
     # This is relative to the video's length, so that a short clip is not penalised.
     length_factor = np.expm1(-seconds / SHORT_SEGMENT_S) / np.expm1(-edges[-1] / SHORT_SEGMENT_S)
-    floor = np.interp(np.diff(spans)[:, 0], *NO_EPISODE_FACTOR)
-    episode_factor = floor + (1 - floor) * tracks.episodes.match_probability(spans)
-    confidence = _confidence(mean_over(track, spans))
-    scores = np.sqrt(prediction.scores) * confidence * length_factor * episode_factor
-    curve = prediction.step_scores
-    if curve is not None:
-        curve = np.sqrt(curve) * _confidence(track)[:, None]
-    rescored = replace(prediction, scores=scores, step_scores=curve)
-    if curve is not None:  # a dense network has applied NMS already
-        return rescored
-    return soft_nms(per_class_nms(rescored, DUPLICATE_IOU))
+    fit = np.sqrt(prediction.scores) * length_factor
+    if tracks.prefers_episodes:
+        floor = np.interp(np.diff(spans)[:, 0], *NO_EPISODE_FACTOR)
+        fit *= floor + (1 - floor) * tracks.episodes.match_probability(spans)
+    scores, curve = fit * _confidence(mean_over(track, spans)), prediction.step_scores
+    if curve is None:  # only a dense network has applied NMS already
+        return soft_nms(per_class_nms(replace(prediction, scores=scores), DUPLICATE_IOU))
+    curve = np.sqrt(curve) * _confidence(track)[:, None]
+    return replace(prediction, scores=scores, step_scores=curve)
 
 
 def _refine_with_episodes(found: Prediction, episodes: Episodes) -> Prediction:
@@ -219,33 +217,3 @@ def _log_odds_for(confidence: float) -> float:
     """The inverse of `_confidence`."""
     odds = max(confidence, 1e-9) / max(1 - confidence, 1e-9)
     return 3 * math.log(odds) - 2
-
-
-MAX_COVERED = 0.5  # a segment is suppressed if better ones cover this share of it
-SECOND_LABEL_RATIO = 0.7  # but one second label stays if it has this share of the best score
-SUPPRESSED_SHARE = 0.98  # of the threshold: the lowest score of a suppressed segment
-
-
-def cross_class_nms(ranked: list[Segment], threshold: float) -> list[Segment]:
-    """Suppresses each segment that better ones of any label cover. `ranked` has the best first.
-
-    A suppressed segment is not dropped. Its score is lowered to just under `threshold`, so that it
-    is hidden by default but keeps a high rank for mAP.
-    """
-    kept: list[tuple[float, float, float]] = []
-    longest, result = 0.0, []
-    for segment in ranked:
-        start, end, score = segment.start, segment.end, segment.rank
-        if score >= threshold:
-            near = kept[bisect_left(kept, (start - longest,)) : bisect_left(kept, (end,))]
-            shares = [((min(end, b) - max(start, a)) / (end - start), s) for a, b, s in near]
-            covered = sum(max(share, 0) for share, _ in shares)
-            is_close = score >= SECOND_LABEL_RATIO * max(shares, default=(0, 0))[1]
-            if covered < MAX_COVERED or (is_close and covered < 1 + MAX_COVERED):
-                insort(kept, (start, end, score))
-                longest = max(longest, end - start)
-            else:
-                lowered = threshold * (SUPPRESSED_SHARE + (1 - SUPPRESSED_SHARE) * min(score, 0.99))
-                segment = replace(segment, score=round(lowered, 5))
-        result.append(segment)
-    return sorted(result, key=lambda segment: -segment.rank)

@@ -1,6 +1,6 @@
 """Evidence is what a search without training starts from: each label's log-odds at each step.
 
-One label's log-odds over a video are its track. `names.py`, `phrases.py` and `examples.py` each
+One label's log-odds over a video are its track. Search by name, by phrase and by example each
 compute tracks in their own way, and a ready detector finds the segments in them.
 """
 
@@ -14,6 +14,8 @@ from actdet.search.episodes import Episodes
 from actdet.support.arrays import Floats, Integers
 from actdet.support.files import shipped
 
+STEPS_AT_ONCE = 4096
+
 
 @dataclass(frozen=True)
 class Tracks:
@@ -21,6 +23,7 @@ class Tracks:
 
     log_odds: Floats  # steps × labels
     episodes: Episodes
+    prefers_episodes: bool = True  # whether a segment scores higher if it is one whole episode
 
     def only(self, labels: Integers) -> "Tracks":
         return replace(self, log_odds=self.log_odds[:, labels])
@@ -31,13 +34,18 @@ class Evidence(Protocol):
     width: int  # of the features that it reads
     labels: list[str]
     recipe: Recipe
+    reads: list[str]  # the streams, whose rows `tracks` takes side by side
     indifferent_to: frozenset[str]  # recipe settings in which features may differ
-    is_exclusive: bool  # whether its labels exclude each other
     threshold_share: float  # multiplies the detector's default threshold
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
         """Takes a video's features (steps × width), each of which lasts `pace` default steps."""
         ...
+
+
+def in_parts(rows: Floats) -> list[Floats]:
+    """Views of a long video's rows, few enough to be worked on at once."""
+    return np.split(rows, range(STEPS_AT_ONCE, len(rows), STEPS_AT_ONCE))
 
 
 def kinetics_labels() -> list[str]:

@@ -4,194 +4,200 @@ Each step gets a descriptor from which the scene, the local mean of the features
 Exemplar LDA then separates the examples' descriptors from those of their background.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from actdet.errors import ActdetError, UsageError
+from actdet.errors import ActdetError
 from actdet.features.file import Features
-from actdet.formats import fields
 from actdet.search.episodes import pool_within_episodes, sqrt_l2_normalise
-from actdet.search.evidence import Tracks
-from actdet.support.arrays import Floats, Integers
-from actdet.support.text import tidy
-from actdet.timeline import Span
+from actdet.search.evidence import STEPS_AT_ONCE, Tracks
+from actdet.support.arrays import Flags, Floats, Integers
+from actdet.timeline import Segment, Span, VideoTimeline
 
 SCENE_RADIUS = 300  # the scene is the mean over this many steps to either side
-
-_SPAN = re.compile(r"(.+)@([\d:.,]+)-([\d:.,]+)", re.DOTALL)
-
-
-@dataclass(frozen=True)
-class ExampleClip:
-    """An example that the user gives with --like."""
-
-    path: Path
-    span: Span | None  # None: all of the video
-    name: str | None
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """`[NAME=]VIDEO[@START-END]`. The name of a file that exists may hold `=` and `@` too."""
-        span = None
-        if not Path(text).exists() and (parts := _SPAN.fullmatch(text)):
-            try:
-                start, end = fields.span(
-                    [fields.seconds(time, "a time") for time in parts.groups()[1:]]
-                )
-            except ValueError as error:
-                raise UsageError(f"--like {text}: {error}.") from error
-            text, span = parts[1], (start, end)
-        splits = [
-            ("", text),
-            *((text[: m.start()], text[m.end() :]) for m in re.finditer("=", text)),
-        ]
-        for name, path in splits:
-            if Path(path).is_file():
-                return cls(Path(path), span, tidy(name) or None)
-        raise UsageError(f"--like {text}: no such file. Write [NAME=]VIDEO@START-END.")
-
-    def __str__(self) -> str:
-        return self.path.stem + ("@{:g}-{:g}".format(*self.span) if self.span else "")
-
-    def steps_in(self, features: Features) -> Integers:
-        """The steps whose centres lie in the example, or else the nearest step."""
-        edges = features.edges
-        start, end = self.span or (0, edges[-1])
-        if start >= edges[-1] or end > edges[-1] + 1:
-            raise ActdetError(f"--like {self}: the video ends at {edges[-1]:.1f} s.")
-        middles = (edges[:-1] + edges[1:]) / 2
-        inside = np.flatnonzero((start <= middles) & (middles < end))
-        return inside if len(inside) else np.argsort(np.abs(middles - (start + end) / 2))[:1]
-
-
 TRIMMED_SHARE = 2 / 3  # an example that fills more of its video has too little background
-
-
-@dataclass(frozen=True, eq=False)
-class _Exemplar:
-    """An example's features with those around it. `steps` indexes the example within `rows`."""
-
-    rows: Floats
-    steps: Integers
-    video: str
-
-    @property
-    def is_trimmed(self) -> bool:
-        return len(self.steps) > TRIMMED_SHARE * len(self.rows)
-
-
+# Evenly spread samples of at most so many steps stand for an example, and for the background.
+EXAMPLE_STEPS, BACKGROUND_STEPS, CODED_STEPS = 64, 1200, 4000
+COUNTER_EXAMPLES = 50  # of a label: the coded steps without it that could be taken for it
 NEAREST_SHARE = 0.5  # the weight of the nearest example, against that of the examples' mean
-SMOOTHING = 1.5  # steps
+SMOOTHING = 1.0  # steps
 # The similarity, in standard deviations of the background, at which the log-odds are 0, and the
 # log-odds for each further standard deviation.
-EVEN_ODDS, SLOPE = 1.7, 4.0
-STEPS_AT_ONCE = 4096
+EVEN_ODDS, SLOPE = 2.2, 4.0
+
+
+class _Classifiers(NamedTuple):
+    """A label's linear classifiers, one in each row."""
+
+    examples: Floats  # the first is that of their mean
+    counter_examples: Floats
+
+    def similarity(self, descriptors: Floats) -> Floats:
+        """A step loses as much as it is nearer to a counter-example than to any example."""
+        scores = descriptors @ self.examples.T
+        nearest = scores[:, 1:].max(axis=1)
+        counter = (descriptors @ self.counter_examples.T).max(axis=1, initial=-np.inf)
+        mean = (1 - NEAREST_SHARE) * scores[:, 0] + NEAREST_SHARE * nearest
+        return mean - (counter - nearest).clip(0)
 
 
 class ExampleEvidence:
     indifferent_to: frozenset[str] = frozenset()
-    is_exclusive = False
-    threshold_share = 0.5  # scores from a few examples are never high
+    threshold_share = 0.7  # scores from a few examples are never high
 
-    def __init__(self, examples: Sequence[tuple[ExampleClip, Features]]) -> None:
-        first = examples[0][1]
-        self.recipe = first.header.recipe
-        self.width = first.joined.shape[1]
+    def __init__(self, videos: Sequence[tuple[Features, VideoTimeline]]) -> None:
+        first = videos[0][0]
+        self.recipe, self.reads = first.header.recipe, list(first.streams)
+        self._widths = [rows.shape[1] for rows in first.streams.values()]
+        self.width = sum(self._widths)
         self.name = f"likeness to examples in {self.recipe.backbone} features"
-        unnamed = next((f"like {example}" for example, _ in examples if not example.name), "")
-        self._exemplars: dict[str, list[_Exemplar]] = defaultdict(list)
-        for example, features in examples:
-            steps = example.steps_in(features)
-            start = max(steps[0] - SCENE_RADIUS, 0)
-            rows = features.joined[start : steps[-1] + SCENE_RADIUS].copy()
-            exemplar = _Exemplar(
-                rows, steps - start, f"{features.header.source.fingerprint} {start}"
-            )
-            self._exemplars[example.name or unnamed].append(exemplar)
-        self.labels = list(self._exemplars)
-        self._weights: dict[str, Floats] = {}
+        self.labels = list(dict.fromkeys(s.label for _, own in videos for s in own.segments))
+        if not self.labels:
+            raise ActdetError("--like: the labels have no segment in these videos.")
+        self._means: dict[str, list[Floats]] = defaultdict(list)
+        self._trimmed: list[tuple[str, Floats, Integers]] = []  # label, rows and steps
+        self._background = self._coded = np.empty((0, 2 * self.width), np.float32)
+        self._lacks = np.empty((0, len(self.labels)), bool)  # whether a coded step lacks a label
+        for features, labelled in videos:
+            self._add(features, labelled, 1 / len(videos))
+        self._classifiers: list[_Classifiers] = []
+
+    def _add(self, features: Features, labelled: VideoTimeline, share: float) -> None:
+        rows, edges = features.joined, features.edges
+        is_coded, examples = _within(labelled.observed, edges), []
+        is_near = is_coded.copy()
+        lacks = np.ones((len(rows), len(self.labels)), bool)
+        for segment in labelled.segments:
+            steps = _steps_of(segment, edges)
+            # The descriptors of the steps beside an action still show some of it.
+            showing = slice(max(steps[0] - LOOK_AHEAD, 0), steps[-1] + LOOK_AHEAD + 1)
+            lacks[showing, self.labels.index(segment.label)] = False
+            around = slice(max(steps[0] - SCENE_RADIUS, 0), steps[-1] + SCENE_RADIUS)
+            if len(steps) > TRIMMED_SHARE * len(rows[around]):
+                self._trimmed.append((segment.label, rows[around].copy(), steps - around.start))
+            else:
+                is_near[around] = True
+                examples.append((segment.label, _sample(steps, EXAMPLE_STEPS)))
+        near = _sample(np.flatnonzero(is_near), share * BACKGROUND_STEPS)
+        coded = _sample(np.flatnonzero(is_coded), share * CODED_STEPS)
+        needed = np.unique(np.concatenate([near, coded, *(steps for _, steps in examples)]))
+        described = self._descriptors_at(rows, needed)
+        for label, steps in examples:
+            self._means[label].append(described[np.searchsorted(needed, steps)].mean(axis=0))
+        self._background = np.vstack([self._background, described[np.searchsorted(needed, near)]])
+        self._coded = np.vstack([self._coded, described[np.searchsorted(needed, coded)]])
+        self._lacks = np.vstack([self._lacks, lacks[coded]])
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
-        columns = np.empty((len(features), len(self.labels)), np.float32)
-        for start in range(0, len(features), STEPS_AT_ONCE):
-            first = max(start - SCENE_RADIUS, 0)
-            rows = features[first : start + STEPS_AT_ONCE + SCENE_RADIUS]
-            descriptors = _descriptors(rows)
-            for index, label in enumerate(self.labels):
-                similarity = self._similarity(label, rows, descriptors)[start - first :]
-                columns[start : start + STEPS_AT_ONCE, index] = similarity[:STEPS_AT_ONCE]
+        if self._trimmed or not self._classifiers:
+            self._classifiers = self._fitted(features)
+        similarity = np.concatenate(
+            [
+                np.column_stack([own.similarity(part) for own in self._classifiers])
+                for _, part in self._in_parts(features)
+            ]
+        )
         # The tracks are not pooled within episodes: that would blur brief actions.
-        _, episodes = pool_within_episodes(features, columns[:, :0], pace)
-        return Tracks(SLOPE * (_smoothed(columns, SMOOTHING) - EVEN_ODDS), episodes)
+        _, episodes = pool_within_episodes(features, similarity[:, :0], pace)
+        odds = SLOPE * (_smoothed(similarity, SMOOTHING) - EVEN_ODDS)
+        return Tracks(odds, episodes, prefers_episodes=False)
 
-    def _similarity(self, label: str, rows: Floats, descriptors: Floats) -> Floats:
-        exemplars = self._exemplars[label]
-        if label not in self._weights or any(exemplar.is_trimmed for exemplar in exemplars):
-            self._weights[label] = _discriminants(exemplars, rows, descriptors)
-        scores = descriptors @ self._weights[label].T
-        return (1 - NEAREST_SHARE) * scores[:, 0] + NEAREST_SHARE * scores[:, 1:].max(axis=1)
+    def _fitted(self, searched: Floats) -> list[_Classifiers]:
+        """A trimmed clip has no scene and no background of its own, and takes the searched ones."""
+        means = {label: [*self._means[label]] for label in self.labels}
+        background = self._background
+        if self._trimmed:
+            steps = _sample(np.arange(len(searched)), BACKGROUND_STEPS)
+            background = np.vstack([background, self._descriptors_at(searched, steps)])
+            scene = self._normalised(searched[steps]).mean(axis=0)
+            for label, rows, own in self._trimmed:
+                means[label].append(_descriptors(self._normalised(rows), scene)[own].mean(axis=0))
+        lda, fitted = _Lda(background), []
+        for own_means, lacks in zip(means.values(), self._lacks.T, strict=True):
+            examples = lda.classifiers(np.array([np.mean(own_means, axis=0), *own_means]))
+            others = self._coded[lacks]
+            likeness = _Classifiers(examples, examples[:0]).similarity(others)
+            hardest = np.argsort(-likeness)[:COUNTER_EXAMPLES]
+            mistaken = others[hardest[likeness[hardest] > EVEN_ODDS - 1]]
+            fitted.append(_Classifiers(examples, lda.classifiers(mistaken)))
+        return fitted
+
+    def _normalised(self, rows: Floats) -> Floats:
+        streams = np.split(rows, np.cumsum(self._widths)[:-1], axis=1)
+        return np.hstack([sqrt_l2_normalise(stream) for stream in streams])
+
+    def _in_parts(self, rows: Floats) -> Iterator[tuple[int, Floats]]:
+        """Yields the first step of each part of a video, and the part's descriptors."""
+        for start in range(0, len(rows), STEPS_AT_ONCE):
+            first = max(start - SCENE_RADIUS, 0)
+            x = self._normalised(rows[first : start + STEPS_AT_ONCE + SCENE_RADIUS])
+            yield start, _descriptors(x, _local_mean(x))[start - first :][:STEPS_AT_ONCE]
+
+    def _descriptors_at(self, rows: Floats, steps: Integers) -> Floats:
+        return np.vstack(
+            [
+                part[steps[(start <= steps) & (steps < start + len(part))] - start]
+                for start, part in self._in_parts(rows)
+            ]
+        )
 
 
-MAX_BACKGROUND_STEPS = 1200
+def _within(spans: Sequence[Span], edges: Floats) -> Flags:
+    """Which steps have their middle in one of the spans, which are in order and do not overlap."""
+    return np.searchsorted(np.ravel(spans), (edges[:-1] + edges[1:]) / 2, "right") % 2 == 1
+
+
+def _steps_of(example: Segment, edges: Floats) -> Integers:
+    """Those within the example, or else the nearest one."""
+    if example.start >= edges[-1] or edges[-1] + 1 < example.end < np.inf:
+        raise ActdetError(f"{example.place or '--like'}: the video ends at {edges[-1]:.1f} s.")
+    inside = np.flatnonzero(_within([(example.start, example.end)], edges))
+    middle = (example.start + min(example.end, edges[-1])) / 2
+    return inside if len(inside) else np.searchsorted(edges[1:-1], [middle])
+
+
+def _sample(steps: Integers, most: float) -> Integers:
+    return steps[:: max(int(np.ceil(len(steps) / most)), 1)]
+
+
 RIDGE = 0.05  # regularisation, as a share of the background's total variance
 # With fewer background steps, an example's similarity to itself is raised to at least this.
-FEW_BACKGROUND_STEPS, MIN_SELF_SIMILARITY = 50, 4.0
+FEW_BACKGROUND_STEPS, MIN_SELF_SIMILARITY = 50, 5.0
 
 
-def _discriminants(exemplars: list[_Exemplar], searched: Floats, descriptors: Floats) -> Floats:
-    """Linear classifiers against the background: for the examples' mean, and then for each.
+class _Lda:
+    """Exemplar LDA (Hariharan et al. 2012), scaled to unit variance on the background."""
 
-    This is exemplar LDA (Hariharan et al. 2012), scaled so that the background's scores have unit
-    variance. A trimmed clip has no background of its own, and uses the video being searched.
-    """
-    means, backgrounds = [], {}
-    for exemplar in exemplars:
-        trimmed = exemplar.is_trimmed
-        rows = _descriptors(
-            exemplar.rows, sqrt_l2_normalise(searched).mean(axis=0) if trimmed else None
-        )
-        means.append(rows[exemplar.steps].mean(axis=0))
-        backgrounds["" if trimmed else exemplar.video] = descriptors if trimmed else rows
-    background = np.concatenate(list(backgrounds.values()))
-    background = background[:: -(-len(background) // MAX_BACKGROUND_STEPS)]
-    targets = np.array([np.mean(means, axis=0), *means])
-    gram = background @ background.T
-    gram[np.diag_indices_from(gram)] += RIDGE * np.trace(gram) + 1e-6
-    weights = targets - np.linalg.solve(gram, background @ targets.T).T @ background
-    # A still video has almost no variance, so without a floor any difference would score high.
-    floor = 0.05 * np.linalg.norm(weights, axis=1) + 1e-9
-    deviation = (background @ weights.T).std(axis=0)
-    if len(background) < FEW_BACKGROUND_STEPS:  # the example itself then inflates it
-        deviation = np.minimum(deviation, (targets * weights).sum(axis=1) / MIN_SELF_SIMILARITY)
-    return weights / np.maximum(deviation, floor)[:, None]
+    def __init__(self, background: Floats) -> None:
+        gram = background @ background.T
+        gram[np.diag_indices_from(gram)] += RIDGE * np.trace(gram) + 1e-6
+        self._background, self._inverse = background, np.linalg.inv(gram)
+
+    def classifiers(self, targets: Floats) -> Floats:
+        background = self._background
+        weights = targets - targets @ background.T @ self._inverse @ background
+        # A still video has almost no variance, so without a floor any difference would score high.
+        floor = 0.05 * np.linalg.norm(weights, axis=1) + 1e-9
+        deviation = (background @ weights.T).std(axis=0)
+        if len(background) < FEW_BACKGROUND_STEPS:  # the example itself then inflates it
+            deviation = np.minimum(deviation, (targets * weights).sum(axis=1) / MIN_SELF_SIMILARITY)
+        return weights / np.maximum(deviation, floor)[:, None]
 
 
 LOOK_AHEAD = 3  # steps. What comes before and after tells sitting down from standing up
-MOTION_WEIGHT, TREND_WEIGHT = 1.5, 0.7
+TREND_WEIGHT = 0.7
 
 
-def _descriptors(features: Floats, scene: Floats | None = None) -> Floats:
-    """Each step's descriptor: its difference from the scene, its motion, and its trend."""
-    x = sqrt_l2_normalise(features)
-    content = x - (_local_mean(x) if scene is None else scene)
-    diffs = np.abs(np.diff(x, axis=0)) if len(x) > 1 else np.zeros_like(x)
-    diffs = np.pad(diffs, [(1, 1), (0, 0)], "edge")[: len(x) + 1]
-    motion = _smoothed((diffs[:-1] + diffs[1:]) / 2, 1)
+def _descriptors(x: Floats, scene: Floats) -> Floats:
+    """Each step's difference from the scene, and its trend."""
+    content = x - scene
     padded = np.pad(_smoothed(content, 1.5), [(LOOK_AHEAD, LOOK_AHEAD), (0, 0)], "edge")
     trend = padded[2 * LOOK_AHEAD :] - padded[: -2 * LOOK_AHEAD]
-    parts = (
-        _smoothed(content, 1),
-        MOTION_WEIGHT * (motion - _local_mean(motion)),
-        TREND_WEIGHT * trend,
-    )
-    descriptors = np.hstack(parts, dtype=np.float32)
+    descriptors = np.hstack([_smoothed(content, 1), TREND_WEIGHT * trend], dtype=np.float32)
     # The floor keeps the noise of a still picture from being scaled up to unit length.
     return descriptors / np.linalg.norm(descriptors, axis=1, keepdims=True).clip(0.05)
 

@@ -1,4 +1,4 @@
-"""Evidence from X-CLIP, for actions that the user describes in words.
+"""Search by phrase: what the evidence from SigLIP 2 and that from X-CLIP have in common.
 
 Each phrase is scored against a fixed bank of other things that a video may show, and never against
 the other phrases. So its scores do not depend on what else was searched for, and they are low
@@ -6,17 +6,19 @@ wherever an entry of the bank fits the video better.
 """
 
 import itertools
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
 import cv2
 import numpy as np
 
-from actdet.backbones.xclip import XClip
+from actdet.backbones import TextBackbone
 from actdet.errors import UsageError
 from actdet.features.recipe import Recipe
-from actdet.search.episodes import pool_within_episodes
-from actdet.search.evidence import Tracks, kinetics_labels
+from actdet.search.episodes import Episodes
+from actdet.search.evidence import Tracks, in_parts, kinetics_labels
 from actdet.support import cache
 from actdet.support.arrays import Floats
 from actdet.support.text import tidy
@@ -44,90 +46,73 @@ BACKGROUND_PHRASES = (
     *_OTHERS,
 )
 
-SYNONYMS = 3  # this many bank entries nearest to a phrase are not counted as its negatives
-# Added to the log-odds, because the model scores Kinetics' exact class names above any paraphrase.
-PHRASE_BIAS = 2.5
-# For the same reason, a phrase's embedding is blended with those of the nearest class names. The
-# blend's weight rises from 0 to 1.2 as their cosine similarity rises from 0.25 to 0.6.
-BLEND_WEIGHT, BLEND_TEMPERATURE = ((0.25, 0.6), (0.0, 1.2)), 0.05
-# These log-odds vary less than those that the detectors were trained on. So each step's distance
-# below the highest score within PEAK_RADIUS steps is increased by this share.
-CONTRAST_GAIN, PEAK_RADIUS = 0.7, 16
-EPISODE_PENALTY = 20.0  # high, because these features change with every change of view
-# The background of a fixed camera can match a phrase all day. So if a phrase scores above BASELINE
-# for three quarters of a video, its scores are lowered to that level. The correction fades in over
-# SCENE_STEPS as videos get longer, and fades out over MATCH_ODDS as the phrase beats the bank.
-BASELINE, SCENE_STEPS, MATCH_ODDS = -10.0, (30, 90), (-3.0, 0.0)
-STEPS_AT_ONCE = 8192
+PEAK_RADIUS, MAX_BELOW_PEAK = 16, 4  # steps, and log-odds
 
 
-class PhraseEvidence:
-    name = "X-CLIP phrases"
-    width = XClip.width
+def bank_texts() -> list[str]:
+    return [*kinetics_labels(), *BACKGROUND_PHRASES]
+
+
+def wordings_by_label(phrases: Sequence[str]) -> dict[str, list[str]]:
+    """Each phrase is `[NAME=]TEXT`. Without a name, its text is its label."""
+    wordings: dict[str, list[str]] = defaultdict(list)
+    for phrase in phrases:
+        name, text = map(tidy, phrase.split("=", 1) if "=" in phrase else ("", phrase))
+        if not text:
+            raise UsageError(f'--find {phrase}: give a phrase, such as "a person falls".')
+        wordings[name or text].append(text)
+    return {label: list(dict.fromkeys(own)) for label, own in wordings.items()}
+
+
+class PhraseEvidence(ABC):
+    name: str
+    width: int
     indifferent_to = frozenset({"view", "stride", "rate"})
-    is_exclusive = False
-    threshold_share = 1.0
+    threshold_share: float
+    # These log-odds vary less than those that the detectors were trained on. So each step's
+    # distance below the highest score within PEAK_RADIUS is increased by this share.
+    contrast_gain: float
 
-    def __init__(self, phrases: Sequence[str]) -> None:
-        self.labels = list(dict.fromkeys(map(tidy, phrases)))
-        if not all(self.labels):
-            raise UsageError('--find: give a phrase, such as "a person falls".')
-        self._backbone = XClip()
-        self.recipe = Recipe(self._backbone.checksum, backbone="xclip")
+    def __init__(self, phrases: Sequence[str], backbone: TextBackbone, recipe: Recipe) -> None:
+        self.wordings = wordings_by_label(phrases)
+        self.labels, self._backbone, self.recipe = list(self.wordings), backbone, recipe
+        self.reads = recipe.stream_names
+
+    @abstractmethod
+    def _pooled(self, features: Floats, pace: int) -> tuple[Floats, Episodes]:
+        """The rows that `_log_odds` reads, pooled within the video's episodes."""
+
+    @abstractmethod
+    def _log_odds(self, rows: Floats) -> Floats:
+        """Of each wording against the bank."""
+
+    @abstractmethod
+    def _against_scene(self, odds: Floats, pace: int) -> Floats:
+        """A fixed camera's background can match a phrase all day. This lowers such a match."""
+
+    def tracks(self, features: Floats, pace: int) -> Tracks:
+        rows, episodes = self._pooled(features, pace)
+        each = np.concatenate([self._log_odds(part) for part in in_parts(rows)])
+        counts = np.array([len(own) for own in self.wordings.values()])
+        odds = self._against_scene(
+            np.add.reduceat(each, counts.cumsum() - counts, 1) / counts, pace
+        )
+        peaks = cv2.dilate(odds, np.ones((2 * PEAK_RADIUS + 1, 1), np.uint8)).reshape(odds.shape)
+        return Tracks(odds - self.contrast_gain * (peaks - odds).clip(max=MAX_BELOW_PEAK), episodes)
 
     @cached_property
-    def _raw_phrases(self) -> Floats:
+    def _wordings(self) -> Floats:
         # One at a time, so that no rounding depends on the others.
-        return np.concatenate([self._embedded([label]) for label in self.labels])
+        texts = itertools.chain.from_iterable(self.wordings.values())
+        return np.concatenate([self._embedded([text]) for text in texts])
 
     @cached_property
     def _bank(self) -> Floats:
-        return self._embedded([*kinetics_labels(), *BACKGROUND_PHRASES])
-
-    @cached_property
-    def _similarity(self) -> Floats:
-        """Cosine similarity after subtracting the bank's mean: entries × phrases."""
-        bank, phrases = (x - self._bank.mean(axis=0) for x in (self._bank, self._raw_phrases))
-        lengths = np.linalg.norm(bank, axis=1, keepdims=True) * np.linalg.norm(phrases, axis=1)
-        return bank @ phrases.T / lengths
-
-    @cached_property
-    def _phrases(self) -> Floats:
-        names = len(self._bank) - len(BACKGROUND_PHRASES)
-        similarity = self._similarity[:names]
-        weights = np.exp(similarity / BLEND_TEMPERATURE)
-        nearest = (weights / weights.sum(axis=0)).T @ self._bank[:names]
-        blend = np.interp(similarity.max(axis=0), *BLEND_WEIGHT).astype(np.float32)[:, None]
-        return (self._raw_phrases + blend * nearest) / (1 + blend)
-
-    @cached_property
-    def _negatives(self) -> Floats:
-        """1 where a bank entry is a negative for a phrase: entries × phrases."""
-        return (self._similarity < np.sort(self._similarity, axis=0)[-SYNONYMS]).astype(float)
-
-    def tracks(self, features: Floats, pace: int) -> Tracks:
-        pooled, episodes = pool_within_episodes(features, features, pace, EPISODE_PENALTY)
-        odds = np.concatenate(
-            [
-                self._log_odds(part)
-                for part in np.split(pooled, range(STEPS_AT_ONCE, len(pooled), STEPS_AT_ONCE))
-            ]
-        )
-        lower_quartile = np.quantile(odds, 0.25, axis=0)
-        is_scene = np.interp(pace * len(odds), SCENE_STEPS, [0, 1]) * np.interp(
-            lower_quartile, MATCH_ODDS, [1, 0]
-        )
-        odds -= is_scene * (lower_quartile - BASELINE).clip(0)
-        peaks = cv2.dilate(odds, np.ones((2 * PEAK_RADIUS + 1, 1), np.uint8)).reshape(odds.shape)
-        return Tracks(odds - CONTRAST_GAIN * (peaks - odds).clip(max=4) + PHRASE_BIAS, episodes)
-
-    def _log_odds(self, features: Floats) -> Floats:
-        negatives = np.exp(features @ self._bank.T, dtype=np.float64) @ self._negatives
-        return features @ self._phrases.T - np.log(negatives)
+        return self._embedded(bank_texts())
 
     def _embedded(self, texts: list[str]) -> Floats:
         """Kept in the cache, so that a search that is repeated need not load the model."""
-        path = cache.entry("phrases", self.recipe.weights, texts)
+        path = cache.entry("phrases", self._backbone.checksum, texts)
         if stored := cache.load(path):
             return stored["vectors"]
         vectors = self._backbone.embed(texts)

@@ -227,8 +227,8 @@ def test_the_gpu_agrees_with_the_cpu(small_clips, precision, least):
 @pytest.mark.parametrize("view", ["whole", "centre"])
 @pytest.mark.parametrize("name", [name for name in BACKBONES if name not in ZOO])
 def test_every_backbone_gives_a_row_per_step(name, view, request):
-    if stand_in := {"xclip": "xclip_weights", "vjepa2": "small_vjepa2"}.get(name):
-        request.getfixturevalue(stand_in)
+    if name in ("xclip", "siglip2", "vjepa2"):
+        request.getfixturevalue("small_vjepa2" if name == "vjepa2" else f"{name}_weights")
     backbone = load_backbone(name)
     video = noise_video("v.mp4", 20, rate=backbone.rate)
     features = file.load(*actdet.extract(video, backbone=name, view=view).values())

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from actdet.backbones import BACKBONES, TransformersBackbone, load_backbone
+from actdet.backbones import BACKBONES, TextBackbone, TransformersBackbone, load_backbone
 from actdet.backbones.vjepa2 import VJepa2
 from actdet.backbones.xclip import XClip
 from actdet.detectors import ARCHITECTURES
@@ -111,12 +111,14 @@ def without_weights(monkeypatch):
             from transformers import VJEPA2Config, VJEPA2Model
 
             return VJEPA2Model(VJEPA2Config(num_hidden_layers=1, pred_num_hidden_layers=0)).eval()
-        if not isinstance(backbone, XClip):
+        if not isinstance(backbone, TextBackbone):
             return load(backbone)
-        from transformers import XCLIPConfig, XCLIPModel
+        from transformers import SiglipConfig, SiglipModel, XCLIPConfig, XCLIPModel
 
         small = {"num_hidden_layers": 2, "intermediate_size": 16}
         texts = small | {"vocab_size": 4, "bos_token_id": 0, "eos_token_id": 1}
+        if not isinstance(backbone, XClip):
+            return SiglipModel(SiglipConfig(text_config=texts, vision_config=small)).eval()
         config = XCLIPConfig(text_config=texts, vision_config=small, prompt_layers=0)
         return XCLIPModel(config).eval()
 

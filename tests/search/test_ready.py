@@ -22,7 +22,7 @@ from actdet.search.detector import detect_in_tracks
 from actdet.search.episodes import pool_within_episodes
 from actdet.search.evidence import Tracks, log_odds
 from actdet.support.files import shipped
-from actdet.timeline import STEP_S, spans_of
+from actdet.timeline import STEP_S, UNKNOWN, spans_of
 
 each_model = pytest.mark.parametrize("model", READY)
 
@@ -157,10 +157,9 @@ def test_clips_are_named(model, data, real_weights, features_folder):
     with (data / "clips/classes.csv").open() as sheet:
         classes = {Path(row["video"]).stem: row["label"] for row in csv.DictReader(sheet)}
     paths = actdet.extract(data / "clips", features_folder)
-    found = actdet.detect(paths.values(), model=model).videos
-    assert (
-        sum([s.label for s in found[name].segments[:1]] == [classes[name]] for name in found) >= 5
-    )
+    ranked = actdet.detect(paths.values(), model=model, threshold=0).rows()
+    best = {name: s.label for name, s in reversed(ranked) if s.label != UNKNOWN}
+    assert sum(label == classes[name] for name, label in best.items()) >= 5
 
 
 @pytest.mark.parametrize(("model", "least"), [("pdan", 0.88), ("tb-ssad", 0.86)])

@@ -1,5 +1,6 @@
 """Finding actions without training: by name, by phrase and by example."""
 
+import csv
 import re
 import shlex
 from pathlib import Path
@@ -7,17 +8,30 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from factories import ROOT, decode, labelled_features, noise_video, write_features, write_video
+from factories import (
+    ROOT,
+    decode,
+    labelled_features,
+    noise_video,
+    write_features,
+    write_labels,
+    write_video,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
 import actdet
 from actdet import Segment
-from actdet.backbones.xclip import XClip
-from actdet.search.detector import cross_class_nms
+from actdet.backbones import TextBackbone
+from actdet.backbones.siglip2 import SigLip2
 from actdet.search.episodes import pool_within_episodes
-from actdet.search.examples import ExampleClip
-from actdet.timeline import spans_of, tiou
+from actdet.search.like import ExampleClip
+from actdet.search.names import unknown_actions
+from actdet.search.phrases import bank_texts, wordings_by_label
+from actdet.search.siglip2 import BANK_FILE
+from actdet.support.files import shipped
+from actdet.support.text import clock_time
+from actdet.timeline import UNKNOWN, spans_of, tiou
 
 BUNNY = ROOT / "examples/bunny.mp4"
 RABBIT = "a cartoon rabbit stretches its arms"
@@ -55,12 +69,21 @@ def test_pooling_keeps_the_range_and_the_sum_of_the_values(lengths):
     )
 
 
-def test_one_action_gets_its_best_name_and_one_close_second():
-    scores = {"dunking": 0.8, "basketball": 0.7, "shooting": 0.65, "later": 0.4, "faint": 0.1}
-    ranked = [Segment(k, 9 * (k == "later"), 10 + 9 * (k == "later"), s) for k, s in scores.items()]
-    result = cross_class_nms(ranked, 0.3)
-    assert [s.label for s in result] == ["dunking", "basketball", "later", "shooting", "faint"]
-    assert [s.score >= 0.3 for s in result] == [True, True, True, False, False]
+def test_movement_outside_the_named_segments_is_unknown():
+    rng = np.random.default_rng(0)
+    noise = np.repeat([0.01, 0.5, 0.01, 0.5], [20, 30, 20, 10])[:, None]
+    features = 1 + noise * rng.normal(size=(80, 256))
+    found = unknown_actions(features, np.arange(81.0), [Segment("dunking", 19, 30, 0.9)])
+    np.testing.assert_allclose(sorted(spans_of(found).tolist()), [[30, 50], [70, 80]], atol=1.1)
+    assert all(s.label == "unknown action" and s.score > 0.8 for s in found)
+
+
+def test_a_fall_gets_no_kinetics_name_but_is_marked(cli, data, real_weights):
+    messages = cli("detect", data / "falls/s2_fall_13.mp4")[2]
+    found = actdet.read("preds.json")
+    assert found.labels == {"unknown action"}
+    assert any(s.start < 3.5 < s.end for _, s in found.rows())
+    assert all(way in messages for way in ("--find", "--like", "train"))
 
 
 @pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
@@ -75,25 +98,131 @@ def test_nothing_happens_in_a_still_picture(real_weights, model):
 
 def test_only_narrows_and_suggests(cli):
     noise_video("v.mp4", 40)
-    best = actdet.detect("v.mp4").rows()[0][1]
-    narrowed = actdet.detect(only=best.label.upper())
+    [_, best], *_ = (
+        row for row in actdet.detect("v.mp4", threshold=0).rows() if row[1].label != UNKNOWN
+    )
+    narrowed = actdet.detect(only=best.label.upper(), threshold=0)
     assert (narrowed.labels, narrowed.rows()[0][1].end) == ({best.label}, pytest.approx(best.end))
+    assert actdet.detect(only="unknown action").labels == {UNKNOWN}
     for typed, meant in (("javlin", "javelin throw"), ("playing guitr", "playing guitar")):
         status, _, messages = cli("detect", "--only", typed)
         assert (status, f"Did you mean {meant}" in messages) == (2, True)
 
 
-def test_a_phrase_is_found_whatever_else_is_asked_for(xclip_weights, monkeypatch):
-    alone = actdet.detect(BUNNY, find=RABBIT)
+@pytest.mark.parametrize("backbone", ["i3d+siglip2", "siglip2", "xclip"])
+def test_a_phrase_is_found_whatever_else_is_asked_for(backbone, request, monkeypatch):
+    request.getfixturevalue(f"{backbone.removeprefix('i3d+')}_weights")
+    alone = actdet.detect(BUNNY, find=RABBIT, backbone=backbone)
     assert alone.labels == {RABBIT}
     Path("phrases.txt").write_text(f"a car drives through the snow\r\n\r\n {RABBIT}\r\n")
-    among = actdet.detect(find_file="phrases.txt")
+    among = actdet.detect(find_file="phrases.txt")  # the stored features decide the backbone
     assert among.labels == {RABBIT}
     assert among.rows()[0][1].score == pytest.approx(alone.rows()[0][1].score, abs=1e-4)
-    with pytest.raises(actdet.IncompleteError, match="backbone xclip, not i3d"):
+    with pytest.raises(actdet.IncompleteError, match=re.escape(f"backbone {backbone}, not i3d.")):
         actdet.detect()
-    monkeypatch.delattr(XClip, "model")  # a search that is repeated does not load it
-    assert actdet.detect(BUNNY, find=RABBIT).rows() == alone.rows()
+    monkeypatch.delattr(TextBackbone, "model")  # a search that is repeated does not load it
+    assert actdet.detect(find=RABBIT).rows() == alone.rows()
+
+
+def test_the_readmes_phrase_finds_a_fall_and_nothing_else(data, real_weights, siglip2_weights):
+    videos = [data / "home/s2_Fall_12.mp4", data / "home/s2_ADL_23.mp4"]
+    [(name, fall)] = actdet.detect(videos, find="a person falls").rows()
+    assert (name, fall.start) == ("s2_Fall_12", pytest.approx(6.9, abs=1.5))
+
+
+def test_the_shipped_bank_is_that_of_the_published_weights(siglip2_weights):
+    backbone = SigLip2()
+    with np.load(shipped(BANK_FILE)) as stored:
+        assert (stored["texts"].tolist(), stored["weights"]) == (bank_texts(), backbone.checksum)
+        np.testing.assert_allclose(
+            stored["vectors"][-2:], backbone.embed(bank_texts()[-2:]), atol=0.05
+        )
+
+
+def test_how_a_phrase_is_written():
+    phrases = ["fall = a person falls", "x walks", "fall=a=b", "=1=1", "fall=a  person falls"]
+    expected = {"fall": ["a person falls", "a=b"], "x walks": ["x walks"], "1=1": ["1=1"]}
+    assert wordings_by_label(phrases) == expected
+    with pytest.raises(actdet.UsageError, match="give a phrase"):
+        wordings_by_label(["fall="])
+
+
+def test_the_wordings_of_a_name_are_pooled(siglip2_weights):
+    def peak(*texts):
+        find = [f"it={text}" for text in texts]
+        found = actdet.detect(BUNNY, find=find, backbone="siglip2", threshold=0)
+        return max(
+            (segment.score for _, segment in found.rows() if segment.label == "it"), default=0
+        )
+
+    car = "a car drives through the snow"
+    assert peak(car) < peak(car, RABBIT) < peak(RABBIT)
+
+
+def library(videos=6):
+    """`wave` and `jump` in several videos, of which the first is labelled. Returns --like."""
+    rows = labelled_features("videos", videos)
+    return write_labels("l.csv", [row for row in rows if row[0] == "videos0"])
+
+
+def test_top_gives_the_best_of_the_whole_ranking_in_order(cli):
+    like = library()
+    ranked = actdet.detect("videos", like=like, threshold=0).best(30)
+    assert actdet.detect("videos", like=like, top=30).best(99) == ranked
+    output = cli("detect", "videos", "--like", like, "--top", 4, "-o", "t.csv")[1]
+    expected = [(name, segment.score) for name, segment in ranked[:4]]
+    with Path("t.csv").open() as sheet:
+        assert [(row["video"], float(row["score"])) for row in csv.DictReader(sheet)] == expected
+    assert re.findall(r"videos\d", output) == [name for name, _ in expected]
+    assert cli("detect", "videos", "--top", 0)[0] == 2
+
+
+def test_a_search_of_many_videos_prints_moments_or_else_the_nearest_misses(cli):
+    like = library()
+    name, best = actdet.detect("videos", like=like).best(1)[0]
+    row = " +".join([name, clock_time(best.start), clock_time(best.end), f"{best.score:.2f}"])
+    assert re.search(f"best moments.*\n.*\n  {row}", cli("detect", "videos", "--like", like)[1])
+    output = cli("detect", "videos", "--like", like, "--threshold", 1)[1]
+    assert re.search(f"nearest misses.*\n.*\n  {row}", output)
+    assert not actdet.read("preds.json").rows()
+
+
+def test_eval_says_how_to_name_a_search(cli):
+    like = library(2)
+    cli("detect", "videos", "--like", "videos/videos0.npz@1-4")
+    assert "--like jump=..." in cli("eval", "preds.json", like)[2]
+
+
+def test_a_false_alarm_that_is_corrected_goes_from_other_videos_too():
+    """The lookalike shares most of what the action shows."""
+    rng = np.random.default_rng(0)
+    shared, wave, other = rng.normal(0, 0.5, (3, 128))
+    for name in "ab":
+        rows = 4 + rng.normal(0, 0.15, (200, 128))
+        rows[20:30] += shared + 0.3 * wave
+        rows[120:130] += shared + 0.3 * other
+        for start in range(40, 200, 20):
+            rows[start + 12 : start + 18] += rng.normal(0, 0.5, 128)
+        write_features(f"features/{name}.npz", rows)
+
+    def starts(like):
+        found = actdet.detect(like=like).videos["b"].segments
+        return sorted({round(segment.start / 6.4) for segment in found})
+
+    assert starts("wave=features/a.npz@12.8-19.2") == [2, 12]
+    assert starts(write_labels("l.csv", [("a", "wave", 12.8, 19.2), ("a", "(coded)", 0, 128)])) == [
+        2
+    ]
+
+
+def test_labels_bring_their_own_videos_or_name_those_that_are_missing(cli):
+    noise_video("coded/a.mp4", 64), noise_video("b.mp4", 64, 1)
+    write_labels("coded/l.csv", [("a.mp4", "dim", 0.7, 1.2), ("gone.mp4", "dim", 0, 1)])
+    status, _, messages = cli("detect", "b.mp4", "--like", "coded/l.csv", "--threshold", 0)
+    assert (status, "left out: gone.mp4" in messages) == (0, True)
+    assert list(actdet.read("preds.json").videos) == ["b"]
+    Path("coded/a.mp4").unlink()
+    assert "2 videos cannot be found" in cli("detect", "b.mp4", "--like", "coded/l.csv")[2]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +289,7 @@ def test_an_example_in_a_searched_video_is_extracted_once(cli):
     ]
 
 
-def test_the_walkthrough_leads_from_a_phrase_to_a_detector(cli, xclip_weights, brief, open_page):
+def test_the_walkthrough_leads_from_a_phrase_to_a_detector(cli, siglip2_weights, brief, open_page):
     frames, _ = decode(BUNNY)
     for name, wait in (("a", 30), ("b", 60)):
         write_video(f"videos/{name}.mp4", [0 * frames[0]] * wait + frames)
