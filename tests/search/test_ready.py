@@ -173,5 +173,12 @@ def test_reels(model, least, data, real_weights, features_folder):
         actdet.evaluate(actdet.detect(paths, model=model, threshold=0), labels).average_map >= least
     )
     shown = actdet.detect(paths, model=model)
-    assert actdet.evaluate(shown, labels).at_threshold.recall[2] >= 0.52
-    assert len(shown.rows()) <= 2 * 80
+    names = [(name, s) for name, s in shown.rows() if s.label != UNKNOWN]
+    cuts = actdet.read(labels).videos
+    right = [
+        any(c.label == s.label and c.start < (s.start + s.end) / 2 < c.end for c in own.segments)
+        for name, s in names
+        for own in [cuts[f"{name}.mp4"]]
+    ]
+    assert np.mean(right) >= 0.75
+    assert sum(right) >= 0.32 * 80
