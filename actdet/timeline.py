@@ -8,6 +8,7 @@ import heapq
 import itertools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -164,8 +165,16 @@ class Timeline:
         return heapq.nlargest(count, self.rows(), key=lambda row: row[1].rank)
 
     def keep_best(self, count: int) -> None:
-        """Drops all other segments, and the step scores of the labels that lose all of theirs."""
-        kept = {id(segment) for _, segment in self.best(count)}
+        """Keeps the best segments that overlap no better one of their label, and their curves."""
+        taken: dict[tuple[str, str], list[Segment]] = defaultdict(list)
+        kept: set[int] = set()
+        for name, segment in sorted(self.rows(), key=lambda row: -row[1].rank):
+            if len(kept) == count:
+                break
+            better = taken[name, segment.label]
+            if not any(s.start < segment.end and segment.start < s.end for s in better):
+                better.append(segment)
+                kept.add(id(segment))
         for video in (video for video in self.videos.values() if video.segments):
             video.segments = [segment for segment in video.segments if id(segment) in kept]
             video.steps = video.steps and video.steps.only({s.label for s in video.segments})

@@ -35,6 +35,8 @@ def print_timeline(timeline: Timeline) -> None:
     if misses and not timeline.rows():
         title = f"The nearest misses, under --threshold {timeline.made_by['threshold']}:"
         _print_moments(title, misses, width, NEAREST_MISSES)
+    elif timeline.made_by.get("kind") == "ready" and not timeline.rows():
+        print("No moment comes close.", flush=True)
 
 
 def _print_moments(

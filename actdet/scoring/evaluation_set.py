@@ -4,6 +4,7 @@ import math
 import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 
 from actdet.errors import ActdetError
 from actdet.scoring.scores import PROTOCOLS
@@ -106,7 +107,8 @@ def _compare_labels(evaluation: EvaluationSet, predictions: Timeline) -> None:
     known = predictions.labels | set(predictions.made_by.get("labels", []))
     if not true & known:
         problem = _nothing_shared("label", predictions.labels or known, true)
-        raise ActdetError(f"{problem} {_how_to_share_labels(predictions, min(true))}")
+        [meant] = get_close_matches(min(known, default=""), sorted(true), 1, 0)
+        raise ActdetError(f"{problem} {_how_to_share_labels(predictions, meant)}")
     evaluation.record("labels_only_in_predictions", found - true, "label", "never true, left out")
     if predictions.made_by.get("kind") != CHARADES_SUBMISSION:
         evaluation.record("labels_only_in_labels", true - found, "label", "never predicted")

@@ -50,7 +50,9 @@ class ExampleClip:
         for name, path in splits:
             if Path(path).is_file():
                 return cls(Path(path), span, tidy(name) or None)
-        raise UsageError(f"--like {text}: no such file. Write [NAME=]VIDEO@START-END.")
+        raise UsageError(
+            f"--like {text}: no such file. Give its path, as in [NAME=]VIDEO@START-END."
+        )
 
     def __str__(self) -> str:
         return self.path.stem + ("@{:g}-{:g}".format(*self.span) if self.span else "")

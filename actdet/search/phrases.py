@@ -104,7 +104,10 @@ class PhraseEvidence(ABC):
     def _wordings(self) -> Floats:
         # One at a time, so that no rounding depends on the others.
         texts = itertools.chain.from_iterable(self.wordings.values())
-        return np.concatenate([self._embedded([text]) for text in texts])
+        return np.concatenate([self._embedded([self._spelled(text)]) for text in texts])
+
+    def _spelled(self, wording: str) -> str:
+        return wording
 
     @cached_property
     def _bank(self) -> Floats:

@@ -4,6 +4,7 @@ SigLIP 2 scores a step's picture against the phrase and the bank. I3D raises the
 the bank that it recognises. An entry that means much the same as the phrase counts for it.
 """
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from actdet.search.names import kinetics_classifier
 from actdet.search.phrases import PhraseEvidence, bank_texts
 from actdet.support.arrays import Floats
 from actdet.support.files import shipped
+from actdet.support.text import tidy
 
 BANK_FILE = "siglip2-bank.npz"
 # An entry of the bank counts wholly for a phrase from this similarity of their topics. Below that,
@@ -66,6 +68,10 @@ class SigLip2Evidence(PhraseEvidence):
     @cached_property
     def _classifier(self) -> tuple[Floats, Floats]:
         return kinetics_classifier()
+
+    def _spelled(self, wording: str) -> str:
+        """Punctuation misleads the model: it knows "push ups" far better than "push-ups"."""
+        return tidy(re.sub(r'[-.,;:!?"()/_]', " ", wording))
 
     def _pooled(self, features: Floats, pace: int) -> tuple[Floats, Episodes]:
         movement = features[:, : I3D.width] if self._has_i3d else features

@@ -130,6 +130,13 @@ def test_the_readmes_phrase_finds_a_fall_and_nothing_else(data, real_weights, si
     assert (name, fall.start) == ("s2_Fall_12", pytest.approx(6.9, abs=1.5))
 
 
+def test_punctuation_does_not_change_a_phrase(siglip2_weights):
+    def found(text):
+        return actdet.detect(BUNNY, find=f"it={text}", backbone="siglip2").rows()
+
+    assert found("A cartoon-rabbit.") == found("a cartoon rabbit") != []
+
+
 def test_the_shipped_bank_is_that_of_the_published_weights(siglip2_weights):
     backbone = SigLip2()
     with np.load(shipped(BANK_FILE)) as stored:
@@ -167,8 +174,12 @@ def library(videos=6):
 
 def test_top_gives_the_best_of_the_whole_ranking_in_order(cli):
     like = library()
-    ranked = actdet.detect("videos", like=like, threshold=0).best(30)
-    assert actdet.detect("videos", like=like, top=30).best(99) == ranked
+    ranked = []
+    for name, s in actdet.detect("videos", like=like, threshold=0).best(9999):
+        same = [b for video, b in ranked if (video, b.label) == (name, s.label)]
+        if not tiou(spans_of([s]), spans_of(same)).any():
+            ranked.append((name, s))
+    assert actdet.detect("videos", like=like, top=30).best(99) == ranked[:30]
     output = cli("detect", "videos", "--like", like, "--top", 4, "-o", "t.csv")[1]
     expected = [(name, segment.score) for name, segment in ranked[:4]]
     with Path("t.csv").open() as sheet:
@@ -189,8 +200,8 @@ def test_a_search_of_many_videos_prints_moments_or_else_the_nearest_misses(cli):
 
 def test_eval_says_how_to_name_a_search(cli):
     like = library(2)
-    cli("detect", "videos", "--like", "videos/videos0.npz@1-4")
-    assert "--like jump=..." in cli("eval", "preds.json", like)[2]
+    cli("detect", "videos", "--like", "waving=videos/videos0.npz@1-4")
+    assert "--like wave=..." in cli("eval", "preds.json", like)[2]
 
 
 def test_a_false_alarm_that_is_corrected_goes_from_other_videos_too():
