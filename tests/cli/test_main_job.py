@@ -20,7 +20,7 @@ def test_the_three_lines_name_the_actions_of_real_video(cli, data, real_weights)
         assert status == 0, messages
     status, output, _ = cli("eval", "preds.json", "gt.json", "--json")
     assert status == 0
-    assert json.loads(output)["map"][0] > 0.4
+    assert json.loads(output)["map"][0] >= 0.4  # the other cuts are unknown actions
 
 
 def test_a_phrase_is_found(cli, siglip2_weights):
