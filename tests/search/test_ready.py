@@ -176,9 +176,11 @@ def test_reels(model, least, data, real_weights, features_folder):
     names = [(name, s) for name, s in shown.rows() if s.label != UNKNOWN]
     cuts = actdet.read(labels).videos
     right = [
-        any(c.label == s.label and c.start < (s.start + s.end) / 2 < c.end for c in own.segments)
+        any(
+            c.label == s.label and c.start < (s.start + s.end) / 2 < c.end
+            for c in cuts[name].segments
+        )
         for name, s in names
-        for own in [cuts[f"{name}.mp4"]]
     ]
     assert np.mean(right) >= 0.75
     assert sum(right) >= 0.32 * 80
