@@ -50,14 +50,14 @@ class ExampleEvidence:
     threshold_share = 0.7  # scores from a few examples are never high
 
     def __init__(self, videos: Sequence[tuple[Features, VideoTimeline]]) -> None:
+        self.labels = list(dict.fromkeys(s.label for _, own in videos for s in own.segments))
+        if not self.labels:
+            raise ActdetError("--like: the labels have no segment to take as an example.")
         first = videos[0][0]
         self.recipe, self.reads = first.header.recipe, list(first.streams)
         self._widths = [rows.shape[1] for rows in first.streams.values()]
         self.width = sum(self._widths)
         self.name = f"likeness to examples in {self.recipe.backbone} features"
-        self.labels = list(dict.fromkeys(s.label for _, own in videos for s in own.segments))
-        if not self.labels:
-            raise ActdetError("--like: the labels have no segment in these videos.")
         self._means: dict[str, list[Floats]] = defaultdict(list)
         self._trimmed: list[tuple[str, Floats, Integers]] = []  # label, rows and steps
         self._background = self._coded = np.empty((0, 2 * self.width), np.float32)

@@ -258,6 +258,7 @@ def test_bad_examples_name_the_cause():
         ("w.mp4@1-2", "no such"),
         ("features/v.npz@2-1", "before"),
         ("features/v.npz@8-9", "ends at 5.8"),
+        (write_labels("empty.csv", []), "no segment"),
     ):
         with pytest.raises(actdet.ActdetError, match=cause):
             actdet.detect(like=text)
