@@ -28,6 +28,7 @@ CHARADES_SUBMISSION = "charades submission"  # a kind of timeline whose steps ar
 # In a table, rows with these labels are spans of a video, and no actions.
 CODED, AMBIGUOUS, UNREADABLE = "(coded)", "(ambiguous)", "(unreadable)"
 UNKNOWN = "unknown action"  # in search by name, movement that no name fits
+NEAR_MISSES = 3  # how many are kept of a video, and printed of a search
 COLUMNS = (
     *("video", "label", "start_s", "end_s", "score"),
     *("start_low_s", "start_high_s", "end_low_s", "end_high_s"),

@@ -22,7 +22,6 @@ from actdet.runtimes import Hardware
 from actdet.runtimes.devices import failures_of
 from actdet.search import Search, model_path, phrases_in
 from actdet.search.like import ExampleClip
-from actdet.search.names import NameDetector
 from actdet.support.files import checksum, fingerprint, refuse_to_replace
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted
@@ -91,8 +90,6 @@ def _run(
 ) -> Timeline:
     default = 0.0 if options.top else detector.threshold
     threshold = default if options.threshold is None else options.threshold
-    if options.top and not options.only and isinstance(detector, NameDetector):
-        detector.labels = detector.evidence.labels  # unknown actions would crowd out the names
     proposals = None if options.proposals is None else Proposals(options.proposals, videos)
     classified = (
         None if options.video_labels is None else VideoLabels(Path(options.video_labels), videos)
@@ -153,7 +150,7 @@ def _search(options: DetectOptions) -> Search:
         phrases += phrases_in(Path(options.find_file))
     examples = list(map(ExampleClip.parse, _several(options.like)))
     only = _several(options.only)
-    return Search(phrases, examples, only, options.backbone, options.fast, options.fps)
+    return Search(phrases, examples, only, options.top, options.backbone, options.fast, options.fps)
 
 
 def _external_files(options: DetectOptions) -> dict[str, Path]:

@@ -9,12 +9,21 @@ from rich.cells import cell_len, set_cell_size
 
 from actdet.cli.console import print_table
 from actdet.support.text import clock_time, counted, printable
-from actdet.timeline import UNKNOWN, Segment, Span, Timeline, VideoTimeline, intersections, merged
+from actdet.timeline import (
+    NEAR_MISSES,
+    UNKNOWN,
+    Segment,
+    Span,
+    Timeline,
+    VideoTimeline,
+    intersections,
+    merged,
+)
 
 MAX_WIDTH, MAX_LABEL_WIDTH = 120, 26
 MAX_BARS, MAX_SEGMENTS = 12, 30  # of one video
 MAX_VIDEOS_IN_DETAIL, MAX_VIDEOS = 5, 30
-BEST_MOMENTS, NEAREST_MISSES = 10, 3
+BEST_MOMENTS = 10
 EMPTY, PART, FULL, LOST = "·▄█?"
 
 
@@ -34,7 +43,7 @@ def print_timeline(timeline: Timeline) -> None:
     misses = [(name, s) for name, video in timeline.videos.items() for s in video.near_misses]
     if misses and not timeline.rows():
         title = f"The nearest misses, under --threshold {timeline.made_by['threshold']}:"
-        _print_moments(title, misses, width, NEAREST_MISSES)
+        _print_moments(title, misses, width, NEAR_MISSES)
     elif timeline.made_by.get("kind") == "ready" and not timeline.rows():
         print("No moment comes close.", flush=True)
 

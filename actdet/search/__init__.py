@@ -68,6 +68,7 @@ class Search:
     phrases: Sequence[str]
     examples: Sequence[ExampleClip]
     only: Sequence[str]
+    top: int | None
     backbone: str | None
     fast: bool
     fps: float | None
@@ -94,6 +95,8 @@ class Search:
             evidence = self._evidence(videos, timing, hardware)
             kind = NameDetector if isinstance(evidence, KineticsEvidence) else ReadyDetector
             detector = kind(stored.ensemble.first, evidence, stored.threshold)
+            if self.top and not self.only:
+                detector.labels = evidence.labels  # unknown actions would crowd out the names
             if isinstance(evidence, PhraseEvidence):
                 detector.searched_for = {"phrases": evidence.wordings}
         elif self.phrases or self.examples:

@@ -21,13 +21,13 @@ from actdet.features.file import Features
 from actdet.search.episodes import Episodes
 from actdet.search.evidence import Evidence, Tracks
 from actdet.support.arrays import Floats, Integers
-from actdet.timeline import STEP_S, Segment, StepScores, VideoTimeline
+from actdet.timeline import NEAR_MISSES, STEP_S, Segment, StepScores, VideoTimeline
 
 MAX_PACE = 8  # a long step is split into at most this many
 ATTENDED_LABELS = 5  # the attention in a figure is averaged over this many of the best labels
-# Where nothing is found, so many of the best segments are kept as near misses. They are sought down
-# to this share of the strongest evidence, and to this score.
-NEAR_MISSES, NEAR_MISS_SHARE, LOWEST_NEAR_MISS = 3, 0.2, 0.02
+# Where nothing is found, near misses are sought down to this share of the strongest evidence, and
+# to this score.
+NEAR_MISS_SHARE, LOWEST_NEAR_MISS = 0.2, 0.02
 
 
 class ReadyDetector(Detector):

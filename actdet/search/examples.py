@@ -5,7 +5,7 @@ Exemplar LDA then separates the examples' descriptors from those of their backgr
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -95,11 +95,9 @@ class ExampleEvidence:
     def tracks(self, features: Floats, pace: int) -> Tracks:
         if self._trimmed or not self._classifiers:
             self._classifiers = self._fitted(features)
+        parts = (self._part(features, start) for start in range(0, len(features), STEPS_AT_ONCE))
         similarity = np.concatenate(
-            [
-                np.column_stack([own.similarity(part) for own in self._classifiers])
-                for _, part in self._in_parts(features)
-            ]
+            [np.column_stack([own.similarity(x) for own in self._classifiers]) for x in parts]
         )
         # The tracks are not pooled within episodes: that would blur brief actions.
         _, episodes = pool_within_episodes(features, similarity[:, :0], pace)
@@ -130,20 +128,19 @@ class ExampleEvidence:
         streams = np.split(rows, np.cumsum(self._widths)[:-1], axis=1)
         return np.hstack([sqrt_l2_normalise(stream) for stream in streams])
 
-    def _in_parts(self, rows: Floats) -> Iterator[tuple[int, Floats]]:
-        """Yields the first step of each part of a video, and the part's descriptors."""
-        for start in range(0, len(rows), STEPS_AT_ONCE):
-            first = max(start - SCENE_RADIUS, 0)
-            x = self._normalised(rows[first : start + STEPS_AT_ONCE + SCENE_RADIUS])
-            yield start, _descriptors(x, _local_mean(x))[start - first :][:STEPS_AT_ONCE]
+    def _part(self, rows: Floats, start: int) -> Floats:
+        """The descriptors of the `STEPS_AT_ONCE` steps from `start` on."""
+        first = max(start - SCENE_RADIUS, 0)
+        x = self._normalised(rows[first : start + STEPS_AT_ONCE + SCENE_RADIUS])
+        return _descriptors(x, _local_mean(x))[start - first :][:STEPS_AT_ONCE]
 
     def _descriptors_at(self, rows: Floats, steps: Integers) -> Floats:
-        return np.vstack(
-            [
-                part[steps[(start <= steps) & (steps < start + len(part))] - start]
-                for start, part in self._in_parts(rows)
-            ]
-        )
+        """Only the parts of the video that hold one of the steps are computed."""
+        parts, within = np.divmod(steps, STEPS_AT_ONCE)
+        described = np.empty((len(steps), 2 * self.width), np.float32)
+        for part in np.unique(parts):
+            described[parts == part] = self._part(rows, part * STEPS_AT_ONCE)[within[parts == part]]
+        return described
 
 
 def _within(spans: Sequence[Span], edges: Floats) -> Flags:
