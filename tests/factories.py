@@ -167,7 +167,9 @@ class FixedCamera:
     def write(self, path, seconds, moves=None):
         def configure(stream):
             stream.codec_context.gop_size = 2 * self.fps
-            stream.codec_context.options = {"preset": "veryfast", "threads": "1"}
+            # With AVX-512, x264's output otherwise differs from run to run.
+            repeatable = {"threads": "1", "x264-params": "cpu-independent=1"}
+            stream.codec_context.options = {"preset": "veryfast", **repeatable}
 
         pictures = self._pictures(round(seconds * self.fps), moves)
         return write_video(path, pictures, rate=self.fps, configure=configure)
