@@ -102,7 +102,11 @@ def _choose_subset(labels: Timeline, subset: str | None) -> Timeline:
 
 def with_truth(timeline: Timeline, labels: Timeline) -> Timeline:
     """A copy in which each labelled video also has its true segments, for drawing."""
-    videos, (matched, _) = dict(timeline.videos), match_timeline(labels, timeline)
+    return with_matched_truth(timeline, match_timeline(labels, timeline)[0])
+
+
+def with_matched_truth(timeline: Timeline, matched: dict[str, VideoTimeline]) -> Timeline:
+    videos = dict(timeline.videos)
     if not matched:
         raise ActdetError(f"The labels name none of the videos, which are {listed(videos, 3)}.")
     for name, truth in matched.items():

@@ -4,13 +4,15 @@ import logging
 from pathlib import Path
 
 from actdet import formats
-from actdet.api.evaluate import evaluate
+from actdet.api.evaluate import DIAGNOSED_TIOU, evaluate
 from actdet.api.keywords import takes
 from actdet.api.options import ClipsOptions, ReportOptions
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.inputs import check_fps
-from actdet.labels import locate, read_labels, with_truth
-from actdet.reports import page
+from actdet.labels import locate, match_timeline, read_labels, with_matched_truth
+from actdet.reports.page import Page
+from actdet.reports.playable import source_of
+from actdet.scoring.marking import mark
 from actdet.support import progress
 from actdet.support.files import locked, refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
@@ -43,12 +45,14 @@ def report(options: ReportOptions) -> Path:
     timeline = timeline.in_regions(options.regions)
     if not timeline.videos:
         raise ActdetError("The timeline holds no video, so there is nothing to show.")
-    scores = None
+    scores, marks = None, {}
     if options.labels is not None:
         truth = read_labels(options.labels, options.subset, options.read_options)
-        timeline = with_truth(timeline, truth)
+        matched, _ = match_timeline(truth, timeline)
+        timeline = with_matched_truth(timeline, matched)
         try:
             scores = evaluate(timeline, truth, diagnose=True)
+            marks = mark(timeline, matched, DIAGNOSED_TIOU)
         except ActdetError as error:
             log.warning("The labels are drawn, but not scored. %s", error)
     found = locate(timeline, options.videos, formats.folders_near(options.predictions))
@@ -57,10 +61,12 @@ def report(options: ReportOptions) -> Path:
             "%s not found, and so without pictures: %s. Say where with --videos.",
             *(counted(len(missing), "video"), listed(missing, 3)),
         )
-    text = page.render(timeline, found, scores, path.resolve().parent)
+    sources = {name: source_of(file, timeline.videos[name]) for name, file in found.items()}
+    page = Page(timeline, sources, not timeline.is_scored, scores, marks)
+    text = page.render(path.resolve().parent)
     with locked(path):
         is_default = options.output is None
-        is_other = is_default and path.exists() and not page.shows_the_same(path, timeline)
+        is_other = is_default and path.exists() and not page.shows_the_same(path)
         write_output(path, text, keep="always" if is_other else "foreign")
     return path
 

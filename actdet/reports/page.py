@@ -3,93 +3,148 @@
 import base64
 import hashlib
 import json
-import logging
-import math
 import os
-from dataclasses import asdict
+import re
+from collections import Counter
+from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import cv2
 import numpy as np
 
-from actdet.errors import InputError
+from actdet.reports.playable import Source
+from actdet.reports.thumbnails import thumbnails
+from actdet.scoring.marking import Marks
+from actdet.scoring.regions import region_names
 from actdet.scoring.scores import Scores
-from actdet.support import progress
-from actdet.timeline import Region, Segment, StepScores, Timeline, VideoTimeline
-from actdet.video.excerpts import Excerpts, full_size
+from actdet.timeline import UNKNOWN, Segment, Span, StepScores, Timeline
 
-log = logging.getLogger(__name__)
-
-SCRIPTS = ("common.js", "review.js", "lanes.js", "list.js", "player.js", "charts.js", "main.js")
 CURVE_POINTS = 6000
 FIRST_THRESHOLD = 0.3  # the page starts at this if `detect` ran with threshold 0
+USUAL_FRAME_S = 0.04
+OPEN_END = 1e9  # JSON has no infinity
 
-PIXELS, QUALITY = 224 * 126, 60
-MANY, FEWER_PIXELS = 500, 128 * 72  # so that thousands still make a page of tens of megabytes
-
-
-def render(
-    timeline: Timeline, sources: dict[str, Path], scores: Scores | None, folder: Path
-) -> str:
-    """Video paths are written relative to `folder`, which will hold the page."""
-    cut_at = timeline.made_by.get("threshold")
-    about = (timeline.made_by.get(key) for key in ("kind", "architecture"))
-    data = {
-        "key": _key(timeline),
-        "detector": " ".join(map(str, filter(None, about))),
-        "threshold": FIRST_THRESHOLD if cut_at == 0 else cut_at or 0,
-        "videos": [
-            _video(n, video, sources.get(n), folder) for n, video in timeline.videos.items()
-        ],
-        "scores": scores and asdict(scores),
-    }
-    parts = {
-        "KEY": data["key"],
-        "STYLE": _asset("style.css"),
-        "SCRIPT": "\n".join(map(_asset, SCRIPTS)),
-        # Last, so that no label can pass for a placeholder. With `<` escaped, none can end the tag.
-        "DATA": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-    }
-    text = _asset("page.html")
-    for name, content in parts.items():
-        text = text.replace(f"@{name}@", str(content), 1)
-    return text
+_PLACEHOLDER = re.compile(r'@(KEY|STYLE|DATA)@|<script src="([\w-]+\.js)"></script>')
 
 
-def shows_the_same(path: Path, timeline: Timeline) -> bool:
-    with path.open("rb") as file:
-        return _key(timeline).encode() in file.read(1024)
+@dataclass(frozen=True)
+class Page:
+    timeline: Timeline
+    sources: dict[str, Source]  # of the videos that were found
+    is_labels: bool  # somebody's work, and neither predictions nor videos alone
+    scores: Scores | None = None
+    marks: dict[str, Marks] = field(default_factory=dict)
+
+    def render(self, folder: Path) -> str:
+        """Video paths are written relative to `folder`, which will hold the page."""
+        # With `<` escaped, no label can end the tag.
+        data = json.dumps(self.data(folder), separators=(",", ":")).replace("<", "\\u003c")
+        parts = {"KEY": self._key(), "STYLE": _asset("style.css"), "DATA": data}
+        # In one pass, so that no label or script can pass for a placeholder.
+        return _PLACEHOLDER.sub(
+            lambda found: parts[found[1]] if found[1] else f"<script>{_asset(found[2])}</script>",
+            _asset("page.html"),
+        )
+
+    def shows_the_same(self, path: Path) -> bool:
+        """Whether the report at `path` has the same videos and segments."""
+        with path.open("rb") as file:
+            return self._key().encode() in file.read(1024)
+
+    def data(self, folder: Path) -> dict[str, Any]:
+        timeline, diagnosis = self.timeline, self.scores and self.scores.diagnosis
+        cut_at = timeline.made_by.get("threshold")
+        about = (timeline.made_by.get(key) for key in ("kind", "architecture"))
+        return {
+            "key": _old_key(timeline),
+            "detector": " ".join(map(str, filter(None, about))),
+            "threshold": FIRST_THRESHOLD if cut_at == 0 else cut_at or 0,
+            "is_labels": self.is_labels,
+            "labels": _labels(timeline),
+            "tiou": diagnosis and diagnosis.tiou,
+            "videos": [self._video(name, key, folder) for name, key in self._video_keys().items()],
+            "scores": self.scores and asdict(self.scores),
+        }
+
+    def _key(self) -> str:
+        return _hashed(_old_key(self.timeline), self._video_keys())
+
+    def _video_keys(self) -> dict[str, str]:
+        """The keys under which the browser stores edits. They follow a video to any report."""
+        keys, seen = {}, Counter[str]()
+        for name, video in self.timeline.videos.items():
+            source = self.sources.get(name)
+            content = video.fingerprint or (source and source.fingerprint)
+            segments = list(map(_segment, video.segments))
+            parts = [content or (name, video.path, segments), float(video.fps or 0)]
+            key = _hashed(*parts, *([segments, video.coded] if self.is_labels else []))
+            keys[name] = _hashed(key, seen[key]) if seen[key] else key
+            seen[key] += 1
+        return keys
+
+    def _video(self, name: str, key: str, folder: Path) -> dict[str, Any]:
+        video, source = self.timeline.videos[name], self.sources.get(name)
+        segments = video.segments + (video.truth or [])
+        pictures, chosen = thumbnails(name, video, source.path if source else None)
+        rows = [_segment(s) | {"picture": i} for s, i in zip(segments, chosen, strict=True)]
+        found, true = rows[: len(video.segments)], rows[len(video.segments) :]
+        _add_marks(found, true, self.marks.get(name, Marks()))
+        length = source and source.duration
+        frame_s = (source and source.frame_s) or (1 / video.fps if video.fps else USUAL_FRAME_S)
+        labels = {x for s in segments for x in (s.label, s.lane)}
+        return {
+            "id": name,
+            "key": key,
+            "address": source and _address(source.played, folder),
+            "duration": video.duration or max([length or 0, *(s.end for s in segments)]) or 1,
+            "has_duration": bool(video.duration or length),
+            "frame_s": frame_s,
+            "stretch": source.stretch if source else 1,
+            "subjects": region_names(video),
+            "segments": found,
+            "truth": None if video.truth is None else true,
+            "lost": video.lost,
+            "ambiguous": _spans(video.ambiguous),
+            "coded": video.coded and _spans(video.coded),
+            "curves": _curves(video.steps, labels) if video.steps else [],
+            "pictures": [base64.b64encode(picture).decode() for picture in pictures],
+        }
 
 
 def _asset(name: str) -> str:
     return files("actdet.reports").joinpath(name).read_text(encoding="utf-8")
 
 
-def _key(timeline: Timeline) -> str:
-    """The key under which the browser stores edits. Reports of the same segments share it."""
-    return hashlib.sha256(ascii([list(timeline.videos), timeline.rows()]).encode()).hexdigest()[:24]
+def _hashed(*parts: object) -> str:
+    return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()[:24]
 
 
-def _video(name: str, video: VideoTimeline, source: Path | None, folder: Path) -> dict[str, Any]:
-    pictures, chosen, length = thumbnails(name, video, source)
-    ends = [segment.end for segment in video.segments + (video.truth or [])]
-    labels = {x for s in video.segments + (video.truth or []) for x in (s.label, s.lane)}
-    return {
-        "id": name,
-        "address": source and _address(source, folder),
-        "duration": video.duration or max([length or 0, *ends]) or 1,
-        "segments": [
-            _segment(s) | {"picture": i} for s, i in zip(video.segments, chosen, strict=True)
-        ],
-        "truth": None if video.truth is None else list(map(_segment, video.truth)),
-        "lost": video.lost,
-        "coded": video.coded and [[start, min(end, 1e9)] for start, end in video.coded],
-        "curves": _curves(video.steps, labels) if video.steps else [],
-        "pictures": [base64.b64encode(picture).decode() for picture in pictures],
-    }
+def _old_key(timeline: Timeline) -> str:
+    """The key under which the pages of release 0.3.0 stored edits, so it must not change."""
+    return _hashed(list(timeline.videos), timeline.rows())
+
+
+def _labels(timeline: Timeline) -> list[str]:
+    """Those that the page offers, the commonest first."""
+    videos = timeline.videos.values()
+    counts = Counter(s.label for video in videos for s in video.segments + (video.truth or []))
+    labels = (timeline.sought_labels | counts.keys()) - {UNKNOWN}
+    return sorted(labels, key=lambda label: (-counts[label], label))
+
+
+def _add_marks(found: list[dict[str, Any]], true: list[dict[str, Any]], marks: Marks) -> None:
+    for index, match in marks.matches.items():
+        found[index]["match"] = match
+    for index, kind in marks.errors.items():
+        found[index]["error"] = kind
+    for index in marks.counted:
+        true[index]["counts"] = True
+
+
+def _spans(spans: list[Span]) -> list[Span]:
+    return [(start, min(end, OPEN_END)) for start, end in spans]
 
 
 def _address(source: Path, folder: Path) -> str:
@@ -124,47 +179,3 @@ def _curves(steps: StepScores, labels: set[str]) -> list[tuple[str, str]]:
         levels = np.rint(255 * np.maximum.reduceat(steps.scores[label], firsts).clip(0, 1))
         curves.append((label, base64.b64encode(levels.astype(np.uint8).tobytes()).decode()))
     return curves
-
-
-def thumbnails(
-    name: str, video: VideoTimeline, source: Path | None
-) -> tuple[list[bytes], list[int | None], float | None]:
-    """The JPEG pictures, each segment's number among them, and the file's stated duration."""
-    instants, chosen = _instants(video)
-    pictures: list[bytes] = []
-    length = None
-    try:
-        if source is not None:
-            view = full_size(FEWER_PIXELS if len(instants) > MANY else PIXELS)
-            with (
-                Excerpts(source, view, video.duration, video.fps) as excerpts,
-                progress.bar(name, len(instants)) as report,
-            ):
-                length = excerpts.claimed_duration
-                for instant, region in instants:
-                    if (shown := next(excerpts.between(instant, instant, region), None)) is None:
-                        break
-                    _, jpeg = cv2.imencode(
-                        ".jpg", shown[0][..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, QUALITY]
-                    )
-                    pictures.append(jpeg.tobytes())
-                    report(len(pictures))
-    except InputError as error:
-        log.warning("Some pictures are missing. %s", error)
-    return pictures, [index if index < len(pictures) else None for index in chosen], length
-
-
-def _instants(video: VideoTimeline) -> tuple[list[tuple[float, Region | None]], list[int]]:
-    """Picks few thumbnails, so that the middle third of each segment contains one of its region."""
-    instants: list[tuple[float, Region | None]] = []
-    latest: dict[Region | None, int] = {}
-    chosen = [0] * len(video.segments)
-    by_middle = sorted(enumerate(video.segments), key=lambda pair: pair[1].start + pair[1].end)
-    for index, segment in by_middle:
-        middle, region = max((segment.start + segment.end) / 2, 0), video.region_of(segment)
-        since = middle - instants[latest[region]][0] if region in latest else math.inf
-        if since > (segment.end - segment.start) / 6:
-            latest[region] = len(instants)
-            instants.append((middle, region))
-        chosen[index] = latest[region]
-    return instants, chosen

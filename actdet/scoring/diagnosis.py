@@ -77,14 +77,14 @@ class _Detection:
 def diagnose(
     found: Videos, truth: Videos, overlap: float, frame_aps: dict[str, float]
 ) -> Diagnosis:
-    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
-    listed, labelled = (
-        Listed.of({name: video.segments for name, video in side.items()}, numbers)
-        for side in (found, truth)
-    )
+    numbers, listed, labelled = _listed(found, truth)
     true = {(segment.label, index): segment for index, segment in enumerate(labelled.segments)}
     counts = Counter(label for label, _ in true)
-    detections = _classify_detections(listed.best_first(), labelled, overlap)
+    detections: dict[str, list[_Detection]] = defaultdict(list)
+    for segment, detection in zip(
+        listed.segments, _classified(listed, labelled, overlap), strict=True
+    ):
+        detections[segment.label].append(detection)
     mean_count = round(fmean(counts.values()))
     # A label that is never true is given the mean count. Its errors cost no mAP.
     top = {
@@ -137,6 +137,28 @@ def diagnose(
     )
 
 
+def classify(
+    found: Videos, truth: Videos, overlap: float
+) -> Iterator[tuple[str, Segment, Segment | str]]:
+    """Each detection with its video, and the true segment that it matches or its kind of error."""
+    numbers, listed, true = _listed(found, truth)
+    names = list(numbers)
+    for video, segment, own in zip(
+        listed.videos, listed.segments, _classified(listed, true, overlap), strict=True
+    ):
+        yield names[video], segment, true.segments[own.matched[1]] if own.matched else str(own.kind)
+
+
+def _listed(found: Videos, truth: Videos) -> tuple[dict[str, int], Listed, Listed]:
+    """The number of each video, the detections with the best first, and the true segments."""
+    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
+    listed, true = (
+        Listed.of({name: video.segments for name, video in side.items()}, numbers)
+        for side in (found, truth)
+    )
+    return numbers, listed.best_first(), true
+
+
 def _advice(errors: dict[str, Errors], missed: float) -> str:
     worst = max(errors, key=lambda kind: errors[kind].cost)
     if missed > errors[worst].cost:
@@ -144,10 +166,7 @@ def _advice(errors: dict[str, Errors], missed: float) -> str:
     return f"Most is lost to {worst}. {KINDS[worst]}" if errors[worst].cost > 0 else ""
 
 
-def _classify_detections(
-    found: Listed, true: Listed, overlap: float
-) -> dict[str, list[_Detection]]:
-    """Each label's detections, in the order of `found`."""
+def _classified(found: Listed, true: Listed, overlap: float) -> Iterator[_Detection]:
     pairs = Overlaps.of(found, true)
     labels, true_labels = (np.array([s.label for s in x.segments], object) for x in (found, true))
     is_own = labels[pairs.found] == true_labels[pairs.true]
@@ -156,20 +175,17 @@ def _classify_detections(
     nearest_last = pairs.only(np.lexsort([-pairs.true, pairs.iou + 1e-9 * is_own]))
     columns = nearest_last.found.tolist(), nearest_last.true.tolist(), nearest_last.iou.tolist()
     nearest = {index: (other, iou) for index, other, iou in zip(*columns, strict=True)}
-    detections: dict[str, list[_Detection]] = defaultdict(list)
     for index, label in enumerate(labels):
         other, iou = nearest.get(index, (0, 0))
         if index in matches:
-            detection = _Detection((label, matches[index]))
+            yield _Detection((label, matches[index]))
         elif iou < MIN_TIOU:
-            detection = _Detection(None, "background")
+            yield _Detection(None, "background")
         elif true_labels[other] == label:
-            detection = _Detection(None, "double detection" if iou >= overlap else "localisation")
+            yield _Detection(None, "double detection" if iou >= overlap else "localisation")
         else:
             kind = "wrong label" if iou >= overlap else "confusion"
-            detection = _Detection(None, kind, true_labels[other])
-        detections[label].append(detection)
-    return detections
+            yield _Detection(None, kind, true_labels[other])
 
 
 def _ap(

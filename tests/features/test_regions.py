@@ -13,7 +13,7 @@ import actdet
 from actdet.backbones.i3d import I3D
 from actdet.features import file
 from actdet.inputs import parse_regions
-from actdet.reports import page
+from actdet.reports.thumbnails import thumbnails
 from actdet.timeline import Region
 from actdet.video import Video, picture
 
@@ -174,6 +174,6 @@ def test_clips_and_thumbnails_show_the_region_of_their_segment():
         shifted = [np.roll(frames[0], shift, axis=1) for shift in (-2, 0, 2)]
         assert np.argmin([np.abs(first.astype(int) - x).mean() for x in shifted]) == 1
     [video] = actdet.read("l.csv").in_regions(parse_regions(CAGES)).videos.values()
-    jpegs, chosen, _ = page.thumbnails("v", video, Path("v.mov"))
+    jpegs, chosen = thumbnails("v", video, Path("v.mov"))
     sizes = [cv2.imdecode(np.frombuffer(jpegs[index], np.uint8), 1).shape[:2] for index in chosen]
     assert sizes == [(64, 64), (64, 96)]

@@ -1,0 +1,51 @@
+"""Marks each detection as right or wrong, as `eval --diagnose` counts it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from actdet.scoring.diagnosis import classify
+from actdet.scoring.evaluation_set import evaluation_set
+from actdet.timeline import Segment, Timeline, VideoTimeline
+
+
+@dataclass
+class Marks:
+    """Of one video. Segments are given by their index, and those that are not scored are absent."""
+
+    matches: dict[int, int] = field(default_factory=dict)  # the true segment of a detection
+    errors: dict[int, str] = field(default_factory=dict)  # the kind of any other detection
+    counted: set[int] = field(default_factory=set)  # the true segments
+
+
+def mark(found: Timeline, matched: dict[str, VideoTimeline], overlap: float) -> dict[str, Marks]:
+    """`matched` holds the labels of each video, by its name in `found`.
+
+    Scoring cuts a segment at the edges of coded spans. A detection in several parts is right if
+    one of them is.
+    """
+    numbered = replace(found, videos=_numbered(found.videos))
+    scope = evaluation_set(numbered, _numbered(matched), {}, "default", between_coders=False)
+    marks: dict[str, Marks] = defaultdict(Marks)
+    for name, video in scope.truth.items():
+        marks[name].counted = set(map(_number, video.segments))
+    for name, detection, outcome in classify(scope.found, scope.truth, overlap):
+        own, index = marks[name], _number(detection)
+        if isinstance(outcome, Segment):
+            own.matches.setdefault(index, _number(outcome))
+            own.errors.pop(index, None)
+        elif index not in own.matches:
+            own.errors.setdefault(index, outcome)
+    return dict(marks)
+
+
+def _numbered(videos: dict[str, VideoTimeline]) -> dict[str, VideoTimeline]:
+    """Each segment's index goes in its `place`, which it keeps when others go or it is cut."""
+    return {
+        name: replace(v, segments=[replace(s, place=str(i)) for i, s in enumerate(v.segments)])
+        for name, v in videos.items()
+    }
+
+
+def _number(segment: Segment) -> int:
+    assert segment.place is not None
+    return int(segment.place)

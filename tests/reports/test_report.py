@@ -1,0 +1,161 @@
+"""What `report` puts in its page. The page itself is tested in a browser, in test_page*.py."""
+
+import json
+import math
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from factories import noise_video
+
+import actdet
+from actdet import Segment, Timeline, VideoTimeline
+from actdet.support.files import fingerprint
+from actdet.timeline import UNKNOWN, Region
+
+STORED = Path(__file__).parents[1] / "stored"
+MADE_BY = {"kind": "trained", "threshold": 0.1}
+
+
+def data_of(path="report.html"):
+    text = Path(path).read_text(encoding="utf-8")
+    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', text)[1])
+
+
+def reported(source, **options):
+    return data_of(actdet.report(source, "page.html", **options))
+
+
+def key_of(name="v", made_by=MADE_BY, **about):
+    return reported(Timeline({name: VideoTimeline(**about)}, made_by))["videos"][0]["key"]
+
+
+def test_the_page_holds_its_scripts_and_no_label_passes_for_a_placeholder():
+    labels = ["@KEY@", "@STYLE@", "@DATA@", '<script src="main.js"></script>', "\\1"]
+    data = reported(Timeline({"v": VideoTimeline([Segment(x, 0, 1) for x in labels])}))
+    assert data["labels"] == sorted(labels)
+    assert "<script src" not in Path("page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["pdan.json", "pdan.csv"])
+def test_the_key_of_edits_from_release_0_3_0_is_unchanged(name):
+    assert reported(STORED / "0.3.0" / name)["key"] == "7e6c028c02370cc69ef0372b"
+
+
+def test_a_videos_key_follows_its_content():
+    noise_video("a.mp4")
+    noise_video("other.mp4", seed=1)
+    shutil.copy("a.mp4", "b.mp4")
+    found, drawn = [Segment("x", 0, 0.2, 0.9)], [Segment("x", 0, 0.2)]
+    plain = key_of(path="a.mp4")
+    assert key_of("w", path="b.mp4", segments=found) == plain
+    assert key_of(fingerprint=fingerprint(Path("a.mp4"))) == plain
+    assert key_of(path="a.mp4", fps=30) == key_of(path="a.mp4", fps=30.0)
+    others = [
+        key_of(path="other.mp4"),
+        key_of(path="a.mp4", fps=30),
+        *(key_of(), key_of("w"), key_of(segments=found)),
+        key_of(made_by={}, path="a.mp4", segments=drawn),
+        key_of(made_by={}, path="a.mp4", segments=drawn, coded=[(0, 1)]),
+        key_of(made_by={}, path="a.mp4", segments=drawn, coded=[]),
+    ]
+    assert len({plain, *others}) == 1 + len(others)
+    copies = Timeline({name: VideoTimeline(path="a.mp4") for name in "abc"}, MADE_BY)
+    keys = [video["key"] for video in reported(copies)["videos"]]
+    assert keys[0] == plain
+    assert len(set(keys)) == 3
+
+
+def test_the_report_of_another_video_of_the_same_name_is_kept():
+    for seed in (1, 1, 2):
+        Path(f"day{seed}").mkdir(exist_ok=True)
+        path = noise_video(f"day{seed}/cam.mp4", seed=seed)
+        actdet.report(Timeline({"cam": VideoTimeline(path=str(path))}, MADE_BY))
+        assert len(list(Path().glob("report*.html"))) == seed
+
+
+def test_the_page_knows_each_videos_clock_and_spans():
+    noise_video("a.mp4", 50)
+    videos = {
+        "a.mp4": VideoTimeline(coded=[], fps=50, regions=[Region("left", (0, 0, 32, 32))]),
+        "b": VideoTimeline([Segment("x", 1, 3)], coded=[(1, math.inf)], ambiguous=[(1, 2)]),
+    }
+    data = reported(Timeline(videos))
+    names = "duration", "has_duration", "frame_s", "stretch", "subjects", "ambiguous", "coded"
+    assert [[video[name] for name in names] for video in data["videos"]] == [
+        [1, True, 0.02, 0.5, ["left"], [], []],
+        [3, False, 0.04, 1, [], [[1, 2]], [[1, 1e9]]],
+    ]
+    assert (data["is_labels"], data["tiou"]) == (True, None)
+
+
+def test_labels_are_offered_with_the_commonest_first():
+    found = [Segment(label, i, i + 1, 0.5) for i, label in enumerate(["c", "b", UNKNOWN, UNKNOWN])]
+    true = Timeline({"v": VideoTimeline([Segment("c", 0, 1), Segment("true", 2, 3)])})
+    timeline = Timeline({"v": VideoTimeline(found)}, MADE_BY | {"labels": ["a", "b", "c"]})
+    data = reported(timeline, labels=true)
+    assert (data["labels"], data["is_labels"]) == (["c", "b", "true", "a"], False)
+
+
+def test_detections_are_marked_only_where_the_labels_can_judge_them():
+    noise_video("v.mp4", 300)
+    spans = [("a", 0, 2), ("a", 0, 1.8), ("b", 0, 2), ("a", 1.5, 3), ("a", 7, 8), ("a", 10, 11)]
+    found = [Segment(*span, 0.9 - i / 10) for i, span in enumerate(spans)]
+    true = [Segment("a", 10, 11), Segment("b", 4, 5), Segment("a", 0, 2)]
+    videos = {"v": VideoTimeline(found, path="v.mp4"), "unlabelled": VideoTimeline(found)}
+    data = reported(
+        Timeline(videos, MADE_BY), labels=Timeline({"v": VideoTimeline(true, coded=[(0, 9)])})
+    )
+    video, unlabelled = data["videos"]
+    assert data["tiou"] == 0.5
+    assert [s.get("match", s.get("error")) for s in video["segments"]] == [
+        *(2, "double detection", "wrong label", "localisation", "background", None)
+    ]
+    assert [s.get("counts") for s in video["truth"]] == [None, True, True]
+    assert all(video["pictures"][s["picture"]] for s in video["truth"])
+    assert not any(s.keys() & {"match", "error"} for s in unlabelled["segments"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["plain", "subjects", "regions", "pooled regions"])
+def test_the_marks_agree_with_eval_at_any_threshold(kind, seed):
+    rng = np.random.default_rng(seed)
+
+    def segments(count, subjects, is_scored):
+        return [
+            Segment(
+                str(rng.choice(["a", "b"])),
+                start := rng.uniform(0, 40),
+                start + rng.uniform(4, 8),
+                round(rng.uniform(0.1, 1), 1) if is_scored else None,
+                subject=subjects[rng.integers(len(subjects))],
+            )
+            for _ in range(count)
+        ]
+
+    seen = [None] if kind == "plain" else ["ann", "bob", "only found"]
+    acting = ["ann", "bob", "only true"] if kind in ("subjects", "regions") else [None]
+    regions = [Region(name, (0, 0, 16, 16)) for name in seen] if "regions" in kind else []
+    found = {
+        name: VideoTimeline(segments(30, seen, True), 50, regions=regions, trained_on=name == "t")
+        for name in "uvwt"
+    }
+    true = {name: VideoTimeline(segments(15, acting, False)) for name in "vwtx"}
+    true["w"].coded, found["v"].lost = [(5, 30)], [(40, 50)]
+    timeline, labels = Timeline(found, MADE_BY), Timeline(true)
+    videos = reported(timeline, labels=labels)["videos"]
+    for threshold in (0, 0.5):
+        expected = actdet.evaluate(timeline.above(threshold), labels, diagnose=True).diagnosis
+        shown = [s for video in videos for s in video["segments"] if s["score"] >= threshold]
+        right = sum("match" in s for s in shown)
+        assert right == expected.true_positives > 0
+        errors = {kind: own.count for kind, own in expected.false_positives.items()}
+        assert Counter(s["error"] for s in shown if "error" in s) == Counter(errors)
+        counted = sum("counts" in s for video in videos for s in video["truth"] or [])
+        assert counted == sum(group.segments for group in expected.by_length.values())
+    for video in videos:
+        for s in (s for s in video["segments"] if "match" in s):
+            assert video["truth"][s["match"]].items() >= {("label", s["label"]), ("counts", True)}
