@@ -24,6 +24,7 @@ from actdet.video.picture import Framing, Renderer, View
 
 DECODE_THROUGH_S = 4  # a stretch that starts this soon is reached without seeking
 SEEK_BACK_S = (0, 2, 15, 120)  # some formats land after the time that is asked for
+ROUNDING_S = 1e-6  # a time this near to a frame's edge is at that edge
 TICK, SAMPLE_RATE = Fraction(1, 90_000), 48_000
 MILLISECOND = Fraction(1, 1000)
 BT_709 = 1
@@ -48,6 +49,7 @@ class Excerpts(Video):
         self._first, self._view = first_frame, view
         self._renderers: dict[Region | None, Renderer] = {}
         self._current: TimedFrame | None = next(self._shown)
+        self._end = math.inf  # until decoding has reached it
         # Where recordings were joined, the timestamps do not span what was decoded.
         claimed = self.claimed_duration or 0
         fits = (
@@ -72,14 +74,20 @@ class Excerpts(Video):
     ) -> Iterator[TimedPixels]:
         """Yields the pictures shown from `start` to `end`, each with its own start and end."""
         render = self._renderer_of(region)
+        start, end = start + ROUNDING_S, end - ROUNDING_S
+        if start >= self._end:
+            return
         self._move_to(start)
-        while self._current and (self._current[1] < end - 1e-6 or self._current[1] <= start):
+        while self._current:
             decoded, since, until = self._current
-            if until > start + 1e-6:
+            if until > start:
                 yield self._rendered(render, decoded).pixels, since, until
                 if until >= end:
                     return
+            self._current = None  # so that after an error, the next call starts afresh
             self._current = next(self._shown, None)
+            if not self._current:
+                self._end = until
 
     def _renderer_of(self, region: Region | None) -> Renderer:
         """A region is never enlarged."""

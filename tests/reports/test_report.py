@@ -159,3 +159,13 @@ def test_the_marks_agree_with_eval_at_any_threshold(kind, seed):
     for video in videos:
         for s in (s for s in video["segments"] if "match" in s):
             assert video["truth"][s["match"]].items() >= {("label", s["label"]), ("counts", True)}
+
+
+def test_a_thumbnail_that_fails_costs_only_itself(caplog):
+    noise_video("v.mp4", 50)
+    regions = [Region("in", (0, 0, 32, 32)), Region("out", (60, 0, 32, 32))]
+    spans = [(0, "in"), (0.4, "out"), (math.nextafter(0.88, 0), "in"), (1.5, "in"), (9, "in")]
+    found = [Segment("x", time, time, 0.5, subject=subject) for time, subject in spans]
+    [video] = reported(Timeline({"v.mp4": VideoTimeline(found, regions=regions)}))["videos"]
+    assert [s["picture"] for s in video["segments"]] == [0, None, 1, 2, None]
+    assert caplog.text.count("Some pictures are missing") == 1
