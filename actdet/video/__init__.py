@@ -162,6 +162,10 @@ class Video:
         self._decoder = Decoder(self._stream, self.timebase)
         self._may_be_concatenated = Flags.ts_discont in Flags(self._container.format.flags)
 
+    def _reopen(self) -> None:
+        self._close()
+        self._open()
+
     def _decoded(self, packets: Iterable[CheckedPacket]) -> Iterator[DecodedFrame]:
         return cropped(self._decoder.frames(packets), self._margins)
 
@@ -178,10 +182,8 @@ class Video:
         self._unread = Rewindable(self._packets)
         first_frame = self._first_of(decoded := self._decoded(self._unread))
         if resume_point is None:
-            self._first_frame_at = max(
-                missed := self._missed_start(first_frame), self._delay(first_frame)
-            )
-            if missed:
+            self._first_frame_at = self._start_of(first_frame)
+            if self._missed_start(first_frame):
                 self._lost.add((0.0, self._first_frame_at))
             shown = self._timed(itertools.chain([first_frame], decoded), self._first_frame_at)
             # The first frame also fills the time before the picture begins.
@@ -190,8 +192,7 @@ class Video:
         return first_frame, self._frames_from(resume_point) or self._from_the_start()
 
     def _from_the_start(self) -> Iterator[TimedFrame]:
-        self._close()
-        self._open()
+        self._reopen()
         self._lost = damage.LostSpans(1 / self.frame_rate, [])
         self.gaps, self._attempts_left = [], 0
         return self._begin(None)[1]
@@ -229,6 +230,9 @@ class Video:
         has_true_times = key.time is not None and self._decoder.times_are_true
         is_plain = not (self._hardware_decoder or any(self._margins) or key.suspect)
         return self._attempts_left > 0 and has_true_times and is_plain
+
+    def _start_of(self, first_frame: DecodedFrame) -> float:
+        return max(self._missed_start(first_frame), self._delay(first_frame))
 
     def _missed_start(self, first_frame: DecodedFrame) -> float:
         """The seconds of picture before the first frame that could be decoded."""

@@ -29,6 +29,7 @@ TICK, SAMPLE_RATE = Fraction(1, 90_000), 48_000
 MILLISECOND = Fraction(1, 1000)
 BT_709 = 1
 CLIP_CRF = 18  # x264's scale of quality, on which 18 looks like the source
+CLIP_GOP = 250  # the most frames from one key frame to the next, as x264 would choose
 # The encoder of MP4's subtitles takes their style from an ASS header. This one leaves the default.
 _SUBTITLE_HEADER = b"[Script Info]\nScriptType: v4.00+\n"
 
@@ -106,8 +107,7 @@ class Excerpts(Video):
             if time > back and (shown := self._seek(time - back, time)):
                 break
         else:
-            self._close()
-            self._open()
+            self._reopen()
             _, shown = self._begin(None)
         self._shown, self._current = shown, next(shown, None)
 
@@ -147,6 +147,7 @@ def encode(
     end: float = math.inf,
     subtitles: Sequence[Cue] = (),
     crf: int = CLIP_CRF,
+    gop: int = CLIP_GOP,
 ) -> None:
     """Writes the pictures as H.264, with the video's sound from `start` to `end` as AAC.
 
@@ -159,10 +160,10 @@ def encode(
     with (
         path.open("wb") as file,
         av.open(file, "w", "mp4") as output,
-        closing(_sound(video, start, end)) as samples,
+        closing(sound_of(video, start, end)) as samples,
     ):
-        picture = _PictureTrack(output, first[0], video.frame_rate, crf)
-        sound = _SoundTrack(output, samples)
+        picture = _PictureTrack(output, first[0], video.frame_rate, crf, gop)
+        sound = SoundTrack(output, samples)
         text = _SubtitleTrack(output, [(cue, a - start, b - start) for cue, a, b in subtitles])
         for index, (pixels, since, until) in enumerate(itertools.chain([first], pictures)):
             since, until = max(since - start, 0), min(until, end) - start
@@ -176,13 +177,13 @@ def encode(
 
 
 class _PictureTrack:
-    def __init__(self, output: Any, first: Pixels, fps: float, crf: int) -> None:
+    def __init__(self, output: Any, first: Pixels, fps: float, crf: int, gop: int) -> None:
         rate = Fraction(fps).limit_denominator(1001)
         self._output = output
         self._stream = output.add_stream("libx264", rate, {"crf": str(crf), "preset": "veryfast"})
         codec = self._stream.codec_context
         codec.height, codec.width = first.shape[:2]
-        codec.colorspace, codec.time_base = BT_709, TICK
+        codec.colorspace, codec.time_base, codec.gop_size = BT_709, TICK, gop
         codec.max_b_frames = 0  # with them, a variable rate would shift the first frame
         codec.thread_type, codec.thread_count = "FRAME", min(usable_cores() + 1, MOST_THREADS)
         self._reformatter = VideoReformatter()  # one for all frames, since its set-up is slow
@@ -209,7 +210,7 @@ class _PictureTrack:
         self._output.mux(packets)
 
 
-class _SoundTrack:
+class SoundTrack:
     """Adds no stream if there are no samples."""
 
     def __init__(self, output: Any, samples: Iterator[Floats]) -> None:
@@ -217,7 +218,8 @@ class _SoundTrack:
         self._next = next(samples, None)
         self._stream = None
         if self._next is not None:
-            self._stream = output.add_stream("aac", SAMPLE_RATE, layout="stereo")
+            options = {"aac_coder": "fast"}  # the default coder takes twice as long
+            self._stream = output.add_stream("aac", SAMPLE_RATE, options, layout="stereo")
 
     def write_until(self, time: float) -> None:
         while self._stream and self._next is not None and self._written < time * SAMPLE_RATE:
@@ -256,7 +258,7 @@ class _SubtitleTrack:
                 self._output.mux(packet)
 
 
-def _sound(video: Excerpts, start: float, end: float) -> Generator[Floats, None, None]:
+def sound_of(video: Excerpts, start: float, end: float) -> Generator[Floats, None, None]:
     """Yields 2 × n samples with silence in any gaps, or none if timestamps cannot align them."""
     if video.origin is None or not video.can_align_sound:
         return

@@ -1,6 +1,6 @@
-"""Reads a recording's start, a container's crop and Norpix's rate from the header.
+"""Reads a recording's start, a container's crop and edits, and Norpix's rate from the header.
 
-PyAV does not expose the last two. PyAV 19 has the crop, but it does not support Python 3.11.
+PyAV exposes only the first. PyAV 19 has the crop, but it does not support Python 3.11.
 """
 
 import itertools
@@ -65,6 +65,30 @@ def crop_margins(path: Path, stream: av.VideoStream) -> Margins:
         if "matroska" in formats:
             return _pixel_crop(file, whole, stream.index)
     return NO_MARGINS
+
+
+def browser_format(path: Path, stream: av.VideoStream) -> str | None:
+    """`mp4` or `webm`, or None for any container that some browser does not play as FFmpeg does."""
+    formats = stream.container.format.name.split(",")
+    with path.open("rb") as file:
+        if "webm" in formats:
+            return "webm" if b"webm" in file.read(64) else None
+        if "mp4" in formats:
+            # Browsers follow only the first cut of an edit list.
+            return "mp4" if _cuts(file, stream.index) <= 1 else None
+    return None
+
+
+def _cuts(file: BinaryIO, track: int) -> int:
+    """The entries of the track's edit list that show a part of it. Others only delay it."""
+    with suppress(LookupError, struct.error):
+        trak = _find(file, _boxes, (b"", 0, file.seek(0, 2)), b"moov", b"trak")[track]
+        file.seek(_find(file, _boxes, trak, b"edts", b"elst")[0][1])
+        version, count = struct.unpack(">B3xI", file.read(8))
+        entry = struct.Struct(">Qq4x" if version else ">Ii4x")
+        entries = entry.iter_unpack(file.read(entry.size * min(count, MOST_CHILDREN)))
+        return sum(start >= 0 for _, start in entries)
+    return 0
 
 
 def _clean_aperture(file: BinaryIO, whole: Element, track: int) -> Margins:

@@ -101,7 +101,7 @@ def test_the_sound_stays_in_time_across_a_gap():
 
 def test_the_sound_is_read_no_further_than_the_picture(monkeypatch):
     video_with_tone("v.mkv", 8, tone_from=0)
-    read, sound = [0], excerpts._sound
+    read, sound = [0], excerpts.sound_of
 
     def counting(*arguments):
         for samples in sound(*arguments):
@@ -113,7 +113,7 @@ def test_the_sound_is_read_no_further_than_the_picture(monkeypatch):
             assert read[0] < picture[1] + 1
             yield picture
 
-    monkeypatch.setattr(excerpts, "_sound", counting)
+    monkeypatch.setattr(excerpts, "sound_of", counting)
     with excerpts.Excerpts(Path("v.mkv"), excerpts.full_size(64 * 48), None) as video:
         excerpts.encode(video, pictures(), Path("out.mp4"))
     assert read[0] == pytest.approx(8, abs=0.05)
