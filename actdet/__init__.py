@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from actdet.support.version import __version__
 
 if TYPE_CHECKING:
+    from actdet.api.clips import clips
     from actdet.api.convert import convert, read, write
     from actdet.api.detect import detect
     from actdet.api.evaluate import evaluate
     from actdet.api.evaluate import evaluate as eval
     from actdet.api.extract import extract
     from actdet.api.info import info
-    from actdet.api.report import clips, report
+    from actdet.api.report import report
     from actdet.api.summarise import summarise, transitions
     from actdet.api.train import Training, import_weights, train
     from actdet.errors import ActdetError, IncompleteError, UsageError
@@ -63,7 +64,8 @@ _MODULES = {
     "api.evaluate": ("eval", "evaluate"),
     "api.extract": ("extract",),
     "api.info": ("info",),
-    "api.report": ("clips", "report"),
+    "api.clips": ("clips",),
+    "api.report": ("report",),
     "api.train": ("Training", "import_weights", "train"),
 }
 

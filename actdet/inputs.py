@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 MAX_REGIONS, SMALLEST_REGION = 384, 16  # as many as a plate has wells, and pixels
 NPY_SUFFIX = ".npy"
 FEATURE_SUFFIXES = frozenset({".npz", NPY_SUFFIX})
+COPIES_FOLDER = "actdet-playable"  # beside a report. Its videos are copies, and so no inputs
 # These count inside a folder. A file that is named directly may have any extension.
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
@@ -137,6 +138,7 @@ def expand(
             named = _matches(root, path) if is_pattern else [path]
             files = [file for item in named for file in _walk(item, problems)]
             files = [file for file in files if file.suffix.lower() in suffixes]
+            files = [file for file in files if COPIES_FOLDER not in file.relative_to(root).parts]
             problems += [f"{file}: is not a regular file." for file in files if not file.is_file()]
             files = [file for file in files if file.is_file()]  # opening a pipe would never end
             if any(file.suffix.lower() != NPY_SUFFIX for file in files):

@@ -5,8 +5,8 @@ A name never matches a video whose folder or content contradicts it.
 
 import logging
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -16,7 +16,7 @@ from actdet.errors import ActdetError, InputError, UsageError
 from actdet.formats.activitynet import DEFAULT_SUBSET
 from actdet.formats.merging import join_spellings
 from actdet.formats.read_options import ReadOptions
-from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, Paths, expand
+from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, InputFile, Paths, expand
 from actdet.support.files import fingerprint_if_readable
 from actdet.support.text import clock_time, counted, listed, tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
@@ -204,6 +204,30 @@ def match_names(labels: Timeline, videos: Sequence[KnownVideo]) -> dict[int, lis
         guessed, [(name, videos[index]) for name, index in contradicted if index not in matched]
     )
     return dict(sorted(matched.items()))
+
+
+def names_for_labels(videos: Sequence[InputFile]) -> dict[str, Path]:
+    """Each file once, under a name that `match` takes for it alone.
+
+    That is its id, or if another has that too, the shortest end of its path that no other has.
+    """
+    files = {video.path.resolve(): video for video in reversed(videos)}
+    ends = {path: list(_ends(str(path))) for path in files}
+    ids = Counter(_path(video.id).as_posix() for video in files.values())
+    uses = ids + Counter(end for own in ends.values() for end in own)
+    named = {}
+    for path, video in reversed(files.items()):
+        is_shared = ids[name := _path(video.id).as_posix()] > 1
+        own = (end for end in ends[path] if uses[end] == 1)
+        named[next(own, str(path)) if is_shared else name] = video.path
+    return named
+
+
+def _ends(path: str) -> Iterator[str]:
+    """The names that `_has_path` accepts, with the fewest folders first."""
+    forms = dict.fromkeys([_without_suffix(path).parts, _path(path).parts])
+    for count in range(1, len(_path(path).parts) + 1):
+        yield from (PurePosixPath(*parts[-count:]).as_posix() for parts in forms)
 
 
 def with_places(videos: dict[str, VideoTimeline]) -> list[str]:

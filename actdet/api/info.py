@@ -49,7 +49,7 @@ def _facts(path: Path, options: InfoOptions) -> Facts:
         return _detector(path)
     if suffix in FEATURE_SUFFIXES:
         return _array(path) if suffix == NPY_SUFFIX else _features(path)
-    if path.is_dir() or path.name.lower().endswith(tuple(formats.FORMATS)):
+    if path.is_dir() or formats.has_timeline_name(path):
         return _timeline(path, options)
     try:
         return _video(path, options.fps)

@@ -304,7 +304,10 @@ class EvaluateOptions(VideoLocationGroup, SubsetGroup):
 
 @dataclass
 class ReportOptions(VideoLocationGroup, SubsetGroup):
-    predictions: Source
+    predictions: Annotated[
+        TimelineLike | Paths,
+        Argument("PREDS|VIDEO...", "Predictions or labels, or else videos, folders or patterns."),
+    ]
     output: Annotated[PathLike | None, Option("FILE", "Default: report.html", OUTPUT)] = None
     _: KW_ONLY
     labels: Annotated[

@@ -1,25 +1,32 @@
-"""The functions that show a timeline with its videos: as a page, or as clips."""
+"""The function that writes the page on which to check a timeline, or to label videos."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from actdet import formats
 from actdet.api.evaluate import DIAGNOSED_TIOU, evaluate
 from actdet.api.keywords import takes
-from actdet.api.options import ClipsOptions, ReportOptions
-from actdet.errors import ActdetError, Failures, InputError, UsageError
-from actdet.inputs import check_fps
-from actdet.labels import locate, match_timeline, read_labels, with_matched_truth
+from actdet.api.options import ReportOptions
+from actdet.errors import ActdetError, Failures, IncompleteError, InputError, UsageError
+from actdet.formats import TimelineLike
+from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, DataFrame, as_paths, check_fps, expand
+from actdet.labels import (
+    locate,
+    match_timeline,
+    names_for_labels,
+    read_labels,
+    with_matched_truth,
+    with_truth,
+)
+from actdet.reports import playable
 from actdet.reports.page import Page
-from actdet.reports.playable import source_of
 from actdet.scoring.marking import mark
 from actdet.support import progress
 from actdet.support.files import locked, refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
-from actdet.support.text import choose_labels, counted, file_name, file_path, listed
-from actdet.timeline import Segment
-from actdet.video import Video
-from actdet.video.excerpts import Excerpts, cut, full_size
+from actdet.support.text import counted, listed
+from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +37,66 @@ DEFAULT_FILE = Path("report.html")
 def report(options: ReportOptions) -> Path:
     """Writes one HTML file that works offline, and returns its path.
 
-    Without `output`, an earlier `report.html` of another timeline is kept under a numbered name.
+    Takes one timeline, or else videos that are to be labelled from nothing. Of those, the ones that
+    browsers cannot play are copied to `actdet-playable/` beside the page. If some fail, it writes
+    the page of the rest and then raises `IncompleteError`. Without `output`, an earlier
+    `report.html` of anything else is kept under a numbered name.
     """
     path = DEFAULT_FILE if options.output is None else Path(options.output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path}: a report's name must end in .html.")
-    inputs = formats.files_of(options.predictions)
+    check_fps(options.fps)
+    given, failures = _timeline_or_videos(options), Failures()
+    inputs = given if isinstance(given, list) else formats.files_of(given)
     refuse_to_replace([path], inputs + formats.files_of(options.labels))
     check_writable(path)
-    check_fps(options.fps)
+    folder = path.resolve().parent if path.is_symlink() else path.parent
+    if isinstance(given, list):
+        page = _page_of_videos(given, options, folder, failures)
+    else:
+        page = _page_of_timeline(given, options, folder)
+    text = page.render(folder.resolve())
+    with locked(path):
+        is_other = options.output is None and path.exists() and not page.shows_the_same(path)
+        write_output(path, text, keep="always" if is_other else "foreign")
+    return failures.finish(path)
+
+
+def _timeline_or_videos(options: ReportOptions) -> TimelineLike | list[Path]:
+    """A folder that holds any video stands for its videos, unless --videos says where they are."""
+
+    def is_timeline(path: Path) -> bool:
+        if not path.is_dir():
+            return formats.has_timeline_name(path)
+        has_videos = not options.videos and expand(path, VIDEO_SUFFIXES)[0]
+        return not has_videos and formats.holds_label_files(path)
+
+    if isinstance(options.predictions, Timeline | DataFrame):
+        return options.predictions
+    if not (paths := as_paths(options.predictions)):
+        raise UsageError("Name a timeline, or videos.")
+    timelines = list(filter(is_timeline, paths))
+    videos = [path for path in paths if path not in timelines]
+    if timelines and videos:
+        raise UsageError(
+            f"{timelines[0]} is a timeline, and {videos[0]} is not. Name one timeline, or only "
+            "videos. True labels go after --labels, and the place of a timeline's videos after "
+            "--videos."
+        )
+    if timelines[1:]:
+        raise UsageError(
+            f"{timelines[0]} and {timelines[1]} are both timelines, and a report shows one. True "
+            "labels go after --labels. For several label files, name their folder."
+        )
+    if videos and options.videos:
+        raise UsageError(f"--videos: says where a timeline's videos are, but {videos[0]} is none.")
+    return videos or timelines[0]
+
+
+def _page_of_timeline(source: TimelineLike, options: ReportOptions, folder: Path) -> Page:
     # The options for reading labels apply to the first file only if it is the only one.
     read_options = options.read_options if options.labels is None else None
-    timeline = formats.read(options.predictions, read_options).at_fps(options.fps)
-    timeline = timeline.in_regions(options.regions)
+    timeline = formats.read(source, read_options).at_fps(options.fps).in_regions(options.regions)
     if not timeline.videos:
         raise ActdetError("The timeline holds no video, so there is nothing to show.")
     scores, marks = None, {}
@@ -55,67 +109,52 @@ def report(options: ReportOptions) -> Path:
             marks = mark(timeline, matched, DIAGNOSED_TIOU)
         except ActdetError as error:
             log.warning("The labels are drawn, but not scored. %s", error)
-    found = locate(timeline, options.videos, formats.folders_near(options.predictions))
+    found = locate(timeline, options.videos, formats.folders_near(source))
     if missing := timeline.videos.keys() - found.keys():
         log.warning(
             "%s not found, and so without pictures: %s. Say where with --videos.",
             *(counted(len(missing), "video"), listed(missing, 3)),
         )
-    sources = {name: source_of(file, timeline.videos[name]) for name, file in found.items()}
-    page = Page(timeline, sources, not timeline.is_scored, scores, marks)
-    text = page.render(path.resolve().parent)
-    with locked(path):
-        is_default = options.output is None
-        is_other = is_default and path.exists() and not page.shows_the_same(path)
-        write_output(path, text, keep="always" if is_other else "foreign")
-    return path
+    sources = playable.as_they_are(timeline, found, folder)
+    return Page(timeline, sources, not timeline.is_scored, scores, marks)
 
 
-@takes(ClipsOptions)
-def clips(options: ClipsOptions) -> list[Path]:
-    """Cuts out each segment as `<output>/<video>/<start>-<end> <label>.mp4`. Returns the paths."""
-    folder, margin, only = Path(options.output), options.margin, options.only
-    if not 0 <= margin < 1e6:
-        raise UsageError(f"--margin {margin}: give seconds, 0 or more.")
-    check_fps(options.fps)
-    timeline = formats.read(options.source, options.read_options).at_fps(options.fps)
-    timeline = timeline.in_regions(options.regions)
-    wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
-    found = locate(timeline, options.videos, formats.folders_near(options.source))
-    plans = {
-        name: {_clip_path(folder, name, s, margin): s for s in video.segments if s.label in wanted}
-        for name, video in timeline.above(options.threshold).videos.items()
-    }
-    refuse_to_replace((path for plan in plans.values() for path in plan), found.values())
-    written: list[Path] = []
+def _page_of_videos(
+    paths: list[Path], options: ReportOptions, folder: Path, failures: Failures
+) -> Page:
+    files, problems = expand(paths, VIDEO_SUFFIXES)
+    failures.report(*problems)
+    found = names_for_labels(files)
+    timeline = Timeline(
+        {name: VideoTimeline(path=str(path.resolve()), coded=[]) for name, path in found.items()}
+    )
+    timeline = timeline.at_fps(options.fps).in_regions(options.regions)
+    if options.labels is None:
+        _note_label_files(paths)
+    elif found:  # before any copy is made, because that may take long
+        truth = read_labels(options.labels, options.subset, options.read_options)
+        timeline = with_truth(timeline, truth)
 
-    def cut_all(name: str) -> None:
-        if name not in found:
-            advice = "No video in --videos fits it" if options.videos else "Say where with --videos"
-            raise InputError(f"{name}: its video is not where it was. {advice}.")
-        about = timeline.videos[name]
-        with Video(found[name]) as video:
-            view = full_size(video.pixels)
-        with (
-            Excerpts(found[name], view, about.duration, about.fps) as excerpts,
-            progress.bar(name, len(plans[name])) as report,
-        ):
-            in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)
-            for done, (path, segment) in enumerate(in_order, 1):
-                cut(excerpts, *_span(segment, margin), path, about.region_of(segment))
-                written.append(path)
-                report(done)
+    def prepared(name: str) -> tuple[str, playable.Source]:
+        if (path := found[name]).suffix.lower() in FEATURE_SUFFIXES:
+            raise InputError(f"{path}: holds features. Name its video, or a timeline from detect.")
+        return name, playable.made_playable(path, timeline.videos[name], folder)
 
-    failures = Failures()
-    list(failures.each(cut_all, [name for name, plan in plans.items() if plan]))
-    return failures.finish(written)
+    sources = {}
+    with progress.bar(counted(len(found), "video"), len(found)) as show:
+        for name, source in failures.each(prepared, found):
+            sources[name] = source
+            show(len(sources) + len(failures.problems) - len(problems))
+    if not sources:
+        raise IncompleteError(failures.problems, None)
+    videos = {k: replace(timeline.videos[k], duration=own.duration) for k, own in sources.items()}
+    return Page(Timeline(videos), sources, is_labels=False)
 
 
-def _span(segment: Segment, margin: float) -> tuple[float, float]:
-    return max(segment.start - margin, 0), segment.end + margin
-
-
-def _clip_path(folder: Path, video: str, segment: Segment, margin: float) -> Path:
-    start, end = _span(segment, margin)
-    name = f"{start:08.2f}-{end:08.2f} {file_name(segment.caption)}.mp4"
-    return folder / file_path(video) / name
+def _note_label_files(paths: list[Path]) -> None:
+    if folder := next((p for p in paths if p.is_dir() and formats.holds_label_files(p)), None):
+        log.info(
+            "%s: is taken for its videos. To go on from its label files instead, name one, or "
+            "add --videos %s.",
+            *(folder, folder),
+        )

@@ -184,11 +184,20 @@ def evaluate(keywords: Keywords, as_json: AsJson = False) -> None:
     app,
     "report",
     options.ReportOptions,
-    examples=["actdet report preds.json", "actdet report preds.json --labels labels.csv"],
+    examples=[
+        "actdet report preds.json",
+        "actdet report preds.json --labels labels.csv",
+        "actdet report videos/",
+    ],
 )
 def report(keywords: Keywords) -> None:
-    """Write a page on which to watch, check and correct a timeline."""
-    log.info("Wrote %s. Open it in a browser.", actdet.report(**keywords))
+    """Write a page on which to check and correct a timeline, or to label videos."""
+
+    def show(path: Path | None) -> None:
+        if path:
+            log.info("Wrote %s. Open it in a browser.", path)
+
+    _call_and_show(lambda: actdet.report(**keywords), show)
 
 
 @command(

@@ -160,6 +160,15 @@ def writer_of(path: Path) -> Writer:
     return writable[".csv" if path == STANDARD_OUTPUT else _ending(path, list(writable))]
 
 
+def has_timeline_name(path: Path) -> bool:
+    return path.name.lower().endswith(tuple(FORMATS))
+
+
+def holds_label_files(folder: Path) -> bool:
+    """By their names alone."""
+    return any(file.name.lower().endswith(tuple(_readers())) for file in files_of(folder))
+
+
 def counts_frames(path: Path) -> bool:
     """Whether an output of this name counts frames, and so has a use for --label-rate."""
     name = path.name.lower()

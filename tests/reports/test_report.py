@@ -3,16 +3,21 @@
 import json
 import math
 import re
+import shlex
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from factories import noise_video
+from factories import noise_video, write_labels
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
+from actdet.inputs import COPIES_FOLDER, VIDEO_SUFFIXES, expand
+from actdet.labels import KnownVideo, match
 from actdet.support.files import fingerprint
 from actdet.timeline import UNKNOWN, Region
 
@@ -169,3 +174,118 @@ def test_a_thumbnail_that_fails_costs_only_itself(caplog):
     [video] = reported(Timeline({"v.mp4": VideoTimeline(found, regions=regions)}))["videos"]
     assert [s["picture"] for s in video["segments"]] == [0, None, 1, 2, None]
     assert caplog.text.count("Some pictures are missing") == 1
+
+
+def test_videos_are_reported_without_detection_and_without_torch():
+    noise_video("in/a.mp4", 50)
+    noise_video("in/sub/b.h264", 25, seed=1)
+    code = "import actdet, sys; actdet.report('in'); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    data = data_of()
+    assert (data["is_labels"], data["labels"], data["scores"]) == (False, [], None)
+    names = "id", "duration", "has_duration", "coded", "segments"
+    assert [[video[name] for name in names] for video in data["videos"]] == [
+        ["a", pytest.approx(2), True, [], []],
+        ["sub/b", pytest.approx(1), True, [], []],
+    ]
+    assert data["videos"][0]["key"] == key_of(path="in/a.mp4")
+
+
+def test_videos_take_a_rate_regions_and_labels(cli):
+    noise_video("a.mp4", 50)
+    noise_video("b.avi", 50, codec="mpeg4")
+    labels = write_labels("l.csv", [("a", "x", 0, 0.5)])
+    options = "--fps", 50, "--crop", "left=0,0,32,32", "--labels", labels
+    status, _, messages = cli("report", "a.mp4", "b.avi", *options)
+    assert (status, "note:" in messages) == (0, False)
+    data = data_of()
+    assert (data["scores"], data["tiou"], data["labels"]) == (None, None, ["x"])
+    a, b = data["videos"]
+    for video, stretch in ((a, 0.5), (b, 1)):
+        clock = video["duration"], video["frame_s"], video["stretch"]
+        assert (clock, video["subjects"]) == (pytest.approx((1, 0.02, stretch)), ["left"])
+    assert a["truth"] == [{"label": "x", "start": 0, "end": 0.5, "picture": 0}]
+    assert b["truth"] is None
+    status, _, messages = cli("report", "a.mp4", "--crop", "60,0,32,32")
+    assert (status, "reaches outside" in messages) == (1, True)
+
+
+def test_videos_of_one_id_get_names_that_train_can_match():
+    files = ["a/day1/cam.mp4", "day2/cam.mp4", "day2/cam.mov", "b/day1/cam.mp4", "day3/cam.mp4"]
+    files += ["day2/own.mp4", "c/day3/cam.mp4"]
+    for seed, file in enumerate(files):
+        noise_video(file, seed=seed)
+    folders = ["a/day1", "day2", "b/day1", "day3", "c"]
+    addresses = {v["id"]: v["address"] for v in reported([*folders, "a/day1/cam.mp4"])["videos"]}
+    assert len(addresses) == len(files)
+    assert addresses.keys() >= {"a/day1/cam", "cam.mov", "own", "day3/cam"}
+    labels = actdet.read(write_labels("l.csv", [(name, name, 0, 1) for name in addresses]))
+    inputs, _ = expand(folders, VIDEO_SUFFIXES)
+    matched, others = match(labels, [KnownVideo(x.id, str(x.path.resolve())) for x in inputs])
+    assert not others
+    assert {v.segments[0].label: f"./{inputs[i].path}" for i, v in matched.items()} == addresses
+
+
+def test_a_bad_video_is_reported_and_the_rest_go_on(cli):
+    noise_video("in/good.mp4")
+    Path("in/bad.mp4").write_text("no video")
+    Path("f.npz").write_text("")
+    status, _, messages = cli("report", "in", "gone.mp4", "f.npz")
+    assert status == 1
+    assert all(x in messages for x in ("bad.mp4: ", "gone.mp4: ", "holds features", "Wrote"))
+    assert [video["id"] for video in data_of()["videos"]] == ["good"]
+    status, _, messages = cli("report", "in/bad.mp4", "-o", "none.html")
+    assert (status, len(messages.splitlines()), Path("none.html").exists()) == (1, 1, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        (["a.csv", "v.mp4"], "a.csv is a timeline, and v.mp4 is not"),
+        (["a.csv", "b.json"], "are both timelines"),
+        (["v.mp4", "--videos", "."], "--videos: "),
+    ],
+)
+def test_a_report_is_of_one_timeline_or_of_videos(cli, arguments, problem):
+    status, _, messages = cli("report", *arguments)
+    assert (status, problem in messages) == (2, True)
+
+
+def test_a_folder_with_any_video_stands_for_its_videos(cli):
+    Path("in").mkdir()
+    write_labels("in/l.csv", [("v", "x", 0, 0.2)])
+    assert data_of(actdet.report(predictions="in"))["is_labels"]
+    noise_video("in/v.mp4")
+    assert "add --videos in" in cli("report", "in")[2]
+    assert not data_of()["is_labels"]
+    assert reported("in", videos="in")["labels"] == ["x"]
+
+
+def test_a_copy_is_made_once_and_a_timeline_only_uses_it(cli):
+    noise_video("my v.avi", 25, codec="mpeg4")
+    write_labels("l.csv", [("my v.avi", "x", 0, 0.2)])
+    messages = cli("report", "l.csv", "--fps", 30)[2]
+    assert (messages.count("note:"), Path(COPIES_FOLDER).exists()) == (1, False)
+    command = shlex.split(re.search("`actdet (.*)`", messages)[1])
+    assert "making a copy" in cli(*command)[2]
+    [copy] = Path(COPIES_FOLDER).iterdir()
+    assert "note:" not in cli("report", "l.csv", "--fps", 30)[2]
+    [video] = data_of()["videos"]
+    assert (video["address"], video["stretch"]) == (f"./{copy}", 1)
+
+    Path("my v.avi").rename("moved.avi")
+    assert "making a copy" not in cli("report", ".", "--fps", 30)[2]
+    assert [video["id"] for video in data_of()["videos"]] == ["moved"]
+    copy.write_bytes(copy.read_bytes()[:500])
+    assert "making a copy" in cli("report", ".", "--fps", 30)[2]
+
+
+def test_an_interrupted_copy_leaves_nothing(monkeypatch):
+    def interrupted(video, path, report):
+        path.write_bytes(b"part")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("actdet.video.playback.Playback.write_copy", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        actdet.report(noise_video("v.mkv"))
+    assert not list(Path(COPIES_FOLDER).iterdir())

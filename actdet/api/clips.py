@@ -1,0 +1,66 @@
+"""The function that cuts a timeline's segments out of its videos."""
+
+from pathlib import Path
+
+from actdet import formats
+from actdet.api.keywords import takes
+from actdet.api.options import ClipsOptions
+from actdet.errors import Failures, InputError, UsageError
+from actdet.inputs import check_fps
+from actdet.labels import locate
+from actdet.support import progress
+from actdet.support.files import refuse_to_replace
+from actdet.support.text import choose_labels, file_name, file_path
+from actdet.timeline import Segment
+from actdet.video import Video
+from actdet.video.excerpts import Excerpts, cut, full_size
+
+
+@takes(ClipsOptions)
+def clips(options: ClipsOptions) -> list[Path]:
+    """Cuts out each segment as `<output>/<video>/<start>-<end> <label>.mp4`. Returns the paths."""
+    folder, margin, only = Path(options.output), options.margin, options.only
+    if not 0 <= margin < 1e6:
+        raise UsageError(f"--margin {margin}: give seconds, 0 or more.")
+    check_fps(options.fps)
+    timeline = formats.read(options.source, options.read_options).at_fps(options.fps)
+    timeline = timeline.in_regions(options.regions)
+    wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
+    found = locate(timeline, options.videos, formats.folders_near(options.source))
+    plans = {
+        name: {_clip_path(folder, name, s, margin): s for s in video.segments if s.label in wanted}
+        for name, video in timeline.above(options.threshold).videos.items()
+    }
+    refuse_to_replace((path for plan in plans.values() for path in plan), found.values())
+    written: list[Path] = []
+
+    def cut_all(name: str) -> None:
+        if name not in found:
+            advice = "No video in --videos fits it" if options.videos else "Say where with --videos"
+            raise InputError(f"{name}: its video is not where it was. {advice}.")
+        about = timeline.videos[name]
+        with Video(found[name]) as video:
+            view = full_size(video.pixels)
+        with (
+            Excerpts(found[name], view, about.duration, about.fps) as excerpts,
+            progress.bar(name, len(plans[name])) as report,
+        ):
+            in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)
+            for done, (path, segment) in enumerate(in_order, 1):
+                cut(excerpts, *_span(segment, margin), path, about.region_of(segment))
+                written.append(path)
+                report(done)
+
+    failures = Failures()
+    list(failures.each(cut_all, [name for name, plan in plans.items() if plan]))
+    return failures.finish(written)
+
+
+def _span(segment: Segment, margin: float) -> tuple[float, float]:
+    return max(segment.start - margin, 0), segment.end + margin
+
+
+def _clip_path(folder: Path, video: str, segment: Segment, margin: float) -> Path:
+    start, end = _span(segment, margin)
+    name = f"{start:08.2f}-{end:08.2f} {file_name(segment.caption)}.mp4"
+    return folder / file_path(video) / name
