@@ -29,6 +29,7 @@ CHARADES_SAMPLES = 25  # instants of each video that its benchmark scores
 CHARADES_SUBMISSION = "charades submission"  # a kind of timeline whose steps are those instants
 # In a table, rows with these labels are spans of a video, and no actions.
 CODED, AMBIGUOUS, UNREADABLE = "(coded)", "(ambiguous)", "(unreadable)"
+HOW_TO_CODE = "Mark time as checked in the report, or add rows such as `VIDEO,(coded),0,60`."
 UNKNOWN = "unknown action"  # in search by name, movement that no name fits
 RANKED_LIST_BELOW = 0.01  # a timeline with lower scores lists every guess, and is no coding
 NEAR_MISSES = 3  # how many are kept of a video, and printed of a search

@@ -18,7 +18,7 @@ from actdet.formats.read_options import Remarks, check_rate
 from actdet.inputs import FEATURE_SUFFIXES
 from actdet.support.arrays import Flags, Integers
 from actdet.support.files import MAX_TEXT_BYTES, encoded, fingerprint_if_readable
-from actdet.timeline import Span, Timeline, VideoTimeline, spans_of
+from actdet.timeline import Span, Timeline, VideoTimeline, spans_of, within
 
 ROWS_AT_ONCE = 50_000
 
@@ -119,7 +119,8 @@ def _check_size(name: str, rows: int, labels: int) -> None:
 def _frame_ranges(
     name: str, video: VideoTimeline, clock: FrameClock, remarks: Remarks
 ) -> _FrameRanges:
-    observed = clock.frames_before(np.array(video.observed, float).reshape(-1, 2))
+    coded = video.observed
+    observed = clock.frames_before(np.array(coded, float).reshape(-1, 2))
     ranges = clock.frames_before(spans_of(video.segments)).tolist()
     by_title: dict[str, list[Span]] = defaultdict(list)
     reached: dict[str, int] = {}
@@ -127,7 +128,9 @@ def _frame_ranges(
     for (first, stop), segment in sorted(zip(ranges, video.segments, strict=True), key=_first):
         title = title_of(segment.label, segment.subject)
         where = f"{name} at {segment.start:g} s"
-        if segment.end > end:
+        if first < stop and not within([segment], coded):
+            remarks.add("left out {} where nothing was coded or readable", "segment", where)
+        elif segment.end > end:
             remarks.add("cut {} at the end of the video", "segment", where)
         elif first == stop:
             remarks.add("left out {} in which no frame has its middle", "segment", where)

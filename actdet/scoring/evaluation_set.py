@@ -12,7 +12,7 @@ from actdet.scoring.regions import pool_regions, region_names, subjects_of
 from actdet.scoring.renaming import known_labels
 from actdet.scoring.scores import PROTOCOLS
 from actdet.support.text import counted, listed
-from actdet.timeline import CHARADES_SUBMISSION, Timeline, VideoTimeline, within
+from actdet.timeline import CHARADES_SUBMISSION, HOW_TO_CODE, Timeline, VideoTimeline, within
 
 
 @dataclass
@@ -127,7 +127,7 @@ def _keep_labelled_regions(evaluation: EvaluationSet) -> None:
 
 
 def _keep_coded_spans(evaluation: EvaluationSet) -> None:
-    partial = []
+    partial, uncoded, outside = [], [], 0
     for name, labelled in evaluation.truth.items():
         found = evaluation.found.get(name, VideoTimeline())
         coded = observed_by_both(found, labelled)
@@ -137,14 +137,26 @@ def _keep_coded_spans(evaluation: EvaluationSet) -> None:
             labelled, segments=within(labelled.segments, coded), coded=coded
         )
         evaluation.found[name] = replace(found, segments=within(found.segments, coded))
-        partial.append(name)
+        (partial if coded else uncoded).append(name)
+        outside += sum(not within([segment], coded) for segment in labelled.segments)
+    evaluation.drop(uncoded)
+    if not evaluation.truth:
+        raise ActdetError(
+            f"No time is both coded and readable in {listed(uncoded, 3)}, so there is nothing to "
+            f"score. {HOW_TO_CODE}"
+        )
+    evaluation.record("videos_not_coded", uncoded, "video", "without coded time, left out")
     evaluation.record("videos_in_part", partial, "video", "scored only where coded and readable")
+    if outside:
+        evaluation.notes.append(
+            f"{counted(outside, 'labelled segment')} outside the coded and readable time, left out."
+        )
 
 
 def _compare_labels(evaluation: EvaluationSet, predictions: Timeline) -> None:
     true, found = Timeline(evaluation.truth).labels, Timeline(evaluation.found).labels
     if not true:
-        raise ActdetError("The labels have no segment in the videos that can be scored.")
+        raise ActdetError("The labels have no segment in the videos and times that can be scored.")
     # A detector that knows a label but never found it scores zero. That is no error.
     known = known_labels(predictions)
     if not true & known:

@@ -36,11 +36,12 @@ from actdet.parallel.regions import joined_by_video
 from actdet.runtimes import Hardware
 from actdet.support.arrays import Floats
 from actdet.support.text import counted, listed
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline, within, without
+from actdet.timeline import HOW_TO_CODE, Segment, Span, Timeline, VideoTimeline, within, without
 
 log = logging.getLogger(__name__)
 
 MIN_STEPS_PER_ACTION = 3
+EMPTY_SPAN_S = 0.1  # some formats lengthen `(coded),0,0` to a millisecond or a frame
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ def labelled_videos(
             log.warning("Left out %s %s: %s.", counted(len(names), "video"), state, listed(names))
     if not (pairs := with_labels(videos, matched)):
         raise ActdetError("No region has labels. Name each after a subject of the labels.")
+    pairs = _with_coded_time(pairs)
     if subjects := {s.subject for _, video in pairs for s in video.segments if s.subject}:
         log.warning(
             "The detector learns what is done, and not by whom: the subjects %s are pooled. To "
@@ -141,6 +143,34 @@ def labelled_videos(
             listed(subjects),
         )
     return pairs
+
+
+def _with_coded_time(
+    pairs: list[tuple[VideoInput, VideoTimeline]],
+) -> list[tuple[VideoInput, VideoTimeline]]:
+    """Nothing can be learnt from any other video, so none is extracted."""
+    coded, uncoded = [], set()
+    for video, truth in pairs:
+        if any(end - start > EMPTY_SPAN_S for start, end in truth.observed):
+            coded.append((video, truth))
+        else:
+            uncoded.add(video.id)
+    if not coded:
+        raise ActdetError(
+            f"The labels mark no time as coded in {listed(uncoded, 3)}, so there is nothing to "
+            f"train on. {HOW_TO_CODE}"
+        )
+    has_example = any(within(truth.segments, truth.observed) for _, truth in coded)
+    if not has_example and any(truth.segments for _, truth in pairs):
+        raise ActdetError(
+            f"No labelled segment lies in coded time, so there is nothing to learn. {HOW_TO_CODE}"
+        )
+    if uncoded:
+        log.warning(
+            "Left out %s without coded time: %s. %s",
+            *(counted(len(uncoded), "video"), listed(uncoded), HOW_TO_CODE),
+        )
+    return coded
 
 
 def with_one_group_each(
