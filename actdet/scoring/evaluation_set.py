@@ -127,7 +127,7 @@ def _keep_labelled_regions(evaluation: EvaluationSet) -> None:
 
 
 def _keep_coded_spans(evaluation: EvaluationSet) -> None:
-    partial, uncoded, outside = [], [], 0
+    partial, uncoded, outside = list[str](), list[str](), 0
     for name, labelled in evaluation.truth.items():
         found = evaluation.found.get(name, VideoTimeline())
         coded = observed_by_both(found, labelled)
