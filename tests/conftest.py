@@ -175,22 +175,34 @@ def cli(capsys, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def browser():
+def playwright():
     from playwright.sync_api import sync_playwright
 
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     need(path, "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+    return playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture(scope="session")
+def firefox(playwright):
+    """Mozilla's own build, which this channel drives through WebDriver BiDi."""
+    path = shutil.which("firefox-esr")
+    need(path, "Firefox ESR")
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=path)
 
 
 @pytest.fixture
-def open_page(browser):
-    """Opens a file offline. An error in the page fails the test."""
-    context, errors = (
-        browser.new_context(offline=True, viewport={"width": 1280, "height": 1000}),
-        [],
-    )
+def open_page(request):
+    """Opens a file offline, in Chromium or in the parameter's browser. An error fails the test."""
+    is_firefox = getattr(request, "param", None) == "firefox"
+    browser, errors = request.getfixturevalue("firefox" if is_firefox else "browser"), []
+    context = browser.new_context(offline=True, viewport={"width": 1366, "height": 650})
 
     def open_file(path):
         page = context.new_page()

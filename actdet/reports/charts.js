@@ -2,31 +2,53 @@
 
 const charts = (() => {
   const percent = (share) => (100 * share).toFixed(1);
-  const cells = (...contents) => element("tr", {}, ...contents.map((content) => element("td", {}, content)));
+  const SUGGESTIONS = 5, MARKS = ["right", "wrong", "missed"];
+  const hasGuesses = !data.is_labels && data.videos.some((video) => video.segments.length);
+
+  const count = (segments, test) => segments.filter(test).length.toLocaleString("en");
+
+  function mostly(shown) {
+    const seconds = new Map();
+    for (const s of shown.filter((own) => own.verdict !== "rejected" && !own.isTrue)) {
+      seconds.set(s.label, (seconds.get(s.label) ?? 0) + s.end - s.start);
+    }
+    return [...seconds].sort((a, b) => b[1] - a[1]).slice(0, 3).map(([label]) => label).join(", ");
+  }
+
+  function checkedCell(video) {
+    const checked = isChecked(video, WHOLE_VIDEO), seconds = lengthOf(checkedSpans(video));
+    const box = element("input", { type: "checkbox", checked, indeterminate: !checked && seconds > 0 });
+    Object.assign(box, { ariaLabel: `${video.id} is checked`, onchange: () => review.toggleChecked(video) });
+    return element("label", {}, box, box.indeterminate ? ` ${clock(seconds, 0)}` : "");
+  }
 
   function indexRow(video, number) {
-    const shown = shownIn(video), seconds = new Map();
-    for (const s of shown) {
-      if (s.verdict !== "rejected") seconds.set(s.label, (seconds.get(s.label) ?? 0) + s.end - s.start);
-    }
-    const mostly = [...seconds].sort((a, b) => b[1] - a[1]).slice(0, 3).map(([label]) => label);
-    const onchange = ({ target }) => {
-      video.included = target.checked;
-      review.store(video);
-    };
-    return cells(
+    const shown = video.segments.filter(isShown);
+    // The errors are the detector's, so edits do not change them.
+    const given = video.given.filter((segment) => passesThreshold(segment) && passesFilter(segment));
+    return tableRow([
       element("a", { href: `#${number}` }, video.id),
-      clock(video.duration, false) + (video.lost.length ? " (partly unreadable)" : ""),
-      shown.length.toLocaleString("en"),
-      shown.filter((segment) => segment.verdict).length.toLocaleString("en"),
-      element("input", { type: "checkbox", checked: video.included, ariaLabel: "In saved labels", onchange }),
-      mostly.join(", "),
-    );
+      clock(video.duration, 0) + (video.lost.length ? " (partly unreadable)" : ""),
+      ...(data.tiou ? MARKS.map((mark) => (video.truth ? count(given, (s) => markOf(s) === mark) : "")) : []),
+      ...(hasGuesses ? [count(shown, (segment) => isUndecided(segment, video))] : []),
+      count(shown, isAccepted),
+      checkedCell(video),
+      mostly(shown),
+    ]);
+  }
+
+  function suggestion(stretch) {
+    const link = element("button", { className: "link", onclick: () => offers.open(stretch) }, `${stretch.video.id}, ${timesOf(stretch)}`);
+    return element("li", {}, link, element("span", { className: "quiet" }, ` ${stretch.reason}`));
   }
 
   function index() {
+    const marks = data.tiou ? ["Right", "Wrong", "Missed"] : [], guesses = hasGuesses ? ["Undecided"] : [];
+    $("index-head").replaceChildren(tableRow(["Video", "Length", ...marks, ...guesses, "Accepted", "Checked", "Mostly"], "th"));
     $("index-rows").replaceChildren();
     data.videos.forEach((video, number) => $("index-rows").append(indexRow(video, number)));
+    $("suggestions").replaceChildren(...(data.tiou ? [] : offers.best(SUGGESTIONS)).map(suggestion));
+    $("suggested").hidden = !$("suggestions").children.length;
   }
 
   // Each row is [name, value, text]. A bar is full at `top`, or else at the largest value.
@@ -34,7 +56,7 @@ const charts = (() => {
     const bars = rows.map(([name, value, text]) => {
       const bar = element("div", { className: "meter" });
       bar.style.width = `${(100 * value) / top}%`;
-      return Object.assign(cells(name, bar, text), { title: name });
+      return Object.assign(tableRow([name, bar, text]), { title: name });
     });
     const parts = [element("h2", {}, title), element("table", {}, ...bars)];
     return rows.length ? element("section", {}, ...parts) : "";

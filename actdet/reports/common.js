@@ -3,17 +3,78 @@
 
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const WHOLE_VIDEO = [0, 1e9]; // a span that fits any length
 
 const state = {
   video: data.videos[0],
   selected: null,
+  offered: null, // the stretch that the person has been asked to label
   time: 0,
   from: 0,
   to: data.videos[0].duration,
   threshold: data.threshold,
   filter: "",
+  subject: "", // of new segments
 };
+
+// Numbers and spans. A span is [start, end].
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const spanOf = ({ start, end }) => [start, end];
+const lengthOf = (spans) => spans.reduce((sum, [start, end]) => sum + end - start, 0);
+const overlaps = (segment, [start, end]) => segment.start < end && start < segment.end;
+const covers = (spans, segment) => spans.some(([start, end]) => start <= segment.start && segment.end <= end);
+
+function without(spans, [from, to]) {
+  const parts = spans.flatMap(([start, end]) => [[start, Math.min(end, from)], [Math.max(start, to), end]]);
+  return parts.filter(([start, end]) => start < end);
+}
+
+function joined(spans, [from, to]) {
+  const touches = ([start, end]) => start <= to && from <= end;
+  const edges = [from, to, ...spans.filter(touches).flat()];
+  const result = [...spans.filter((span) => !touches(span)), [Math.min(...edges), Math.max(...edges)]];
+  return result.filter(([start, end]) => start < end).sort((a, b) => a[0] - b[0]);
+}
+
+// Text.
+
+const tidy = (text) => text.trim().replace(/\s+/g, " ").normalize("NFC");
+const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+const timesOf = ({ start, end }) => `${clock(start)} – ${clock(end)}`;
+
+function clock(seconds, digits = 1) {
+  const rounded = Number(seconds.toFixed(digits)), minutes = Math.floor(rounded / 60);
+  const start = minutes >= 60 ? `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}` : minutes;
+  return `${start}:${(rounded % 60).toFixed(digits).padStart(digits ? 3 + digits : 2, "0")}`;
+}
+
+// Segments. One without a verdict is a guess of the detector's, or a true segment that it may miss.
+
+const laneName = ({ subject, label }) => (subject ? `${subject}: ` : "") + (label || "(no label)");
+const caption = (segment) => laneName(segment) + (segment.modifier ? ` (${segment.modifier})` : "");
+const certainty = (segment) => segment.score ?? 1;
+const isAccepted = (segment) => segment.verdict === "accepted";
+const passesFilter = (segment) => caption(segment).toLowerCase().includes(state.filter);
+const passesThreshold = (s) => (s.isTrue ? s.foundAt < state.threshold : certainty(s) >= state.threshold);
+// What has been reviewed stays in view at any threshold.
+const isShown = (segment) => (segment.verdict || passesThreshold(segment)) && passesFilter(segment);
+// In checked time, the person has already said that there is nothing but their own segments.
+const isUndecided = (s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !covers(video.checked, s);
+const isChecked = (video, [start, end]) => covers(video.checked, { start, end: Math.min(end, video.duration) });
+const checkedSpans = (video) => without(video.checked, [video.duration, Infinity]);
+
+function markOf(segment) {
+  if (segment.isTrue) return "missed";
+  return segment.error ? "wrong" : "match" in segment ? "right" : "";
+}
+
+function pictureOf(segment) {
+  const picture = state.video.pictures[segment?.picture];
+  return picture && `data:image/jpeg;base64,${picture}`;
+}
+
+// Elements.
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -21,27 +82,33 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-function clock(seconds, tenths = true) {
-  const all = Math.round(10 * seconds);
-  const pad = (number) => String(Math.floor(number)).padStart(2, "0");
-  const minutes = Math.floor(all / 600);
-  const start = minutes >= 60 ? `${Math.floor(minutes / 60)}:${pad(minutes % 60)}` : minutes;
-  return `${start}:${pad((all % 600) / 10)}${tenths ? `.${all % 10}` : ""}`;
-}
+const tableRow = (contents, tag = "td") => element("tr", {}, ...contents.map((content) => element(tag, {}, content)));
+// A double click must not act on two segments, nor take back what it has done.
+const onSingleClick = (action) => (event) => event.detail < 2 && action();
 
-const laneName = (segment) => (segment.subject ? `${segment.subject}: ` : "") + segment.label;
-const caption = (segment) => laneName(segment) + (segment.modifier ? ` (${segment.modifier})` : "");
-const passesFilter = (segment) => caption(segment).toLowerCase().includes(state.filter);
-// What has been reviewed stays in view at any threshold.
-const passesThreshold = (segment) => segment.verdict || (segment.score ?? 1) >= state.threshold;
-const shownIn = (video) => video.segments.filter((s) => passesThreshold(s) && passesFilter(s));
-
-function pictureOf(segment) {
-  const picture = state.video.pictures[segment?.picture];
-  return picture && `data:image/jpeg;base64,${picture}`;
-}
+let noticeTimer = 0;
 
 function notify(text) {
-  $("notice").textContent = text;
-  $("notice").hidden = !text;
+  Object.assign($("notice"), { textContent: text, hidden: false });
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => ($("notice").hidden = true), 6000);
+}
+
+// `choices` maps the text of each button to its action. The last one has the focus.
+function showDialog(title, parts, choices) {
+  const buttons = Object.entries(choices).map(([text, action]) => {
+    const onclick = onSingleClick(() => {
+      $("dialog").close();
+      action?.();
+    });
+    return element("button", { onclick }, text);
+  });
+  buttons.at(-1).autofocus = true;
+  $("dialog").close();
+  $("dialog").replaceChildren(
+    element("h2", {}, title),
+    element("div", { className: "content" }, ...parts.map((p) => (typeof p === "string" ? element("p", {}, p) : p))),
+    element("div", { className: "choices" }, ...buttons),
+  );
+  $("dialog").showModal();
 }

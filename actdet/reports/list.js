@@ -1,50 +1,65 @@
 // The list of segments beside the video. Only the rows in view exist, so its length costs nothing.
 
 const list = (() => {
-  const HEIGHT = 56;
-  const certainty = (segment) => segment.score ?? 1;
+  const HEIGHT = 44;
+  const isError = (segment) => ["wrong", "missed"].includes(markOf(segment));
   const ORDERS = {
+    errors: (a, b) => isError(b) - isError(a) || a.start - b.start,
     doubt: (a, b) => certainty(a) - certainty(b) || a.start - b.start,
     time: (a, b) => a.start - b.start,
     score: (a, b) => certainty(b) - certainty(a) || a.start - b.start,
   };
-  const box = $("list");
+  const box = $("list"), rows = $("rows").children;
   let segments = [];
 
+  const undecided = (from = 0) => segments.slice(from).filter((segment) => isUndecided(segment, state.video));
+  const nextUndecided = () => undecided(segments.indexOf(state.selected) + 1)[0];
+  const neighbour = (by) => segments[clamp(segments.indexOf(state.selected) + by, 0, segments.length - 1)];
+
   function arrange() {
-    segments = shownIn(state.video).sort(ORDERS[$("order").value]);
-    const reviewed = segments.filter((segment) => segment.verdict).length;
-    $("count").textContent = `${reviewed.toLocaleString("en")} of ${segments.length.toLocaleString("en")} reviewed`;
+    const span = state.offered ? spanOf(state.offered) : null;
+    segments = state.video.segments.filter((s) => isShown(s) && (!span || overlaps(s, span))).sort(ORDERS[$("order").value]);
+    const left = undecided().length;
+    $("count").textContent = left ? `${left.toLocaleString("en")} undecided` : counted(segments.length, "segment");
+    $("accept-all").hidden = !left;
+    $("empty").textContent = segments.length ? "" : adviceIfEmpty();
     $("rows").style.height = `${HEIGHT * segments.length}px`;
     draw();
   }
 
+  function adviceIfEmpty() {
+    if (state.filter) return "No segment fits the filter.";
+    return "Add a label under the video, and press its key at the start and the end of each bout. " +
+      "You can also drag on a lane. Once you have labelled all that happens, or if nothing does, mark the time as checked.";
+  }
+
+  // Rows are reused, because a click is lost if its row is replaced while the button is down.
   function draw() {
     const first = Math.floor(box.scrollTop / HEIGHT);
     const shown = segments.slice(first, first + Math.ceil(box.clientHeight / HEIGHT) + 1);
-    $("rows").replaceChildren(...shown.map((segment, index) => row(segment, first + index)));
+    while (rows.length > shown.length) rows[rows.length - 1].remove();
+    while (rows.length < shown.length) $("rows").append(blankRow());
+    shown.forEach((segment, index) => fillRow(rows[index], segment, first + index));
   }
 
-  function row(segment, index) {
-    const src = pictureOf(segment);
-    const times = `${clock(segment.start)} – ${clock(segment.end)}`;
-    const made = element(
-      "div",
-      {
-        className: `row ${segment.verdict ?? ""} ${segment === state.selected ? "selected" : ""}`,
-        onclick: () => select(segment),
-      },
-      src ? element("img", { src, alt: "" }) : element("div", { className: "blank" }),
-      element(
-        "div",
-        { className: "text" },
-        element("div", { className: "label" }, caption(segment)),
-        element("div", { className: "quiet" }, segment.verdict ? `${times} · ${segment.verdict}` : times),
-      ),
-      element("span", {}, segment.score?.toFixed(2) ?? ""),
-    );
-    made.style.top = `${HEIGHT * index}px`;
-    return made;
+  function blankRow() {
+    const part = (className, ...children) => element("div", { className }, ...children);
+    return part("row", element("img", { alt: "" }), part("text", part("label"), part("quiet")), part("side", part("score"), part("mark")));
+  }
+
+  function fillRow(row, segment, index) {
+    const [picture, { children: [label, details] }, { children: [score, mark] }] = row.children;
+    const isLeftOut = !segment.verdict && !segment.isTrue && !isUndecided(segment, state.video);
+    const src = pictureOf(segment) ?? "", remark = segment.verdict ?? (isLeftOut ? "in checked time" : segment.error);
+    row.className = `row ${segment.verdict ?? ""} ${segment === state.selected ? "selected" : ""}`;
+    row.style.top = `${HEIGHT * index}px`;
+    row.onclick = () => select(segment);
+    if (!src) picture.removeAttribute("src");
+    else if (picture.src !== src) picture.src = src;
+    label.textContent = caption(segment);
+    details.textContent = timesOf(segment) + (remark ? ` · ${remark}` : "");
+    score.textContent = segment.score?.toFixed(2) ?? "";
+    Object.assign(mark, { textContent: markOf(segment), className: `mark ${markOf(segment)}` });
   }
 
   function reveal(segment) {
@@ -53,9 +68,7 @@ const list = (() => {
     draw();
   }
 
-  const neighbour = (by) => segments[clamp(segments.indexOf(state.selected) + by, 0, segments.length - 1)];
-
   box.onscroll = draw;
   new ResizeObserver(draw).observe(box);
-  return { arrange, reveal, neighbour };
+  return { arrange, reveal, neighbour, undecided, nextUndecided };
 })();

@@ -1,165 +1,148 @@
-// Connects the parts: the three views, the controls and the keys.
+// Connects the parts: the three views and the controls.
+
+const THRESHOLD_KEY = `actdet threshold ${data.videos[0].key} ${data.key}`;
 
 function refresh() {
+  // No key may act on a segment that cannot be seen.
+  const selected = state.selected && edits.current(state.selected.id);
+  state.selected = selected && isShown(selected) ? selected : null;
   $("threshold-value").value = state.threshold.toFixed(2);
   if (!$("index").hidden) charts.index();
+  offers.show();
   lanes.arrange();
   list.arrange();
-  $("include").checked = state.video.included;
-  $("accept").disabled = $("reject").disabled = !state.selected;
+  review.showFields();
+}
+
+function refreshAfterEdit() {
+  ethogram.update();
+  saving.showStatus();
+  refresh();
 }
 
 function select(segment, seeks = true) {
+  review.storeTyped();
   state.selected = segment ?? null;
-  $("name").value = segment?.label ?? "";
   refresh();
-  if (!segment) return;
-  if (seeks) player.seek(segment.start);
-  if (seeks) lanes.reveal(segment);
-  list.reveal(segment);
-}
-
-function judge(verdict) {
   if (!state.selected) return;
-  review.change(state.selected, { verdict });
-  select(list.neighbour(1));
+  if (seeks) player.seek(state.selected.start);
+  lanes.scrollTo(state.selected);
+  list.reveal(state.selected);
 }
 
-// `train` refuses labels that differ only in case, so a known spelling is taken.
-const labels = new Map();
-
-function typedLabel() {
-  const typed = $("name").value.trim().replace(/\s+/g, " ").normalize("NFC");
-  if (typed && !labels.has(typed.toLowerCase())) {
-    labels.set(typed.toLowerCase(), typed);
-    $("names").append(element("option", { value: typed }));
-  }
-  return labels.get(typed.toLowerCase());
+function setSubject(typed) {
+  state.subject = $("subject").value = ethogram.subjectFor(typed);
+  refreshAfterEdit();
 }
 
-function rename() {
-  const label = typedLabel();
-  if (!state.selected || !label || label === state.selected.label) return;
-  review.change(state.selected, { label });
-  select(state.selected, false);
+function addLabel() {
+  const typed = $("new-label").value;
+  $("new-label").value = "";
+  $("new-label").blur();
+  const label = ethogram.add(typed), key = ethogram.keys().get(label);
+  if (key) notify(`Press ${key.toUpperCase()} to start ${label}, and again to stop it.`);
+  if (label) lanes.scrollTo({ label, subject: state.subject });
 }
 
-function editName() {
-  $("name").focus();
-  $("name").select();
-}
-
-function addSegment() {
-  const start = Math.max(Math.min(state.time, state.video.duration - 0.5), 0);
-  const end = Math.min(start + 2, state.video.duration);
-  select(review.add({ label: typedLabel() ?? "new", start, end }));
-  editName();
-}
-
-function moveBoundary(name) {
-  const moved = { ...state.selected, [name]: state.time };
-  if (!(moved.start < moved.end)) return;
-  review.change(state.selected, { [name]: state.time });
-  refresh();
+function loadVideo(video) {
+  Object.assign(state, { video, selected: null, offered: null, time: 0 });
+  // A segment belongs to a region by its subject.
+  if (video.subjects.length && !video.subjects.includes(state.subject)) state.subject = $("subject").value = video.subjects[0];
+  player.open();
+  lanes.open();
 }
 
 function route() {
   const wanted = location.hash.slice(1);
   const isBatch = data.videos.length > 1, video = /^\d+$/.test(wanted) ? data.videos[wanted] : null;
   const view = wanted === "scores" && data.scores ? "scores" : video || !isBatch ? "watch" : "index";
+  const isOtherVideo = video && video !== state.video;
+  if (isOtherVideo || view !== "watch") {
+    review.finish();
+    player.pause();
+    state.offered = null;
+  }
   for (const [id, link] of [["index", "to-index"], ["watch", "to-video"], ["scores", "to-scores"]]) {
     $(id).hidden = id !== view;
     $(link).ariaCurrent = id === view ? "page" : null;
   }
-  player.pause();
-  if (video && video !== state.video) {
-    Object.assign(state, { video, selected: null, time: 0 });
-    player.open();
-    lanes.show(0, Infinity);
-  }
+  if (isOtherVideo) loadVideo(video);
   Object.assign($("to-video"), { href: `#${data.videos.indexOf(state.video)}`, textContent: state.video.id });
   document.title = `${isBatch && view !== "watch" ? `${data.videos.length} videos` : state.video.id} · actdet`;
-  select(state.selected, false);
+  refresh();
 }
 
-const KEYS = new Map(Object.entries({
-  arrowdown: () => select(list.neighbour(1)),
-  arrowup: () => select(list.neighbour(-1)),
-  arrowright: () => player.seek(state.time + 0.2),
-  arrowleft: () => player.seek(state.time - 0.2),
-  " ": player.toggle,
-  a: () => judge("accepted"),
-  r: () => judge("rejected"),
-  e: editName,
-  n: addSegment,
-  u: () => select(review.undo()),
-  "[": () => moveBoundary("start"),
-  "]": () => moveBoundary("end"),
-  "+": () => lanes.zoom(0.5),
-  "=": () => lanes.zoom(0.5),
-  "-": () => lanes.zoom(2),
-}));
+function openVideo(video) {
+  location.hash = data.videos.indexOf(video);
+  route();
+}
 
-addEventListener("keydown", (event) => {
-  const action = KEYS.get(event.key.toLowerCase()), { target } = event;
-  if (target.matches("#name, #filter")) {
-    if (event.isComposing) return;
-    if (event.key === "Enter" && target.id === "name") rename();
-    if (event.key === "Enter" || event.key === "Escape") target.blur();
-    return;
-  }
-  const isForControl = target.matches("[type=range]") && /left|right/i.test(event.key);
-  // AltGr, which many keyboards need for brackets, counts as Ctrl and Alt together.
-  if (!action || isForControl || $("watch").hidden || event.metaKey || (event.ctrlKey && !event.altKey)) return;
-  event.preventDefault();
-  event.stopPropagation();
-  action();
-}, true);
+function loadEdits() {
+  edits.load();
+  refreshAfterEdit();
+}
 
-$("threshold").value = state.threshold;
 $("threshold").oninput = ({ target }) => {
   state.threshold = target.valueAsNumber;
+  storage.set(THRESHOLD_KEY, state.threshold);
   refresh();
 };
 $("filter").oninput = ({ target }) => {
-  state.filter = target.value.trim().toLowerCase();
+  review.setFilter(target.value);
   refresh();
-};
-$("include").onchange = ({ target }) => {
-  state.video.included = target.checked;
-  review.store(state.video);
 };
 $("pan").oninput = ({ target }) => {
   const length = state.to - state.from;
   lanes.show(target.valueAsNumber * (state.video.duration - length), length);
 };
 $("order").onchange = refresh;
-$("accept").onclick = () => {
-  rename();
-  judge("accepted");
-};
-$("reject").onclick = () => judge("rejected");
-$("add").onclick = addSegment;
-$("save").onclick = review.save;
-$("zoom-in").onclick = KEYS.get("+");
-$("zoom-out").onclick = KEYS.get("-");
+$("new-label").onblur = () => $("new-label").value && document.hasFocus() && addLabel();
+$("subject").onchange = ({ target }) => setSubject(target.value);
+// After a drag or a choice, the arrow keys belong to the video again.
+for (const id of ["threshold", "pan"]) $(id).onpointerup = () => setTimeout(() => $(id).blur());
+for (const id of ["order", "speed"]) $(id).addEventListener("change", () => $(id).blur());
+
+for (const [id, action] of Object.entries({
+  accept: () => review.judge("accepted"),
+  reject: () => review.judge("rejected"),
+  delete: review.remove,
+  add: review.addHere,
+  "accept-all": review.acceptAll,
+  check: offers.check,
+  next: offers.next,
+  skip: offers.next,
+  "close-offer": offers.close,
+  "show-keys": commands.showKeys,
+  save: saving.preview,
+})) $(id).onclick = onSingleClick(action);
+$("undo").onclick = review.undo;
+$("zoom-in").onclick = () => lanes.zoom(0.5);
+$("zoom-out").onclick = () => lanes.zoom(2);
 $("zoom-all").onclick = () => lanes.show(0, Infinity);
 
+const hasScores = data.videos.some((video) => video.segments.some((segment) => "score" in segment));
 $("detector").textContent = data.detector;
 $("to-index").hidden = data.videos.length < 2;
 $("to-scores").hidden = !data.scores;
-$("threshold-box").hidden = !data.videos.some((video) => video.segments.some((s) => "score" in s));
+$("threshold-box").hidden = !hasScores;
+for (const option of [...$("order").options]) {
+  if (option.value === "errors" ? !data.tiou : option.value !== "time" && !hasScores) option.remove();
+}
 
 // Stored edits must not be read before this event: see page.html.
 addEventListener("load", () => {
-  data.videos.forEach(review.load);
-  for (const { label } of data.videos.flatMap((v) => [...v.segments, ...(v.truth ?? [])])) {
-    labels.set(label.toLowerCase(), label);
-  }
-  for (const value of [...labels.values()].sort()) $("names").append(element("option", { value }));
+  $("threshold").value = state.threshold = storage.get(THRESHOLD_KEY) ?? data.threshold;
+  data.videos.forEach(edits.prepare);
+  edits.load();
+  loadVideo(state.video);
+  refreshAfterEdit();
   if (data.scores) charts.scores();
-  player.open();
-  lanes.show(0, Infinity);
   route();
+  document.body.inert = false;
+  new ResizeObserver(lanes.redraw).observe($("scroller"));
+  addEventListener("keydown", commands.onKey, true);
   addEventListener("hashchange", route);
+  addEventListener("storage", loadEdits);
+  // A page that the browser has kept for its Back button has missed other tabs' edits.
+  addEventListener("pageshow", ({ persisted }) => persisted && loadEdits());
 });

@@ -1,57 +1,124 @@
 // The video, or the segments' pictures where it cannot be played.
 
 const player = (() => {
+  const SPEEDS = [0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, 16];
+  const UNPLAYABLE = "The video has moved, or this browser cannot play it.";
   const video = $("video");
 
-  function standIn(isNeeded) {
-    video.hidden = isNeeded;
-    $("stand-in").hidden = !isNeeded;
+  // A seek goes a little into its frame, because at the very edge a browser may show the one before.
+  const margin = () => Math.min(0.001 * state.video.stretch, state.video.frame_s / 4);
+  const isPlaying = () => !video.hidden && !video.paused;
+  const timeShown = () => clamp(video.currentTime * state.video.stretch - (video.ended ? 0 : margin()), 0, state.video.duration);
+  const now = () => (isPlaying() ? timeShown() : state.time);
+
+  function standIn(problem, canPlay = false) {
+    video.pause();
+    video.hidden = Boolean(problem);
+    $("stand-in").hidden = !problem;
+    $("problem").textContent = problem;
+    $("play-anyway").hidden = !canPlay;
     showPicture();
   }
 
   function showPicture() {
-    const covers = (segment) => segment?.start <= state.time && state.time < segment.end;
-    const segment = covers(state.selected) ? state.selected : state.video.segments.find(covers);
-    const picture = pictureOf(segment);
+    const isHere = (segment) => pictureOf(segment) && segment.start <= state.time && state.time < segment.end;
+    const picture = pictureOf([state.selected, ...state.video.segments].find(isHere));
     $("still").hidden = !picture;
     if (picture) $("still").src = picture;
   }
 
   function open() {
-    video.pause();
-    standIn(!state.video.address);
+    standIn(state.video.address ? "" : UNPLAYABLE);
     if (state.video.address) video.src = state.video.address;
+  }
+
+  function checkFile() {
+    // With a codec that it lacks, a browser may play the sound alone.
+    if (!video.videoWidth) return standIn(UNPLAYABLE);
+    const own = state.video, length = video.duration * own.stretch, slack = 1 + 0.001 * own.duration;
+    setSpeed();
+    // Without a stated length, the video must only hold all its segments.
+    if (own.duration - length > slack || (own.has_duration && isFinite(length) && length - own.duration > slack)) {
+      const expected = `${own.has_duration ? "lasts" : "has segments up to"} ${clock(own.duration)}`;
+      return standIn(`This file lasts ${clock(length)}, but ${own.id} ${expected}. It may be another video.`, true);
+    }
+    if (!own.has_duration && isFinite(length) && length > own.duration) {
+      own.duration = length;
+      lanes.show(0, Infinity);
+    }
+    seek(state.time);
   }
 
   function seek(time) {
     state.time = clamp(time, 0, state.video.duration);
     if (video.hidden) showPicture();
-    else video.currentTime = state.time;
-    lanes.redraw();
+    else video.currentTime = (state.time + margin()) / state.video.stretch;
+    lanes.revealTime(state.time);
+  }
+
+  function step(frames) {
+    const { frame_s } = state.video, frame = Math.floor((now() + margin()) / frame_s);
+    video.pause();
+    seek((frame + frames) * frame_s);
   }
 
   function follow() {
-    if (video.hidden) return;
-    state.time = video.currentTime;
-    if (!video.paused) {
-      if (state.time > state.to || state.time < state.from) lanes.show(state.time, state.to - state.from);
-      requestAnimationFrame(follow);
+    if (video.hidden || !video.readyState) return;
+    const before = state.time, end = state.offered?.end;
+    state.time = timeShown();
+    if (isPlaying() && !video.seeking && before < end - margin() && state.time >= end) {
+      video.pause();
+      seek(end);
     }
-    lanes.redraw();
+    lanes.revealTime(state.time);
+  }
+
+  function followWhilePlaying() {
+    if (!isPlaying()) return;
+    follow();
+    requestAnimationFrame(followWhilePlaying);
+  }
+
+  function pause() {
+    state.time = now();
+    video.pause();
   }
 
   function toggle() {
-    if (!video.hidden) video.paused ? video.play() : video.pause();
+    // A pause that comes before the video has begun to play rejects the promise, and is no fault.
+    if (isPlaying()) pause();
+    else if (!video.hidden) video.play().catch(() => {});
   }
 
-  video.onplay = follow;
-  video.onseeking = () => video.paused && follow();
-  video.onerror = () => standIn(true);
-  // With a codec that it lacks, a browser may play the sound alone.
-  video.onloadedmetadata = () => (video.videoWidth ? seek(state.time) : standIn(true));
+  // Browsers refuse rates outside these bounds.
+  const setSpeed = () => (video.playbackRate = clamp($("speed").value / state.video.stretch, 1 / 16, 16));
+
+  function changeSpeed(by) {
+    $("speed").selectedIndex = clamp($("speed").selectedIndex + by, 0, SPEEDS.length - 1);
+    setSpeed();
+  }
+
+  $("speed").append(...SPEEDS.map((value) => element("option", { value, selected: value === 1 }, `${value}×`)));
+  $("speed").onchange = setSpeed;
+  video.onplay = followWhilePlaying;
+  video.onpause = video.onseeking = follow;
+  video.onended = () => {
+    follow();
+    review.endBouts();
+  };
+  video.onerror = () => standIn(UNPLAYABLE);
+  video.onloadedmetadata = checkFile;
+  // While its own controls have the focus, Chromium keeps every key from the page.
+  video.onfocus = () => video.blur();
   $("choose").onchange = ({ target }) => {
+    if (!target.files.length) return;
     state.video.address = URL.createObjectURL(target.files[0]);
+    target.value = "";
     open();
   };
-  return { open, seek, toggle, pause: () => video.pause() };
+  $("play-anyway").onclick = () => {
+    standIn("");
+    seek(state.time);
+  };
+  return { open, seek, step, toggle, pause, changeSpeed, now, isPlaying };
 })();

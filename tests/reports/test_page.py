@@ -1,4 +1,4 @@
-"""The report, in headless Chromium."""
+"""What the report shows, in a browser."""
 
 import base64
 import shutil
@@ -8,115 +8,42 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from factories import grey, write_video
+from browsing import GUESSES, Person, brightening, guessed, unplayable
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
-from actdet.support.files import fingerprint
-from actdet.timeline import StepScores
+from actdet.timeline import Region
 
-HOSTILE = ["=1+1", "<b>", 'a, "b"', "歩く & 走る", "</script><img src=x>", "@SCRIPT@", "__proto__"]
-SEGMENTS = [
-    Segment("walk", 1, 3, 0.9, (0.5, 1.5), (2.5, 3.5)),
-    Segment("sit", 4, 6, 0.4),
-    Segment("walk", 7, 9, 0.6),
-]
+HOSTILE = ["=1+1", "<b>", 'a, "b"', "歩く & 走る", "</script><img src=x>", "@STYLE@", "__proto__"]
 
 
-@pytest.fixture
-def timeline():
-    """Its video grows brighter by 25 levels each second."""
-    path = write_video("in/my #1.mp4", [grey(index) for index in range(250)]).resolve()
-    steps = StepScores(np.arange(11.0), {"walk": np.linspace(0, 1, 10)})
-    video = VideoTimeline(list(SEGMENTS), 10, str(path), fingerprint(path), steps=steps)
-    return Timeline({"v": video}, {"threshold": 0.3})
-
-
-def listed(page):
-    return page.locator(".row .label").all_text_contents()
-
-
-def point(page, time, lane):
-    box = page.locator("#lanes").bounding_box()
-    return box["x"] + 210 + (box["width"] - 210) * time / 10, box["y"] + 22 + 34 * lane + 12
-
-
-def drag(page, lane, start, end):
-    page.mouse.move(*point(page, start, lane))
-    page.mouse.down()
-    page.mouse.move(*point(page, end, lane), steps=4)
-    page.mouse.up()
-
-
-def saved(page):
-    with page.expect_download() as download:
-        page.click("#save")
-    download.value.save_as("saved.csv")
-    return actdet.read("saved.csv")
-
-
-def test_clicks_and_keys_seek_and_controls_narrow(timeline, open_page):
-    page = open_page(actdet.report(timeline, "out/r.html"))
-    page.wait_for_function("document.querySelector('video').readyState > 0")
-    assert listed(page) == ["sit", "walk", "walk"]  # the least certain first
-    page.mouse.click(*point(page, 5, 0))
-    assert page.evaluate("document.querySelector('video').currentTime") == pytest.approx(
-        5, abs=0.05
-    )
+def test_clicks_and_keys_seek_and_controls_narrow(open_page):
+    person = Person(page := open_page(actdet.report(guessed(), "out/r.html")))
+    person.wait_for_video()
+    assert person.listed == ["sit", "walk", "walk"]  # the least certain first
+    person.click(5, "walk")
+    assert person.time == pytest.approx(5, abs=0.05)
     for key, time in (("ArrowDown", 4), ("ArrowDown", 7), ("ArrowUp", 4)):
-        page.keyboard.press(key)
-        assert page.evaluate("document.querySelector('video').currentTime") == time
-    page.keyboard.press("+")
-    assert page.evaluate("[state.from, state.to]") == [2, 7]
-    page.locator("#threshold").fill("0.5")
-    assert listed(page) == ["walk", "walk"]
-    page.locator("#threshold").fill("0")
+        person.press(key)
+        assert person.time == pytest.approx(time + 0.001)  # just inside its frame
+    person.press("+")
+    assert page.evaluate("[state.from, state.to]") == pytest.approx([2, 7])
+    person.set_threshold(0.5)
+    assert person.listed == ["walk", "walk"]
+    person.set_threshold(0)
     page.fill("#filter", "SI")
-    assert listed(page) == ["sit"]
+    assert person.listed == ["sit"]
 
 
-def test_an_interval_is_drawn_as_a_fading_end(timeline, open_page):
-    page = open_page(actdet.report(timeline))
-    page.wait_for_timeout(100)
-    shot = cv2.imdecode(np.frombuffer(page.screenshot(), np.uint8), cv2.IMREAD_COLOR)
-    reds = [shot[int(y) - 4, int(x), 2] for x, y in (point(page, t, 0) for t in (0.3, 0.8, 1.2, 2))]
-    assert reds[0] == 255 > reds[1] > reds[2] > reds[3]
+def test_an_interval_is_drawn_as_a_fading_end_with_a_line_at_the_boundary(open_page):
+    person = Person(open_page(actdet.report(guessed())))
+    points = [person.point(time, "walk") for time in (0.3, 0.8, 1.2, 2, 1, 3)]
+    reds = [red for red, _, _ in person.colours(*((x + 0.6, y) for x, y in points))]
+    assert reds[0] == 255 > reds[1] > reds[2] > reds[3] > max(reds[4:])
 
 
-def test_a_review_survives_a_reload_and_becomes_labels(timeline, open_page):
-    page = open_page(actdet.report(timeline))
-    page.wait_for_timeout(100)
-    drag(page, 0, 3, 3.5)  # an end
-    drag(page, 1, 0.5, 1.5)  # a new segment
-    page.mouse.click(*point(page, 5, 1))
-    page.keyboard.press("r")
-    page.mouse.click(*point(page, 8, 0))
-    page.keyboard.press("e")
-    page.keyboard.type("run")
-    page.keyboard.press("Enter")
-    for key in "ru":
-        page.keyboard.press(key)
-    page.reload()
-    assert page.text_content("#count") == "4 of 4 reviewed"
-    rows = [(s.label, s.start, s.end) for _, s in saved(page).rows()]
-    near = [pytest.approx(time, abs=0.02) for time in (0.5, 1.5, 3.5)]
-    assert rows == [("sit", *near[:2]), ("walk", 1, near[2]), ("run", 7, 9)]
-
-
-def test_stored_edits_are_not_read_while_the_page_loads(timeline, open_page):
-    """Chromium then gives an empty storage in a few of a hundred reloads."""
-    page = open_page(actdet.report(timeline))
-    page.add_init_script(
-        "const read = Storage.prototype.getItem; window.states = [];"
-        "Storage.prototype.getItem = function (key) {"
-        "  states.push(document.readyState); return read.call(this, key); }"
-    )
-    page.reload()
-    assert page.evaluate("states") == ["complete"]
-
-
-def test_pictures_stand_in_for_a_video_that_has_moved(timeline, open_page):
-    actdet.report(timeline)
+def test_pictures_stand_in_for_a_video_that_has_moved(open_page):
+    actdet.report(timeline := guessed())
     shutil.move("in", "elsewhere")
     page = open_page("report.html")
     page.wait_for_selector("#stand-in")
@@ -132,35 +59,97 @@ def test_pictures_stand_in_for_a_video_that_has_moved(timeline, open_page):
     assert Path("report.1.html").exists()
 
 
+def test_a_chosen_file_of_another_length_is_not_played_without_a_word(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    page.set_input_files("#choose", brightening("short.mp4", 4))
+    page.wait_for_selector("#play-anyway")
+    assert "lasts 0:04.0, but v lasts 0:10.0" in page.inner_text("#problem")
+    page.set_input_files("#choose", brightening("right.mp4"))
+    person.wait_for_video()
+    assert page.is_visible("#video")
+    page.set_input_files("#choose", "short.mp4")
+    page.click("#play-anyway")
+    assert page.is_visible("#video")
+
+
+def test_a_chosen_file_gives_a_video_of_unknown_length_its_length(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(None, v=GUESSES[:2]))))
+    page.set_input_files("#choose", brightening())
+    person.wait_for_video()
+    person.drag("sit", 8, 9)
+    assert person.saved_rows() == [("sit", 8, 9), ("(coded)", 0, 0)]
+
+
 def test_labels_stay_text(open_page):
     segments = [Segment(label, i, i + 1, 0.5, subject="<i>") for i, label in enumerate(HOSTILE)]
     timeline = Timeline({"<u>=": VideoTimeline(segments, 10)})
-    page = open_page(actdet.report(timeline, labels=timeline))
-    assert listed(page) == [f"<i>: {label}" for label in HOSTILE]
-    assert saved(page).rows() == [(name, replace(s, score=None)) for name, s in timeline.rows()]
+    person = Person(page := open_page(actdet.report(timeline, labels=timeline)))
+    assert person.listed == [f"<i>: {label}" for label in HOSTILE]
+    page.click("#accept-all")
+    assert person.save().rows() == [(name, replace(s, score=None)) for name, s in timeline.rows()]
     assert "\n<u>=,'=1+1," in Path("saved.csv").read_text()
+    assert page.locator("u, i, img[src=x]").count() == 0
     page.click("#to-scores")
+    page.wait_for_selector("#scores")
     assert all(label in page.inner_text("#scores") for label in [*HOSTILE, "Average mAP 100.0"])
+    person.press("?")
+    names = page.locator("#dialog input[aria-label^=Name]").all()
+    assert {field.input_value() for field in names} == set(HOSTILE)
     assert page.locator("u, i, img[src=x]").count() == 0
 
 
-def test_a_batch_has_an_index_and_saves_only_what_was_reviewed(open_page):
-    videos = {name: VideoTimeline(SEGMENTS[1:2], 10) for name in "abc"}
-    page = open_page(actdet.report(Timeline(videos)))
-    assert page.locator("#index-rows a").all_text_contents() == ["a", "b", "c"]
-    page.click("#index-rows >> text=b")
-    page.click(".row")
-    page.click("#reject")
-    assert saved(page).videos == {"b": VideoTimeline(coded=[(0, 10)])}
+def test_true_labels_mark_detections_list_the_misses_and_are_counted_in_the_index(open_page):
+    truth = [Segment("walk", 1, 3), Segment("sit", 4, 6), Segment("jump", 9, 10)]
+    labels = Timeline({"a": VideoTimeline(truth), "b": VideoTimeline(truth[:1])})
+    found = unplayable(a=GUESSES, b=GUESSES[:1], c=GUESSES)
+    person = Person(page := open_page(actdet.report(found, labels=labels)))
+
+    def counts():
+        rows = page.locator("#index tr").all()
+        return [row.locator("td, th").all_text_contents()[2:5] for row in rows]
+
+    def marks():
+        return list(zip(person.listed, page.locator(".mark").all_text_contents(), strict=True))
+
+    assert counts() == [["Right", "Wrong", "Missed"], ["2", "1", "1"], ["1", "0", "0"], [""] * 3]
+    person.set_threshold(0.5)
+    assert counts()[1] == ["1", "1", "2"]
+    person.open_video("a")
+    assert marks() == [("sit", "missed"), ("walk", "wrong"), ("jump", "missed"), ("walk", "right")]
+    page.click("#accept-all")  # the true labels are not guesses
+    assert person.saved_rows() == [("walk", 1, 3), ("walk", 7, 9), ("(coded)", 0, 0)]
+
+
+def test_a_small_window_fits_ten_rows_and_nine_lanes(open_page):
+    segments = [Segment(f"label {i}", i / 4, i / 4 + 1, 0.5) for i in range(30)]
+    page = open_page(actdet.report(unplayable(v=segments)))
+    assert page.viewport_size == {"width": 1366, "height": 650}
+    room, row = (page.locator(name).first.bounding_box()["height"] for name in ("#list", ".row"))
+    assert room // row >= 10
+    lowest = "lanes.rowAt($('scroller').clientHeight).name"
+    assert page.evaluate(f"[...ethogram.keys().keys()].indexOf({lowest})") >= 9
+    assert page.evaluate("document.documentElement.scrollHeight") == 650
+
+
+def test_each_region_has_lanes_and_new_segments_belong_to_one(open_page):
+    regions = [Region("left", (0, 0, 16, 16)), Region("right", (16, 0, 16, 16))]
+    video = VideoTimeline([Segment("dig", 1, 2, 0.5, subject="right")], 10, regions=regions)
+    person = Person(open_page(actdet.report(Timeline({"v": video}))))
+    person.drag("left: dig", 3, 4)
+    person.drag("right: dig", 5, 6)
+    assert person.saved_rows()[:2] == [("left: dig", 3, 4), ("right: dig", 5, 6)]
 
 
 def test_ten_thousand_segments_make_few_elements(open_page):
     segments = [
         Segment(f"label {i % 400}", i / 2, i / 2 + 3, 0.3 + i / 20_000) for i in range(10_000)
     ]
-    page = open_page(actdet.report(Timeline({"v": VideoTimeline(segments)})))
+    person = Person(page := open_page(actdet.report(Timeline({"v": VideoTimeline(segments)}))))
     page.select_option("#order", "score")
-    page.keyboard.press("ArrowDown")
-    assert page.text_content("#count") == "0 of 10,000 reviewed"
+    person.press("ArrowDown")
+    assert page.text_content("#count") == "10,000 undecided"
     assert page.text_content(".selected .label") == "label 399"
     assert page.locator("#list *").count() < 200
+    page.click("#accept-all")
+    page.reload()
+    assert len(person.save().rows()) == 10_000

@@ -1,0 +1,117 @@
+// The file of labels. It depends on the edits alone, and never on the threshold or the filter.
+
+const saving = (() => {
+  const FILE = "reviewed.csv", MOST_LINES_SHOWN = 200;
+  const SAVED_KEY = `actdet saved ${data.videos[0].key}`;
+  let isSaved = true;
+
+  function contentOf(video) {
+    const accepted = video.segments.filter(isAccepted);
+    const segments = accepted.filter((s) => s.label), unnamed = accepted.filter((s) => !s.label);
+    segments.sort((a, b) => a.start - b.start || a.end - b.end || (caption(a) < caption(b) ? -1 : 1));
+    // Something happens in a segment without a label, so its time must not pass for background.
+    const coded = unnamed.map(spanOf).reduce(without, video.has_duration ? checkedSpans(video) : video.checked);
+    return { video, segments, unnamed, coded, isWritten: segments.length + coded.length > 0 };
+  }
+
+  function rowsOf({ video, segments, coded }) {
+    const marks = (label, spans) => spans.map(([start, end]) => [video.id, label, start, end < WHOLE_VIDEO[1] ? end : ""]);
+    return [
+      ...segments.map((s) => [video.id, s.label, s.start, s.end, s.subject, s.modifier]),
+      // Without any such row, the whole video would count as checked.
+      ...marks("(coded)", coded.length ? coded : [[0, 0]]),
+      ...(data.is_labels ? [...marks("(ambiguous)", video.ambiguous), ...marks("(unreadable)", video.lost)] : []),
+    ];
+  }
+
+  // A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+  function cell(value = "") {
+    if (typeof value === "number") return String(Number(value.toFixed(6)));
+    const text = value.replace(/^(?='*[=+\-@])/, "'");
+    return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+  }
+
+  function linesOf(contents) {
+    const rows = contents.filter((content) => content.isWritten).flatMap(rowsOf);
+    const header = ["video", "label", "start_s", "end_s"];
+    if (rows.some((row) => row[4] || row[5])) header.push("subject", "modifier");
+    return [header, ...rows].map((row) => `${header.map((_, column) => cell(row[column])).join(",")}\n`);
+  }
+
+  // FNV-1a. The text itself could fill the browser's storage.
+  function hash(text) {
+    let value = 0x811c9dc5;
+    for (let index = 0; index < text.length; index++) value = Math.imul(value ^ text.charCodeAt(index), 0x01000193);
+    return value;
+  }
+
+  function showStatus() {
+    const lines = linesOf(data.videos.map(contentOf)), saved = storage.get(SAVED_KEY);
+    const isSame = saved === hash(lines.join(""));
+    isSaved = isSame || !edits.count();
+    $("status").textContent = isSame ? "Saved" : isSaved ? "" : "Not saved";
+  }
+
+  function download(text) {
+    // Excel needs the mark to read anything but ASCII.
+    const mark = /[^\0-\x7f]/.test(text) ? "\ufeff" : "";
+    const href = `data:text/csv;charset=utf-8,${encodeURIComponent(mark + text.toWellFormed())}`;
+    element("a", { href, download: FILE }).click();
+    storage.set(SAVED_KEY, hash(text));
+    showStatus();
+  }
+
+  function summaryRow({ video, segments, coded }) {
+    const seconds = lengthOf(without(coded, [video.duration, Infinity]));
+    const checked = seconds >= video.duration ? "all" : seconds ? `${clock(seconds)} of ${clock(video.duration)}` : "none";
+    return tableRow([video.id, segments.length ? segments.length.toLocaleString("en") : "none: nothing happens", checked]);
+  }
+
+  function notesOn(contents) {
+    const total = (count) => contents.reduce((sum, content) => sum + count(content), 0);
+    const among = (test) => total((content) => content.segments.filter((s) => test(s, content)).length);
+    const guesses = (test) => total(({ video }) => video.segments.filter((s) => test(s, video)).length);
+    const notes = [
+      [among((s, { coded }) => !coded.some((span) => overlaps(s, span))), "segment lies", "segments lie",
+        "outside checked time. A search by example can use such segments, but training and summaries cannot. " +
+        "Once you have labelled all that happens in a video or a part of it, mark that as checked."],
+      [total(({ unnamed }) => unnamed.length), "segment has", "segments have", "no label, and will be left out."],
+      [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out."],
+      [guesses((s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !isUndecided(s, video)),
+        "guess", "guesses", "in checked time will be left out, and so count as nothing happening."],
+      [among((s) => !passesFilter(s)), "segment", "segments", "that the filter hides will be saved too."],
+      [total(({ isWritten }) => !isWritten), "video has", "videos have", "no segment and no checked time, and will be left out."],
+    ];
+    return notes.filter(([count]) => count).map(([count, one, many, rest]) => `${counted(count, one, many)} ${rest}`);
+  }
+
+  function preview() {
+    review.finish();
+    player.pause();
+    const contents = data.videos.map(contentOf), written = contents.filter((content) => content.isWritten);
+    if (!written.length) {
+      const advice = "The file holds only the segments that you accept or draw, and the time that you mark as checked.";
+      return showDialog("There is nothing to save yet", [advice, ...notesOn(contents)], { "Go back": null });
+    }
+    const lines = linesOf(contents), more = lines.length > MOST_LINES_SHOWN ? "…" : "";
+    showDialog(
+      `What ${FILE} will hold`,
+      [
+        ...notesOn(contents),
+        element("table", {}, tableRow(["Video", "Segments", "Checked time"], "th"), ...written.map(summaryRow)),
+        element("details", {}, element("summary", {}, counted(lines.length - 1, "row")),
+          element("pre", {}, lines.slice(0, MOST_LINES_SHOWN).join("") + more)),
+      ],
+      { "Go back": null, Download: () => download(lines.join("")) },
+    );
+  }
+
+  addEventListener("beforeunload", (event) => {
+    review.finish();
+    if (storage.hasFailed() && !isSaved) event.preventDefault();
+  });
+  // Phones close a page without the event above.
+  addEventListener("pagehide", () => review.finish());
+
+  return { preview, showStatus };
+})();

@@ -1,0 +1,220 @@
+"""Labelling on the report, with keys and with the mouse."""
+
+import pytest
+from browsing import (
+    CHECKED,
+    GUESSES,
+    UNNAMED,
+    Person,
+    brightening,
+    guessed,
+    in_both_browsers,
+    unplayable,
+)
+from factories import grey, write_video
+
+import actdet
+from actdet import Segment
+
+
+def labelling(open_page, source=None, **options):
+    person = Person(open_page(actdet.report(source or brightening(), **options)))
+    person.wait_for_video()
+    return person
+
+
+@in_both_browsers
+def test_keys_work_after_a_click_on_the_videos_own_controls(open_page):
+    person = labelling(open_page, guessed())
+    page, is_firefox = person.page, person.page.context.browser.browser_type.name == "firefox"
+    box = page.locator("#video").bounding_box()
+
+    def click(x, above_bottom):
+        point = box["x"] + x, box["y"] + box["height"] - above_bottom
+        page.mouse.move(point[0] + 1, point[1])
+        page.wait_for_timeout(400)  # the controls fade in
+        page.mouse.click(*point)
+
+    click(24, 20 if is_firefox else 48)  # Play
+    person.wait_until(0.2)
+    person.press("Space")
+    assert page.evaluate("$('video').paused")
+    click(box["width"] / 2, 20)  # the scrubber
+    person.wait_until(3)
+    time = person.time
+    person.press("1", "Shift+ArrowRight", "1")
+    [(label, start, end), _] = person.saved_rows()
+    assert (label, start, end) == ("walk", *(pytest.approx(time + s, abs=0.06) for s in (0, 1)))
+
+
+@in_both_browsers
+def test_a_bout_costs_two_key_presses_while_the_video_plays(open_page):
+    person = labelling(open_page)
+    person.add_label("groom")
+    person.page.add_init_script(
+        "window.times = []; addEventListener('keydown',"
+        "  ({ key }) => key === '1' && times.push($('video').currentTime), true)"
+    )
+    person.page.reload()
+    person.press("Space")
+    for _ in range(2):
+        person.wait_until(person.time + 0.4)
+        person.press("1")
+    times, is_paused = person.page.evaluate("[times, $('video').paused]")
+    assert not is_paused
+    [(_, bout)] = person.save().rows()
+    assert (bout.label, [bout.start, bout.end]) == ("groom", pytest.approx(times, abs=0.02))
+
+
+@in_both_browsers
+def test_a_bracket_after_n_ends_the_segment_and_the_name_can_follow(open_page):
+    person = labelling(open_page)
+    person.press(">", ">", "Space", "n")
+    person.wait_until(person.time + 2.5)
+    person.press("]")
+    person.type("wave")
+    [(label, start, end), _] = person.saved_rows()
+    assert (label, end - start > 2.4) == ("wave", True)
+    person.press("e")
+    person.type("wave [left]")  # while it is paused, brackets are text
+    assert person.saved_rows()[0] == ("wave [left]", start, end)
+
+
+@in_both_browsers
+@pytest.mark.parametrize("fps", [None, 100])
+def test_the_arrows_step_one_frame(open_page, fps):
+    path = write_video("steps.mp4", [grey(20 * index) for index in range(12)])
+    person = labelling(open_page, path, fps=fps)
+    person.add_label("blink")
+    box = person.page.locator("#video").bounding_box()
+    point, shown = (box["x"] + box["width"] / 2, box["y"] + 20), []
+    person.page.evaluate("$('video').controls = false")  # they darken the picture
+    for keys in (["ArrowRight"] * 3, ["1", "ArrowRight"], ["ArrowRight"] * 3, ["ArrowLeft", "1"]):
+        person.press(*keys)
+        person.wait_for_video()
+        shown.append(round(person.colours(point)[0][1] / 20))
+    assert shown == [3, 4, 7, 6]
+    assert person.save().rows() == [("steps", Segment("blink", 3 / (fps or 25), 6 / (fps or 25)))]
+
+
+@in_both_browsers
+def test_the_speed_outlasts_a_change_of_video(open_page):
+    brightening("in/a.mp4", 2), brightening("in/b.mp4", 3)
+    person = Person(open_page(actdet.report("in")))
+    person.open_video("a")
+    person.press("<", "<")
+    person.open_video("b")
+    person.wait_for_video()
+    assert person.page.evaluate("$('video').playbackRate") == 0.5
+
+
+@in_both_browsers
+def test_bouts_of_several_labels_and_subjects_run_at_once(open_page):
+    person = labelling(open_page, guessed())
+    for name in ("Bo", "Ann"):
+        person.page.fill("#subject", name)
+        person.press("Enter", "1", "Shift+ArrowRight")
+    person.press("2", "s", "Shift+ArrowRight", "1", "Shift+ArrowRight")
+    person.press("2", "Shift+ArrowRight", "u")  # a key pressed by mistake
+    person.page.reload()  # ends the two that still run
+    assert person.saved_rows()[:-1] == [("Bo: walk", 0, 3), ("Ann: walk", 1, 5), ("Ann: sit", 2, 5)]
+
+
+@in_both_browsers
+def test_a_bout_ends_with_the_video(open_page):
+    person = labelling(open_page, brightening(seconds=1))
+    person.add_label("rest")
+    person.press("1", "Space")
+    person.page.wait_for_selector(".row")
+    assert person.saved_rows()[0] == ("rest", 0, 1)
+
+
+@in_both_browsers
+def test_keys_and_names_can_be_changed_and_are_kept(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(v=[]))))
+    for label in ("wlak", "sit", "SIT"):
+        person.add_label(label)
+    person.drag("wlak", 5, 6)
+    person.press("?")
+    page.get_by_label("Key of wlak").click()
+    for key, owner in (("a", "a command"), ("2", "sit")):
+        person.press(key)
+        assert f"is taken by {owner}" in person.dialog
+    person.press("w")
+    page.get_by_label("Name of wlak").fill("walk")
+    person.choose("Close")
+    assert not page.is_visible("#dialog")
+    page.reload()
+    person.press("w", "Shift+ArrowRight", "w", "2", "Shift+ArrowRight", "2", "1", "3")
+    assert person.saved_rows()[:-1] == [("walk", 0, 1), ("sit", 1, 2), ("walk", 5, 6)]
+
+
+def test_dragging_on_the_blank_of_an_empty_video_adds_a_segment(open_page):
+    person = labelling(open_page)
+    (start, _), (end, _) = person.point(2, UNNAMED), person.point(4, UNNAMED)
+    person.page.mouse.move(start, 630)
+    person.page.mouse.down()
+    person.page.mouse.move(end, 630)
+    person.page.mouse.up()
+    person.type("dig")
+    person.drag(UNNAMED, 5, 6)
+    person.type("rear")
+    person.drag(CHECKED, 0, 8)
+    assert person.saved_rows() == [("dig", 2, 4), ("rear", 5, 6), ("(coded)", 0, 8)]
+
+
+@pytest.mark.parametrize("taken_at", [2.7, 3, 3.3])
+def test_a_faded_end_can_be_taken_anywhere_in_its_fade(open_page, taken_at):
+    person = Person(open_page(actdet.report(unplayable(v=GUESSES))))
+    person.drag("walk", taken_at, 5)
+    assert person.saved_rows()[:-1] == [("walk", 1, 5)]
+
+
+def test_a_short_segment_inside_a_long_one_can_be_clicked(open_page):
+    segments = [Segment("walk", 1, 9, 0.9), Segment("walk", 4, 5, 0.5)]
+    person = Person(open_page(actdet.report(unplayable(v=segments))))
+    person.click(2, "walk")
+    person.click(4.5, "walk")
+    person.press("a")
+    assert person.saved_rows()[:-1] == [("walk", 4, 5)]
+
+
+def test_drawing_over_a_rejected_segment_does_not_revive_it(open_page):
+    person = Person(open_page(actdet.report(unplayable(v=GUESSES))))
+    person.press("ArrowDown", "r")
+    person.drag("sit", 4.5, 5.5)
+    assert person.saved_rows()[:-1] == [("sit", 4.5, 5.5)]
+
+
+@in_both_browsers
+def test_keys_do_not_act_on_a_hidden_segment(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person.press("ArrowDown")
+    person.set_threshold(0.5)
+    person.press("a", "ArrowDown")
+    page.fill("#filter", "sit")
+    person.press("Enter", "a")
+    assert person.save() is None
+
+
+def test_a_double_click_or_a_held_key_acts_once(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person.press("ArrowDown")
+    page.dblclick("#reject")
+    assert page.text_content("#count") == "2 undecided"
+    for _ in range(2):
+        page.keyboard.down("r")
+    assert page.text_content("#count") == "1 undecided"
+    person.press("a")
+    page.dblclick("#check")
+    assert person.saved_rows() == [("walk", 1, 3), ("(coded)", 0, 10)]
+
+
+@in_both_browsers
+def test_guesses_and_drawn_segments_can_be_deleted(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person.drag("sit", 8, 9)
+    person.press("Delete", "ArrowDown")
+    page.click("#delete")
+    page.reload()
+    assert (person.listed, person.save()) == (["walk", "walk"], None)
