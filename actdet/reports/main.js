@@ -97,7 +97,7 @@ $("pan").oninput = ({ target }) => {
 };
 $("order").onchange = refresh;
 $("new-label").onblur = () => $("new-label").value && document.hasFocus() && addLabel();
-$("subject").onchange = ({ target }) => setSubject(target.value);
+$("subject").onblur = ({ target }) => setSubject(target.value);
 // After a drag or a choice, the arrow keys belong to the video again.
 for (const id of ["threshold", "pan"]) $(id).onpointerup = () => setTimeout(() => $(id).blur());
 for (const id of ["order", "speed"]) $(id).addEventListener("change", () => $(id).blur());

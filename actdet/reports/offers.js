@@ -8,7 +8,7 @@ const offers = (() => {
 
   function best(count) {
     const stretches = data.videos.flatMap((video) =>
-      (video.stretches ?? []).map((stretch) => ({ ...stretch, video, isChecked: isChecked(video, spanOf(stretch)) })));
+      video.stretches.map((stretch) => ({ ...stretch, video, isChecked: isChecked(video, spanOf(stretch)) })));
     const labelCounts = new Map();
     for (const { label } of data.videos.flatMap((video) => video.segments.filter(isAccepted))) {
       labelCounts.set(label, (labelCounts.get(label) ?? 0) + 1);

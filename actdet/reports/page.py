@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from actdet.reports import stretches
 from actdet.reports.playable import Source
 from actdet.reports.thumbnails import thumbnails
 from actdet.scoring.marking import Marks
@@ -57,6 +58,8 @@ class Page:
         timeline, diagnosis = self.timeline, self.scores and self.scores.diagnosis
         cut_at = timeline.made_by.get("threshold")
         about = (timeline.made_by.get(key) for key in ("kind", "architecture"))
+        videos = [self._video(name, key, folder) for name, key in self._video_keys().items()]
+        offered = stretches.describe(timeline, {video["id"]: video["duration"] for video in videos})
         return {
             "key": _old_key(timeline),
             "detector": " ".join(map(str, filter(None, about))),
@@ -64,7 +67,7 @@ class Page:
             "is_labels": self.is_labels,
             "labels": _labels(timeline),
             "tiou": diagnosis and diagnosis.tiou,
-            "videos": [self._video(name, key, folder) for name, key in self._video_keys().items()],
+            "videos": [video | {"stretches": offered[video["id"]]} for video in videos],
             "scores": self.scores and asdict(self.scores),
         }
 

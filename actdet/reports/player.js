@@ -32,26 +32,35 @@ const player = (() => {
     if (state.video.address) video.src = state.video.address;
   }
 
-  function checkFile() {
-    // With a codec that it lacks, a browser may play the sound alone.
-    if (!video.videoWidth) return standIn(UNPLAYABLE);
+  // A file that the person has chosen may be another video.
+  function checkLength() {
     const own = state.video, length = video.duration * own.stretch, slack = 1 + 0.001 * own.duration;
-    setSpeed();
     // Without a stated length, the video must only hold all its segments.
-    if (own.duration - length > slack || (own.has_duration && isFinite(length) && length - own.duration > slack)) {
+    if (own.duration - length > slack || (own.has_duration && length - own.duration > slack)) {
       const expected = `${own.has_duration ? "lasts" : "has segments up to"} ${clock(own.duration)}`;
-      return standIn(`This file lasts ${clock(length)}, but ${own.id} ${expected}. It may be another video.`, true);
-    }
-    if (!own.has_duration && isFinite(length) && length > own.duration) {
+      standIn(`This file lasts ${clock(length)}, but ${own.id} ${expected}. It may be another video.`, true);
+    } else if (!own.has_duration && length > own.duration) {
       own.duration = length;
       lanes.show(0, Infinity);
     }
-    seek(state.time);
   }
+
+  function onLoaded() {
+    // With a codec that it lacks, a browser may play the sound alone.
+    if (!video.videoWidth) return standIn(UNPLAYABLE);
+    if (video.src.startsWith("blob:") && isFinite(video.duration)) checkLength();
+    setSpeed();
+    seek(state.time);
+    video.controls = true;
+  }
+
+  const isDamaged = () => video.error?.code === MediaError.MEDIA_ERR_DECODE;
 
   function seek(time) {
     state.time = clamp(time, 0, state.video.duration);
-    if (video.hidden) showPicture();
+    video.controls = false; // after a seek, they cover the picture with a spinner
+    if (isDamaged()) open();
+    else if (video.hidden) showPicture();
     else video.currentTime = (state.time + margin()) / state.video.stretch;
     lanes.revealTime(state.time);
   }
@@ -106,8 +115,9 @@ const player = (() => {
     follow();
     review.endBouts();
   };
-  video.onerror = () => standIn(UNPLAYABLE);
-  video.onloadedmetadata = checkFile;
+  video.onerror = () => standIn(isDamaged() ? "The browser cannot decode the video here. Click on another time to go on." : UNPLAYABLE);
+  video.onpointermove = video.onpointerdown = () => (video.controls = true);
+  video.onloadedmetadata = onLoaded;
   // While its own controls have the focus, Chromium keeps every key from the page.
   video.onfocus = () => video.blur();
   $("choose").onchange = ({ target }) => {

@@ -5,9 +5,12 @@ const saving = (() => {
   const SAVED_KEY = `actdet saved ${data.videos[0].key}`;
   let isSaved = true;
 
+  // Search by name gives this label to movement that it cannot name.
+  const isNamed = ({ label }) => label && (data.is_labels || label !== "unknown action");
+
   function contentOf(video) {
     const accepted = video.segments.filter(isAccepted);
-    const segments = accepted.filter((s) => s.label), unnamed = accepted.filter((s) => !s.label);
+    const segments = accepted.filter(isNamed), unnamed = accepted.filter((s) => !isNamed(s));
     segments.sort((a, b) => a.start - b.start || a.end - b.end || (caption(a) < caption(b) ? -1 : 1));
     // Something happens in a segment without a label, so its time must not pass for background.
     const coded = unnamed.map(spanOf).reduce(without, video.has_duration ? checkedSpans(video) : video.checked);
@@ -75,7 +78,7 @@ const saving = (() => {
       [among((s, { coded }) => !coded.some((span) => overlaps(s, span))), "segment lies", "segments lie",
         "outside checked time. A search by example can use such segments, but training and summaries cannot. " +
         "Once you have labelled all that happens in a video or a part of it, mark that as checked."],
-      [total(({ unnamed }) => unnamed.length), "segment has", "segments have", "no label, and will be left out."],
+      [total(({ unnamed }) => unnamed.length), "segment has", "segments have", "no label of your own yet, and will be left out."],
       [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out."],
       [guesses((s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !isUndecided(s, video)),
         "guess", "guesses", "in checked time will be left out, and so count as nothing happening."],

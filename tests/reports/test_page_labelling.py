@@ -88,7 +88,6 @@ def test_the_arrows_step_one_frame(open_page, fps):
     person.add_label("blink")
     box = person.page.locator("#video").bounding_box()
     point, shown = (box["x"] + box["width"] / 2, box["y"] + 20), []
-    person.page.evaluate("$('video').controls = false")  # they darken the picture
     for keys in (["ArrowRight"] * 3, ["1", "ArrowRight"], ["ArrowRight"] * 3, ["ArrowLeft", "1"]):
         person.press(*keys)
         person.wait_for_video()
@@ -112,7 +111,9 @@ def test_the_speed_outlasts_a_change_of_video(open_page):
 def test_bouts_of_several_labels_and_subjects_run_at_once(open_page):
     person = labelling(open_page, guessed())
     for name in ("Bo", "Ann"):
-        person.page.fill("#subject", name)
+        person.page.click("#subject")
+        person.press("Control+a")
+        person.type(name)
         person.press("Enter", "1", "Shift+ArrowRight")
     person.press("2", "s", "Shift+ArrowRight", "1", "Shift+ArrowRight")
     person.press("2", "Shift+ArrowRight", "u")  # a key pressed by mistake
@@ -141,7 +142,8 @@ def test_keys_and_names_can_be_changed_and_are_kept(open_page):
         person.press(key)
         assert f"is taken by {owner}" in person.dialog
     person.press("w")
-    page.get_by_label("Name of wlak").fill("walk")
+    person.press("Tab", "Control+a")
+    person.type("walk")
     person.choose("Close")
     assert not page.is_visible("#dialog")
     page.reload()
@@ -218,3 +220,39 @@ def test_guesses_and_drawn_segments_can_be_deleted(open_page):
     page.click("#delete")
     page.reload()
     assert (person.listed, person.save()) == (["walk", "walk"], None)
+
+
+def test_each_stretch_is_offered_once_until_all_footage_is_checked(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(50, a=[], b=GUESSES[:1]))))
+    page.locator("#suggestions button").first.click()
+    skipped = page.text_content("#to-video"), page.text_content("#offer-text")
+    person.press("g")
+    offered = []
+    while page.is_visible("#offer"):
+        offered.append((page.text_content("#to-video"), page.text_content("#offer-text")))
+        person.press("c")
+        if page.is_visible("#dialog"):
+            person.choose("Accept them")
+    assert len(set(offered)) == len(offered) > 1
+    assert "Only the stretches that you skipped are left" in page.text_content("#notice")
+    person.press("g")
+    assert page.text_content("#to-video") == skipped[0]
+    assert page.text_content("#offer-text").startswith(skipped[1].partition("Why")[0])
+    person.press("c")
+    if page.is_visible("#dialog"):
+        person.choose("Accept them")
+    assert page.text_content("#notice") == "All footage has been checked."
+    assert person.saved_rows() == [("(coded)", 0, 50), ("walk", 1, 3), ("(coded)", 0, 50)]
+
+
+def test_playing_pauses_at_the_end_of_the_offered_stretch(open_page):
+    person = labelling(open_page, write_video("v.mp4", [grey(9)] * 100, rate=1))
+    person.press("g")
+    if (end := person.page.evaluate("state.offered.end")) == 100:
+        person.press("g")
+        end = person.page.evaluate("state.offered.end")
+    person.click(end - 0.5)
+    person.wait_for_video()
+    person.press("Space")
+    person.page.wait_for_function(f"$('video').paused && $('video').currentTime >= {end}")
+    assert person.time == pytest.approx(end, abs=0.01)

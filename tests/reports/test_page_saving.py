@@ -20,7 +20,7 @@ from browsing import (
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
-from actdet.timeline import merged, without
+from actdet.timeline import UNKNOWN, merged, without
 
 pytestmark = in_both_browsers
 
@@ -162,11 +162,12 @@ def test_a_typed_label_is_kept(open_page, leave):
 
 
 def test_a_segment_without_a_label_is_neither_saved_nor_background(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(v=[]))))
+    person = Person(page := open_page(actdet.report(unplayable(v=[Segment(UNKNOWN, 9, 10, 1)]))))
     person.drag(UNNAMED, 4, 6)
     person.type("(Coded)")
     page.click("#check")
-    assert person.saved_rows() == [("(coded)", 0, 4), ("(coded)", 6, 10)]
+    person.choose("Accept them")
+    assert person.saved_rows() == [("(coded)", 0, 4), ("(coded)", 6, 9)]
 
 
 def test_undo_outlasts_a_reload_and_a_change_of_video(open_page):

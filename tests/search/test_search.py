@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from browsing import Person
 from factories import (
     ROOT,
     decode,
@@ -325,15 +326,15 @@ def test_the_walkthrough_leads_from_a_phrase_to_a_detector(cli, siglip2_weights,
         status, _, messages = cli(*arguments)
         assert status == 0, messages
         if arguments[0] == "report":
-            page = open_page("report.html")
-            for number in range(2):
-                page.evaluate(f"location.hash = '{number}'")
-                page.locator(".row:not(.accepted) .label").first.click()
-                page.fill("#name", "stretch")
-                page.click("#accept")
-            with page.expect_download() as download:
-                page.click("#save")
-            download.value.save_as(download.value.suggested_filename)
+            person = Person(page := open_page("report.html"))
+            for name in "ab":
+                person.open_video(name)
+                person.press("ArrowDown", "e")
+                person.type("stretch")
+                person.press("Enter", "c")
+                if page.is_visible("#dialog"):
+                    person.choose("Reject them")
+            person.save("reviewed.csv")
     made_by = actdet.read("timeline.json").made_by
     assert (made_by["kind"], "stretch" in made_by["labels"]) == ("trained", True)
 
