@@ -343,13 +343,17 @@ def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict
 
 def with_videos(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> Timeline:
     """A copy in which the videos that `locate` finds have their path, and their length."""
-    videos = dict(timeline.videos)
-    for name, file in locate(timeline, places, near).items():
-        from actdet.video import stated_duration  # PyAV is slow to import
+    found = locate(timeline, places, near)
+    located = {name: with_file(timeline.videos[name], file) for name, file in found.items()}
+    return replace(timeline, videos=timeline.videos | located)
 
-        duration = videos[name].duration or stated_duration(file, videos[name].fps) or None
-        videos[name] = replace(videos[name], path=str(file.resolve()), duration=duration)
-    return replace(timeline, videos=videos)
+
+def with_file(video: VideoTimeline, file: Path) -> VideoTimeline:
+    """A copy with this path, and with the length in the file's header if it had none."""
+    from actdet.video import stated_duration  # PyAV is slow to import
+
+    duration = video.duration or stated_duration(file, video.fps) or None
+    return replace(video, path=str(file.resolve()), duration=duration)
 
 
 def _is_the_video(video: VideoTimeline, path: Path) -> bool:

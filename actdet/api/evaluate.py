@@ -6,7 +6,7 @@ from actdet import formats
 from actdet.api.keywords import takes
 from actdet.api.options import EvaluateOptions
 from actdet.errors import ActdetError, UsageError
-from actdet.labels import check_units, locate, match_timeline, read_labels, with_videos
+from actdet.labels import check_units, match_timeline, read_labels, with_videos
 from actdet.scoring import agreement, diagnosis
 from actdet.scoring.agreement import Agreement, Comparison
 from actdet.scoring.evaluation_set import EvaluationSet, evaluation_set
@@ -153,13 +153,11 @@ def _duration_of_file(
 ) -> float:
     """The duration in the video's header, or 0."""
     about = VideoTimeline(
-        path=found.path or true.path, fingerprint=found.fingerprint or true.fingerprint
+        path=found.path or true.path,
+        fingerprint=found.fingerprint or true.fingerprint,
+        fps=found.fps or true.fps,
     )
-    if not (path := locate(Timeline({name: about}), (), folders).get(name)):
-        return 0
-    from actdet.video import stated_duration  # PyAV is slow to import, and seldom needed here
-
-    return stated_duration(path, found.fps or true.fps)
+    return with_videos(Timeline({name: about}), (), folders).videos[name].duration or 0
 
 
 def _last_time(*videos: VideoTimeline) -> float:

@@ -15,7 +15,7 @@ from actdet.api.options import SummaryOptions
 from actdet.errors import UsageError
 from actdet.formats import sheet, workbook
 from actdet.inputs import VIDEO_SUFFIXES, check_fps, expand
-from actdet.labels import locate
+from actdet.labels import locate, with_file
 from actdet.reports import summary
 from actdet.reports.bouts import clean_bouts
 from actdet.reports.summary import Bins, Summary, Transition
@@ -70,7 +70,7 @@ def _read(options: SummaryOptions) -> Timeline:
             raise UsageError(f"{path}: a summary's name must end in {', '.join(_SUMMARY_FORMATS)}.")
         refuse_to_replace([path], formats.files_of(options.source))
     timeline = formats.read_predictions(options.source, options.read_options)
-    timeline = timeline.in_regions(options.regions)
+    timeline = timeline.at_fps(options.fps).in_regions(options.regions)
     if timeline.is_ranked_list and not options.threshold:
         log.warning(
             "The timeline lists every guess, however unlikely, so these figures mean little. Give "
@@ -81,7 +81,7 @@ def _read(options: SummaryOptions) -> Timeline:
     sought = {name: video for name, video in videos.items() if options.videos or not video.duration}
     found = locate(Timeline(sought), options.videos, formats.folders_near(options.source))
     for name, file in found.items():
-        videos[name] = _with_header(videos[name], file, options.fps)
+        videos[name] = _with_start(with_file(videos[name], file), file)
     if not timeline.made_by:
         ids = _ids(list(videos), found, options)
         videos = {ids[name]: video for name, video in videos.items()}
@@ -89,11 +89,10 @@ def _read(options: SummaryOptions) -> Timeline:
     return replace(timeline, videos=videos)
 
 
-def _with_header(video: VideoTimeline, path: Path, fps: float | None) -> VideoTimeline:
-    from actdet.video import headers, stated_duration
+def _with_start(video: VideoTimeline, path: Path) -> VideoTimeline:
+    from actdet.video import headers
 
-    duration = video.duration or stated_duration(path, fps or video.fps) or None
-    return replace(video, duration=duration, started=video.started or headers.stated_start(path))
+    return replace(video, started=video.started or headers.stated_start(path))
 
 
 def _ids(names: list[str], found: dict[str, Path], options: SummaryOptions) -> dict[str, str]:
