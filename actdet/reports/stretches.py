@@ -190,7 +190,13 @@ def _with_change(rows: Floats) -> Floats:
 
 
 def _centres(rows: Floats, rng: np.random.Generator) -> Floats:
-    centres = _sample(rows, CLUSTERS, rng)
+    """k-means++, whose first centres lie far apart, so that something rare can get its own."""
+    centres, distances = rows[:1], np.full(len(rows), np.inf)
+    while len(centres) < CLUSTERS:
+        distances = np.minimum(distances, np.square(rows - centres[-1]).sum(axis=1))
+        if not distances.any():
+            break
+        centres = np.vstack([centres, rng.choice(rows, p=distances / distances.sum())])
     for _ in range(ITERATIONS):
         nearest = _nearest(rows, centres)
         centres = np.array([rows[nearest == k].mean(axis=0) for k in np.unique(nearest)])
