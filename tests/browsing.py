@@ -22,7 +22,8 @@ GUESSES = [
 UNNAMED, CHECKED = "(no label)", "checked"  # lanes
 
 _POINT = """([time, lane]) => {
-  const box = $("lanes").getBoundingClientRect(), nameAt = (y) => lanes.rowAt(y).name ?? lanes.rowAt(y);
+  const box = $("lanes").getBoundingClientRect();
+  const nameAt = (y) => lanes.rowAt(y).name ?? lanes.rowAt(y);
   const top = [...Array(Math.floor(box.height)).keys()].find((y) => nameAt(y) === lane);
   return [box.left + lanes.xOf(time), box.top + top + 8];
 }"""
@@ -61,7 +62,7 @@ class Person:
     def add_label(self, label):
         self.page.click("#new-label")
         self.type(label)
-        self.press("Enter")
+        self.press("Enter", "Enter")
 
     def point(self, time, lane):
         return self.page.evaluate(_POINT, [time, lane])
@@ -115,7 +116,7 @@ class Person:
     def save(self, path="saved.csv"):
         """The saved labels, or None if the page says that there is nothing to save."""
         self.page.click("#save")
-        if "nothing to save" in self.dialog:
+        if "There is nothing to save yet" in self.dialog:
             self.choose("Go back")
             return None
         with self.page.expect_download() as download:

@@ -29,6 +29,9 @@ MinScore = Annotated[float, Option("T", "Leave out segments with a lower score."
 FigureLabels = Annotated[
     TimelineLike | None, Option("FILE", "True labels, to draw in a .png or .svg output.")
 ]
+Rename = Annotated[
+    Strings, Option("OLD=NEW", "Rename a predicted label, such as a phrase, to one of yours.")
+]
 Proposals = Annotated[
     TimelineLike | None, Option("FILE", "Another detector's segments, for p-gcn to refine.")
 ]
@@ -297,9 +300,7 @@ class EvaluateOptions(VideoLocationGroup, SubsetGroup):
         Option("LIST", "The overlaps (temporal IoU) at which a segment counts as found."),
     ] = DEFAULT_TIOU
     diagnose: Annotated[bool, Option("", "Say which errors cost most, and what is missed.")] = False
-    rename: Annotated[
-        Strings, Option("OLD=NEW", "Rename a predicted label, such as a phrase, to one of yours.")
-    ] = ()
+    rename: Rename = ()
 
 
 @dataclass
@@ -311,8 +312,12 @@ class ReportOptions(VideoLocationGroup, SubsetGroup):
     output: Annotated[PathLike | None, Option("FILE", "Default: report.html", OUTPUT)] = None
     _: KW_ONLY
     labels: Annotated[
-        TimelineLike | None, Option("FILE", "True labels, to draw and to score against.")
+        TimelineLike | None,
+        Option(
+            "FILE", "True labels to compare a timeline with, or for videos, labels to go on with."
+        ),
     ] = None
+    rename: Rename = ()
 
 
 @dataclass

@@ -17,11 +17,11 @@ from actdet.labels import (
     names_for_labels,
     read_labels,
     with_matched_truth,
-    with_truth,
 )
 from actdet.reports import playable
 from actdet.reports.page import Page
 from actdet.scoring.marking import mark
+from actdet.scoring.renaming import renamed
 from actdet.support import progress
 from actdet.support.files import locked, refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
@@ -88,6 +88,8 @@ def _timeline_or_videos(options: ReportOptions) -> TimelineLike | list[Path]:
             f"{timelines[0]} and {timelines[1]} are both timelines, and a report shows one. True "
             "labels go after --labels. For several label files, name their folder."
         )
+    if videos and options.rename:
+        raise UsageError(f"--rename: is for the labels of a timeline, but {videos[0]} is none.")
     if videos and options.videos:
         raise UsageError(f"--videos: says where a timeline's videos are, but {videos[0]} is none.")
     return videos or timelines[0]
@@ -100,8 +102,11 @@ def _page_of_timeline(source: TimelineLike, options: ReportOptions, folder: Path
     if not timeline.videos:
         raise ActdetError("The timeline holds no video, so there is nothing to show.")
     scores, marks = None, {}
+    truth = Timeline()
     if options.labels is not None:
         truth = read_labels(options.labels, options.subset, options.read_options)
+    timeline = renamed(timeline, options.rename, truth)
+    if options.labels is not None:
         matched, _ = match_timeline(truth, timeline)
         timeline = with_matched_truth(timeline, matched)
         try:
@@ -132,8 +137,8 @@ def _page_of_videos(
     if options.labels is None:
         _note_label_files(paths)
     elif found:  # before any copy is made, because that may take long
-        truth = read_labels(options.labels, options.subset, options.read_options)
-        timeline = with_truth(timeline, truth)
+        labels = read_labels(options.labels, options.subset, options.read_options)
+        timeline = _with_labels(timeline, labels)
 
     def prepared(name: str) -> tuple[str, playable.Source]:
         if (path := found[name]).suffix.lower() in FEATURE_SUFFIXES:
@@ -148,13 +153,42 @@ def _page_of_videos(
     if not sources:
         raise IncompleteError(failures.problems, None)
     videos = {k: replace(timeline.videos[k], duration=own.duration) for k, own in sources.items()}
-    return Page(Timeline(videos), sources, is_labels=False)
+    return Page(Timeline(videos), sources, is_labels=options.labels is not None)
+
+
+def _with_labels(videos: Timeline, labels: Timeline) -> Timeline:
+    """The videos with the work that has been done on them."""
+    if labels.is_scored:
+        raise UsageError(
+            "--labels: these are predictions. Name them first, in place of the videos."
+        )
+    matched, others = match_timeline(labels, videos)
+    if not matched:
+        raise ActdetError(
+            f"The labels name none of the videos, which are {listed(videos.videos, 3)}."
+        )
+    if others:
+        log.warning(
+            "The page, and the file that it saves, leave out %s of the labels that you did not "
+            "name: %s.",
+            *(counted(len(others), "video"), listed(others, 3)),
+        )
+    labelled = {
+        name: replace(
+            videos.videos[name],
+            segments=v.segments,
+            coded=v.coded,
+            ambiguous=v.ambiguous,
+            lost=v.lost,
+        )
+        for name, v in matched.items()
+    }
+    return Timeline(videos.videos | labelled)
 
 
 def _note_label_files(paths: list[Path]) -> None:
     if folder := next((p for p in paths if p.is_dir() and formats.holds_label_files(p)), None):
         log.info(
-            "%s: is taken for its videos. To go on from its label files instead, name one, or "
-            "add --videos %s.",
+            "%s: is taken for its videos. To go on with its label files, add --labels %s.",
             *(folder, folder),
         )

@@ -5,9 +5,9 @@ const charts = (() => {
   const SUGGESTIONS = 5, MARKS = ["right", "wrong", "missed"];
   const hasGuesses = !data.is_labels && data.videos.some((video) => video.segments.length);
 
-  const count = (segments, test) => segments.filter(test).length.toLocaleString("en");
+  const count = (segments, test) => number(segments.filter(test).length);
 
-  function mostly(shown) {
+  function mainLabels(shown) {
     const seconds = new Map();
     for (const s of shown.filter((own) => own.verdict !== "rejected" && !own.isTrue)) {
       seconds.set(s.label, (seconds.get(s.label) ?? 0) + s.end - s.start);
@@ -18,22 +18,22 @@ const charts = (() => {
   function checkedCell(video) {
     const checked = isChecked(video, WHOLE_VIDEO), seconds = lengthOf(checkedSpans(video));
     const box = element("input", { type: "checkbox", checked, indeterminate: !checked && seconds > 0 });
-    Object.assign(box, { ariaLabel: `${video.id} is checked`, onchange: () => review.toggleChecked(video) });
+    Object.assign(box, { ariaLabel: `${video.id} is checked`, onchange: () => (checked ? review.uncheck : review.check)(video, WHOLE_VIDEO) });
     return element("label", {}, box, box.indeterminate ? ` ${clock(seconds, 0)}` : "");
   }
 
-  function indexRow(video, number) {
+  function indexRow(video, place) {
     const shown = video.segments.filter(isShown);
     // The errors are the detector's, so edits do not change them.
     const given = video.given.filter((segment) => passesThreshold(segment) && passesFilter(segment));
     return tableRow([
-      element("a", { href: `#${number}` }, video.id),
+      element("a", { href: `#${place}` }, video.id),
       clock(video.duration, 0) + (video.lost.length ? " (partly unreadable)" : ""),
       ...(data.tiou ? MARKS.map((mark) => (video.truth ? count(given, (s) => markOf(s) === mark) : "")) : []),
       ...(hasGuesses ? [count(shown, (segment) => isUndecided(segment, video))] : []),
       count(shown, isAccepted),
       checkedCell(video),
-      mostly(shown),
+      mainLabels(shown),
     ]);
   }
 
@@ -44,9 +44,9 @@ const charts = (() => {
 
   function index() {
     const marks = data.tiou ? ["Right", "Wrong", "Missed"] : [], guesses = hasGuesses ? ["Undecided"] : [];
-    $("index-head").replaceChildren(tableRow(["Video", "Length", ...marks, ...guesses, "Accepted", "Checked", "Mostly"], "th"));
+    $("index-head").replaceChildren(tableRow(["Video", "Length", ...marks, ...guesses, "Accepted", "Checked", "Main labels"], "th"));
     $("index-rows").replaceChildren();
-    data.videos.forEach((video, number) => $("index-rows").append(indexRow(video, number)));
+    data.videos.forEach((video, place) => $("index-rows").append(indexRow(video, place)));
     $("suggestions").replaceChildren(...(data.tiou ? [] : offers.best(SUGGESTIONS)).map(suggestion));
     $("suggested").hidden = !$("suggestions").children.length;
   }

@@ -40,7 +40,8 @@ function joined(spans, [from, to]) {
 // Text.
 
 const tidy = (text) => text.trim().replace(/\s+/g, " ").normalize("NFC");
-const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+const number = new Intl.NumberFormat("en").format;
+const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 const timesOf = ({ start, end }) => `${clock(start)} – ${clock(end)}`;
 
 function clock(seconds, digits = 1) {
@@ -55,14 +56,20 @@ const laneName = ({ subject, label }) => (subject ? `${subject}: ` : "") + (labe
 const caption = (segment) => laneName(segment) + (segment.modifier ? ` (${segment.modifier})` : "");
 const certainty = (segment) => segment.score ?? 1;
 const isAccepted = (segment) => segment.verdict === "accepted";
+// Search by name gives "unknown action" to movement that it cannot name.
+const isNamed = ({ label }) => Boolean(label) && (data.is_labels || label !== "unknown action");
 const passesFilter = (segment) => caption(segment).toLowerCase().includes(state.filter);
 const passesThreshold = (s) => (s.isTrue ? s.foundAt < state.threshold : certainty(s) >= state.threshold);
 // What has been reviewed stays in view at any threshold.
 const isShown = (segment) => (segment.verdict || passesThreshold(segment)) && passesFilter(segment);
 // In checked time, the person has already said that there is nothing but their own segments.
 const isUndecided = (s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !covers(video.checked, s);
-const isChecked = (video, [start, end]) => covers(video.checked, { start, end: Math.min(end, video.duration) });
 const checkedSpans = (video) => without(video.checked, [video.duration, Infinity]);
+
+// To within a frame, because times are rounded.
+function isChecked({ checked, duration, frame_s }, [start, end]) {
+  return covers(checked, { start: start + frame_s / 2, end: Math.min(end, duration) - frame_s / 2 });
+}
 
 function markOf(segment) {
   if (segment.isTrue) return "missed";
@@ -87,11 +94,12 @@ const tableRow = (contents, tag = "td") => element("tr", {}, ...contents.map((co
 const onSingleClick = (action) => (event) => event.detail < 2 && action();
 
 let noticeTimer = 0;
+const hideNotice = () => ($("notice").hidden = true);
 
 function notify(text) {
   Object.assign($("notice"), { textContent: text, hidden: false });
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => ($("notice").hidden = true), 6000);
+  noticeTimer = setTimeout(hideNotice, 6000);
 }
 
 // `choices` maps the text of each button to its action. The last one has the focus.

@@ -73,7 +73,7 @@ const dragging = (() => {
     if (drag.row === "axis") return player.seek(time);
     if (!drag.span && Math.abs(event.offsetX - drag.x) <= CLICK) return;
     drag.span = spanTo(time);
-    // A running bout would stretch with the seek.
+    // A running bout would grow with the seek.
     if (drag.part !== "both" && !review.bouts().length) player.seek(time);
     lanes.redraw();
   };

@@ -1,7 +1,9 @@
 // The labels and subjects that the page knows, and the key of each label.
 
 const ethogram = (() => {
-  // By the page's place, because the next report there is most likely of the same study.
+  // By the page's place, because the next report there is most likely of the same study. A key is
+  // stored once it is given, so that it never changes its meaning. An entry is { key, isAdded }, and
+  // the label is offered while it is in use, or if the person has added it.
   const PREFIX = `actdet label ${location.pathname} `;
   const KEYS = [..."1234567890qwtyiopdfhjklzxvbm"]; // all that no command has
   const KEYS_FOR_DETECTOR = 20; // the rest is kept for the person's own labels
@@ -10,28 +12,33 @@ const ethogram = (() => {
 
   const acceptedSegments = () => data.videos.flatMap((video) => video.segments.filter(isAccepted));
   const labelOf = (key) => [...keys].find(([, own]) => own === key)?.[0];
-  const freeKey = () => KEYS.find((key) => ![...keys.values()].includes(key)) ?? "";
+  const freeKey = () => KEYS.find((key) => !labelOf(key)) ?? "";
   const offer = (id, values) => $(id).replaceChildren(...values.map((value) => element("option", { value })));
 
   function update() {
-    const chosen = storage.keys(PREFIX).map((key) => [key.slice(PREFIX.length), storage.get(key)]);
-    const accepted = acceptedSegments(), earlier = keys;
-    keys = new Map(chosen);
-    const wanting = new Set([...data.labels.slice(0, KEYS_FOR_DETECTOR), ...accepted.map((s) => s.label)]);
-    wanting.delete("");
-    // No key may change its meaning under the person's hands.
+    const stored = new Map(storage.keys(PREFIX).map((key) => [key.slice(PREFIX.length), storage.get(key)]));
+    const added = [...stored.keys()].filter((label) => stored.get(label)?.isAdded), accepted = acceptedSegments();
+    const used = [...accepted, ...review.bouts()].filter(isNamed).map((segment) => segment.label);
+    const wanting = new Set([...added, ...data.labels.slice(0, KEYS_FOR_DETECTOR), ...used]);
+    keys = new Map();
     for (const label of wanting) {
-      if (!keys.has(label) && earlier.get(label) && !labelOf(earlier.get(label))) keys.set(label, earlier.get(label));
+      const key = stored.get(label)?.key;
+      if (key === "" || (key && !labelOf(key))) keys.set(label, key);
     }
-    for (const label of wanting) keys.set(label, keys.get(label) ?? freeKey());
+    for (const label of [...wanting].filter((own) => !keys.has(own))) {
+      keys.set(label, freeKey());
+      if (keys.get(label)) storage.set(PREFIX + label, { ...stored.get(label), key: keys.get(label) });
+    }
     for (const label of data.labels) keys.set(label, keys.get(label) ?? "");
-    const place = (label) => (KEYS.indexOf(keys.get(label)) + KEYS.length + 1) % (KEYS.length + 1);
-    keys = new Map([...keys].sort(([a], [b]) => place(a) - place(b)));
+    const place = (key) => (KEYS.includes(key) ? KEYS.indexOf(key) : KEYS.length + !key);
+    keys = new Map([...keys].sort(([, a], [, b]) => place(a) - place(b)));
 
     const named = data.videos.flatMap((video) => [...video.subjects, ...video.given.map((s) => s.subject)]);
     subjects = [...new Set([...subjects, ...named, ...accepted.map((s) => s.subject), state.subject])].filter(Boolean).sort();
     offer("labels", [...keys.keys()].sort());
     offer("subjects", subjects);
+    // A label may have taken a command's letter.
+    for (const hint of document.querySelectorAll("button kbd")) hint.hidden = Boolean(labelOf(hint.textContent.toLowerCase()));
   }
 
   // `train` refuses labels that differ only in case, so a known spelling is taken.
@@ -47,13 +54,8 @@ const ethogram = (() => {
   }
 
   function setKey(label, key) {
-    storage.set(PREFIX + label, key);
+    storage.set(PREFIX + label, { key, isAdded: true });
     refreshAfterEdit();
-  }
-
-  // Once a key has been used, it is stored, so that it means the same in the next video and report.
-  function keep(label) {
-    if (storage.get(PREFIX + label) !== keys.get(label)) storage.set(PREFIX + label, keys.get(label));
   }
 
   function add(typed) {
@@ -62,56 +64,71 @@ const ethogram = (() => {
     return label;
   }
 
-  // Renames the accepted segments of all videos, and returns the label's name afterwards.
-  function rename(label, typed) {
-    const renamed = labelFor(typed, data.labels.includes(label) ? undefined : label), key = keys.get(label);
-    if (!renamed || renamed === label) return label;
-    if (!keys.has(renamed)) storage.set(PREFIX + renamed, key);
-    if (data.labels.includes(label)) storage.set(PREFIX + label, "");
-    else storage.remove(PREFIX + label);
-    for (const video of data.videos) {
-      const own = video.segments.filter((segment) => isAccepted(segment) && segment.label === label);
-      if (own.length) edits.make(video, { segments: own.map((segment) => ({ ...segment, label: renamed })) });
-    }
-    refreshAfterEdit();
-    return renamed;
-  }
-
   function remove(label) {
     storage.remove(PREFIX + label);
     refreshAfterEdit();
   }
 
+  // The new name takes the old one's key, unless it has its own.
+  function moveKey(from, to) {
+    if (!keys.get(to)) storage.set(PREFIX + to, { ...storage.get(PREFIX + from), key: keys.get(from) ?? "" });
+    storage.set(PREFIX + from, keys.get(to) ? { key: keys.get(from) } : { key: "" });
+  }
+
+  // Renames the accepted segments of all videos, and returns the label's name afterwards.
+  function rename(label, typed) {
+    const name = labelFor(typed, data.labels.includes(label) ? undefined : label);
+    if (!name || name === label) return label;
+    const renamed = keys.has(name) ? undefined : [label, name]; // so that undo can move the key back
+    moveKey(label, name);
+    edits.makeAll(data.videos.flatMap((video) => {
+      const own = video.segments.filter((segment) => isAccepted(segment) && segment.label === label);
+      return own.length ? [[video, { segments: own.map((segment) => ({ ...segment, label: name })), renamed }]] : [];
+    }));
+    return name;
+  }
+
+  // What is said when `key` is chosen for the label, and whether it gets that key.
+  function judgeKey(label, key) {
+    const owner = key && labelOf(key), command = commands.meaningOf(key);
+    if (owner && owner !== label) return [`The key ${key} is taken by ${owner}.`, false];
+    if (command && !/[a-z]/.test(key)) return [`The key ${key} is taken by a command.`, false];
+    return [command ? `The key ${key} now starts ${label}, in place of the command "${command}".` : "", true];
+  }
+
+  function row(label, isUsed, message) {
+    const keyField = element("input", { value: keys.get(label), maxLength: 1, size: 1, ariaLabel: `Key of ${label}` });
+    const nameField = element("input", { value: label, ariaLabel: `Name of ${label}` });
+    const removal = element("button", { hidden: isUsed }, "Remove");
+    const made = tableRow([keyField, nameField, removal]);
+    keyField.onfocus = () => keyField.select();
+    keyField.oninput = () => {
+      const key = keyField.value.toLowerCase(), [text, isGranted] = judgeKey(label, key);
+      message.textContent = text;
+      if (isGranted) setKey(label, key);
+      keyField.value = keys.get(label);
+      keyField.select();
+    };
+    nameField.onkeydown = ({ key }) => {
+      if (key === "Escape") nameField.value = label;
+    };
+    nameField.onchange = () => {
+      nameField.value = label = rename(label, nameField.value);
+      keyField.value = keys.get(label) ?? "";
+    };
+    removal.onclick = () => {
+      remove(label);
+      made.remove();
+    };
+    return made;
+  }
+
   // The table in which names and keys are changed.
   function table() {
     const used = new Set([...data.labels, ...acceptedSegments().map((segment) => segment.label)]);
-    const problem = element("p", { className: "wrong", role: "alert" });
-    const rows = [...keys].map(([label, key]) => {
-      const keyField = element("input", { value: key, maxLength: 1, size: 1, ariaLabel: `Key of ${label}` });
-      const nameField = element("input", { value: label, ariaLabel: `Name of ${label}` });
-      const removal = element("button", { hidden: used.has(label) }, "Remove");
-      const row = tableRow([keyField, nameField, removal]);
-      keyField.onfocus = () => keyField.select();
-      keyField.oninput = () => {
-        const wanted = keyField.value.toLowerCase(), owner = wanted && labelOf(wanted);
-        const isTaken = commands.has(wanted) || (owner && owner !== label);
-        problem.textContent = isTaken ? `The key "${wanted}" is taken by ${owner || "a command"}.` : "";
-        if (!isTaken) setKey(label, wanted);
-        keyField.value = keys.get(label);
-        keyField.select();
-      };
-      nameField.onchange = () => {
-        nameField.value = label = rename(label, nameField.value);
-        keyField.value = keys.get(label);
-      };
-      removal.onclick = () => {
-        remove(label);
-        row.remove();
-      };
-      return row;
-    });
-    return element("div", {}, problem, element("table", {}, ...rows));
+    const message = element("p", { className: "missed", role: "alert" });
+    return element("div", {}, element("table", {}, ...[...keys.keys()].map((label) => row(label, used.has(label), message))), message);
   }
 
-  return { update, labelOf, labelFor, subjectFor, add, keep, table, keys: () => keys, subjects: () => subjects };
+  return { update, labelOf, labelFor, subjectFor, add, moveKey, table, keys: () => keys, subjects: () => subjects };
 })();

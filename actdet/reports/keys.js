@@ -3,11 +3,12 @@
 const commands = (() => {
   const JUMP_S = 1;
   const step = (by) => ({ shiftKey }) => (shiftKey ? player.seek(player.now() + by * JUMP_S) : player.step(by));
+  const undo = ({ shiftKey }) => (shiftKey ? review.redo() : review.undo());
   const neighbour = (by) => () => select(list.neighbour(by));
 
   function nextSubject() {
-    const subjects = [...(state.video.subjects.length ? [] : [""]), ...ethogram.subjects()];
-    setSubject(subjects[(subjects.indexOf(state.subject) + 1) % subjects.length]);
+    const subjects = ethogram.subjects();
+    setSubject(subjects[(subjects.indexOf(state.subject) + 1) % subjects.length] ?? "");
   }
 
   // Each row is the keys as they are shown, what they do, and the action of each `event.key`.
@@ -20,7 +21,8 @@ const commands = (() => {
   ];
   // These do not repeat while a key is held.
   const ACTIONS = [
-    ["A R", "Accept or reject the selected segment", { a: () => review.judge("accepted"), r: () => review.judge("rejected") }],
+    ["A", "Accept the selected segment", { a: () => review.judge("accepted") }],
+    ["R", "Reject the selected segment", { r: () => review.judge("rejected") }],
     ["Delete", "Delete it", { delete: review.remove, backspace: review.remove }],
     ["E", "Edit its label", { e: review.editName }],
     ["[ ]", "Set its start or its end to now", { "[": () => review.moveBoundary("start"), "]": () => review.moveBoundary("end") }],
@@ -29,7 +31,7 @@ const commands = (() => {
     ["C", "Mark the video or the offered stretch as checked", { c: offers.check }],
     ["G", "Go to the stretch that is most worth labelling", { g: offers.next }],
     ["Esc", "Leave that stretch", { escape: offers.close }],
-    ["U", "Undo, or with Shift redo", { u: ({ shiftKey }) => (shiftKey ? review.redo() : review.undo()) }],
+    ["U", "Undo, or with Shift redo", { u: undo }],
     ["?", "Show these keys", { "?": showKeys }],
   ];
   const byKey = (rows) => new Map(rows.flatMap(([, , actions]) => Object.entries(actions)));
@@ -47,31 +49,43 @@ const commands = (() => {
   }
 
   // Returns whether the key is a command all the same.
-  function inTextField(event) {
-    const { key, target } = event;
-    if (event.isComposing) return false;
+  function inTextField({ key, target, isComposing }) {
+    if (isComposing) return false;
     if (key === "Escape") review.dropTyped();
-    if (key === "Enter" && target.id === "new-label") addLabel();
+    if (key === "Escape" && target.id === "new-label") target.value = "";
+    // The field keeps the focus, because the next label often follows.
+    if (key === "Enter" && target.id === "new-label" && target.value.trim()) addLabel();
     else if (key === "Enter" || key === "Escape") target.blur();
-    // After N, the end can be set before the name is typed.
-    return target.id === "name" && "[]".includes(key) && (player.isPlaying() || !review.isTyping());
+    // No name starts with these, so the video can be moved before one is typed.
+    const isMove = !target.value && [" ", "ArrowLeft", "ArrowRight"].includes(key);
+    if (target.id === "name") return isMove || (["[", "]"].includes(key) && (player.isPlaying() || !review.isTyping()));
+    const isCommand = target.id === "new-label" && (isMove || (!target.value && /^\d$/.test(key) && ethogram.labelOf(key)));
+    if (isCommand) target.blur();
+    return isCommand;
+  }
+
+  function actionOf({ key = "", ctrlKey, metaKey, altKey }) {
+    key = key.toLowerCase();
+    // AltGr, which many keyboards need for brackets, counts as Ctrl and Alt together.
+    if (metaKey || (ctrlKey && !altKey)) return key === "z" && undo;
+    if (altKey && !ctrlKey && /^(\w|arrow.*)$/.test(key)) return null; // the browser's own shortcuts
+    if ($("watch").hidden) return ON_ANY_VIEW.includes(key) && all.get(key);
+    const label = key && ethogram.labelOf(key);
+    return label ? () => review.toggleBout(label) : all.get(key);
   }
 
   function onKey(event) {
-    const { target, ctrlKey, metaKey, altKey } = event;
-    let key = event.key?.toLowerCase() ?? ""; // choosing from a list of suggestions sends none
+    const { target, key } = event;
     if ($("dialog").open || (target.matches("input:not([type=range], [type=checkbox])") && !inTextField(event))) return;
-    if (target.matches("[type=range]") && /left|right/.test(key)) return;
-    // AltGr, which many keyboards need for brackets, counts as Ctrl and Alt together.
-    if (metaKey || (ctrlKey && !altKey)) key = key === "z" ? "u" : "";
-    else if (altKey && !ctrlKey && /^(\w|arrow.*)$/.test(key)) key = ""; // the browser's own shortcuts
-    const label = key && ethogram.labelOf(key), action = all.get(key) ?? (label && (() => review.toggleBout(label)));
-    if (!action || ($("watch").hidden && !ON_ANY_VIEW.includes(key))) return;
+    const action = actionOf(event);
+    if (!action || (target.matches("[type=range]") && /Left|Right/.test(key))) return;
     event.preventDefault();
     event.stopPropagation();
     review.storeTyped();
-    if (!event.repeat || moves.has(key)) action(event);
+    if (!event.repeat || moves.has(key.toLowerCase())) action(event);
   }
 
-  return { has: (key) => all.has(key), showKeys, onKey };
+  const meaningOf = (key) => [...MOVES, ...ACTIONS].find(([, , actions]) => Object.hasOwn(actions, key))?.[1];
+
+  return { meaningOf, showKeys, onKey };
 })();

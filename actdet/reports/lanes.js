@@ -42,7 +42,11 @@ const lanes = (() => {
     const keyed = [...keys].filter(([, key]) => key).map(([label]) => ({ label, subject: state.subject }));
     [...keyed.filter(passesFilter), ...review.bouts(), { label: "", subject: state.subject }].forEach(rowOf);
 
-    const group = (row) => (!row.label ? 2 : first.has(row.name) || !data.labels.includes(row.label) ? 0 : 1);
+    const group = (row) => {
+      if (!row.label) return 3;
+      if (state.subject && row.subject === state.subject && keys.get(row.label)) return 0;
+      return first.has(row.name) || !data.labels.includes(row.label) ? 1 : 2;
+    };
     const place = (row) => places.get(row.label) ?? places.size;
     rows = [...byName.values()].sort((a, b) => group(a) - group(b) || a.subject.localeCompare(b.subject) || place(a) - place(b));
     // Short segments are drawn last, so that they lie on top.

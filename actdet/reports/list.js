@@ -20,7 +20,7 @@ const list = (() => {
     const span = state.offered ? spanOf(state.offered) : null;
     segments = state.video.segments.filter((s) => isShown(s) && (!span || overlaps(s, span))).sort(ORDERS[$("order").value]);
     const left = undecided().length;
-    $("count").textContent = left ? `${left.toLocaleString("en")} undecided` : counted(segments.length, "segment");
+    $("count").textContent = left ? `${number(left)} undecided` : counted(segments.length, "segment");
     $("accept-all").hidden = !left;
     $("empty").textContent = segments.length ? "" : adviceIfEmpty();
     $("rows").style.height = `${HEIGHT * segments.length}px`;

@@ -1,6 +1,7 @@
 // Connects the parts: the three views and the controls.
 
 const THRESHOLD_KEY = `actdet threshold ${data.videos[0].key} ${data.key}`;
+const SUBJECT_KEY = `actdet subject ${data.videos[0].key}`;
 
 function refresh() {
   // No key may act on a segment that cannot be seen.
@@ -22,6 +23,7 @@ function refreshAfterEdit() {
 
 function select(segment, seeks = true) {
   review.storeTyped();
+  if (segment && seeks) review.endBouts(); // or they would reach to wherever it lies
   state.selected = segment ?? null;
   refresh();
   if (!state.selected) return;
@@ -32,13 +34,13 @@ function select(segment, seeks = true) {
 
 function setSubject(typed) {
   state.subject = $("subject").value = ethogram.subjectFor(typed);
+  storage.set(SUBJECT_KEY, state.subject);
   refreshAfterEdit();
 }
 
 function addLabel() {
   const typed = $("new-label").value;
   $("new-label").value = "";
-  $("new-label").blur();
   const label = ethogram.add(typed), key = ethogram.keys().get(label);
   if (key) notify(`Press ${key.toUpperCase()} to start ${label}, and again to stop it.`);
   if (label) lanes.scrollTo({ label, subject: state.subject });
@@ -53,29 +55,31 @@ function loadVideo(video) {
 }
 
 function route() {
-  const wanted = location.hash.slice(1);
+  const [wanted, start] = location.hash.slice(1).split("@");
   const isBatch = data.videos.length > 1, video = /^\d+$/.test(wanted) ? data.videos[wanted] : null;
   const view = wanted === "scores" && data.scores ? "scores" : video || !isBatch ? "watch" : "index";
   const isOtherVideo = video && video !== state.video;
   if (isOtherVideo || view !== "watch") {
     review.finish();
     player.pause();
-    state.offered = null;
   }
   for (const [id, link] of [["index", "to-index"], ["watch", "to-video"], ["scores", "to-scores"]]) {
     $(id).hidden = id !== view;
     $(link).ariaCurrent = id === view ? "page" : null;
   }
   if (isOtherVideo) loadVideo(video);
+  offers.enter(parseFloat(start));
   Object.assign($("to-video"), { href: `#${data.videos.indexOf(state.video)}`, textContent: state.video.id });
   document.title = `${isBatch && view !== "watch" ? `${data.videos.length} videos` : state.video.id} · actdet`;
   refresh();
 }
 
-function openVideo(video) {
-  location.hash = data.videos.indexOf(video);
+function goTo(place) {
+  location.hash = place;
   route();
 }
+
+const openVideo = (video) => goTo(data.videos.indexOf(video));
 
 function loadEdits() {
   edits.load();
@@ -109,6 +113,7 @@ for (const [id, action] of Object.entries({
   add: review.addHere,
   "accept-all": review.acceptAll,
   check: offers.check,
+  uncheck: () => review.uncheck(state.video, WHOLE_VIDEO),
   next: offers.next,
   skip: offers.next,
   "close-offer": offers.close,
@@ -132,12 +137,14 @@ for (const option of [...$("order").options]) {
 // Stored edits must not be read before this event: see page.html.
 addEventListener("load", () => {
   $("threshold").value = state.threshold = storage.get(THRESHOLD_KEY) ?? data.threshold;
+  $("subject").value = state.subject = storage.get(SUBJECT_KEY) ?? "";
   data.videos.forEach(edits.prepare);
   edits.load();
   loadVideo(state.video);
   refreshAfterEdit();
   if (data.scores) charts.scores();
   route();
+  if (data.videos.some(edits.hasLaterEdits)) notify("These labels were saved from this browser. Your later edits are shown too.");
   document.body.inert = false;
   new ResizeObserver(lanes.redraw).observe($("scroller"));
   addEventListener("keydown", commands.onKey, true);

@@ -2,9 +2,10 @@
 
 const offers = (() => {
   const MARGIN = 0.15; // of the stretch's length, shown on each side
-  const skipped = new Set();
+  const skipped = new Set(), reasons = new Map();
 
-  const nameOf = ({ video, start }) => `${video.key} ${start}`;
+  // The page's address holds this, so that a stretch outlasts a reload.
+  const nameOf = ({ video, start }) => `${data.videos.indexOf(video)}@${start}`;
 
   function best(count) {
     const stretches = data.videos.flatMap((video) =>
@@ -13,55 +14,60 @@ const offers = (() => {
     for (const { label } of data.videos.flatMap((video) => video.segments.filter(isAccepted))) {
       labelCounts.set(label, (labelCounts.get(label) ?? 0) + 1);
     }
-    const wanted = stretches.filter((stretch) => stretch.isChecked || !skipped.has(nameOf(stretch)));
+    const wanted = stretches.filter((stretch) => stretch.isChecked || !skipped.size || !skipped.has(nameOf(stretch)));
     return labellingOrder(wanted, labelCounts, count).map(({ stretch, reason }) => ({ ...stretch, reason }));
   }
 
   function open(stretch) {
-    const { video, start, end } = stretch, margin = MARGIN * (end - start);
+    reasons.set(nameOf(stretch), stretch.reason);
+    goTo(nameOf(stretch));
+  }
+
+  // Takes the start of a stretch of the video in view, or anything else for the whole video.
+  function enter(start) {
+    const stretch = state.video.stretches.find((own) => own.start === start);
+    if (stretch?.start === state.offered?.start) return;
+    state.offered = stretch ? { ...stretch, video: state.video } : null;
+    if (!stretch) return lanes.show(0, Infinity);
+    const length = stretch.end - start;
     review.finish();
     player.pause();
-    openVideo(video);
-    state.offered = stretch;
-    lanes.show(start - margin, end - start + 2 * margin);
+    state.selected = null;
+    lanes.show(start - MARGIN * length, (1 + 2 * MARGIN) * length);
     player.seek(start);
-    select(null);
   }
 
   function next() {
-    if (state.offered) skipped.add(nameOf(state.offered));
+    if (state.offered && !isChecked(state.video, spanOf(state.offered))) skipped.add(nameOf(state.offered));
     const [stretch] = best(1);
     if (stretch) return open(stretch);
-    notify(skipped.size && data.videos.some((v) => !isChecked(v, WHOLE_VIDEO))
-      ? "Only the stretches that you skipped are left. They will now be offered again."
-      : "All footage has been checked.");
-    skipped.clear();
     close();
+    notify(data.videos.every((video) => isChecked(video, WHOLE_VIDEO))
+      ? "All footage has been checked."
+      : "Only the stretches that you skipped are left. They will now be offered again.");
+    skipped.clear();
   }
 
-  function close() {
-    if (!state.offered) return;
-    state.offered = null;
-    lanes.show(0, Infinity);
-    refresh();
-  }
+  const close = () => state.offered && openVideo(state.video);
 
   // Checks the offered stretch and goes on, or else checks the whole video.
   function check() {
-    if (!state.offered) return review.toggleChecked(state.video);
-    review.check(state.video, spanOf(state.offered), () => {
-      close();
-      next();
-    });
+    const { offered, video } = state;
+    if (offered) review.check(video, spanOf(offered), next);
+    else if (isChecked(video, WHOLE_VIDEO)) notify("This video is already marked as checked.");
+    else review.check(video, WHOLE_VIDEO, () => notify("The whole video is marked as checked. Undo takes that back."));
   }
+
+  const isDone = () => !state.offered && isChecked(state.video, WHOLE_VIDEO);
 
   function show() {
-    const { offered, video } = state;
+    const { offered } = state, reason = offered && reasons.get(nameOf(offered));
     $("offer").hidden = !offered;
-    if (offered) $("offer-text").textContent = `Label all that happens in ${timesOf(offered)}. Why here: ${offered.reason}.`;
-    const ofVideo = isChecked(video, WHOLE_VIDEO) ? "Mark video as not checked" : "Mark video as checked";
-    $("check-text").textContent = offered ? "Mark stretch as checked" : ofVideo;
+    $("offer-text").textContent = offered ? `Label all that happens in ${timesOf(offered)}.${reason ? ` Why here: ${reason}.` : ""}` : "";
+    $("check-text").textContent = offered ? "Mark stretch as checked" : "Mark video as checked";
+    $("check").hidden = isDone();
+    $("uncheck").hidden = !isDone();
   }
 
-  return { best, open, next, close, check, show };
+  return { best, open, enter, next, close, check, show };
 })();

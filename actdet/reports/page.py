@@ -72,7 +72,8 @@ class Page:
         }
 
     def _key(self) -> str:
-        return _hashed(_old_key(self.timeline), self._video_keys())
+        coded = [video.coded for video in self.timeline.videos.values()]
+        return _hashed(_old_key(self.timeline), self._video_keys(), coded)
 
     def _video_keys(self) -> dict[str, str]:
         """The keys under which the browser stores edits. They follow a video to any report."""
@@ -80,9 +81,8 @@ class Page:
         for name, video in self.timeline.videos.items():
             source = self.sources.get(name)
             content = video.fingerprint or (source and source.fingerprint)
-            segments = list(map(_segment, video.segments))
-            parts = [content or (name, video.path, segments), float(video.fps or 0)]
-            key = _hashed(*parts, *([segments, video.coded] if self.is_labels else []))
+            unknown = name, video.path, list(map(_segment, video.segments))
+            key = _hashed(content or unknown, float(video.fps or 0))
             keys[name] = _hashed(key, seen[key]) if seen[key] else key
             seen[key] += 1
         return keys

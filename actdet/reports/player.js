@@ -57,6 +57,7 @@ const player = (() => {
   const isDamaged = () => video.error?.code === MediaError.MEDIA_ERR_DECODE;
 
   function seek(time) {
+    review.extendBouts();
     state.time = clamp(time, 0, state.video.duration);
     video.controls = false; // after a seek, they cover the picture with a spinner
     if (isDamaged()) open();
@@ -73,6 +74,7 @@ const player = (() => {
 
   function follow() {
     if (video.hidden || !video.readyState) return;
+    review.extendBouts();
     const before = state.time, end = state.offered?.end;
     state.time = timeShown();
     if (isPlaying() && !video.seeking && before < end - margin() && state.time >= end) {

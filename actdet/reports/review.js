@@ -41,6 +41,8 @@ const review = (() => {
     const time = player.now(), { start, end } = { ...state.selected, [name]: rounded(time) };
     if (start < end) move(state.selected, { [name]: time });
     else notify("A segment must start before it ends.");
+    // The person is about to type its label, and those letters must not be taken for commands.
+    if (!state.selected?.label) editName();
   }
 
   function judge(verdict) {
@@ -63,6 +65,7 @@ const review = (() => {
 
   function showFields() {
     for (const id of ["name", "actor", "accept", "reject", "delete"]) $(id).disabled = !state.selected;
+    $("running").textContent = [...running].map(([lane, { start }]) => `${lane}, since ${clock(start)}`).join("\n");
     if (typedFor) return;
     for (const [id, value] of [["name", state.selected?.label], ["actor", state.selected?.subject]]) {
       if ($(id).value !== (value ?? "")) $(id).value = value ?? "";
@@ -91,32 +94,50 @@ const review = (() => {
   // Bouts, which one key starts and stops.
 
   function toggleBout(label) {
-    const bout = { label, subject: state.subject, start: player.now() };
+    const start = player.now(), bout = { label, subject: state.subject, start, end: start };
     if (running.has(laneName(bout))) return stopBout(laneName(bout));
-    ethogram.keep(label);
     running.set(laneName(bout), bout);
     if (!passesFilter(bout)) setFilter("");
-    refresh();
+    hideNotice();
+    refreshAfterEdit();
     lanes.scrollTo(bout);
   }
 
-  // The person may have gone back in time since its start.
-  const untilNow = (bout) => ({ ...bout, start: Math.min(bout.start, player.now()), end: Math.max(bout.start, player.now()) });
-
-  function stopBout(lane) {
-    const bout = untilNow(running.get(lane));
-    running.delete(lane);
-    if (rounded(bout.start) < rounded(bout.end)) return add(bout);
-    notify(`No time has passed, so no ${lane} was added. Play or step the video between the two presses.`);
-    refresh();
+  // A bout reaches to the current time. If the person goes back before its start, it stays as it was.
+  function extendBouts() {
+    for (const bout of running.values()) {
+      if (player.now() >= bout.start) bout.end = player.now();
+    }
   }
 
-  const endBouts = () => [...running.keys()].forEach(stopBout);
+  function bouts() {
+    extendBouts();
+    return [...running.values()];
+  }
+
+  // Two presses at one time make an event of one frame.
+  function stopBout(lane) {
+    const bout = bouts().find((own) => laneName(own) === lane), { duration, frame_s } = state.video;
+    running.delete(lane);
+    add({ ...bout, start: Math.min(bout.start, duration - frame_s), end: clamp(bout.end, bout.start + frame_s, duration) });
+  }
+
+  // Ends the bouts that the person has left running, and returns what was said of them.
+  function endBouts() {
+    if (!running.size) return [];
+    const ended = bouts().filter((bout) => bout.end > bout.start);
+    running.clear();
+    ended.forEach(add);
+    const remarks = ended.map((bout) => `The bout of ${laneName(bout)} was still running, and now ends at ${clock(bout.end)}.`);
+    refreshAfterEdit();
+    if (ended.length) notify(remarks.join(" "));
+    return remarks;
+  }
 
   // Stores all that is under way.
   function finish() {
     storeTyped();
-    endBouts();
+    return endBouts();
   }
 
   // Many segments at once.
@@ -127,45 +148,60 @@ const review = (() => {
     notify(`Accepted ${counted(segments.length, "guess", "guesses")}.`);
   }
 
+  // Another report may give the video a slightly different length.
+  const storedSpan = ({ has_duration, duration, frame_s }, [start, end]) =>
+    [rounded(start), has_duration && end > duration - frame_s ? WHOLE_VIDEO[1] : rounded(end)];
+
   // Guesses in the span are decided first, or they would silently become time in which nothing happens.
   function check(video, span, then = () => {}) {
     finish();
-    span = span.map(rounded);
     const undecided = video.segments.filter((s) => isUndecided(s, video) && overlaps(s, span));
     const decide = (verdict) => () => {
-      edits.make(video, { segments: withVerdict(undecided, verdict), span, isChecked: true });
+      edits.make(video, { segments: withVerdict(undecided, verdict), spans: [storedSpan(video, span)], isChecked: true });
       then();
     };
     if (!undecided.length) return decide()();
+    const them = undecided.length > 1 ? "them" : "it";
     setFilter("");
     refresh();
     showDialog(
       `${counted(undecided.length, "guess is", "guesses are")} undecided`,
       ["In checked time, the labels hold only what you have accepted or drawn. All the rest counts as nothing happening."],
-      { "Accept them": decide("accepted"), "Reject them": decide("rejected"), "Go back": null },
+      { [`Accept ${them}`]: decide("accepted"), [`Reject ${them}`]: decide("rejected"), "Go back": null },
     );
   }
 
-  const uncheck = (video, span) => edits.make(video, { span: span.map(rounded), isChecked: false });
-  const toggleChecked = (video) => (isChecked(video, WHOLE_VIDEO) ? uncheck : check)(video, WHOLE_VIDEO);
+  const uncheck = (video, span) => edits.make(video, { spans: [storedSpan(video, span)], isChecked: false });
 
   // History.
 
-  function showEdit(entry, verb) {
-    if (!entry) return notify(`There is nothing to ${verb}.`);
-    const [video, { segments }] = entry;
-    if (video !== state.video) notify(`That edit was in ${video.id}.`);
-    openVideo(video);
-    select(segments.length === 1 ? edits.current(segments[0].id) : null);
+  function described({ segments, spans, isChecked, renamed }) {
+    if (spans) return `marking time as ${isChecked ? "checked" : "not checked"}`;
+    if (renamed) return `renaming ${renamed[0]} to ${renamed[1]}`;
+    return `an edit of ${segments.length > 1 ? counted(segments.length, "segment") : `${laneName(segments[0])} at ${clock(segments[0].start)}`}`;
+  }
+
+  // Goes to where the edit was made.
+  function showEdit(entries, isUndone) {
+    if (!entries) return notify(`There is nothing to ${isUndone ? "undo" : "redo"}.`);
+    const [[video, edit]] = entries, { segments, spans, renamed } = edit;
+    if (renamed) ethogram.moveKey(...(isUndone ? renamed.toReversed() : renamed));
+    refreshAfterEdit();
+    const stretch = spans && state.offered && video.stretches.find(({ start }) => start === spans[0][0]);
+    const isInView = video === state.video && (!state.offered || segments.some((s) => overlaps(s, spanOf(state.offered))));
+    if (stretch) offers.open({ ...stretch, video });
+    else if (!isInView || $("watch").hidden) openVideo(video);
+    select(segments.length === 1 && !spans ? edits.current(segments[0].id) : null);
+    notify(`${isUndone ? "Undid" : "Redid"} ${described(edit)}${data.videos.length > 1 && !renamed ? `, in ${video.id}` : ""}.`);
   }
 
   function undo() {
-    if (!running.size) return showEdit(edits.undo(), "undo");
+    if (!running.size) return showEdit(edits.undo(), true);
     running.delete([...running.keys()].at(-1));
-    refresh();
+    refreshAfterEdit();
   }
 
-  const redo = () => showEdit(edits.redo(), "redo");
+  const redo = () => showEdit(edits.redo(), false);
 
   function startAgain() {
     const video = state.video;
@@ -178,9 +214,8 @@ const review = (() => {
 
   return {
     add, addUnnamed, addHere, move, moveBoundary, judge, remove, setFilter,
-    editName, showFields, storeTyped, dropTyped, toggleBout, endBouts, finish,
-    acceptAll, check, uncheck, toggleChecked, undo, redo, startAgain,
+    editName, showFields, storeTyped, dropTyped, toggleBout, extendBouts, bouts, endBouts, finish,
+    acceptAll, check, uncheck, undo, redo, startAgain,
     isTyping: () => typedFor !== null,
-    bouts: () => [...running.values()].map(untilNow),
   };
 })();

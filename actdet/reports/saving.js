@@ -5,9 +5,6 @@ const saving = (() => {
   const SAVED_KEY = `actdet saved ${data.videos[0].key}`;
   let isSaved = true;
 
-  // Search by name gives this label to movement that it cannot name.
-  const isNamed = ({ label }) => label && (data.is_labels || label !== "unknown action");
-
   function contentOf(video) {
     const accepted = video.segments.filter(isAccepted);
     const segments = accepted.filter(isNamed), unnamed = accepted.filter((s) => !isNamed(s));
@@ -48,10 +45,17 @@ const saving = (() => {
     return value;
   }
 
+  // Names what is saved of a video, or is undefined if that is nothing.
+  function versionOf(video) {
+    const { segments, coded, isWritten } = contentOf(video);
+    const rows = [...segments.map((s) => [s.label, s.start, s.end, s.subject, s.modifier]), ...coded];
+    return isWritten ? `${video.key}-${hash(rows.flat().map((value) => cell(value)).join())}` : undefined;
+  }
+
   function showStatus() {
     const lines = linesOf(data.videos.map(contentOf)), saved = storage.get(SAVED_KEY);
-    const isSame = saved === hash(lines.join(""));
-    isSaved = isSame || !edits.count();
+    const isRunning = review.bouts().length > 0, isSame = !isRunning && saved === hash(lines.join(""));
+    isSaved = isSame || !(isRunning || data.videos.some((video) => video.edits.size));
     $("status").textContent = isSame ? "Saved" : isSaved ? "" : "Not saved";
   }
 
@@ -61,13 +65,23 @@ const saving = (() => {
     const href = `data:text/csv;charset=utf-8,${encodeURIComponent(mark + text.toWellFormed())}`;
     element("a", { href, download: FILE }).click();
     storage.set(SAVED_KEY, hash(text));
+    data.videos.forEach(edits.recordSaved);
     showStatus();
   }
 
   function summaryRow({ video, segments, coded }) {
     const seconds = lengthOf(without(coded, [video.duration, Infinity]));
     const checked = seconds >= video.duration ? "all" : seconds ? `${clock(seconds)} of ${clock(video.duration)}` : "none";
-    return tableRow([video.id, segments.length ? segments.length.toLocaleString("en") : "none: nothing happens", checked]);
+    return tableRow([video.id, segments.length ? number(segments.length) : "none: nothing happens", checked]);
+  }
+
+  function countOverlaps(inOrder) {
+    const ends = new Map();
+    return inOrder.filter((segment) => {
+      const end = ends.get(laneName(segment)) ?? 0;
+      ends.set(laneName(segment), Math.max(end, segment.end));
+      return segment.start < end;
+    }).length;
   }
 
   function notesOn(contents) {
@@ -78,18 +92,22 @@ const saving = (() => {
       [among((s, { coded }) => !coded.some((span) => overlaps(s, span))), "segment lies", "segments lie",
         "outside checked time. A search by example can use such segments, but training and summaries cannot. " +
         "Once you have labelled all that happens in a video or a part of it, mark that as checked."],
-      [total(({ unnamed }) => unnamed.length), "segment has", "segments have", "no label of your own yet, and will be left out."],
+      [total(({ unnamed }) => unnamed.length), "segment has", "segments have",
+        'no label, or only "unknown action". Such segments and their time will be left out.'],
+      [total(({ segments }) => countOverlaps(segments)), "segment overlaps", "segments overlap",
+        "an earlier one of the same label and subject. A summary counts those as one bout."],
+      [among((s) => s.subject) && among((s) => !s.subject), "segment has", "segments have", "no subject, although others have one."],
       [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out."],
       [guesses((s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !isUndecided(s, video)),
         "guess", "guesses", "in checked time will be left out, and so count as nothing happening."],
       [among((s) => !passesFilter(s)), "segment", "segments", "that the filter hides will be saved too."],
-      [total(({ isWritten }) => !isWritten), "video has", "videos have", "no segment and no checked time, and will be left out."],
+      [total(({ isWritten }) => !isWritten), "video has", "videos have", "nothing to save, and will be left out."],
     ];
     return notes.filter(([count]) => count).map(([count, one, many, rest]) => `${counted(count, one, many)} ${rest}`);
   }
 
   function preview() {
-    review.finish();
+    const ended = review.finish();
     player.pause();
     const contents = data.videos.map(contentOf), written = contents.filter((content) => content.isWritten);
     if (!written.length) {
@@ -100,7 +118,9 @@ const saving = (() => {
     showDialog(
       `What ${FILE} will hold`,
       [
+        ...ended,
         ...notesOn(contents),
+        ...(data.is_labels ? ["Scores, notes and other such columns of the file that you started from are not carried over."] : []),
         element("table", {}, tableRow(["Video", "Segments", "Checked time"], "th"), ...written.map(summaryRow)),
         element("details", {}, element("summary", {}, counted(lines.length - 1, "row")),
           element("pre", {}, lines.slice(0, MOST_LINES_SHOWN).join("") + more)),
@@ -116,5 +136,5 @@ const saving = (() => {
   // Phones close a page without the event above.
   addEventListener("pagehide", () => review.finish());
 
-  return { preview, showStatus };
+  return { preview, showStatus, versionOf };
 })();

@@ -18,7 +18,7 @@ const storage = (() => {
       localStorage.setItem(key, JSON.stringify(value));
       unstored.delete(key);
     } catch {
-      if (!unstored.size) notify("The browser's storage is full or turned off. Save the labels before you leave.");
+      $("unstored").hidden = false;
       unstored.set(key, value);
     }
   }

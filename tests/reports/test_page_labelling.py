@@ -138,16 +138,16 @@ def test_keys_and_names_can_be_changed_and_are_kept(open_page):
     person.drag("wlak", 5, 6)
     person.press("?")
     page.get_by_label("Key of wlak").click()
-    for key, owner in (("a", "a command"), ("2", "sit")):
+    for key, owner in (("[", "a command"), ("2", "sit")):
         person.press(key)
         assert f"is taken by {owner}" in person.dialog
-    person.press("w")
+    person.press("a")  # which a label may take from its command
     person.press("Tab", "Control+a")
     person.type("walk")
     person.choose("Close")
     assert not page.is_visible("#dialog")
     page.reload()
-    person.press("w", "Shift+ArrowRight", "w", "2", "Shift+ArrowRight", "2", "1", "3")
+    person.press("a", "Shift+ArrowRight", "a", "2", "Shift+ArrowRight", "2", "1", "3")
     assert person.saved_rows()[:-1] == [("walk", 0, 1), ("sit", 1, 2), ("walk", 5, 6)]
 
 
@@ -209,6 +209,7 @@ def test_a_double_click_or_a_held_key_acts_once(open_page):
     assert page.text_content("#count") == "1 undecided"
     person.press("a")
     page.dblclick("#check")
+    person.press("c")
     assert person.saved_rows() == [("walk", 1, 3), ("(coded)", 0, 10)]
 
 
@@ -232,7 +233,7 @@ def test_each_stretch_is_offered_once_until_all_footage_is_checked(open_page):
         offered.append((page.text_content("#to-video"), page.text_content("#offer-text")))
         person.press("c")
         if page.is_visible("#dialog"):
-            person.choose("Accept them")
+            person.choose("Accept")
     assert len(set(offered)) == len(offered) > 1
     assert "Only the stretches that you skipped are left" in page.text_content("#notice")
     person.press("g")
@@ -240,7 +241,7 @@ def test_each_stretch_is_offered_once_until_all_footage_is_checked(open_page):
     assert page.text_content("#offer-text").startswith(skipped[1].partition("Why")[0])
     person.press("c")
     if page.is_visible("#dialog"):
-        person.choose("Accept them")
+        person.choose("Accept")
     assert page.text_content("#notice") == "All footage has been checked."
     assert person.saved_rows() == [("(coded)", 0, 50), ("walk", 1, 3), ("(coded)", 0, 50)]
 
@@ -256,3 +257,87 @@ def test_playing_pauses_at_the_end_of_the_offered_stretch(open_page):
     person.press("Space")
     person.page.wait_for_function(f"$('video').paused && $('video').currentTime >= {end}")
     assert person.time == pytest.approx(end, abs=0.01)
+
+
+@in_both_browsers
+def test_the_keys_of_typed_labels_and_the_subject_outlast_a_reload(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(a=[], b=[]))))
+    for name, label in (("b", "zeta"), ("a", "alpha")):
+        person.open_video(name)
+        person.drag(UNNAMED, 8, 9)
+        person.type(label)
+        person.press("Enter")
+    page.click("#subject")
+    person.type("Ann")
+    person.press("Enter")
+    page.reload()
+    person.press("s", "1", "Shift+ArrowRight", "1")
+    page.click("#save")
+    assert "2 segments have no subject, although others have one" in person.dialog
+    person.choose("Go back")
+    assert person.saved_rows()[0] == ("Ann: zeta", 0, 1)
+
+
+@in_both_browsers
+def test_the_letters_of_a_name_are_not_taken_for_commands(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(v=[]))))
+    page.click("#new-label")
+    for label in ("sit", "chase"):
+        person.type(label)
+        person.press("Enter")
+    person.press("2", "Shift+ArrowRight", "2", "n", "Shift+ArrowRight", "]")
+    person.type("rest")
+    person.press("Enter", "Shift+ArrowRight", "n")
+    person.click(7)
+    person.press("]")
+    person.type("run")
+    rows = [("chase", 0, 1), ("rest", 1, 2), ("run", 3, 7), ("(coded)", 0, 0)]
+    assert person.saved_rows() == rows
+
+
+@pytest.mark.parametrize("leave", ["back in time", "to a later segment"])
+def test_a_bout_that_is_left_running_ends_where_it_had_come(open_page, leave):
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES[2:]))))
+    person.click(3)
+    person.press("1", "Shift+ArrowRight")
+    assert (page.inner_text("#running"), page.inner_text("#status")) == (
+        "walk, since 0:03.0",
+        "Not saved",
+    )
+    person.click(1) if leave == "back in time" else person.press("ArrowDown")
+    assert person.saved_rows()[0] == ("walk", 3, 4)
+
+
+def test_two_presses_at_one_time_make_an_event_of_one_frame(open_page):
+    person = Person(open_page(actdet.report(unplayable(v=GUESSES))))
+    person.press("Shift+ArrowRight", "1", "1")
+    assert person.save().rows() == [("v", Segment("walk", 1, 1.04))]
+
+
+def test_one_undo_takes_back_a_renaming_with_its_key(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(a=[], b=[]))))
+    for name in "ab":
+        person.open_video(name)
+        person.add_label("eat")
+        person.drag("eat", 5, 6)
+    for key in ("Escape", "Enter"):
+        person.press("?")
+        page.get_by_label("Name of eat", exact=True).fill("eating")
+        person.press(key, "Escape")
+    assert [label for label, *_ in person.saved_rows()[::2]] == ["eating"] * 2
+    person.press("u", "1", "Shift+ArrowRight", "1")
+    assert {label for label, *_ in person.saved_rows()} == {"eat", "(coded)"}
+    assert page.evaluate("[...ethogram.keys()]") == [["eat", "1"]]
+
+
+def test_the_offered_stretch_outlasts_a_reload_and_comes_back_with_undo(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(100.0015, v=[]))))
+    person.press("g")
+    first = page.evaluate("spanOf(state.offered)")
+    page.reload()
+    person.press("c", "c", "u", "u", "c")
+    assert person.save().videos["v"].coded == [pytest.approx(first)]
+    for _ in range(page.evaluate("state.video.stretches.length") - 1):
+        person.press("c")
+    assert page.text_content("#notice") == "All footage has been checked."
+    assert person.save().videos["v"].coded == [(0, 100.0015)]

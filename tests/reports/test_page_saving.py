@@ -83,7 +83,7 @@ def test_the_threshold_in_one_video_does_not_empty_another(open_page):
     person.open_video("b")
     person.set_threshold(1)
     page.click("#save")
-    assert "1 video has no segment and no checked time, and will be left out" in person.dialog
+    assert "1 video has nothing to save, and will be left out" in person.dialog
     person.choose("Go back")
     kept = [Segment(s.label, s.start, s.end) for s in GUESSES]
     assert person.save().videos == {"a": VideoTimeline(kept, coded=[(0, 10)])}
@@ -166,7 +166,7 @@ def test_a_segment_without_a_label_is_neither_saved_nor_background(open_page):
     person.drag(UNNAMED, 4, 6)
     person.type("(Coded)")
     page.click("#check")
-    person.choose("Accept them")
+    person.choose("Accept it")
     assert person.saved_rows() == [("(coded)", 0, 4), ("(coded)", 6, 9)]
 
 
@@ -203,6 +203,37 @@ def test_a_report_of_labels_saves_them_whole(open_page):
     assert Person(open_page(actdet.report("labels.csv"))).save().videos == videos
 
 
+def test_labels_that_were_saved_here_go_on_with_the_same_edits(open_page):
+    def page_of(**labels):
+        return Person(open_page(actdet.report("v.mp4", "r.html", **labels)))
+
+    brightening("v.mp4")
+    person = page_of()
+    person.add_label("walk")
+    person.drag("walk", 1, 2)
+    person.drag(CHECKED, 0, 10)
+    person.save("first.csv")
+    person.drag("walk", 3, 4)
+    person = page_of(labels="first.csv")
+    assert "later edits are shown too" in person.page.text_content("#notice")
+    person.click(1.5, "walk")
+    person.press("Delete")
+    assert page_of().saved_rows() == [("walk", 3, 4), ("(coded)", 0, 10)]
+
+    # Once they are discarded, the file stands for itself, and the next person's work is not in it.
+    person.press("?")
+    person.choose("Discard this video")
+    person.choose("Discard")
+    page_of().drag("walk", 7, 8)
+    person = page_of(labels="first.csv")
+    person.drag("walk", 5, 6)
+    person.save("second.csv")
+    person.drag("walk", 8, 9)
+    rows = [("walk", 1, 2), ("walk", 5, 6), ("walk", 8, 9), ("(coded)", 0, 10)]
+    assert page_of(labels="second.csv").saved_rows() == rows
+    assert page_of().saved_rows() == [("walk", 7, 8), NOTHING_CHECKED]
+
+
 def test_the_edits_of_release_3_are_taken_over(open_page):
     path = actdet.report(guessed())
     key = "e47b15b1d899f42945dc59d6"  # which release 0.3.0 gave this timeline
@@ -225,7 +256,7 @@ def test_a_full_storage_is_announced_and_loses_nothing(open_page):
     page.evaluate("""for (let size = 1 << 22, key = 0; size; key++) {
         try { localStorage.setItem(key, "x".repeat(size)); } catch { size >>= 1; } }""")
     person.press("ArrowDown", "a", "a", "u")
-    assert "storage is full" in page.text_content("#notice")
+    assert "storage is full" in page.inner_text("body")
     assert person.saved_rows() == [("sit", 4, 6), NOTHING_CHECKED]
 
 
@@ -328,7 +359,7 @@ class Model:
             return
         verdict = self.rng.choice(["accepted", "rejected"])
         if changes := self.undecided(verdict, start, end):
-            self.person.choose(f"{verdict[:6]} them")
+            self.person.choose(verdict[:6])
         self.edit(changes, merged([*checked, (start, end)]))
 
     def undo(self):

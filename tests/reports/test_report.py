@@ -57,15 +57,13 @@ def test_a_videos_key_follows_its_content():
     found, drawn = [Segment("x", 0, 0.2, 0.9)], [Segment("x", 0, 0.2)]
     plain = key_of(path="a.mp4")
     assert key_of("w", path="b.mp4", segments=found) == plain
+    assert key_of(made_by={}, path="a.mp4", segments=drawn) == plain
     assert key_of(fingerprint=fingerprint(Path("a.mp4"))) == plain
     assert key_of(path="a.mp4", fps=30) == key_of(path="a.mp4", fps=30.0)
     others = [
         key_of(path="other.mp4"),
         key_of(path="a.mp4", fps=30),
         *(key_of(), key_of("w"), key_of(segments=found)),
-        key_of(made_by={}, path="a.mp4", segments=drawn),
-        key_of(made_by={}, path="a.mp4", segments=drawn, coded=[(0, 1)]),
-        key_of(made_by={}, path="a.mp4", segments=drawn, coded=[]),
     ]
     assert len({plain, *others}) == 1 + len(others)
     copies = Timeline({name: VideoTimeline(path="a.mp4") for name in "abc"}, MADE_BY)
@@ -204,8 +202,8 @@ def test_videos_take_a_rate_regions_and_labels(cli):
     for video, stretch in ((a, 0.5), (b, 1)):
         clock = video["duration"], video["frame_s"], video["stretch"]
         assert (clock, video["subjects"]) == (pytest.approx((1, 0.02, stretch)), ["left"])
-    assert a["truth"] == [{"label": "x", "start": 0, "end": 0.5, "picture": 0}]
-    assert b["truth"] is None
+    assert a["segments"] == [{"label": "x", "start": 0, "end": 0.5, "picture": 0}]
+    assert (data["is_labels"], a["coded"], b["coded"]) == (True, None, [])
     status, _, messages = cli("report", "a.mp4", "--crop", "60,0,32,32")
     assert (status, "reaches outside" in messages) == (1, True)
 
@@ -256,9 +254,9 @@ def test_a_folder_with_any_video_stands_for_its_videos(cli):
     write_labels("in/l.csv", [("v", "x", 0, 0.2)])
     assert data_of(actdet.report(predictions="in"))["is_labels"]
     noise_video("in/v.mp4")
-    assert "add --videos in" in cli("report", "in")[2]
+    assert "add --labels in" in cli("report", "in")[2]
     assert not data_of()["is_labels"]
-    assert reported("in", videos="in")["labels"] == ["x"]
+    assert reported("in", videos="in")["labels"] == reported("in", labels="in")["labels"] == ["x"]
 
 
 def test_a_copy_is_made_once_and_a_timeline_only_uses_it(cli):
@@ -289,3 +287,10 @@ def test_an_interrupted_copy_leaves_nothing(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         actdet.report(noise_video("v.mkv"))
     assert not list(Path(COPIES_FOLDER).iterdir())
+
+
+def test_a_phrase_is_renamed_to_be_marked_against_the_labels():
+    found = Timeline({"v": VideoTimeline([Segment("a person falls", 1, 2, 0.9)], 5)}, MADE_BY)
+    labels = Timeline({"v": VideoTimeline([Segment("fall", 1, 2)])})
+    [video] = reported(found, labels=labels, rename="a person falls=fall")["videos"]
+    assert (video["segments"][0]["label"], video["segments"][0]["match"]) == ("fall", 0)
