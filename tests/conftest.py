@@ -194,7 +194,11 @@ def firefox(playwright):
     """Mozilla's own build, which this channel drives through WebDriver BiDi."""
     path = shutil.which("firefox-esr")
     need(path, "Firefox ESR")
-    return playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+    # Playwright would let all local files share one storage, which no user's Firefox does.
+    preferences = {"security.fileuri.strict_origin_policy": True}
+    return playwright.firefox.launch(
+        channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences
+    )
 
 
 @pytest.fixture

@@ -42,7 +42,8 @@ function joined(spans, [from, to]) {
 const tidy = (text) => text.trim().replace(/\s+/g, " ").normalize("NFC");
 const number = new Intl.NumberFormat("en").format;
 const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
-const timesOf = ({ start, end }) => `${clock(start)} – ${clock(end)}`;
+const listed = (names, most) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${number(names.length - most)} more` : "");
+const timesOf = ({ start, end }) => [start, end].map((time) => clock(time, end - start < 0.2 ? 3 : 1)).join(" – ");
 
 function clock(seconds, digits = 1) {
   const rounded = Number(seconds.toFixed(digits)), minutes = Math.floor(rounded / 60);

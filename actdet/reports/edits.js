@@ -1,20 +1,16 @@
 // The person's edits. Each is stored under a key of its own, so that no tab overwrites another's,
 // and replaying them in order gives a video's `segments` and its `checked` spans.
 //
-// An edit is { segments, spans, isChecked }. It holds its segments whole, so that it also makes sense
-// in a report of other detections. A video's `log` names its edits: that is the key of its content,
-// or the version of the labels from which they start.
+// An edit is { base, renamed, segments, spans, isChecked }. It holds its segments whole, so that it
+// also makes sense in a report of other detections. A `base` is a file's labels, which replace all
+// that came before.
 
 const edits = (() => {
-  const PREFIX = "actdet edit "; // then the log, and a stamp that sorts by time
-  const ORIGIN = "actdet origin "; // then a version that was saved. It holds the key of its last edit
-  const BASE = "0"; // the stamp of the labels from which a log starts
+  const PREFIX = "actdet edit "; // then the video's key, and a stamp that sorts by time
   const ownStamps = [], undone = [];
   let latest = 0;
 
-  const keyOf = (video, stamp) => `${PREFIX}${video.log} ${stamp}`;
-  const partsOf = (key) => key.slice(PREFIX.length).split(" ");
-  const lastKeyOf = (video) => keyOf(video, [...video.edits.keys()].at(-1));
+  const keyOf = (video, stamp) => `${PREFIX}${video.key} ${stamp}`;
   const randomId = () => Math.random().toString(36).slice(2, 10);
   const identity = (s) => JSON.stringify([s.label, s.start, s.end, s.subject || null, s.modifier]);
   const storedFields = ({ id, verdict, label, start, end, subject = "", modifier }) =>
@@ -33,29 +29,9 @@ const edits = (() => {
       if ("match" in segment) truth[segment.match].foundAt = certainty(segment);
     }
     video.given = [...found, ...truth.filter((segment) => segment.counts)];
-    video.givenChecked = data.is_labels ? (video.coded ?? [WHOLE_VIDEO]).reduce(joined, []) : [];
-    Object.assign(video, { log: video.key, edits: new Map() });
-    if (data.is_labels) chooseLog(video);
+    const spans = video.coded ?? [WHOLE_VIDEO];
+    video.file = data.is_labels ? { segments: found.map(storedFields), spans, isChecked: true } : null;
     importFromRelease3(video);
-  }
-
-  // Labels that were saved from this browser go on in their own log. Any others get a new one, so
-  // that they are never mixed with somebody else's work.
-  function chooseLog(video) {
-    replay(video);
-    const version = saving.versionOf(video), origin = version && storage.get(ORIGIN + version);
-    video.log = version ?? video.key;
-    if (!origin || !storage.get(origin) || storage.keys(`${PREFIX}${version} `).length) return;
-    [video.log] = partsOf(origin);
-    video.continues = origin;
-  }
-
-  function recordSaved(video) {
-    if (!video.edits.size) return;
-    storage.set(ORIGIN + saving.versionOf(video), lastKeyOf(video));
-    if (video.log === video.key || video.continues) return;
-    const segments = video.given.filter(isAccepted).map(storedFields);
-    storage.set(keyOf(video, BASE), { segments, spans: video.givenChecked, isChecked: true });
   }
 
   // Release 0.3.0 stored the edited segments by their number in the timeline.
@@ -69,26 +45,48 @@ const edits = (() => {
   }
 
   function load() {
-    const logs = new Map(data.videos.map((video) => [video.log, (video.edits = new Map())]));
+    const logs = new Map(data.videos.map((video) => [video.key, (video.edits = new Map())]));
     for (const key of storage.keys(PREFIX)) {
-      const [log, stamp] = partsOf(key), edit = logs.has(log) && storage.get(key);
-      if (edit) logs.get(log).set(stamp, edit);
+      const [videoKey, stamp] = key.slice(PREFIX.length).split(" "), edit = logs.has(videoKey) && storage.get(key);
+      if (edit) logs.get(videoKey).set(stamp, edit);
       latest = Math.max(latest, parseInt(stamp));
     }
+    if (data.is_labels) resuming.settle();
     data.videos.forEach(replay);
   }
 
   function replay(video) {
-    const given = new Map(video.given.map((segment) => [segment.id, segment]));
-    const originalOf = (segment) => given.get(video.continues ? identity(segment) : segment.id);
-    const segments = new Map(video.continues ? [] : given);
-    video.checked = video.continues ? [] : video.givenChecked;
-    for (const edit of video.edits.values()) {
-      for (const segment of edit.segments) segments.set(segment.id, { ...originalOf(segment), ...segment });
+    // A file's labels count only as a base. Guesses are always there.
+    const guesses = new Map(data.is_labels ? [] : video.given.map((segment) => [segment.id, segment]));
+    const pictures = new Map(data.is_labels ? video.given.map((segment) => [segment.id, segment.picture]) : []);
+    const log = video.showsFile ? [{ base: video.file }] : [...video.edits.values()];
+    const first = Math.max(log.findLastIndex((edit) => edit.base), 0), segments = new Map(guesses);
+    Object.assign(video, { checked: [], formerNames: new Map() });
+    for (const edit of [log[first]?.base, ...log.slice(first)].filter(Boolean)) {
+      if (edit.renamed) rename(video, segments, ...edit.renamed);
+      for (const s of edit.segments ?? []) {
+        segments.set(s.id, { picture: pictures.get(s.id) ?? pictures.get(identity(s)), ...guesses.get(s.id), ...s });
+      }
       video.checked = (edit.spans ?? []).reduce(edit.isChecked ? joined : without, video.checked);
     }
-    // A rejection is of interest only while its guess is part of the timeline.
-    video.segments = [...segments.values()].filter((s) => isAccepted(s) || (s.verdict !== "deleted" && originalOf(s)));
+    // A rejection is of interest only while its segment is part of the timeline.
+    const isKept = (s) => isAccepted(s) || (s.verdict !== "deleted" && (guesses.has(s.id) || pictures.has(s.id)));
+    video.segments = withoutRepeats(video, [...segments.values()].filter(isKept));
+  }
+
+  function rename(video, segments, from, to) {
+    video.formerNames.set(to, video.formerNames.get(from) ?? from);
+    for (const [id, segment] of segments) {
+      if (segment.label === from && (segment.verdict || !segment.isTrue)) segments.set(id, { ...segment, label: to });
+    }
+  }
+
+  // In checked time, a new detector's guess at what the person has labelled could only double it.
+  function withoutRepeats(video, segments) {
+    if (data.tiou || !video.checked.length) return segments;
+    const accepted = Map.groupBy(segments.filter(isAccepted), laneName);
+    const isRepeat = (s) => covers(video.checked, s) && accepted.get(laneName(s))?.some((own) => overlaps(own, spanOf(s)));
+    return segments.filter((segment) => segment.verdict || !isRepeat(segment));
   }
 
   // Each entry is [video, edit]. They share a stamp, and so are undone together.
@@ -96,8 +94,9 @@ const edits = (() => {
     const stamp = newStamp();
     ownStamps.push(stamp);
     for (const [video, edit] of entries) {
-      storage.set(keyOf(video, stamp), edit);
-      video.edits.set(stamp, edit);
+      video.edits.set(stamp, { ...edit, base: video.showsFile ? video.file : undefined });
+      if (video.showsFile) resuming.choose(video, false);
+      storage.set(keyOf(video, stamp), video.edits.get(stamp));
       replay(video);
     }
   }
@@ -121,13 +120,15 @@ const edits = (() => {
 
   // Takes back this tab's last edit, or else the last of all, and returns its entries.
   function undo() {
-    const stamps = new Set(data.videos.flatMap((video) => [...video.edits.keys()]));
-    const stamp = ownStamps.findLast((own) => stamps.has(own)) ?? [...stamps].sort().at(-1) ?? BASE;
-    if (stamp === BASE) return undefined;
-    const entries = data.videos.filter((video) => video.edits.has(stamp)).map((video) => [video, video.edits.get(stamp)]);
-    for (const [video] of entries) {
-      storage.remove(keyOf(video, stamp));
+    const videos = data.videos.filter((video) => !video.showsFile);
+    const stamps = new Set(videos.flatMap((video) => [...video.edits.keys()]));
+    const stamp = ownStamps.findLast((own) => stamps.has(own)) ?? [...stamps].sort().at(-1);
+    if (!stamp) return undefined;
+    const entries = videos.filter((video) => video.edits.has(stamp)).map((video) => [video, video.edits.get(stamp)]);
+    for (const [video, edit] of entries) {
       video.edits.delete(stamp);
+      if (data.is_labels) resuming.choose(video, Boolean(edit.base));
+      storage.remove(keyOf(video, stamp));
       replay(video);
     }
     undone.push(entries);
@@ -142,16 +143,10 @@ const edits = (() => {
 
   function discard(video) {
     storage.keys(keyOf(video, "")).forEach(storage.remove);
-    video.continues = undefined;
-    if (data.is_labels) {
-      video.edits.clear();
-      chooseLog(video);
-    }
-    load();
-    refreshAfterEdit();
+    loadEdits();
   }
 
-  const hasLaterEdits = (video) => video.continues && video.continues !== lastKeyOf(video);
+  const isKey = (key) => key.startsWith(PREFIX);
 
-  return { prepare, load, make, makeAll, change, current, undo, redo, discard, recordSaved, hasLaterEdits };
+  return { isKey, prepare, load, replay, make, makeAll, change, current, undo, redo, discard };
 })();

@@ -5,6 +5,7 @@ const ethogram = (() => {
   // stored once it is given, so that it never changes its meaning. An entry is { key, isAdded }, and
   // the label is offered while it is in use, or if the person has added it.
   const PREFIX = `actdet label ${location.pathname} `;
+  const LAST_KEY = "actdet key "; // then a label, for a page in a new place
   const KEYS = [..."1234567890qwtyiopdfhjklzxvbm"]; // all that no command has
   const KEYS_FOR_DETECTOR = 20; // the rest is kept for the person's own labels
   const RESERVED = ["(coded)", "(coded to the end)", "(ambiguous)", "(unreadable)"];
@@ -14,6 +15,12 @@ const ethogram = (() => {
   const labelOf = (key) => [...keys].find(([, own]) => own === key)?.[0];
   const freeKey = () => KEYS.find((key) => !labelOf(key)) ?? "";
   const offer = (id, values) => $(id).replaceChildren(...values.map((value) => element("option", { value })));
+
+  function assign(label, key, changes) {
+    keys.set(label, key);
+    storage.set(PREFIX + label, { ...storage.get(PREFIX + label), key, ...changes });
+    if (key) storage.set(LAST_KEY + label, key);
+  }
 
   function update() {
     const stored = new Map(storage.keys(PREFIX).map((key) => [key.slice(PREFIX.length), storage.get(key)]));
@@ -26,9 +33,10 @@ const ethogram = (() => {
       if (key === "" || (key && !labelOf(key))) keys.set(label, key);
     }
     for (const label of [...wanting].filter((own) => !keys.has(own))) {
-      keys.set(label, freeKey());
-      if (keys.get(label)) storage.set(PREFIX + label, { ...stored.get(label), key: keys.get(label) });
+      const key = storage.get(LAST_KEY + label);
+      if (key && !labelOf(key) && KEYS.includes(key)) assign(label, key);
     }
+    for (const label of [...wanting].filter((own) => !keys.has(own))) assign(label, freeKey());
     for (const label of data.labels) keys.set(label, keys.get(label) ?? "");
     const place = (key) => (KEYS.includes(key) ? KEYS.indexOf(key) : KEYS.length + !key);
     keys = new Map([...keys].sort(([, a], [, b]) => place(a) - place(b)));
@@ -54,7 +62,7 @@ const ethogram = (() => {
   }
 
   function setKey(label, key) {
-    storage.set(PREFIX + label, { key, isAdded: true });
+    assign(label, key, { isAdded: true });
     refreshAfterEdit();
   }
 
@@ -69,22 +77,19 @@ const ethogram = (() => {
     refreshAfterEdit();
   }
 
-  // The new name takes the old one's key, unless it has its own.
   function moveKey(from, to) {
-    if (!keys.get(to)) storage.set(PREFIX + to, { ...storage.get(PREFIX + from), key: keys.get(from) ?? "" });
-    storage.set(PREFIX + from, keys.get(to) ? { key: keys.get(from) } : { key: "" });
+    assign(to, keys.get(from) ?? "", { isAdded: true });
+    assign(from, "", { isAdded: false });
   }
 
-  // Renames the accepted segments of all videos, and returns the label's name afterwards.
+  // Renames the segments and the guesses of all videos, and returns the label's name afterwards.
   function rename(label, typed) {
-    const name = labelFor(typed, data.labels.includes(label) ? undefined : label);
+    const name = labelFor(typed, label), movesKey = !keys.get(name);
     if (!name || name === label) return label;
-    const renamed = keys.has(name) ? undefined : [label, name]; // so that undo can move the key back
-    moveKey(label, name);
-    edits.makeAll(data.videos.flatMap((video) => {
-      const own = video.segments.filter((segment) => isAccepted(segment) && segment.label === label);
-      return own.length ? [[video, { segments: own.map((segment) => ({ ...segment, label: name })), renamed }]] : [];
-    }));
+    if (movesKey) moveKey(label, name);
+    else assign(label, data.labels.includes(label) ? "" : keys.get(label), { isAdded: false });
+    const videos = data.videos.filter((video) => video.segments.some((segment) => segment.label === label));
+    edits.makeAll(videos.map((video) => [video, { renamed: [label, name], movesKey }]));
     return name;
   }
 
@@ -113,7 +118,9 @@ const ethogram = (() => {
       if (key === "Escape") nameField.value = label;
     };
     nameField.onchange = () => {
+      const known = [...keys.keys()].filter((other) => other !== label);
       nameField.value = label = rename(label, nameField.value);
+      made.inert = known.includes(label); // it has joined the label of another row
       keyField.value = keys.get(label) ?? "";
     };
     removal.onclick = () => {

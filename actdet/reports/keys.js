@@ -59,7 +59,7 @@ const commands = (() => {
     // No name starts with these, so the video can be moved before one is typed.
     const isMove = !target.value && [" ", "ArrowLeft", "ArrowRight"].includes(key);
     if (target.id === "name") return isMove || (["[", "]"].includes(key) && (player.isPlaying() || !review.isTyping()));
-    const isCommand = target.id === "new-label" && (isMove || (!target.value && /^\d$/.test(key) && ethogram.labelOf(key)));
+    const isCommand = target.id === "new-label" && isMove;
     if (isCommand) target.blur();
     return isCommand;
   }
@@ -67,7 +67,7 @@ const commands = (() => {
   function actionOf({ key = "", ctrlKey, metaKey, altKey }) {
     key = key.toLowerCase();
     // AltGr, which many keyboards need for brackets, counts as Ctrl and Alt together.
-    if (metaKey || (ctrlKey && !altKey)) return key === "z" && undo;
+    if (metaKey || (ctrlKey && !altKey)) return key === "z" ? undo : key === "y" && review.redo;
     if (altKey && !ctrlKey && /^(\w|arrow.*)$/.test(key)) return null; // the browser's own shortcuts
     if ($("watch").hidden) return ON_ANY_VIEW.includes(key) && all.get(key);
     const label = key && ethogram.labelOf(key);

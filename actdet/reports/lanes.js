@@ -44,7 +44,7 @@ const lanes = (() => {
 
     const group = (row) => {
       if (!row.label) return 3;
-      if (state.subject && row.subject === state.subject && keys.get(row.label)) return 0;
+      if (state.subject && row.subject === state.subject && keys.get(row.label)) return 0; // the keys' lanes
       return first.has(row.name) || !data.labels.includes(row.label) ? 1 : 2;
     };
     const place = (row) => places.get(row.label) ?? places.size;
@@ -121,7 +121,8 @@ const lanes = (() => {
       drawSegment({ ...span, verdict: "accepted" }, top + PADDING);
     }
     for (const { start, end } of row.truth) fill("#f59e0b", start, end, top + PADDING + barHeight() + 1, TRUTH - 1);
-    const curve = state.video.decoded.get(row.name) ?? state.video.decoded.get(row.label);
+    const { decoded, formerNames } = state.video, label = decoded.has(row.label) ? row.label : formerNames.get(row.label) ?? row.label;
+    const curve = decoded.get(laneName({ ...row, label })) ?? decoded.get(label);
     if (curve) drawCurve(curve, top + PADDING);
   }
 

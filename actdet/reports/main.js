@@ -10,6 +10,7 @@ function refresh() {
   $("threshold-value").value = state.threshold.toFixed(2);
   if (!$("index").hidden) charts.index();
   offers.show();
+  player.showRegions();
   lanes.arrange();
   list.arrange();
   review.showFields();
@@ -42,7 +43,7 @@ function addLabel() {
   const typed = $("new-label").value;
   $("new-label").value = "";
   const label = ethogram.add(typed), key = ethogram.keys().get(label);
-  if (key) notify(`Press ${key.toUpperCase()} to start ${label}, and again to stop it.`);
+  if (key) notify(`The key ${key.toUpperCase()} will start and stop ${label}. Type another label, or press Enter to finish.`);
   if (label) lanes.scrollTo({ label, subject: state.subject });
 }
 
@@ -59,6 +60,7 @@ function route() {
   const isBatch = data.videos.length > 1, video = /^\d+$/.test(wanted) ? data.videos[wanted] : null;
   const view = wanted === "scores" && data.scores ? "scores" : video || !isBatch ? "watch" : "index";
   const isOtherVideo = video && video !== state.video;
+  if (isOtherVideo) hideNotice();
   if (isOtherVideo || view !== "watch") {
     review.finish();
     player.pause();
@@ -144,12 +146,12 @@ addEventListener("load", () => {
   refreshAfterEdit();
   if (data.scores) charts.scores();
   route();
-  if (data.videos.some(edits.hasLaterEdits)) notify("These labels were saved from this browser. Your later edits are shown too.");
   document.body.inert = false;
   new ResizeObserver(lanes.redraw).observe($("scroller"));
   addEventListener("keydown", commands.onKey, true);
   addEventListener("hashchange", route);
-  addEventListener("storage", loadEdits);
+  // Loading may store settings, so two tabs that loaded on every change could wake each other for ever.
+  addEventListener("storage", ({ key }) => (key === null || edits.isKey(key) ? loadEdits() : saving.showStatus()));
   // A page that the browser has kept for its Back button has missed other tabs' edits.
   addEventListener("pageshow", ({ persisted }) => persisted && loadEdits());
 });

@@ -32,6 +32,8 @@ class Source:
     frame_s: float | None = None
     stretch: float = 1  # seconds per second of `played`
     copy: Path | None = None
+    needs_copy: bool = False  # but has none
+    size: tuple[int, int] | None = None  # as a player shows the original
 
     @property
     def played(self) -> Path:
@@ -72,6 +74,7 @@ def as_they_are(timeline: Timeline, found: dict[str, Path], folder: Path) -> dic
             sources[name] = _source(video, about, folder)
             if not (sources[name].copy or video.looks_playable):
                 lacking[about.fps][name] = path
+                sources[name] = replace(sources[name], needs_copy=True)
     if names := [name for own in lacking.values() for name in own]:
         commands = (_command(list(own.values()), fps, folder) for fps, own in lacking.items())
         log.warning(
@@ -85,6 +88,7 @@ def as_they_are(timeline: Timeline, found: dict[str, Path], folder: Path) -> dic
 def _source(video: Playback, about: VideoTimeline, folder: Path) -> Source:
     content, clock = about.fingerprint or fingerprint(video.path), video.timebase
     source = Source(video.path, content, video.claimed_duration, 1 / clock.fps, clock.stretch)
+    source = replace(source, size=video.size)
     with suppress(InputError):  # as there is none, or a damaged one
         return _with_copy(source, _copy_path(folder, content, about.fps))
     return source

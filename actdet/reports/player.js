@@ -2,8 +2,12 @@
 
 const player = (() => {
   const SPEEDS = [0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, 16];
-  const UNPLAYABLE = "The video has moved, or this browser cannot play it.";
   const video = $("video");
+
+  const isChosen = () => state.video.address?.startsWith("blob:");
+  const whyUnplayable = () => (isChosen() || state.video.needs_copy
+    ? 'This browser cannot play that file. Run "actdet report" on the video to make a copy that it can.'
+    : "The video has moved, or this browser cannot play it.");
 
   // A seek goes a little into its frame, because at the very edge a browser may show the one before.
   const margin = () => Math.min(0.001 * state.video.stretch, state.video.frame_s / 4);
@@ -13,7 +17,8 @@ const player = (() => {
 
   function standIn(problem, canPlay = false) {
     video.pause();
-    video.hidden = Boolean(problem);
+    video.hidden = $("screen").hidden = Boolean(problem);
+    $("unreliable").hidden = Boolean(problem) || !state.video.needs_copy;
     $("stand-in").hidden = !problem;
     $("problem").textContent = problem;
     $("play-anyway").hidden = !canPlay;
@@ -27,8 +32,22 @@ const player = (() => {
     if (picture) $("still").src = picture;
   }
 
+  function showRegions() {
+    const { regions, size } = state.video;
+    const shape = (tag, attributes, text = "") => {
+      const made = document.createElementNS($("regions").namespaceURI, tag);
+      for (const entry of Object.entries(attributes)) made.setAttribute(...entry);
+      return Object.assign(made, { textContent: text });
+    };
+    if (size) $("regions").setAttribute("viewBox", `0 0 ${size.join(" ")}`);
+    $("regions").replaceChildren(...(size ? regions : []).flatMap(({ name, box: [x, y, width, height] }) => {
+      const style = { class: name === state.subject ? "current" : "", "font-size": size[1] / 20 };
+      return [shape("rect", { x, y, width, height, ...style }), shape("text", { x, y, dx: ".3em", dy: "1.1em", ...style }, name)];
+    }));
+  }
+
   function open() {
-    standIn(state.video.address ? "" : UNPLAYABLE);
+    standIn(state.video.address ? "" : whyUnplayable());
     if (state.video.address) video.src = state.video.address;
   }
 
@@ -47,8 +66,8 @@ const player = (() => {
 
   function onLoaded() {
     // With a codec that it lacks, a browser may play the sound alone.
-    if (!video.videoWidth) return standIn(UNPLAYABLE);
-    if (video.src.startsWith("blob:") && isFinite(video.duration)) checkLength();
+    if (!video.videoWidth) return standIn(whyUnplayable());
+    if (isChosen() && isFinite(video.duration)) checkLength();
     setSpeed();
     seek(state.time);
     video.controls = true;
@@ -117,7 +136,7 @@ const player = (() => {
     follow();
     review.endBouts();
   };
-  video.onerror = () => standIn(isDamaged() ? "The browser cannot decode the video here. Click on another time to go on." : UNPLAYABLE);
+  video.onerror = () => standIn(isDamaged() ? "The browser cannot decode the video here. Click on another time to go on." : whyUnplayable());
   video.onpointermove = video.onpointerdown = () => (video.controls = true);
   video.onloadedmetadata = onLoaded;
   // While its own controls have the focus, Chromium keeps every key from the page.
@@ -132,5 +151,5 @@ const player = (() => {
     standIn("");
     seek(state.time);
   };
-  return { open, seek, step, toggle, pause, changeSpeed, now, isPlaying };
+  return { open, showRegions, seek, step, toggle, pause, changeSpeed, now, isPlaying };
 })();

@@ -178,14 +178,15 @@ const review = (() => {
   function described({ segments, spans, isChecked, renamed }) {
     if (spans) return `marking time as ${isChecked ? "checked" : "not checked"}`;
     if (renamed) return `renaming ${renamed[0]} to ${renamed[1]}`;
-    return `an edit of ${segments.length > 1 ? counted(segments.length, "segment") : `${laneName(segments[0])} at ${clock(segments[0].start)}`}`;
+    if (segments.length === 1) return `the last change to ${laneName(segments[0])} at ${clock(segments[0].start)}`;
+    return segments.length ? `a change to ${counted(segments.length, "segment")}` : "taking over the labels of a file";
   }
 
   // Goes to where the edit was made.
   function showEdit(entries, isUndone) {
     if (!entries) return notify(`There is nothing to ${isUndone ? "undo" : "redo"}.`);
     const [[video, edit]] = entries, { segments, spans, renamed } = edit;
-    if (renamed) ethogram.moveKey(...(isUndone ? renamed.toReversed() : renamed));
+    if (edit.movesKey) ethogram.moveKey(...(isUndone ? renamed.toReversed() : renamed));
     refreshAfterEdit();
     const stretch = spans && state.offered && video.stretches.find(({ start }) => start === spans[0][0]);
     const isInView = video === state.video && (!state.offered || segments.some((s) => overlaps(s, spanOf(state.offered))));

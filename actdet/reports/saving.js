@@ -45,17 +45,17 @@ const saving = (() => {
     return value;
   }
 
-  // Names what is saved of a video, or is undefined if that is nothing.
+  // Labels that would be saved alike have the same version.
   function versionOf(video) {
-    const { segments, coded, isWritten } = contentOf(video);
+    const { segments, coded } = contentOf(video);
     const rows = [...segments.map((s) => [s.label, s.start, s.end, s.subject, s.modifier]), ...coded];
-    return isWritten ? `${video.key}-${hash(rows.flat().map((value) => cell(value)).join())}` : undefined;
+    return hash(rows.flat().map((value) => cell(value)).join());
   }
 
   function showStatus() {
     const lines = linesOf(data.videos.map(contentOf)), saved = storage.get(SAVED_KEY);
     const isRunning = review.bouts().length > 0, isSame = !isRunning && saved === hash(lines.join(""));
-    isSaved = isSame || !(isRunning || data.videos.some((video) => video.edits.size));
+    isSaved = isSame || !(isRunning || data.videos.some((video) => video.edits.size && !video.showsFile));
     $("status").textContent = isSame ? "Saved" : isSaved ? "" : "Not saved";
   }
 
@@ -65,7 +65,7 @@ const saving = (() => {
     const href = `data:text/csv;charset=utf-8,${encodeURIComponent(mark + text.toWellFormed())}`;
     element("a", { href, download: FILE }).click();
     storage.set(SAVED_KEY, hash(text));
-    data.videos.forEach(edits.recordSaved);
+    resuming.keepSaved();
     showStatus();
   }
 
@@ -85,25 +85,34 @@ const saving = (() => {
   }
 
   function notesOn(contents) {
-    const total = (count) => contents.reduce((sum, content) => sum + count(content), 0);
-    const among = (test) => total((content) => content.segments.filter((s) => test(s, content)).length);
-    const guesses = (test) => total(({ video }) => video.segments.filter((s) => test(s, video)).length);
+    const guesses = (test) => ({ video }) => video.segments.filter((s) => test(s, video)).length;
+    const isLeftOut = (s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !isUndecided(s, video);
+    const among = (test) => (content) => content.segments.filter((s) => test(s, content)).length;
+    const hasSubjects = contents.some(among((segment) => segment.subject));
+    // Each row counts something in a video, and says it of one and of many.
     const notes = [
       [among((s, { coded }) => !coded.some((span) => overlaps(s, span))), "segment lies", "segments lie",
-        "outside checked time. A search by example can use such segments, but training and summaries cannot. " +
-        "Once you have labelled all that happens in a video or a part of it, mark that as checked."],
-      [total(({ unnamed }) => unnamed.length), "segment has", "segments have",
-        'no label, or only "unknown action". Such segments and their time will be left out.'],
-      [total(({ segments }) => countOverlaps(segments)), "segment overlaps", "segments overlap",
-        "an earlier one of the same label and subject. A summary counts those as one bout."],
-      [among((s) => s.subject) && among((s) => !s.subject), "segment has", "segments have", "no subject, although others have one."],
-      [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out."],
-      [guesses((s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !isUndecided(s, video)),
-        "guess", "guesses", "in checked time will be left out, and so count as nothing happening."],
-      [among((s) => !passesFilter(s)), "segment", "segments", "that the filter hides will be saved too."],
-      [total(({ isWritten }) => !isWritten), "video has", "videos have", "nothing to save, and will be left out."],
+        "outside checked time, where only a search by example can use segments. For training and summaries, mark " +
+        "the time in which you have labelled all that happens as checked"],
+      [({ unnamed }) => unnamed.length, "segment has", "segments have", 'no label, or only "unknown action", so that time will be left out'],
+      [({ segments }) => countOverlaps(segments), "segment overlaps", "segments overlap", "an earlier one of the same label and subject"],
+      [among((s) => hasSubjects && !s.subject), "segment has", "segments have", "no subject, although others have one"],
+      [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out"],
+      [guesses(isLeftOut), "guess", "guesses", "in checked time will be left out"],
+      [among((s) => !passesFilter(s)), "segment", "segments", "that the filter hides will be saved too"],
+      [({ isWritten }) => !isWritten, "video has", "videos have", "nothing to save, and will be left out"],
     ];
-    return notes.filter(([count]) => count).map(([count, one, many, rest]) => `${counted(count, one, many)} ${rest}`);
+    return notes.flatMap(([countIn, one, many, rest]) => {
+      const counts = contents.map(countIn), total = counts.reduce((sum, count) => sum + count, 0);
+      const names = contents.filter((_, index) => counts[index]).map(({ video }) => video.id);
+      return total ? [`${counted(total, one, many)} ${rest}${contents.length > 1 ? ` (${listed(names, 3)})` : ""}.`] : [];
+    });
+  }
+
+  function labelCounts(contents) {
+    const byLabel = Map.groupBy(contents.flatMap(({ segments }) => segments), (segment) => segment.label);
+    const counts = [...byLabel].map(([label, segments]) => `${label} (${number(segments.length)})`).sort();
+    return counts.length ? [`Labels: ${listed(counts, 30)}.`] : [];
   }
 
   function preview() {
@@ -118,9 +127,11 @@ const saving = (() => {
     showDialog(
       `What ${FILE} will hold`,
       [
+        ...labelCounts(written),
         ...ended,
         ...notesOn(contents),
-        ...(data.is_labels ? ["Scores, notes and other such columns of the file that you started from are not carried over."] : []),
+        ...(data.is_labels ? ["If the file that you started from has columns such as notes, keep it, because those are not saved."] : []),
+        ...(data.videos.some((video) => video.truth) ? ["The true labels, in orange, are not part of this file."] : []),
         element("table", {}, tableRow(["Video", "Segments", "Checked time"], "th"), ...written.map(summaryRow)),
         element("details", {}, element("summary", {}, counted(lines.length - 1, "row")),
           element("pre", {}, lines.slice(0, MOST_LINES_SHOWN).join("") + more)),
@@ -136,5 +147,5 @@ const saving = (() => {
   // Phones close a page without the event above.
   addEventListener("pagehide", () => review.finish());
 
-  return { preview, showStatus, versionOf };
+  return { preview, showStatus, versionOf, hasLabels: (video) => contentOf(video).isWritten };
 })();

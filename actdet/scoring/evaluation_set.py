@@ -75,7 +75,7 @@ def evaluation_set(
         if len(trained_on) == len(matched):
             raise ActdetError(
                 "The detector was trained on every labelled video, so a score would be too high. "
-                "Score other videos, or pass --protocol activitynet to score these all the same."
+                "Score other videos, or run eval with --protocol activitynet to score these."
             )
         evaluation.drop([*unlabelled, *trained_on, *(unpredicted if was_not_run else [])])
     _keep_labelled_regions(evaluation)

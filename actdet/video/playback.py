@@ -79,6 +79,10 @@ class Playback(Video):
         self._is_plain = self._first.frame.format.name in PIXEL_FORMATS and not any(self._margins)
 
     @property
+    def size(self) -> tuple[int, int]:
+        return self._renderer(self._first, whole, None).shown_size
+
+    @property
     def looks_playable(self) -> bool:
         """By the header and the first frame alone."""
         sounds = (stream.codec_context for stream in self._container.streams.audio)
@@ -110,8 +114,7 @@ class Playback(Video):
 
     def write_copy(self, path: Path, report: Report) -> None:
         """Writes H.264 in MP4, with the stream as it is wherever that is safe."""
-        size = self._renderer(self._first, whole, None).shown_size
-        view = full_size(min(math.prod(size), MOST_PIXELS))
+        view = full_size(min(math.prod(self.size), MOST_PIXELS))
         # If the timestamps are regular, they can align the sound.
         schedule = self._schedule
         duration = self.claimed_duration if schedule else None

@@ -153,3 +153,13 @@ def test_ten_thousand_segments_make_few_elements(open_page):
     page.click("#accept-all")
     page.reload()
     assert len(person.save().rows()) == 10_000
+
+
+def test_regions_are_outlined_on_the_video(open_page):
+    page = open_page(actdet.report(brightening(), crop=["left=0,0,32,48", "right=32,24,32,24"]))
+    video = page.locator("#video").bounding_box()
+    middle = video["x"] + video["width"] / 2, video["y"] + video["height"] / 2
+    page.keyboard.press("s")
+    box = page.locator("rect.current").bounding_box()
+    assert page.text_content("text.current") == "right"
+    assert (box["x"], box["y"]) == pytest.approx(middle, abs=8)

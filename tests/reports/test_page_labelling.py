@@ -282,10 +282,10 @@ def test_the_keys_of_typed_labels_and_the_subject_outlast_a_reload(open_page):
 def test_the_letters_of_a_name_are_not_taken_for_commands(open_page):
     person = Person(page := open_page(actdet.report(unplayable(v=[]))))
     page.click("#new-label")
-    for label in ("sit", "chase"):
+    for label in ("sit", "chase", "1 carer"):
         person.type(label)
         person.press("Enter")
-    person.press("2", "Shift+ArrowRight", "2", "n", "Shift+ArrowRight", "]")
+    person.press("Enter", "2", "Shift+ArrowRight", "2", "n", "Shift+ArrowRight", "]")
     person.type("rest")
     person.press("Enter", "Shift+ArrowRight", "n")
     person.click(7)
@@ -341,3 +341,24 @@ def test_the_offered_stretch_outlasts_a_reload_and_comes_back_with_undo(open_pag
         person.press("c")
     assert page.text_content("#notice") == "All footage has been checked."
     assert person.save().videos["v"].coded == [(0, 100.0015)]
+
+
+def test_a_renamed_label_takes_its_guesses_along(open_page):
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person.press("?")
+    page.get_by_label("Name of walk").fill("go")
+    person.press("Enter", "Escape")
+    page.reload()
+    page.click("#accept-all")
+    person.press("1", "1")
+    page.click("#save")
+    assert "Labels: go (3), sit (1)." in person.dialog
+
+
+def test_a_label_has_the_same_key_on_a_page_in_another_place(open_page):
+    person = Person(open_page(actdet.report(unplayable(v=[]))))
+    for label in ("walk", "sit"):
+        person.add_label(label)
+    person = Person(open_page(actdet.report(unplayable(w=GUESSES[:2]), "other.html")))
+    person.press("1", "1")
+    assert person.saved_rows()[0][0] == "walk"

@@ -1,7 +1,9 @@
 """What the report stores in the browser, and what it saves."""
 
+import contextlib
 import json
 import math
+import os
 import random
 import re
 from pathlib import Path
@@ -17,6 +19,7 @@ from browsing import (
     in_both_browsers,
     unplayable,
 )
+from factories import write_labels
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
@@ -203,35 +206,97 @@ def test_a_report_of_labels_saves_them_whole(open_page):
     assert Person(open_page(actdet.report("labels.csv"))).save().videos == videos
 
 
-def test_labels_that_were_saved_here_go_on_with_the_same_edits(open_page):
-    def page_of(**labels):
-        return Person(open_page(actdet.report("v.mp4", "r.html", **labels)))
+class Reports:
+    """Writes reports of one video to one path, each a second after the last."""
 
-    brightening("v.mp4")
-    person = page_of()
-    person.add_label("walk")
-    person.drag("walk", 1, 2)
-    person.drag(CHECKED, 0, 10)
-    person.save("first.csv")
-    person.drag("walk", 3, 4)
-    person = page_of(labels="first.csv")
-    assert "later edits are shown too" in person.page.text_content("#notice")
-    person.click(1.5, "walk")
-    person.press("Delete")
-    assert page_of().saved_rows() == [("walk", 3, 4), ("(coded)", 0, 10)]
+    def __init__(self, open_page):
+        self.open_page, self.count = open_page, 0
+        self.video = brightening("v.mp4")
 
-    # Once they are discarded, the file stands for itself, and the next person's work is not in it.
-    person.press("?")
-    person.choose("Discard this video")
-    person.choose("Discard")
-    page_of().drag("walk", 7, 8)
-    person = page_of(labels="first.csv")
-    person.drag("walk", 5, 6)
-    person.save("second.csv")
-    person.drag("walk", 8, 9)
-    rows = [("walk", 1, 2), ("walk", 5, 6), ("walk", 8, 9), ("(coded)", 0, 10)]
-    assert page_of(labels="second.csv").saved_rows() == rows
-    assert page_of().saved_rows() == [("walk", 7, 8), NOTHING_CHECKED]
+    def open(self, guesses=(), labels=None):
+        found = Timeline({"v": VideoTimeline(list(guesses), 10, str(self.video))})
+        path = actdet.report(found if guesses else self.video, "r.html", labels=labels)
+        self.count += 1
+        os.utime(path, (self.count, self.count))
+        return Person(self.open_page(path))
+
+    def labelled(self):
+        """The person has saved one bout as first.csv, and then drawn another."""
+        person = self.open()
+        person.add_label("walk")
+        person.drag("walk", 1, 2)
+        person.press("c")
+        person.save("first.csv")
+        person.drag("walk", 3, 4)
+        person.page.close()
+        return self
+
+
+FIRST, LATER, ALL_CHECKED = ("walk", 1, 2), ("walk", 3, 4), ("(coded)", 0, 10)
+
+
+def test_a_saved_file_can_go_on_with_the_edits_that_followed_it(open_page):
+    person = Reports(open_page).labelled().open(labels="first.csv")
+    assert re.search(r"v\s+2 segments, 0:10 checked\s+1 segment, 0:10 checked", person.dialog)
+    person.choose("Use the browser's")
+    person.page.reload()
+    assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
+
+
+def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
+    reports = Reports(open_page).labelled()
+
+    @contextlib.contextmanager
+    def opened(**source):
+        """Closes the page afterwards, as it would follow the work on the next."""
+        person = reports.open(**source)
+        if "labels" in source:
+            person.choose("Use the file")
+            person.page.reload()
+        yield person
+        person.page.close()
+
+    with opened(labels="first.csv") as person:
+        assert person.listed == ["walk"]
+        person.drag("walk", 5, 6)
+        person.press("u", "u")
+        assert person.listed == ["walk"]
+    with opened() as person:
+        assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
+    with opened(labels="first.csv") as person:
+        person.drag("walk", 5, 6)
+        person.page.reload()
+        assert person.listed == ["walk"] * 2
+    # The next round shows the guess that is new, and not the one that repeats a label.
+    with opened(guesses=GUESSES[::2]) as person:
+        assert person.page.locator(".row:not(.accepted)").count() == 1
+        assert person.saved_rows() == [FIRST, ("walk", 5, 6), ALL_CHECKED]
+        person.press("u")
+        assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
+
+
+def test_labels_that_were_only_looked_at_stay_out_of_other_reports(open_page):
+    reports = Reports(open_page)
+    write_labels("l.csv", [("v", *FIRST)])
+    for saves, rows in ((False, []), (True, [FIRST, ALL_CHECKED])):
+        person = reports.open(labels="l.csv")
+        assert person.listed == ["walk"]
+        if saves:
+            person.save()
+        person.page.close()
+        assert reports.open(GUESSES[1:2]).saved_rows() == rows
+    assert not reports.open(labels="l.csv").page.is_visible("#dialog")  # both are now the same
+
+
+def test_an_older_page_that_is_still_open_does_not_disturb_the_newer(open_page):
+    reports = Reports(open_page)
+    write_labels("l.csv", [("v", *FIRST)])
+    reports.open(labels="l.csv").save()
+    person = reports.open(labels="l.csv")
+    for start in (3, 5):
+        person.drag("walk", start, start + 1)
+    person.page.reload()
+    assert person.saved_rows() == [FIRST, LATER, ("walk", 5, 6), ALL_CHECKED]
 
 
 def test_the_edits_of_release_3_are_taken_over(open_page):
