@@ -18,7 +18,7 @@ const charts = (() => {
   function checkedCell(video) {
     const checked = isChecked(video, WHOLE_VIDEO), seconds = lengthOf(checkedSpans(video));
     const box = element("input", { type: "checkbox", checked, indeterminate: !checked && seconds > 0 });
-    Object.assign(box, { ariaLabel: `${video.id} is checked`, onchange: () => (checked ? review.uncheck : review.check)(video, WHOLE_VIDEO) });
+    Object.assign(box, { ariaLabel: `${video.id} is checked`, onchange: () => (checked ? checking.uncheck : checking.check)(video, WHOLE_VIDEO) });
     return element("label", {}, box, box.indeterminate ? ` ${clock(seconds, 0)}` : "");
   }
 

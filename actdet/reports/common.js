@@ -20,6 +20,8 @@ const state = {
 // Numbers and spans. A span is [start, end].
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+// A millisecond is finer than a frame, except from a high-speed camera.
+const rounded = (time) => Number(time.toFixed(state.video.frame_s < 0.004 ? 6 : 3));
 const spanOf = ({ start, end }) => [start, end];
 const lengthOf = (spans) => spans.reduce((sum, [start, end]) => sum + end - start, 0);
 const overlaps = (segment, [start, end]) => segment.start < end && start < segment.end;
@@ -46,9 +48,9 @@ const listed = (names, most) => names.slice(0, most).join(", ") + (names.length 
 const timesOf = ({ start, end }) => [start, end].map((time) => clock(time, end - start < 0.2 ? 3 : 1)).join(" – ");
 
 function clock(seconds, digits = 1) {
-  const rounded = Number(seconds.toFixed(digits)), minutes = Math.floor(rounded / 60);
+  const shown = Number(seconds.toFixed(digits)), minutes = Math.floor(shown / 60);
   const start = minutes >= 60 ? `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}` : minutes;
-  return `${start}:${(rounded % 60).toFixed(digits).padStart(digits ? 3 + digits : 2, "0")}`;
+  return `${start}:${(shown % 60).toFixed(digits).padStart(digits ? 3 + digits : 2, "0")}`;
 }
 
 // Segments. One without a verdict is a guess of the detector's, or a true segment that it may miss.
@@ -70,6 +72,14 @@ const checkedSpans = (video) => without(video.checked, [video.duration, Infinity
 // To within a frame, because times are rounded.
 function isChecked({ checked, duration, frame_s }, [start, end]) {
   return covers(checked, { start: start + frame_s / 2, end: Math.min(end, duration) - frame_s / 2 });
+}
+
+const acceptedSegments = () => data.videos.flatMap((video) => video.segments.filter(isAccepted));
+const withVerdict = (segments, verdict) => segments.map((segment) => ({ ...segment, verdict }));
+
+function setFilter(text) {
+  $("filter").value = text;
+  state.filter = text.trim().toLowerCase();
 }
 
 function markOf(segment) {

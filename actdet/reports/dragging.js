@@ -57,7 +57,7 @@ const dragging = (() => {
   function drop({ row, segment, part, span, unchecks }) {
     if (segment) review.move(segment, part === "both" ? span : { [part]: span[part] });
     else if (span.end - span.start < state.video.frame_s) return;
-    else if (row === "checked") (unchecks ? review.uncheck : review.check)(state.video, spanOf(span));
+    else if (row === "checked") (unchecks ? checking.uncheck : checking.check)(state.video, spanOf(span));
     else if (row.label) review.add({ ...span, label: row.label, subject: row.subject });
     else review.addUnnamed(span);
   }
@@ -74,7 +74,7 @@ const dragging = (() => {
     if (!drag.span && Math.abs(event.offsetX - drag.x) <= CLICK) return;
     drag.span = spanTo(time);
     // A running bout would grow with the seek.
-    if (drag.part !== "both" && !review.bouts().length) player.seek(time);
+    if (drag.part !== "both" && !bouts.all().length) player.seek(time);
     lanes.redraw();
   };
   canvas.onpointerup = (event) => {

@@ -11,7 +11,6 @@ const ethogram = (() => {
   const RESERVED = ["(coded)", "(coded to the end)", "(ambiguous)", "(unreadable)"];
   let keys = new Map(), subjects = [];
 
-  const acceptedSegments = () => data.videos.flatMap((video) => video.segments.filter(isAccepted));
   const labelOf = (key) => [...keys].find(([, own]) => own === key)?.[0];
   const freeKey = () => KEYS.find((key) => !labelOf(key)) ?? "";
   const offer = (id, values) => $(id).replaceChildren(...values.map((value) => element("option", { value })));
@@ -25,7 +24,7 @@ const ethogram = (() => {
   function update() {
     const stored = new Map(storage.keys(PREFIX).map((key) => [key.slice(PREFIX.length), storage.get(key)]));
     const added = [...stored.keys()].filter((label) => stored.get(label)?.isAdded), accepted = acceptedSegments();
-    const used = [...accepted, ...review.bouts()].filter(isNamed).map((segment) => segment.label);
+    const used = [...accepted, ...bouts.all()].filter(isNamed).map((segment) => segment.label);
     const wanting = new Set([...added, ...data.labels.slice(0, KEYS_FOR_DETECTOR), ...used]);
     keys = new Map();
     for (const label of wanting) {
@@ -93,49 +92,5 @@ const ethogram = (() => {
     return name;
   }
 
-  // What is said when `key` is chosen for the label, and whether it gets that key.
-  function judgeKey(label, key) {
-    const owner = key && labelOf(key), command = commands.meaningOf(key);
-    if (owner && owner !== label) return [`The key ${key} is taken by ${owner}.`, false];
-    if (command && !/[a-z]/.test(key)) return [`The key ${key} is taken by a command.`, false];
-    return [command ? `The key ${key} now starts ${label}, in place of the command "${command}".` : "", true];
-  }
-
-  function row(label, isUsed, message) {
-    const keyField = element("input", { value: keys.get(label), maxLength: 1, size: 1, ariaLabel: `Key of ${label}` });
-    const nameField = element("input", { value: label, ariaLabel: `Name of ${label}` });
-    const removal = element("button", { hidden: isUsed }, "Remove");
-    const made = tableRow([keyField, nameField, removal]);
-    keyField.onfocus = () => keyField.select();
-    keyField.oninput = () => {
-      const key = keyField.value.toLowerCase(), [text, isGranted] = judgeKey(label, key);
-      message.textContent = text;
-      if (isGranted) setKey(label, key);
-      keyField.value = keys.get(label);
-      keyField.select();
-    };
-    nameField.onkeydown = ({ key }) => {
-      if (key === "Escape") nameField.value = label;
-    };
-    nameField.onchange = () => {
-      const known = [...keys.keys()].filter((other) => other !== label);
-      nameField.value = label = rename(label, nameField.value);
-      made.inert = known.includes(label); // it has joined the label of another row
-      keyField.value = keys.get(label) ?? "";
-    };
-    removal.onclick = () => {
-      remove(label);
-      made.remove();
-    };
-    return made;
-  }
-
-  // The table in which names and keys are changed.
-  function table() {
-    const used = new Set([...data.labels, ...acceptedSegments().map((segment) => segment.label)]);
-    const message = element("p", { className: "missed", role: "alert" });
-    return element("div", {}, element("table", {}, ...[...keys.keys()].map((label) => row(label, used.has(label), message))), message);
-  }
-
-  return { update, labelOf, labelFor, subjectFor, add, moveKey, table, keys: () => keys, subjects: () => subjects };
+  return { update, labelOf, labelFor, subjectFor, add, remove, rename, setKey, moveKey, keys: () => keys, subjects: () => subjects };
 })();

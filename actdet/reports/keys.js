@@ -3,7 +3,7 @@
 const commands = (() => {
   const JUMP_S = 1;
   const step = (by) => ({ shiftKey }) => (shiftKey ? player.seek(player.now() + by * JUMP_S) : player.step(by));
-  const undo = ({ shiftKey }) => (shiftKey ? review.redo() : review.undo());
+  const undo = ({ shiftKey }) => (shiftKey ? undoing.redo() : undoing.undo());
   const neighbour = (by) => () => select(list.neighbour(by));
 
   function nextSubject() {
@@ -24,7 +24,7 @@ const commands = (() => {
     ["A", "Accept the selected segment", { a: () => review.judge("accepted") }],
     ["R", "Reject the selected segment", { r: () => review.judge("rejected") }],
     ["Delete", "Delete it", { delete: review.remove, backspace: review.remove }],
-    ["E", "Edit its label", { e: review.editName }],
+    ["E", "Edit its label", { e: editor.editName }],
     ["[ ]", "Set its start or its end to now", { "[": () => review.moveBoundary("start"), "]": () => review.moveBoundary("end") }],
     ["N", "Add a new segment here", { n: review.addHere }],
     ["S", "Go to the next subject", { s: nextSubject }],
@@ -41,9 +41,9 @@ const commands = (() => {
   function showKeys() {
     const rows = [...MOVES, ...ACTIONS].map(([keys, meaning]) => tableRow([element("kbd", {}, keys), meaning]));
     const advice = "A label's key starts a bout, and the same key stops it. You can change the keys and the names here.";
-    const labels = element("div", {}, element("p", {}, advice), ethogram.table());
+    const labels = element("div", {}, element("p", {}, advice), labelTable());
     showDialog("Keys", [element("div", { className: "columns" }, element("table", {}, ...rows), labels)], {
-      ...($("watch").hidden ? {} : { "Discard this video's edits…": review.startAgain }),
+      ...($("watch").hidden ? {} : { "Discard this video's edits…": undoing.startAgain }),
       Close: null,
     });
   }
@@ -51,14 +51,14 @@ const commands = (() => {
   // Returns whether the key is a command all the same.
   function inTextField({ key, target, isComposing }) {
     if (isComposing) return false;
-    if (key === "Escape") review.dropTyped();
+    if (key === "Escape") editor.cancel();
     if (key === "Escape" && target.id === "new-label") target.value = "";
     // The field keeps the focus, because the next label often follows.
     if (key === "Enter" && target.id === "new-label" && target.value.trim()) addLabel();
     else if (key === "Enter" || key === "Escape") target.blur();
     // No name starts with these, so the video can be moved before one is typed.
     const isMove = !target.value && [" ", "ArrowLeft", "ArrowRight"].includes(key);
-    if (target.id === "name") return isMove || (["[", "]"].includes(key) && (player.isPlaying() || !review.isTyping()));
+    if (target.id === "name") return isMove || (["[", "]"].includes(key) && (player.isPlaying() || !editor.isTyping()));
     const isCommand = target.id === "new-label" && isMove;
     if (isCommand) target.blur();
     return isCommand;
@@ -67,11 +67,11 @@ const commands = (() => {
   function actionOf({ key = "", ctrlKey, metaKey, altKey }) {
     key = key.toLowerCase();
     // AltGr, which many keyboards need for brackets, counts as Ctrl and Alt together.
-    if (metaKey || (ctrlKey && !altKey)) return key === "z" ? undo : key === "y" && review.redo;
+    if (metaKey || (ctrlKey && !altKey)) return key === "z" ? undo : key === "y" && undoing.redo;
     if (altKey && !ctrlKey && /^(\w|arrow.*)$/.test(key)) return null; // the browser's own shortcuts
     if ($("watch").hidden) return ON_ANY_VIEW.includes(key) && all.get(key);
     const label = key && ethogram.labelOf(key);
-    return label ? () => review.toggleBout(label) : all.get(key);
+    return label ? () => bouts.toggle(label) : all.get(key);
   }
 
   function onKey(event) {
@@ -81,7 +81,7 @@ const commands = (() => {
     if (!action || (target.matches("[type=range]") && /Left|Right/.test(key))) return;
     event.preventDefault();
     event.stopPropagation();
-    review.storeTyped();
+    editor.store();
     if (!event.repeat || moves.has(key.toLowerCase())) action(event);
   }
 

@@ -40,7 +40,7 @@ const lanes = (() => {
     for (const segment of state.video.segments.filter(isShown)) rowOf(segment).segments.push(segment);
     for (const segment of (state.video.truth ?? []).filter(passesFilter)) rowOf(segment).truth.push(segment);
     const keyed = [...keys].filter(([, key]) => key).map(([label]) => ({ label, subject: state.subject }));
-    [...keyed.filter(passesFilter), ...review.bouts(), { label: "", subject: state.subject }].forEach(rowOf);
+    [...keyed.filter(passesFilter), ...bouts.all(), { label: "", subject: state.subject }].forEach(rowOf);
 
     const group = (row) => {
       if (!row.label) return 3;
@@ -103,7 +103,7 @@ const lanes = (() => {
   }
 
   function drawRow(row, top, height) {
-    const bout = review.bouts().find((own) => laneName(own) === row.name), drag = dragging.current();
+    const bout = bouts.all().find((own) => laneName(own) === row.name), drag = dragging.current();
     const key = row.subject === state.subject && ethogram.keys().get(row.label), middle = top + height / 2;
     pen.fillStyle = "#f3f4f6";
     pen.fillRect(0, top + height - 1, width, 1);

@@ -13,7 +13,8 @@ function refresh() {
   player.showRegions();
   lanes.arrange();
   list.arrange();
-  review.showFields();
+  editor.show();
+  bouts.show();
 }
 
 function refreshAfterEdit() {
@@ -23,8 +24,8 @@ function refreshAfterEdit() {
 }
 
 function select(segment, seeks = true) {
-  review.storeTyped();
-  if (segment && seeks) review.endBouts(); // or they would reach to wherever it lies
+  editor.store();
+  if (segment && seeks) bouts.endAll(); // or they would reach to wherever it lies
   state.selected = segment ?? null;
   refresh();
   if (!state.selected) return;
@@ -94,7 +95,7 @@ $("threshold").oninput = ({ target }) => {
   refresh();
 };
 $("filter").oninput = ({ target }) => {
-  review.setFilter(target.value);
+  setFilter(target.value);
   refresh();
 };
 $("pan").oninput = ({ target }) => {
@@ -115,14 +116,14 @@ for (const [id, action] of Object.entries({
   add: review.addHere,
   "accept-all": review.acceptAll,
   check: offers.check,
-  uncheck: () => review.uncheck(state.video, WHOLE_VIDEO),
+  uncheck: () => checking.uncheck(state.video, WHOLE_VIDEO),
   next: offers.next,
   skip: offers.next,
   "close-offer": offers.close,
   "show-keys": commands.showKeys,
   save: saving.preview,
 })) $(id).onclick = onSingleClick(action);
-$("undo").onclick = review.undo;
+$("undo").onclick = undoing.undo;
 $("zoom-in").onclick = () => lanes.zoom(0.5);
 $("zoom-out").onclick = () => lanes.zoom(2);
 $("zoom-all").onclick = () => lanes.show(0, Infinity);

@@ -11,7 +11,7 @@ const offers = (() => {
     const stretches = data.videos.flatMap((video) =>
       video.stretches.map((stretch) => ({ ...stretch, video, isChecked: isChecked(video, spanOf(stretch)) })));
     const labelCounts = new Map();
-    for (const { label } of data.videos.flatMap((video) => video.segments.filter(isAccepted))) {
+    for (const { label } of acceptedSegments()) {
       labelCounts.set(label, (labelCounts.get(label) ?? 0) + 1);
     }
     const wanted = stretches.filter((stretch) => stretch.isChecked || !skipped.size || !skipped.has(nameOf(stretch)));
@@ -53,9 +53,9 @@ const offers = (() => {
   // Checks the offered stretch and goes on, or else checks the whole video.
   function check() {
     const { offered, video } = state;
-    if (offered) review.check(video, spanOf(offered), next);
+    if (offered) checking.check(video, spanOf(offered), next);
     else if (isChecked(video, WHOLE_VIDEO)) notify("This video is already marked as checked.");
-    else review.check(video, WHOLE_VIDEO, () => notify("The whole video is marked as checked. Undo takes that back."));
+    else checking.check(video, WHOLE_VIDEO, () => notify("The whole video is marked as checked. Undo takes that back."));
   }
 
   const isDone = () => !state.offered && isChecked(state.video, WHOLE_VIDEO);

@@ -76,7 +76,7 @@ const player = (() => {
   const isDamaged = () => video.error?.code === MediaError.MEDIA_ERR_DECODE;
 
   function seek(time) {
-    review.extendBouts();
+    bouts.extend();
     state.time = clamp(time, 0, state.video.duration);
     video.controls = false; // after a seek, they cover the picture with a spinner
     if (isDamaged()) open();
@@ -93,7 +93,7 @@ const player = (() => {
 
   function follow() {
     if (video.hidden || !video.readyState) return;
-    review.extendBouts();
+    bouts.extend();
     const before = state.time, end = state.offered?.end;
     state.time = timeShown();
     if (isPlaying() && !video.seeking && before < end - margin() && state.time >= end) {
@@ -134,7 +134,7 @@ const player = (() => {
   video.onpause = video.onseeking = follow;
   video.onended = () => {
     follow();
-    review.endBouts();
+    bouts.endAll();
   };
   video.onerror = () => standIn(isDamaged() ? "The browser cannot decode the video here. Click on another time to go on." : whyUnplayable());
   video.onpointermove = video.onpointerdown = () => (video.controls = true);

@@ -54,7 +54,7 @@ const saving = (() => {
 
   function showStatus() {
     const lines = linesOf(data.videos.map(contentOf)), saved = storage.get(SAVED_KEY);
-    const isRunning = review.bouts().length > 0, isSame = !isRunning && saved === hash(lines.join(""));
+    const isRunning = bouts.all().length > 0, isSame = !isRunning && saved === hash(lines.join(""));
     isSaved = isSame || !(isRunning || data.videos.some((video) => video.edits.size && !video.showsFile));
     $("status").textContent = isSame ? "Saved" : isSaved ? "" : "Not saved";
   }
