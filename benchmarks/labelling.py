@@ -8,7 +8,6 @@ import json
 import shutil
 import tempfile
 import time
-from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -27,12 +26,7 @@ SETTINGS = SHORT_TRAINING["pyramid"] | {"reads": "rgb_actor+rgb_position", "mirr
 SHARES = (0.1, 0.2, 0.3, 0.45, 0.65)  # of the footage. After each, the person trains and detects
 TARGETS = (0.7, 0.8, 0.9)  # of the accuracy with all footage
 MEASURES = {"Average mAP": "average_map", "Frame mAP": "frame_map"}
-ORDERS = {
-    "offered": "Offered",
-    "random": "Random",
-    "whole": "Whole videos",
-    "no-features": "Offered, without features",
-}
+ORDERS = {"offered": "Offered", "random": "Random", "whole": "Whole videos"}
 RESAMPLES = 2000
 CALL = """([text, counts, count]) => {
   const stretches = JSON.parse(text), started = performance.now();
@@ -51,9 +45,8 @@ def room():
     return paths, truth, bare
 
 
-def stretches_of(videos, with_features=True):
-    folders = {path.parent for path in room()[0].values()} if with_features else ()
-    described = describe(Timeline(videos), {k: v.duration for k, v in videos.items()}, folders)
+def stretches_of(videos):
+    described = describe(Timeline(videos), {name: x.duration for name, x in videos.items()})
     return [stretch | {"video": name} for name, own in described.items() for stretch in own]
 
 
@@ -92,12 +85,12 @@ def trained(labels, seed):
 def session(page, order, fold, seed):
     """Labels the other folds, and yields the share that is checked and the fold's detections."""
     fold_of, rng = folds_of("room"), np.random.default_rng([seed, fold])
-    # The videos' order changes the clusters too, so that each seed is offered other stretches.
+    # Each seed has the videos in another order, and so starts with other stretches.
     names = rng.permutation([name for name in fold_of if fold_of[name] != fold]).tolist()
-    stretches = stretches_of({name: room()[2][name] for name in names}, order == "offered")
+    stretches = stretches_of({name: room()[2][name] for name in names})
     count, total, checked = len(stretches), length(stretches), []
     fixed = rng.permutation(count).tolist() if order == "random" else range(count)
-    is_offered = order in ("offered", "no-features")
+    is_offered = order == "offered"
     for share in (1,) if order == "all" else SHARES:
         while len(checked) < count and length(stretches[i] for i in checked) < share * total:
             checked.append(offered(page, stretches, checked) if is_offered else fixed[len(checked)])
@@ -108,7 +101,7 @@ def session(page, order, fold, seed):
         yield facts, Timeline(scored, found.made_by)
         if is_offered:
             shown = found.above(threshold).videos
-            stretches = stretches_of({name: shown[name] for name in names}, order == "offered")
+            stretches = stretches_of({name: shown[name] for name in names})
 
 
 def stored_session(page, order, fold, seed, folder):
@@ -147,7 +140,7 @@ def accuracy(page, arguments):
     with tempfile.TemporaryDirectory() as scratch:
         folder, runs = arguments.keep or Path(scratch), {}
         for seed in arguments.seeds:
-            for order in (*arguments.orders, "all"):
+            for order in (*ORDERS, "all"):
                 if order in ("offered", "random") or seed in arguments.seeds[: arguments.few]:
                     own = curve(page, order, arguments.folds, seed, folder)
                     runs.setdefault(order, []).append(own)
@@ -190,27 +183,15 @@ def print_footage(runs, complete):
 
 
 def timing(page, _):
-    """100 videos of an hour each, which all name one file of `room`'s features, repeated."""
-    parts = [file.load(path) for path in room()[0].values()]
-    recipe, source = parts[0].header.recipe, replace(parts[0].header.source, duration=3600)
-    steps = round(3600 / recipe.step_s)
-    streams = {
-        name: np.vstack([x.streams[name] for x in parts * 2])[: steps * parts[0].finest({name})]
-        for name in parts[0].streams
-    }
-    hour = file.Features(replace(parts[0].header, source=source), streams, recipe.times(steps))
+    """100 videos of an hour each, with a detection every five seconds."""
     segments = [
         actdet.Segment(f"label {i % 9}", 5 * i, 5 * i + 4, i % 80 / 100) for i in range(720)
     ]
-    video = VideoTimeline(segments, 3600, fingerprint=source.fingerprint)
-    timeline = Timeline({str(number): video for number in range(100)})
+    timeline = Timeline({str(number): VideoTimeline(segments) for number in range(100)})
     print_header("100 hours", "Seconds")
-    with tempfile.TemporaryDirectory() as scratch:
-        file.save(Path(scratch, "hour.npz"), hour)
-        for title, folders in ("without", []), ("with", [Path(scratch)]):
-            started = time.perf_counter()
-            described = describe(timeline, dict.fromkeys(timeline.videos, 3600), folders)
-            print_row(f"Describing them {title} features", f"{time.perf_counter() - started:.1f}")
+    started = time.perf_counter()
+    described = describe(timeline, dict.fromkeys(timeline.videos, 3600))
+    print_row("Cutting them into stretches", f"{time.perf_counter() - started:.2f}")
     stretches = [
         stretch | {"video": name, "isChecked": number % 50 == 0}
         for name, own in described.items()
@@ -227,10 +208,9 @@ PARTS = {"accuracy": accuracy, "time": timing}
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    parser.add_argument("--orders", nargs="+", default=list(ORDERS), choices=list(ORDERS))
     parser.add_argument("--folds", nargs="+", type=int, default=[2, 3], help="tune on 0 and 1")
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(6)))
-    parser.add_argument("--few", type=int, default=3, help="seeds, for all but offered and random")
+    parser.add_argument("--few", type=int, default=3, help="seeds for whole videos and all footage")
     parser.add_argument("--keep", type=Path, help="stores each run's timelines, and reuses them")
     arguments = parser.parse_args()
     prepare(1)
