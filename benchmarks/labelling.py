@@ -141,9 +141,7 @@ def accuracy(page, arguments):
         folder, runs = arguments.keep or Path(scratch), {}
         for seed in arguments.seeds:
             for order in (*ORDERS, "all"):
-                if order in ("offered", "random") or seed in arguments.seeds[: arguments.few]:
-                    own = curve(page, order, arguments.folds, seed, folder)
-                    runs.setdefault(order, []).append(own)
+                runs.setdefault(order, []).append(curve(page, order, arguments.folds, seed, folder))
     runs = {order: np.array(own) for order, own in runs.items()}
     complete = runs.pop("all")
     for column, title in enumerate(["Labelled segments", *MEASURES], 1):
@@ -210,7 +208,6 @@ def main():
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
     parser.add_argument("--folds", nargs="+", type=int, default=[2, 3], help="tune on 0 and 1")
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(6)))
-    parser.add_argument("--few", type=int, default=3, help="seeds for whole videos and all footage")
     parser.add_argument("--keep", type=Path, help="stores each run's timelines, and reuses them")
     arguments = parser.parse_args()
     prepare(1)
