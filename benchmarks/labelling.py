@@ -215,7 +215,9 @@ def main():
     room()  # extracts before the browser starts
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.add_script_tag(content=files("actdet.reports").joinpath("order.js").read_text("utf-8"))
+        page.add_script_tag(
+            content=files("actdet.reports").joinpath("web/order.js").read_text("utf-8")
+        )
         for part in arguments.parts:
             print()
             PARTS[part](page, arguments)

@@ -120,7 +120,7 @@ class Page:
 
 
 def _asset(name: str) -> str:
-    return files("actdet.reports").joinpath(name).read_text(encoding="utf-8")
+    return files("actdet.reports").joinpath("web", name).read_text(encoding="utf-8")
 
 
 def _hashed(*parts: object) -> str:

@@ -1,4 +1,4 @@
-"""Cuts videos into the stretches that the page offers for labelling. order.js ranks them."""
+"""Cuts videos into the stretches that the page offers for labelling. web/order.js ranks them."""
 
 import itertools
 from collections.abc import Mapping

@@ -21,7 +21,7 @@ CALL = """([text, counts, count]) => {
 def order(browser):
     """Gives the video, the start and the reason of each offer."""
     page = browser.new_page()
-    page.add_script_tag(content=files("actdet.reports").joinpath("order.js").read_text("utf-8"))
+    page.add_script_tag(content=files("actdet.reports").joinpath("web/order.js").read_text("utf-8"))
 
     def offers(videos, count, checked=(), counts=None):
         marked = {

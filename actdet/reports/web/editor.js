@@ -9,9 +9,14 @@ const editor = (() => {
   }
 
   function show() {
-    for (const id of ["name", "actor", "accept", "reject", "delete"]) $(id).disabled = !state.selected;
+    for (const id of ["name", "actor", "accept", "reject", "delete"]) {
+      $(id).disabled = !state.selected;
+    }
     if (typedFor) return;
-    for (const [id, value] of [["name", state.selected?.label], ["actor", state.selected?.subject]]) {
+    for (const [id, value] of [
+      ["name", state.selected?.label],
+      ["actor", state.selected?.subject],
+    ]) {
       if ($(id).value !== (value ?? "")) $(id).value = value ?? "";
     }
   }
@@ -19,9 +24,12 @@ const editor = (() => {
   function store() {
     if (!typedFor) return;
     const { segment, video } = typedFor;
-    const label = ethogram.labelFor($("name").value) || segment.label, subject = ethogram.subjectFor($("actor").value);
+    const label = ethogram.labelFor($("name").value) || segment.label;
+    const subject = ethogram.subjectFor($("actor").value);
     typedFor = null;
-    if (label !== segment.label || subject !== (segment.subject ?? "")) edits.change(segment, { label, subject }, video);
+    if (label !== segment.label || subject !== (segment.subject ?? "")) {
+      edits.change(segment, { label, subject }, video);
+    }
     show();
   }
 

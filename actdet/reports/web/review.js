@@ -5,7 +5,10 @@ const review = (() => {
 
   function add(segment) {
     if (!passesFilter(segment)) setFilter("");
-    select(edits.change({ ...segment, start: rounded(segment.start), end: rounded(segment.end) }, {}), false);
+    select(
+      edits.change({ ...segment, start: rounded(segment.start), end: rounded(segment.end) }, {}),
+      false,
+    );
   }
 
   function addUnnamed(span) {
@@ -14,7 +17,8 @@ const review = (() => {
   }
 
   function addHere() {
-    const { duration, frame_s } = state.video, start = clamp(player.now(), 0, duration - frame_s);
+    const { duration, frame_s } = state.video;
+    const start = clamp(player.now(), 0, duration - frame_s);
     addUnnamed({ start, end: Math.min(start + NEW_SEGMENT_S, duration) });
   }
 
@@ -25,7 +29,8 @@ const review = (() => {
 
   function moveBoundary(name) {
     if (!state.selected) return;
-    const time = player.now(), { start, end } = { ...state.selected, [name]: rounded(time) };
+    const time = player.now();
+    const { start, end } = { ...state.selected, [name]: rounded(time) };
     if (start < end) move(state.selected, { [name]: time });
     else notify("A segment must start before it ends.");
     // The person is about to type its label, and those letters must not be taken for commands.

@@ -2,14 +2,20 @@
 
 const dragging = (() => {
   // In pixels. A faded end can be taken anywhere in its fade, up to the wider reach.
-  const REACH = 6, FADED_REACH = 40, CLICK = 3;
-  const { xOf, timeAt } = lanes, canvas = $("lanes");
+  const REACH = 6;
+  const FADED_REACH = 40;
+  const CLICK = 3;
+  const { xOf, timeAt } = lanes;
+  const canvas = $("lanes");
   let drag = null;
 
   // The part of the segment at x, if any. Its middle third always moves the whole.
   function partAt(segment, x) {
-    const left = xOf(segment.start), right = xOf(segment.end), faded = lanes.fadedSpan(segment);
-    const reach = (edge, time) => (faded ? clamp(Math.abs(xOf(time) - edge), REACH, FADED_REACH) : REACH);
+    const left = xOf(segment.start);
+    const right = xOf(segment.end);
+    const faded = lanes.fadedSpan(segment);
+    const reach = (edge, time) =>
+      faded ? clamp(Math.abs(xOf(time) - edge), REACH, FADED_REACH) : REACH;
     if (x < left - reach(left, faded?.early) || x > right + reach(right, faded?.late)) return null;
     if (x < left + Math.min(reach(left, faded?.sure), (right - left) / 3)) return "start";
     return x > right - Math.min(reach(right, faded?.still), (right - left) / 3) ? "end" : "both";
@@ -20,16 +26,24 @@ const dragging = (() => {
   function segmentAt(row, x) {
     const costs = (s) => [
       s.verdict === "rejected",
-      !(s === state.selected && Math.min(Math.abs(x - xOf(s.start)), Math.abs(x - xOf(s.end))) <= REACH),
+      !(
+        s === state.selected &&
+        Math.min(Math.abs(x - xOf(s.start)), Math.abs(x - xOf(s.end))) <= REACH
+      ),
       Math.max(xOf(s.start) - x - CLICK, x - xOf(s.end) - CLICK, 0),
       s.end - s.start,
     ];
-    const byCosts = (a, b) => costs(a).map((cost, index) => cost - costs(b)[index]).find(Boolean) ?? 0;
+    const byCosts = (a, b) =>
+      costs(a)
+        .map((cost, index) => cost - costs(b)[index])
+        .find(Boolean) ?? 0;
     return row.segments?.filter((segment) => partAt(segment, x)).sort(byCosts)[0];
   }
 
   function under({ offsetX: x, offsetY: y }) {
-    const row = lanes.rowAt(y), time = clamp(timeAt(x), 0, state.video.duration), clicked = segmentAt(row, x);
+    const row = lanes.rowAt(y);
+    const time = clamp(timeAt(x), 0, state.video.duration);
+    const clicked = segmentAt(row, x);
     // A drag that starts on a rejected segment draws a new one.
     const segment = clicked?.verdict === "rejected" ? undefined : clicked;
     const unchecks = isChecked(state.video, [time, time]);
@@ -37,7 +51,8 @@ const dragging = (() => {
   }
 
   function spanTo(time) {
-    const { duration, frame_s } = state.video, { segment, part } = drag;
+    const { duration, frame_s } = state.video;
+    const { segment, part } = drag;
     time = clamp(time, 0, duration);
     if (!segment) return { start: Math.min(drag.time, time), end: Math.max(drag.time, time) };
     const { start, end } = segment;
@@ -48,17 +63,21 @@ const dragging = (() => {
   }
 
   function hover(event) {
-    const { clicked, part, row } = under(event), isInGutter = event.offsetX < xOf(state.from) - REACH;
-    const cursor = part === "both" ? "grab" : part ? "ew-resize" : row === "axis" ? "default" : "crosshair";
+    const { clicked, part, row } = under(event);
+    const isInGutter = event.offsetX < xOf(state.from) - REACH;
+    const cursor =
+      part === "both" ? "grab" : part ? "ew-resize" : row === "axis" ? "default" : "crosshair";
     canvas.style.cursor = isInGutter ? "default" : cursor;
-    canvas.title = clicked && !isInGutter ? `${caption(clicked)}, ${timesOf(clicked)}` : row.name ?? "";
+    canvas.title =
+      clicked && !isInGutter ? `${caption(clicked)}, ${timesOf(clicked)}` : (row.name ?? "");
   }
 
   function drop({ row, segment, part, span, unchecks }) {
     if (segment) review.move(segment, part === "both" ? span : { [part]: span[part] });
     else if (span.end - span.start < state.video.frame_s) return;
-    else if (row === "checked") (unchecks ? checking.uncheck : checking.check)(state.video, spanOf(span));
-    else if (row.label) review.add({ ...span, label: row.label, subject: row.subject });
+    else if (row === "checked") {
+      (unchecks ? checking.uncheck : checking.check)(state.video, spanOf(span));
+    } else if (row.label) review.add({ ...span, label: row.label, subject: row.subject });
     else review.addUnnamed(span);
   }
 
@@ -89,13 +108,20 @@ const dragging = (() => {
     drag = null;
     lanes.redraw();
   };
-  canvas.addEventListener("wheel", (event) => {
-    const length = state.to - state.from, across = event.shiftKey ? event.deltaY || event.deltaX : event.deltaX;
-    if (event.ctrlKey || event.metaKey) lanes.zoom(Math.exp(event.deltaY / 300), timeAt(event.offsetX));
-    else if (event.shiftKey || Math.abs(across) > Math.abs(event.deltaY)) lanes.show(state.from + (across * length) / canvas.clientWidth, length);
-    else return;
-    event.preventDefault();
-  }, { passive: false });
+  canvas.addEventListener(
+    "wheel",
+    (event) => {
+      const length = state.to - state.from;
+      const across = event.shiftKey ? event.deltaY || event.deltaX : event.deltaX;
+      if (event.ctrlKey || event.metaKey) {
+        lanes.zoom(Math.exp(event.deltaY / 300), timeAt(event.offsetX));
+      } else if (event.shiftKey || Math.abs(across) > Math.abs(event.deltaY)) {
+        lanes.show(state.from + (across * length) / canvas.clientWidth, length);
+      } else return;
+      event.preventDefault();
+    },
+    { passive: false },
+  );
 
   return { current: () => drag };
 })();

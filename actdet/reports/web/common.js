@@ -4,6 +4,7 @@
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const WHOLE_VIDEO = [0, 1e9]; // a span that fits any length
+const UNKNOWN = "unknown action"; // what search by name calls movement that it cannot name
 
 const state = {
   video: data.videos[0],
@@ -25,17 +26,24 @@ const rounded = (time) => Number(time.toFixed(state.video.frame_s < 0.004 ? 6 : 
 const spanOf = ({ start, end }) => [start, end];
 const lengthOf = (spans) => spans.reduce((sum, [start, end]) => sum + end - start, 0);
 const overlaps = (segment, [start, end]) => segment.start < end && start < segment.end;
-const covers = (spans, segment) => spans.some(([start, end]) => start <= segment.start && segment.end <= end);
+const covers = (spans, segment) =>
+  spans.some(([start, end]) => start <= segment.start && segment.end <= end);
 
 function without(spans, [from, to]) {
-  const parts = spans.flatMap(([start, end]) => [[start, Math.min(end, from)], [Math.max(start, to), end]]);
+  const parts = spans.flatMap(([start, end]) => [
+    [start, Math.min(end, from)],
+    [Math.max(start, to), end],
+  ]);
   return parts.filter(([start, end]) => start < end);
 }
 
 function joined(spans, [from, to]) {
   const touches = ([start, end]) => start <= to && from <= end;
   const edges = [from, to, ...spans.filter(touches).flat()];
-  const result = [...spans.filter((span) => !touches(span)), [Math.min(...edges), Math.max(...edges)]];
+  const result = [
+    ...spans.filter((span) => !touches(span)),
+    [Math.min(...edges), Math.max(...edges)],
+  ];
   return result.filter(([start, end]) => start < end).sort((a, b) => a[0] - b[0]);
 }
 
@@ -44,12 +52,19 @@ function joined(spans, [from, to]) {
 const tidy = (text) => text.trim().replace(/\s+/g, " ").normalize("NFC");
 const number = new Intl.NumberFormat("en").format;
 const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
-const listed = (names, most) => names.slice(0, most).join(", ") + (names.length > most ? ` and ${number(names.length - most)} more` : "");
-const timesOf = ({ start, end }) => [start, end].map((time) => clock(time, end - start < 0.2 ? 3 : 1)).join(" – ");
+const listed = (names, most) =>
+  names.slice(0, most).join(", ") +
+  (names.length > most ? ` and ${number(names.length - most)} more` : "");
+const timesOf = ({ start, end }) =>
+  [start, end].map((time) => clock(time, end - start < 0.2 ? 3 : 1)).join(" – ");
 
 function clock(seconds, digits = 1) {
-  const shown = Number(seconds.toFixed(digits)), minutes = Math.floor(shown / 60);
-  const start = minutes >= 60 ? `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}` : minutes;
+  const shown = Number(seconds.toFixed(digits));
+  const minutes = Math.floor(shown / 60);
+  const start =
+    minutes >= 60
+      ? `${Math.floor(minutes / 60)}:${String(minutes % 60).padStart(2, "0")}`
+      : minutes;
   return `${start}:${(shown % 60).toFixed(digits).padStart(digits ? 3 + digits : 2, "0")}`;
 }
 
@@ -59,19 +74,23 @@ const laneName = ({ subject, label }) => (subject ? `${subject}: ` : "") + (labe
 const caption = (segment) => laneName(segment) + (segment.modifier ? ` (${segment.modifier})` : "");
 const certainty = (segment) => segment.score ?? 1;
 const isAccepted = (segment) => segment.verdict === "accepted";
-// Search by name gives "unknown action" to movement that it cannot name.
-const isNamed = ({ label }) => Boolean(label) && (data.is_labels || label !== "unknown action");
+const isNamed = ({ label }) => Boolean(label) && (data.is_labels || label !== UNKNOWN);
 const passesFilter = (segment) => caption(segment).toLowerCase().includes(state.filter);
-const passesThreshold = (s) => (s.isTrue ? s.foundAt < state.threshold : certainty(s) >= state.threshold);
+const passesThreshold = (s) =>
+  s.isTrue ? s.foundAt < state.threshold : certainty(s) >= state.threshold;
 // What has been reviewed stays in view at any threshold.
 const isShown = (segment) => (segment.verdict || passesThreshold(segment)) && passesFilter(segment);
 // In checked time, the person has already said that there is nothing but their own segments.
-const isUndecided = (s, video) => !s.verdict && !s.isTrue && passesThreshold(s) && !covers(video.checked, s);
+const isUndecided = (s, video) =>
+  !s.verdict && !s.isTrue && passesThreshold(s) && !covers(video.checked, s);
 const checkedSpans = (video) => without(video.checked, [video.duration, Infinity]);
 
 // To within a frame, because times are rounded.
 function isChecked({ checked, duration, frame_s }, [start, end]) {
-  return covers(checked, { start: start + frame_s / 2, end: Math.min(end, duration) - frame_s / 2 });
+  return covers(checked, {
+    start: start + frame_s / 2,
+    end: Math.min(end, duration) - frame_s / 2,
+  });
 }
 
 const acceptedSegments = () => data.videos.flatMap((video) => video.segments.filter(isAccepted));
@@ -100,7 +119,8 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-const tableRow = (contents, tag = "td") => element("tr", {}, ...contents.map((content) => element(tag, {}, content)));
+const tableRow = (contents, tag = "td") =>
+  element("tr", {}, ...contents.map((content) => element(tag, {}, content)));
 // A double click must not act on two segments, nor take back what it has done.
 const onSingleClick = (action) => (event) => event.detail < 2 && action();
 
@@ -126,7 +146,11 @@ function showDialog(title, parts, choices) {
   $("dialog").close();
   $("dialog").replaceChildren(
     element("h2", {}, title),
-    element("div", { className: "content" }, ...parts.map((p) => (typeof p === "string" ? element("p", {}, p) : p))),
+    element(
+      "div",
+      { className: "content" },
+      ...parts.map((p) => (typeof p === "string" ? element("p", {}, p) : p)),
+    ),
     element("div", { className: "choices" }, ...buttons),
   );
   $("dialog").showModal();

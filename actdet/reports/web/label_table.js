@@ -3,20 +3,30 @@
 const labelTable = (() => {
   // What is said when `key` is chosen for the label, and whether it gets that key.
   function judgeKey(label, key) {
-    const owner = key && ethogram.labelOf(key), command = commands.meaningOf(key);
+    const owner = key && ethogram.labelOf(key);
+    const command = commands.meaningOf(key);
     if (owner && owner !== label) return [`The key ${key} is taken by ${owner}.`, false];
     if (command && !/[a-z]/.test(key)) return [`The key ${key} is taken by a command.`, false];
-    return [command ? `The key ${key} now starts ${label}, in place of the command "${command}".` : "", true];
+    return [
+      command ? `The key ${key} now starts ${label}, in place of the command "${command}".` : "",
+      true,
+    ];
   }
 
   function row(label, isUsed, message) {
-    const keyField = element("input", { value: ethogram.keys().get(label), maxLength: 1, size: 1, ariaLabel: `Key of ${label}` });
+    const keyField = element("input", {
+      value: ethogram.keys().get(label),
+      maxLength: 1,
+      size: 1,
+      ariaLabel: `Key of ${label}`,
+    });
     const nameField = element("input", { value: label, ariaLabel: `Name of ${label}` });
     const removal = element("button", { hidden: isUsed }, "Remove");
     const made = tableRow([keyField, nameField, removal]);
     keyField.onfocus = () => keyField.select();
     keyField.oninput = () => {
-      const key = keyField.value.toLowerCase(), [text, isGranted] = judgeKey(label, key);
+      const key = keyField.value.toLowerCase();
+      const [text, isGranted] = judgeKey(label, key);
       message.textContent = text;
       if (isGranted) ethogram.setKey(label, key);
       keyField.value = ethogram.keys().get(label);
@@ -41,6 +51,15 @@ const labelTable = (() => {
   return () => {
     const used = new Set([...data.labels, ...acceptedSegments().map((segment) => segment.label)]);
     const message = element("p", { className: "missed", role: "alert" });
-    return element("div", {}, element("table", {}, ...[...ethogram.keys().keys()].map((label) => row(label, used.has(label), message))), message);
+    return element(
+      "div",
+      {},
+      element(
+        "table",
+        {},
+        ...[...ethogram.keys().keys()].map((label) => row(label, used.has(label), message)),
+      ),
+      message,
+    );
   };
 })();

@@ -4,7 +4,8 @@ const bouts = (() => {
   const running = new Map(); // by lane
 
   function toggle(label) {
-    const start = player.now(), bout = { label, subject: state.subject, start, end: start };
+    const start = player.now();
+    const bout = { label, subject: state.subject, start, end: start };
     if (running.has(laneName(bout))) return stop(laneName(bout));
     running.set(laneName(bout), bout);
     if (!passesFilter(bout)) setFilter("");
@@ -13,7 +14,8 @@ const bouts = (() => {
     lanes.scrollTo(bout);
   }
 
-  // A bout reaches to the current time. If the person goes back before its start, it stays as it was.
+  // A bout reaches to the current time. If the person goes back before its start, it stays as it
+  // was.
   function extend() {
     for (const bout of running.values()) {
       if (player.now() >= bout.start) bout.end = player.now();
@@ -27,9 +29,14 @@ const bouts = (() => {
 
   // Two presses at one time make an event of one frame.
   function stop(lane) {
-    const bout = all().find((own) => laneName(own) === lane), { duration, frame_s } = state.video;
+    const bout = all().find((own) => laneName(own) === lane);
+    const { duration, frame_s } = state.video;
     running.delete(lane);
-    review.add({ ...bout, start: Math.min(bout.start, duration - frame_s), end: clamp(bout.end, bout.start + frame_s, duration) });
+    review.add({
+      ...bout,
+      start: Math.min(bout.start, duration - frame_s),
+      end: clamp(bout.end, bout.start + frame_s, duration),
+    });
   }
 
   // Ends the bouts that the person has left running, and returns what was said of them.
@@ -38,7 +45,10 @@ const bouts = (() => {
     const ended = all().filter((bout) => bout.end > bout.start);
     running.clear();
     ended.forEach(review.add);
-    const remarks = ended.map((bout) => `The bout of ${laneName(bout)} was still running, and now ends at ${clock(bout.end)}.`);
+    const remarks = ended.map(
+      (bout) =>
+        `The bout of ${laneName(bout)} was still running, and now ends at ${clock(bout.end)}.`,
+    );
     refreshAfterEdit();
     if (ended.length) notify(remarks.join(" "));
     return remarks;
@@ -48,7 +58,9 @@ const bouts = (() => {
   const cancelLast = () => running.delete([...running.keys()].at(-1));
 
   function show() {
-    $("running").textContent = [...running].map(([lane, { start }]) => `${lane}, since ${clock(start)}`).join("\n");
+    $("running").textContent = [...running]
+      .map(([lane, { start }]) => `${lane}, since ${clock(start)}`)
+      .join("\n");
   }
 
   return { toggle, extend, all, endAll, cancelLast, show };

@@ -43,36 +43,52 @@ function setSubject(typed) {
 function addLabel() {
   const typed = $("new-label").value;
   $("new-label").value = "";
-  const label = ethogram.add(typed), key = ethogram.keys().get(label);
-  if (key) notify(`The key ${key.toUpperCase()} will start and stop ${label}. Type another label, or press Enter to finish.`);
+  const label = ethogram.add(typed);
+  const key = ethogram.keys().get(label);
+  if (key) {
+    notify(
+      `The key ${key.toUpperCase()} will start and stop ${label}. Type another label, or press Enter to finish.`,
+    );
+  }
   if (label) lanes.scrollTo({ label, subject: state.subject });
 }
 
 function loadVideo(video) {
   Object.assign(state, { video, selected: null, offered: null, time: 0 });
   // A segment belongs to a region by its subject.
-  if (video.subjects.length && !video.subjects.includes(state.subject)) state.subject = $("subject").value = video.subjects[0];
+  if (video.subjects.length && !video.subjects.includes(state.subject)) {
+    state.subject = $("subject").value = video.subjects[0];
+  }
   player.open();
   lanes.open();
 }
 
 function route() {
   const [wanted, start] = location.hash.slice(1).split("@");
-  const isBatch = data.videos.length > 1, video = /^\d+$/.test(wanted) ? data.videos[wanted] : null;
-  const view = wanted === "scores" && data.scores ? "scores" : video || !isBatch ? "watch" : "index";
+  const isBatch = data.videos.length > 1;
+  const video = /^\d+$/.test(wanted) ? data.videos[wanted] : null;
+  const view =
+    wanted === "scores" && data.scores ? "scores" : video || !isBatch ? "watch" : "index";
   const isOtherVideo = video && video !== state.video;
   if (isOtherVideo) hideNotice();
   if (isOtherVideo || view !== "watch") {
     review.finish();
     player.pause();
   }
-  for (const [id, link] of [["index", "to-index"], ["watch", "to-video"], ["scores", "to-scores"]]) {
+  for (const [id, link] of [
+    ["index", "to-index"],
+    ["watch", "to-video"],
+    ["scores", "to-scores"],
+  ]) {
     $(id).hidden = id !== view;
     $(link).ariaCurrent = id === view ? "page" : null;
   }
   if (isOtherVideo) loadVideo(video);
   offers.enter(parseFloat(start));
-  Object.assign($("to-video"), { href: `#${data.videos.indexOf(state.video)}`, textContent: state.video.id });
+  Object.assign($("to-video"), {
+    href: `#${data.videos.indexOf(state.video)}`,
+    textContent: state.video.id,
+  });
   document.title = `${isBatch && view !== "watch" ? `${data.videos.length} videos` : state.video.id} · actdet`;
   refresh();
 }
@@ -122,7 +138,9 @@ for (const [id, action] of Object.entries({
   "close-offer": offers.close,
   "show-keys": commands.showKeys,
   save: saving.preview,
-})) $(id).onclick = onSingleClick(action);
+})) {
+  $(id).onclick = onSingleClick(action);
+}
 $("undo").onclick = undoing.undo;
 $("zoom-in").onclick = () => lanes.zoom(0.5);
 $("zoom-out").onclick = () => lanes.zoom(2);
@@ -134,7 +152,9 @@ $("to-index").hidden = data.videos.length < 2;
 $("to-scores").hidden = !data.scores;
 $("threshold-box").hidden = !hasScores;
 for (const option of [...$("order").options]) {
-  if (option.value === "errors" ? !data.tiou : option.value !== "time" && !hasScores) option.remove();
+  if (option.value === "errors" ? !data.tiou : option.value !== "time" && !hasScores) {
+    option.remove();
+  }
 }
 
 // Stored edits must not be read before this event: see page.html.
@@ -151,8 +171,10 @@ addEventListener("load", () => {
   new ResizeObserver(lanes.redraw).observe($("scroller"));
   addEventListener("keydown", commands.onKey, true);
   addEventListener("hashchange", route);
-  // Loading may store settings, so two tabs that loaded on every change could wake each other for ever.
-  addEventListener("storage", ({ key }) => (key === null || edits.isKey(key) ? loadEdits() : saving.showStatus()));
+  // Loading may store settings, so two tabs that loaded on every change could never stop.
+  addEventListener("storage", ({ key }) =>
+    key === null || edits.isKey(key) ? loadEdits() : saving.showStatus(),
+  );
   // A page that the browser has kept for its Back button has missed other tabs' edits.
   addEventListener("pageshow", ({ persisted }) => persisted && loadEdits());
 });

@@ -7,14 +7,22 @@
 
 const edits = (() => {
   const PREFIX = "actdet edit "; // then the video's key, and a stamp that sorts by time
-  const ownStamps = [], undone = [];
+  const ownStamps = [];
+  const undone = [];
   let latest = 0;
 
   const keyOf = (video, stamp) => `${PREFIX}${video.key} ${stamp}`;
   const randomId = () => Math.random().toString(36).slice(2, 10);
   const identity = (s) => JSON.stringify([s.label, s.start, s.end, s.subject || null, s.modifier]);
-  const storedFields = ({ id, verdict, label, start, end, subject = "", modifier }) =>
-    ({ id, verdict, label, start, end, subject, modifier });
+  const storedFields = ({ id, verdict, label, start, end, subject = "", modifier }) => ({
+    id,
+    verdict,
+    label,
+    start,
+    end,
+    subject,
+    modifier,
+  });
 
   function newStamp() {
     latest = Math.max(Date.now(), latest + 1);
@@ -23,31 +31,47 @@ const edits = (() => {
 
   // Sets aside what the timeline says of a video, on which the edits are replayed.
   function prepare(video) {
-    const found = video.segments.map((s) => ({ ...s, id: identity(s), verdict: data.is_labels ? "accepted" : undefined }));
-    const truth = (video.truth ?? []).map((s) => ({ ...s, id: `true${identity(s)}`, isTrue: true, foundAt: -1 }));
+    const found = video.segments.map((s) => ({
+      ...s,
+      id: identity(s),
+      verdict: data.is_labels ? "accepted" : undefined,
+    }));
+    const truth = (video.truth ?? []).map((s) => ({
+      ...s,
+      id: `true${identity(s)}`,
+      isTrue: true,
+      foundAt: -1,
+    }));
     for (const segment of found) {
       if ("match" in segment) truth[segment.match].foundAt = certainty(segment);
     }
     video.given = [...found, ...truth.filter((segment) => segment.counts)];
     const spans = video.coded ?? [WHOLE_VIDEO];
-    video.file = data.is_labels ? { segments: found.map(storedFields), spans, isChecked: true } : null;
+    video.file = data.is_labels
+      ? { segments: found.map(storedFields), spans, isChecked: true }
+      : null;
     importFromRelease3(video);
   }
 
   // Release 0.3.0 stored the edited segments by their number in the timeline.
   function importFromRelease3(video) {
-    const key = `actdet ${data.key} ${video.id}`, earlier = storage.get(key);
+    const key = `actdet ${data.key} ${video.id}`;
+    const earlier = storage.get(key);
     if (!earlier?.edits.length) return;
-    const idOf = (index) => video.given.filter((segment) => !segment.isTrue)[index]?.id ?? randomId();
-    const segments = earlier.edits.map(([index, segment]) => storedFields({ ...segment, id: idOf(index) }));
-    storage.set(keyOf(video, newStamp()), { segments });
+    const idOf = (index) =>
+      video.given.filter((segment) => !segment.isTrue)[index]?.id ?? randomId();
+    const segments = earlier.edits.map(([index, segment]) =>
+      storedFields({ ...segment, id: idOf(index) }),
+    );
+    storage.set(keyOf(video, newStamp()), { segments, base: video.file });
     if (!storage.hasFailed()) storage.remove(key);
   }
 
   function load() {
     const logs = new Map(data.videos.map((video) => [video.key, (video.edits = new Map())]));
     for (const key of storage.keys(PREFIX)) {
-      const [videoKey, stamp] = key.slice(PREFIX.length).split(" "), edit = logs.has(videoKey) && storage.get(key);
+      const [videoKey, stamp] = key.slice(PREFIX.length).split(" ");
+      const edit = logs.has(videoKey) && storage.get(key);
       if (edit) logs.get(videoKey).set(stamp, edit);
       latest = Math.max(latest, parseInt(stamp));
     }
@@ -57,27 +81,42 @@ const edits = (() => {
 
   function replay(video) {
     // A file's labels count only as a base. Guesses are always there.
-    const guesses = new Map(data.is_labels ? [] : video.given.map((segment) => [segment.id, segment]));
-    const pictures = new Map(data.is_labels ? video.given.map((segment) => [segment.id, segment.picture]) : []);
+    const guesses = new Map(
+      data.is_labels ? [] : video.given.map((segment) => [segment.id, segment]),
+    );
+    const pictures = new Map(
+      data.is_labels ? video.given.map((segment) => [segment.id, segment.picture]) : [],
+    );
     const log = video.showsFile ? [{ base: video.file }] : [...video.edits.values()];
-    const first = Math.max(log.findLastIndex((edit) => edit.base), 0), segments = new Map(guesses);
+    const first = Math.max(
+      log.findLastIndex((edit) => edit.base),
+      0,
+    );
+    const segments = new Map(guesses);
     Object.assign(video, { checked: [], formerNames: new Map() });
     for (const edit of [log[first]?.base, ...log.slice(first)].filter(Boolean)) {
       if (edit.renamed) rename(video, segments, ...edit.renamed);
       for (const s of edit.segments ?? []) {
-        segments.set(s.id, { picture: pictures.get(s.id) ?? pictures.get(identity(s)), ...guesses.get(s.id), ...s });
+        segments.set(s.id, {
+          picture: pictures.get(s.id) ?? pictures.get(identity(s)),
+          ...guesses.get(s.id),
+          ...s,
+        });
       }
       video.checked = (edit.spans ?? []).reduce(edit.isChecked ? joined : without, video.checked);
     }
     // A rejection is of interest only while its segment is part of the timeline.
-    const isKept = (s) => isAccepted(s) || (s.verdict !== "deleted" && (guesses.has(s.id) || pictures.has(s.id)));
+    const isKept = (s) =>
+      isAccepted(s) || (s.verdict !== "deleted" && (guesses.has(s.id) || pictures.has(s.id)));
     video.segments = withoutRepeats(video, [...segments.values()].filter(isKept));
   }
 
   function rename(video, segments, from, to) {
     video.formerNames.set(to, video.formerNames.get(from) ?? from);
     for (const [id, segment] of segments) {
-      if (segment.label === from && (segment.verdict || !segment.isTrue)) segments.set(id, { ...segment, label: to });
+      if (segment.label === from && (segment.verdict || !segment.isTrue)) {
+        segments.set(id, { ...segment, label: to });
+      }
     }
   }
 
@@ -85,14 +124,17 @@ const edits = (() => {
   function withoutRepeats(video, segments) {
     if (data.tiou || !video.checked.length) return segments;
     const accepted = Map.groupBy(segments.filter(isAccepted), laneName);
-    const isRepeat = (s) => covers(video.checked, s) && accepted.get(laneName(s))?.some((own) => overlaps(own, spanOf(s)));
+    const isRepeat = (s) =>
+      covers(video.checked, s) &&
+      accepted.get(laneName(s))?.some((own) => overlaps(own, spanOf(s)));
     return segments.filter((segment) => segment.verdict || !isRepeat(segment));
   }
 
   // Each entry is [video, edit]. They share a stamp, and so are undone together.
   function apply(entries) {
     const stamp = newStamp();
-    ownStamps.push(stamp);
+    // A base must not be undone from under another tab's later edits.
+    if (!entries.some(([video]) => video.showsFile)) ownStamps.push(stamp);
     for (const [video, edit] of entries) {
       video.edits.set(stamp, { ...edit, base: video.showsFile ? video.file : undefined });
       if (video.showsFile) resuming.choose(video, false);
@@ -104,7 +146,12 @@ const edits = (() => {
   function makeAll(entries) {
     undone.length = 0;
     hideNotice();
-    apply(entries.map(([video, { segments = [], ...rest }]) => [video, { segments: segments.map(storedFields), ...rest }]));
+    apply(
+      entries.map(([video, { segments = [], ...rest }]) => [
+        video,
+        { segments: segments.map(storedFields), ...rest },
+      ]),
+    );
     refreshAfterEdit();
   }
 
@@ -114,7 +161,9 @@ const edits = (() => {
   // Editing a guess accepts it. Returns the segment as it is afterwards.
   function change(segment, changes, video = state.video) {
     const id = segment.id ?? randomId();
-    make(video, { segments: [{ ...(current(id, video) ?? segment), id, verdict: "accepted", ...changes }] });
+    make(video, {
+      segments: [{ ...(current(id, video) ?? segment), id, verdict: "accepted", ...changes }],
+    });
     return current(id, video);
   }
 
@@ -124,7 +173,9 @@ const edits = (() => {
     const stamps = new Set(videos.flatMap((video) => [...video.edits.keys()]));
     const stamp = ownStamps.findLast((own) => stamps.has(own)) ?? [...stamps].sort().at(-1);
     if (!stamp) return undefined;
-    const entries = videos.filter((video) => video.edits.has(stamp)).map((video) => [video, video.edits.get(stamp)]);
+    const entries = videos
+      .filter((video) => video.edits.has(stamp))
+      .map((video) => [video, video.edits.get(stamp)]);
     for (const [video, edit] of entries) {
       video.edits.delete(stamp);
       if (data.is_labels) resuming.choose(video, Boolean(edit.base));

@@ -9,18 +9,25 @@ const list = (() => {
     time: (a, b) => a.start - b.start,
     score: (a, b) => certainty(b) - certainty(a) || a.start - b.start,
   };
-  const box = $("list"), rows = $("rows").children;
+  const box = $("list");
+  const rows = $("rows").children;
   let segments = [];
 
-  const undecided = (from = 0) => segments.slice(from).filter((segment) => isUndecided(segment, state.video));
+  const undecided = (from = 0) =>
+    segments.slice(from).filter((segment) => isUndecided(segment, state.video));
   const nextUndecided = () => undecided(segments.indexOf(state.selected) + 1)[0];
-  const neighbour = (by) => segments[clamp(segments.indexOf(state.selected) + by, 0, segments.length - 1)];
+  const neighbour = (by) =>
+    segments[clamp(segments.indexOf(state.selected) + by, 0, segments.length - 1)];
 
   function arrange() {
     const span = state.offered ? spanOf(state.offered) : null;
-    segments = state.video.segments.filter((s) => isShown(s) && (!span || overlaps(s, span))).sort(ORDERS[$("order").value]);
+    segments = state.video.segments
+      .filter((s) => isShown(s) && (!span || overlaps(s, span)))
+      .sort(ORDERS[$("order").value]);
     const left = undecided().length;
-    $("count").textContent = left ? `${number(left)} undecided` : counted(segments.length, "segment");
+    $("count").textContent = left
+      ? `${number(left)} undecided`
+      : counted(segments.length, "segment");
     $("accept-all").hidden = !left;
     $("empty").textContent = segments.length ? "" : adviceIfEmpty();
     $("rows").style.height = `${HEIGHT * segments.length}px`;
@@ -29,8 +36,10 @@ const list = (() => {
 
   function adviceIfEmpty() {
     if (state.filter) return "No segment fits the filter.";
-    return "Add a label under the video, and press its key at the start and the end of each bout. " +
-      "You can also drag on a lane. Once you have labelled all that happens, or if nothing does, mark the time as checked.";
+    return (
+      "Add a label under the video, and press its key at the start and the end of each bout. " +
+      "You can also drag on a lane. Once you have labelled all that happens, or if nothing does, mark the time as checked."
+    );
   }
 
   // Rows are reused, because a click is lost if its row is replaced while the button is down.
@@ -44,13 +53,27 @@ const list = (() => {
 
   function blankRow() {
     const part = (className, ...children) => element("div", { className }, ...children);
-    return part("row", element("img", { alt: "" }), part("text", part("label"), part("quiet")), part("side", part("score"), part("mark")));
+    return part(
+      "row",
+      element("img", { alt: "" }),
+      part("text", part("label"), part("quiet")),
+      part("side", part("score"), part("mark")),
+    );
   }
 
   function fillRow(row, segment, index) {
-    const [picture, { children: [label, details] }, { children: [score, mark] }] = row.children;
+    const [
+      picture,
+      {
+        children: [label, details],
+      },
+      {
+        children: [score, mark],
+      },
+    ] = row.children;
     const isLeftOut = !segment.verdict && !segment.isTrue && !isUndecided(segment, state.video);
-    const src = pictureOf(segment) ?? "", remark = segment.verdict ?? (isLeftOut ? "in checked time" : segment.error);
+    const src = pictureOf(segment) ?? "";
+    const remark = segment.verdict ?? (isLeftOut ? "in checked time" : segment.error);
     row.className = `row ${segment.verdict ?? ""} ${segment === state.selected ? "selected" : ""}`;
     row.style.top = `${HEIGHT * index}px`;
     row.onclick = () => select(segment);

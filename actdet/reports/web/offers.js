@@ -2,20 +2,31 @@
 
 const offers = (() => {
   const MARGIN = 0.15; // of the stretch's length, shown on each side
-  const skipped = new Set(), reasons = new Map();
+  const skipped = new Set();
+  const reasons = new Map();
 
   // The page's address holds this, so that a stretch outlasts a reload.
   const nameOf = ({ video, start }) => `${data.videos.indexOf(video)}@${start}`;
 
   function best(count) {
     const stretches = data.videos.flatMap((video) =>
-      video.stretches.map((stretch) => ({ ...stretch, video, isChecked: isChecked(video, spanOf(stretch)) })));
+      video.stretches.map((stretch) => ({
+        ...stretch,
+        video,
+        isChecked: isChecked(video, spanOf(stretch)),
+      })),
+    );
     const labelCounts = new Map();
     for (const { label } of acceptedSegments()) {
       labelCounts.set(label, (labelCounts.get(label) ?? 0) + 1);
     }
-    const wanted = stretches.filter((stretch) => stretch.isChecked || !skipped.size || !skipped.has(nameOf(stretch)));
-    return labellingOrder(wanted, labelCounts, count).map(({ stretch, reason }) => ({ ...stretch, reason }));
+    const wanted = stretches.filter(
+      (stretch) => stretch.isChecked || !skipped.size || !skipped.has(nameOf(stretch)),
+    );
+    return labellingOrder(wanted, labelCounts, count).map(({ stretch, reason }) => ({
+      ...stretch,
+      reason,
+    }));
   }
 
   function open(stretch) {
@@ -38,13 +49,17 @@ const offers = (() => {
   }
 
   function next() {
-    if (state.offered && !isChecked(state.video, spanOf(state.offered))) skipped.add(nameOf(state.offered));
+    if (state.offered && !isChecked(state.video, spanOf(state.offered))) {
+      skipped.add(nameOf(state.offered));
+    }
     const [stretch] = best(1);
     if (stretch) return open(stretch);
     close();
-    notify(data.videos.every((video) => isChecked(video, WHOLE_VIDEO))
-      ? "All footage has been checked."
-      : "Only the stretches that you skipped are left. They will now be offered again.");
+    notify(
+      data.videos.every((video) => isChecked(video, WHOLE_VIDEO))
+        ? "All footage has been checked."
+        : "Only the stretches that you skipped are left. They will now be offered again.",
+    );
     skipped.clear();
   }
 
@@ -55,15 +70,22 @@ const offers = (() => {
     const { offered, video } = state;
     if (offered) checking.check(video, spanOf(offered), next);
     else if (isChecked(video, WHOLE_VIDEO)) notify("This video is already marked as checked.");
-    else checking.check(video, WHOLE_VIDEO, () => notify("The whole video is marked as checked. Undo takes that back."));
+    else {
+      checking.check(video, WHOLE_VIDEO, () =>
+        notify("The whole video is marked as checked. Undo takes that back."),
+      );
+    }
   }
 
   const isDone = () => !state.offered && isChecked(state.video, WHOLE_VIDEO);
 
   function show() {
-    const { offered } = state, reason = offered && reasons.get(nameOf(offered));
+    const { offered } = state;
+    const reason = offered && reasons.get(nameOf(offered));
     $("offer").hidden = !offered;
-    $("offer-text").textContent = offered ? `Label all that happens in ${timesOf(offered)}.${reason ? ` Why here: ${reason}.` : ""}` : "";
+    $("offer-text").textContent = offered
+      ? `Label all that happens in ${timesOf(offered)}.${reason ? ` Why here: ${reason}.` : ""}`
+      : "";
     $("check-text").textContent = offered ? "Mark stretch as checked" : "Mark video as checked";
     $("check").hidden = isDone();
     $("uncheck").hidden = !isDone();

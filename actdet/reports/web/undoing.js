@@ -5,22 +5,32 @@ const undoing = (() => {
     const { segments, spans, renamed } = edit;
     if (spans) return `marking time as ${edit.isChecked ? "checked" : "not checked"}`;
     if (renamed) return `renaming ${renamed[0]} to ${renamed[1]}`;
-    if (segments.length === 1) return `the last change to ${laneName(segments[0])} at ${clock(segments[0].start)}`;
-    return segments.length ? `a change to ${counted(segments.length, "segment")}` : "taking over the labels of a file";
+    if (segments.length === 1) {
+      return `the last change to ${laneName(segments[0])} at ${clock(segments[0].start)}`;
+    }
+    return segments.length
+      ? `a change to ${counted(segments.length, "segment")}`
+      : "taking over the labels of a file";
   }
 
   // Goes to where the edit was made.
   function showEdit(entries, isUndone) {
     if (!entries) return notify(`There is nothing to ${isUndone ? "undo" : "redo"}.`);
-    const [[video, edit]] = entries, { segments, spans, renamed } = edit;
+    const [[video, edit]] = entries;
+    const { segments, spans, renamed } = edit;
     if (edit.movesKey) ethogram.moveKey(...(isUndone ? renamed.toReversed() : renamed));
     refreshAfterEdit();
-    const stretch = spans && state.offered && video.stretches.find(({ start }) => start === spans[0][0]);
-    const isInView = video === state.video && (!state.offered || segments.some((s) => overlaps(s, spanOf(state.offered))));
+    const stretch =
+      spans && state.offered && video.stretches.find(({ start }) => start === spans[0][0]);
+    const isInView =
+      video === state.video &&
+      (!state.offered || segments.some((s) => overlaps(s, spanOf(state.offered))));
     if (stretch) offers.open({ ...stretch, video });
     else if (!isInView || $("watch").hidden) openVideo(video);
     select(segments.length === 1 && !spans ? edits.current(segments[0].id) : null);
-    notify(`${isUndone ? "Undid" : "Redid"} ${described(edit)}${data.videos.length > 1 && !renamed ? `, in ${video.id}` : ""}.`);
+    notify(
+      `${isUndone ? "Undid" : "Redid"} ${described(edit)}${data.videos.length > 1 && !renamed ? `, in ${video.id}` : ""}.`,
+    );
   }
 
   function undo() {
@@ -34,7 +44,9 @@ const undoing = (() => {
     const video = state.video;
     showDialog(
       `Discard all edits of ${video.id}?`,
-      ["This also frees their room in the browser's storage, and cannot be undone. Files that you have saved stay."],
+      [
+        "This also frees their room in the browser's storage, and cannot be undone. Files that you have saved stay.",
+      ],
       { Discard: () => edits.discard(video), "Go back": null },
     );
   }

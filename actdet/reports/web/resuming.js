@@ -1,5 +1,5 @@
-// A report of labels has two versions of each video: the file's, and the one that the browser's edits
-// give. They are never mixed. While `showsFile` is set, the stored edits stay as they are.
+// A report of labels has two versions of each video: the file's, and the one that the browser's
+// edits give. They are never mixed. While `showsFile` is set, the stored edits stay as they are.
 
 const resuming = (() => {
   const MOST_ROWS = 10;
@@ -37,7 +37,8 @@ const resuming = (() => {
       video.showsFile = video.choice.showsFile;
       return false;
     }
-    const isSame = versionOf(video, false) === video.fileVersion, hasWork = saving.hasLabels(video);
+    const isSame = versionOf(video, false) === video.fileVersion;
+    const hasWork = saving.hasLabels(video);
     if (isSame && video.edits.size) choose(video, false);
     else video.showsFile = true;
     return hasWork && !isSame;
@@ -50,7 +51,9 @@ const resuming = (() => {
       versionOf(video, showsFile);
       return `${counted(video.segments.filter(isAccepted).length, "segment")}, ${clock(lengthOf(checkedSpans(video)), 0)} checked`;
     };
-    const rows = videos.slice(0, MOST_ROWS).map((video) => tableRow([video.id, described(video, false), described(video, true)]));
+    const rows = videos
+      .slice(0, MOST_ROWS)
+      .map((video) => tableRow([video.id, described(video, false), described(video, true)]));
     const use = (showsFile) => () => {
       for (const video of videos) choose(video, showsFile);
       loadEdits();

@@ -5,14 +5,21 @@ const player = (() => {
   const video = $("video");
 
   const isChosen = () => state.video.address?.startsWith("blob:");
-  const whyUnplayable = () => (isChosen() || state.video.needs_copy
-    ? 'This browser cannot play that file. Run "actdet report" on the video to make a copy that it can.'
-    : "The video has moved, or this browser cannot play it.");
+  const whyUnplayable = () =>
+    isChosen() || state.video.needs_copy
+      ? 'This browser cannot play that file. Run "actdet report" on the video to make a copy that it can.'
+      : "The video has moved, or this browser cannot play it.";
 
-  // A seek goes a little into its frame, because at the very edge a browser may show the one before.
+  // A seek goes a little into its frame, because at the very edge a browser may show the one
+  // before.
   const margin = () => Math.min(0.001 * state.video.stretch, state.video.frame_s / 4);
   const isPlaying = () => !video.hidden && !video.paused;
-  const timeShown = () => clamp(video.currentTime * state.video.stretch - (video.ended ? 0 : margin()), 0, state.video.duration);
+  const timeShown = () =>
+    clamp(
+      video.currentTime * state.video.stretch - (video.ended ? 0 : margin()),
+      0,
+      state.video.duration,
+    );
   const now = () => (isPlaying() ? timeShown() : state.time);
 
   function standIn(problem, canPlay = false) {
@@ -26,7 +33,8 @@ const player = (() => {
   }
 
   function showPicture() {
-    const isHere = (segment) => pictureOf(segment) && segment.start <= state.time && state.time < segment.end;
+    const isHere = (segment) =>
+      pictureOf(segment) && segment.start <= state.time && state.time < segment.end;
     const picture = pictureOf([state.selected, ...state.video.segments].find(isHere));
     $("still").hidden = !picture;
     if (picture) $("still").src = picture;
@@ -40,10 +48,15 @@ const player = (() => {
       return Object.assign(made, { textContent: text });
     };
     if (size) $("regions").setAttribute("viewBox", `0 0 ${size.join(" ")}`);
-    $("regions").replaceChildren(...(size ? regions : []).flatMap(({ name, box: [x, y, width, height] }) => {
-      const style = { class: name === state.subject ? "current" : "", "font-size": size[1] / 20 };
-      return [shape("rect", { x, y, width, height, ...style }), shape("text", { x, y, dx: ".3em", dy: "1.1em", ...style }, name)];
-    }));
+    $("regions").replaceChildren(
+      ...(size ? regions : []).flatMap(({ name, box: [x, y, width, height] }) => {
+        const style = { class: name === state.subject ? "current" : "", "font-size": size[1] / 20 };
+        return [
+          shape("rect", { x, y, width, height, ...style }),
+          shape("text", { x, y, dx: ".3em", dy: "1.1em", ...style }, name),
+        ];
+      }),
+    );
   }
 
   function open() {
@@ -53,11 +66,16 @@ const player = (() => {
 
   // A file that the person has chosen may be another video.
   function checkLength() {
-    const own = state.video, length = video.duration * own.stretch, slack = 1 + 0.001 * own.duration;
+    const own = state.video;
+    const length = video.duration * own.stretch;
+    const slack = 1 + 0.001 * own.duration;
     // Without a stated length, the video must only hold all its segments.
     if (own.duration - length > slack || (own.has_duration && length - own.duration > slack)) {
       const expected = `${own.has_duration ? "lasts" : "has segments up to"} ${clock(own.duration)}`;
-      standIn(`This file lasts ${clock(length)}, but ${own.id} ${expected}. It may be another video.`, true);
+      standIn(
+        `This file lasts ${clock(length)}, but ${own.id} ${expected}. It may be another video.`,
+        true,
+      );
     } else if (!own.has_duration && length > own.duration) {
       own.duration = length;
       lanes.show(0, Infinity);
@@ -86,7 +104,8 @@ const player = (() => {
   }
 
   function step(frames) {
-    const { frame_s } = state.video, frame = Math.floor((now() + margin()) / frame_s);
+    const { frame_s } = state.video;
+    const frame = Math.floor((now() + margin()) / frame_s);
     video.pause();
     seek((frame + frames) * frame_s);
   }
@@ -94,7 +113,8 @@ const player = (() => {
   function follow() {
     if (video.hidden || !video.readyState) return;
     bouts.extend();
-    const before = state.time, end = state.offered?.end;
+    const before = state.time;
+    const end = state.offered?.end;
     state.time = timeShown();
     if (isPlaying() && !video.seeking && before < end - margin() && state.time >= end) {
       video.pause();
@@ -121,14 +141,17 @@ const player = (() => {
   }
 
   // Browsers refuse rates outside these bounds.
-  const setSpeed = () => (video.playbackRate = clamp($("speed").value / state.video.stretch, 1 / 16, 16));
+  const setSpeed = () =>
+    (video.playbackRate = clamp($("speed").value / state.video.stretch, 1 / 16, 16));
 
   function changeSpeed(by) {
     $("speed").selectedIndex = clamp($("speed").selectedIndex + by, 0, SPEEDS.length - 1);
     setSpeed();
   }
 
-  $("speed").append(...SPEEDS.map((value) => element("option", { value, selected: value === 1 }, `${value}×`)));
+  $("speed").append(
+    ...SPEEDS.map((value) => element("option", { value, selected: value === 1 }, `${value}×`)),
+  );
   $("speed").onchange = setSpeed;
   video.onplay = followWhilePlaying;
   video.onpause = video.onseeking = follow;
@@ -136,7 +159,12 @@ const player = (() => {
     follow();
     bouts.endAll();
   };
-  video.onerror = () => standIn(isDamaged() ? "The browser cannot decode the video here. Click on another time to go on." : whyUnplayable());
+  video.onerror = () =>
+    standIn(
+      isDamaged()
+        ? "The browser cannot decode the video here. Click on another time to go on."
+        : whyUnplayable(),
+    );
   video.onpointermove = video.onpointerdown = () => (video.controls = true);
   video.onloadedmetadata = onLoaded;
   // While its own controls have the focus, Chromium keeps every key from the page.

@@ -2,7 +2,10 @@
 
 const commands = (() => {
   const JUMP_S = 1;
-  const step = (by) => ({ shiftKey }) => (shiftKey ? player.seek(player.now() + by * JUMP_S) : player.step(by));
+  const step =
+    (by) =>
+    ({ shiftKey }) =>
+      shiftKey ? player.seek(player.now() + by * JUMP_S) : player.step(by);
   const undo = ({ shiftKey }) => (shiftKey ? undoing.redo() : undoing.undo());
   const neighbour = (by) => () => select(list.neighbour(by));
 
@@ -14,9 +17,21 @@ const commands = (() => {
   // Each row is the keys as they are shown, what they do, and the action of each `event.key`.
   const MOVES = [
     ["Space", "Play or pause", { " ": player.toggle }],
-    ["← →", "Step one frame, or with Shift one second", { arrowleft: step(-1), arrowright: step(1) }],
-    ["< >", "Play slower or faster", { "<": () => player.changeSpeed(-1), ">": () => player.changeSpeed(1) }],
-    ["+ -", "Zoom", { "+": () => lanes.zoom(0.5), "=": () => lanes.zoom(0.5), "-": () => lanes.zoom(2) }],
+    [
+      "← →",
+      "Step one frame, or with Shift one second",
+      { arrowleft: step(-1), arrowright: step(1) },
+    ],
+    [
+      "< >",
+      "Play slower or faster",
+      { "<": () => player.changeSpeed(-1), ">": () => player.changeSpeed(1) },
+    ],
+    [
+      "+ -",
+      "Zoom",
+      { "+": () => lanes.zoom(0.5), "=": () => lanes.zoom(0.5), "-": () => lanes.zoom(2) },
+    ],
     ["↓ ↑", "Go through the list", { arrowdown: neighbour(1), arrowup: neighbour(-1) }],
   ];
   // These do not repeat while a key is held.
@@ -25,7 +40,11 @@ const commands = (() => {
     ["R", "Reject the selected segment", { r: () => review.judge("rejected") }],
     ["Delete", "Delete it", { delete: review.remove, backspace: review.remove }],
     ["E", "Edit its label", { e: editor.editName }],
-    ["[ ]", "Set its start or its end to now", { "[": () => review.moveBoundary("start"), "]": () => review.moveBoundary("end") }],
+    [
+      "[ ]",
+      "Set its start or its end to now",
+      { "[": () => review.moveBoundary("start"), "]": () => review.moveBoundary("end") },
+    ],
     ["N", "Add a new segment here", { n: review.addHere }],
     ["S", "Go to the next subject", { s: nextSubject }],
     ["C", "Mark the video or the offered stretch as checked", { c: offers.check }],
@@ -35,17 +54,25 @@ const commands = (() => {
     ["?", "Show these keys", { "?": showKeys }],
   ];
   const byKey = (rows) => new Map(rows.flatMap(([, , actions]) => Object.entries(actions)));
-  const moves = byKey(MOVES), all = byKey([...MOVES, ...ACTIONS]);
+  const moves = byKey(MOVES);
+  const all = byKey([...MOVES, ...ACTIONS]);
   const ON_ANY_VIEW = ["g", "u", "?"];
 
   function showKeys() {
-    const rows = [...MOVES, ...ACTIONS].map(([keys, meaning]) => tableRow([element("kbd", {}, keys), meaning]));
-    const advice = "A label's key starts a bout, and the same key stops it. You can change the keys and the names here.";
+    const rows = [...MOVES, ...ACTIONS].map(([keys, meaning]) =>
+      tableRow([element("kbd", {}, keys), meaning]),
+    );
+    const advice =
+      "A label's key starts a bout, and the same key stops it. You can change the keys and the names here.";
     const labels = element("div", {}, element("p", {}, advice), labelTable());
-    showDialog("Keys", [element("div", { className: "columns" }, element("table", {}, ...rows), labels)], {
-      ...($("watch").hidden ? {} : { "Discard this video's edits…": undoing.startAgain }),
-      Close: null,
-    });
+    showDialog(
+      "Keys",
+      [element("div", { className: "columns" }, element("table", {}, ...rows), labels)],
+      {
+        ...($("watch").hidden ? {} : { "Discard this video's edits…": undoing.startAgain }),
+        Close: null,
+      },
+    );
   }
 
   // Returns whether the key is a command all the same.
@@ -58,7 +85,9 @@ const commands = (() => {
     else if (key === "Enter" || key === "Escape") target.blur();
     // No name starts with these, so the video can be moved before one is typed.
     const isMove = !target.value && [" ", "ArrowLeft", "ArrowRight"].includes(key);
-    if (target.id === "name") return isMove || (["[", "]"].includes(key) && (player.isPlaying() || !editor.isTyping()));
+    if (target.id === "name") {
+      return isMove || (["[", "]"].includes(key) && (player.isPlaying() || !editor.isTyping()));
+    }
     const isCommand = target.id === "new-label" && isMove;
     if (isCommand) target.blur();
     return isCommand;
@@ -68,7 +97,8 @@ const commands = (() => {
     key = key.toLowerCase();
     // AltGr, which many keyboards need for brackets, counts as Ctrl and Alt together.
     if (metaKey || (ctrlKey && !altKey)) return key === "z" ? undo : key === "y" && undoing.redo;
-    if (altKey && !ctrlKey && /^(\w|arrow.*)$/.test(key)) return null; // the browser's own shortcuts
+    // These are the browser's own shortcuts.
+    if (altKey && !ctrlKey && /^(\w|arrow.*)$/.test(key)) return null;
     if ($("watch").hidden) return ON_ANY_VIEW.includes(key) && all.get(key);
     const label = key && ethogram.labelOf(key);
     return label ? () => bouts.toggle(label) : all.get(key);
@@ -76,7 +106,12 @@ const commands = (() => {
 
   function onKey(event) {
     const { target, key } = event;
-    if ($("dialog").open || (target.matches("input:not([type=range], [type=checkbox])") && !inTextField(event))) return;
+    if (
+      $("dialog").open ||
+      (target.matches("input:not([type=range], [type=checkbox])") && !inTextField(event))
+    ) {
+      return;
+    }
     const action = actionOf(event);
     if (!action || (target.matches("[type=range]") && /Left|Right/.test(key))) return;
     event.preventDefault();
@@ -85,7 +120,8 @@ const commands = (() => {
     if (!event.repeat || moves.has(key.toLowerCase())) action(event);
   }
 
-  const meaningOf = (key) => [...MOVES, ...ACTIONS].find(([, , actions]) => Object.hasOwn(actions, key))?.[1];
+  const meaningOf = (key) =>
+    [...MOVES, ...ACTIONS].find(([, , actions]) => Object.hasOwn(actions, key))?.[1];
 
   return { meaningOf, showKeys, onKey };
 })();

@@ -1,0 +1,247 @@
+// The file of labels. It depends on the edits alone, and never on the threshold or the filter.
+
+const saving = (() => {
+  const FILE = "reviewed.csv";
+  const MOST_LINES_SHOWN = 200;
+  const SAVED_KEY = `actdet saved ${data.videos[0].key}`;
+  let isSaved = true;
+
+  function contentOf(video) {
+    const accepted = video.segments.filter(isAccepted);
+    const segments = accepted.filter(isNamed);
+    const unnamed = accepted.filter((s) => !isNamed(s));
+    segments.sort(
+      (a, b) => a.start - b.start || a.end - b.end || (caption(a) < caption(b) ? -1 : 1),
+    );
+    // Something happens in a segment without a label, so its time must not pass for background.
+    const coded = unnamed
+      .map(spanOf)
+      .reduce(without, video.has_duration ? checkedSpans(video) : video.checked);
+    return { video, segments, unnamed, coded, isWritten: segments.length + coded.length > 0 };
+  }
+
+  function rowsOf({ video, segments, coded }) {
+    const marks = (label, spans) =>
+      spans.map(([start, end]) => [video.id, label, start, end < WHOLE_VIDEO[1] ? end : ""]);
+    return [
+      ...segments.map((s) => [video.id, s.label, s.start, s.end, s.subject, s.modifier]),
+      // Without any such row, the whole video would count as checked.
+      ...marks("(coded)", coded.length ? coded : [[0, 0]]),
+      ...(data.is_labels
+        ? [...marks("(ambiguous)", video.ambiguous), ...marks("(unreadable)", video.lost)]
+        : []),
+    ];
+  }
+
+  // A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+  function cell(value = "") {
+    if (typeof value === "number") return String(Number(value.toFixed(6)));
+    const text = value.replace(/^(?='*[=+\-@])/, "'");
+    return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+  }
+
+  function linesOf(contents) {
+    const rows = contents.filter((content) => content.isWritten).flatMap(rowsOf);
+    const header = ["video", "label", "start_s", "end_s"];
+    if (rows.some((row) => row[4] || row[5])) header.push("subject", "modifier");
+    return [header, ...rows].map(
+      (row) => `${header.map((_, column) => cell(row[column])).join(",")}\n`,
+    );
+  }
+
+  // FNV-1a. The text itself could fill the browser's storage.
+  function hash(text) {
+    let value = 0x811c9dc5;
+    for (let index = 0; index < text.length; index++) {
+      value = Math.imul(value ^ text.charCodeAt(index), 0x01000193);
+    }
+    return value;
+  }
+
+  // Labels that would be saved alike have the same version.
+  function versionOf(video) {
+    const { segments, coded } = contentOf(video);
+    const rows = [
+      ...segments.map((s) => [s.label, s.start, s.end, s.subject, s.modifier]),
+      ...coded,
+    ];
+    return hash(
+      rows
+        .flat()
+        .map((value) => cell(value))
+        .join(),
+    );
+  }
+
+  function showStatus() {
+    const lines = linesOf(data.videos.map(contentOf));
+    const saved = storage.get(SAVED_KEY);
+    const isRunning = bouts.all().length > 0;
+    const isSame = !isRunning && saved === hash(lines.join(""));
+    isSaved =
+      isSame || !(isRunning || data.videos.some((video) => video.edits.size && !video.showsFile));
+    $("status").textContent = isSame ? "Saved" : isSaved ? "" : "Not saved";
+  }
+
+  function download(text) {
+    // Excel needs the mark to read anything but ASCII.
+    const mark = /[^\0-\x7f]/.test(text) ? "\ufeff" : "";
+    const href = `data:text/csv;charset=utf-8,${encodeURIComponent(mark + text.toWellFormed())}`;
+    element("a", { href, download: FILE }).click();
+    storage.set(SAVED_KEY, hash(text));
+    resuming.keepSaved();
+    showStatus();
+  }
+
+  function summaryRow({ video, segments, coded }) {
+    const seconds = lengthOf(without(coded, [video.duration, Infinity]));
+    const checked =
+      seconds >= video.duration
+        ? "all"
+        : seconds
+          ? `${clock(seconds)} of ${clock(video.duration)}`
+          : "none";
+    return tableRow([
+      video.id,
+      segments.length ? number(segments.length) : "none: nothing happens",
+      checked,
+    ]);
+  }
+
+  function countOverlaps(inOrder) {
+    const ends = new Map();
+    return inOrder.filter((segment) => {
+      const end = ends.get(laneName(segment)) ?? 0;
+      ends.set(laneName(segment), Math.max(end, segment.end));
+      return segment.start < end;
+    }).length;
+  }
+
+  function notesOn(contents) {
+    const guesses =
+      (test) =>
+      ({ video }) =>
+        video.segments.filter((s) => test(s, video)).length;
+    const isLeftOut = (s, video) =>
+      !s.verdict && !s.isTrue && passesThreshold(s) && !isUndecided(s, video);
+    const among = (test) => (content) => content.segments.filter((s) => test(s, content)).length;
+    const hasSubjects = contents.some(among((segment) => segment.subject));
+    // Each row counts something in a video, and says it of one and of many.
+    const notes = [
+      [
+        among((s, { coded }) => !coded.some((span) => overlaps(s, span))),
+        "segment lies",
+        "segments lie",
+        "outside checked time, where only a search by example can use segments. For training and summaries, mark " +
+          "the time in which you have labelled all that happens as checked",
+      ],
+      [
+        ({ unnamed }) => unnamed.length,
+        "segment has",
+        "segments have",
+        'no label, or only "unknown action", so that time will be left out',
+      ],
+      [
+        ({ segments }) => countOverlaps(segments),
+        "segment overlaps",
+        "segments overlap",
+        "an earlier one of the same label and subject",
+      ],
+      [
+        among((s) => hasSubjects && !s.subject),
+        "segment has",
+        "segments have",
+        "no subject, although others have one",
+      ],
+      [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out"],
+      [guesses(isLeftOut), "guess", "guesses", "in checked time will be left out"],
+      [
+        among((s) => !passesFilter(s)),
+        "segment",
+        "segments",
+        "that the filter hides will be saved too",
+      ],
+      [
+        ({ isWritten }) => !isWritten,
+        "video has",
+        "videos have",
+        "nothing to save, and will be left out",
+      ],
+    ];
+    return notes.flatMap(([countIn, one, many, rest]) => {
+      const counts = contents.map(countIn);
+      const total = counts.reduce((sum, count) => sum + count, 0);
+      const names = contents.filter((_, index) => counts[index]).map(({ video }) => video.id);
+      return total
+        ? [
+            `${counted(total, one, many)} ${rest}${contents.length > 1 ? ` (${listed(names, 3)})` : ""}.`,
+          ]
+        : [];
+    });
+  }
+
+  function labelCounts(contents) {
+    const byLabel = Map.groupBy(
+      contents.flatMap(({ segments }) => segments),
+      (segment) => segment.label,
+    );
+    const counts = [...byLabel]
+      .map(([label, segments]) => `${label} (${number(segments.length)})`)
+      .sort();
+    return counts.length ? [`Labels: ${listed(counts, 30)}.`] : [];
+  }
+
+  function preview() {
+    const ended = review.finish();
+    player.pause();
+    const contents = data.videos.map(contentOf);
+    const written = contents.filter((content) => content.isWritten);
+    if (!written.length) {
+      const advice =
+        "The file holds only the segments that you accept or draw, and the time that you mark as checked.";
+      return showDialog("There is nothing to save yet", [advice, ...notesOn(contents)], {
+        "Go back": null,
+      });
+    }
+    const lines = linesOf(contents);
+    const more = lines.length > MOST_LINES_SHOWN ? "…" : "";
+    showDialog(
+      `What ${FILE} will hold`,
+      [
+        ...labelCounts(written),
+        ...ended,
+        ...notesOn(contents),
+        ...(data.is_labels
+          ? [
+              "If the file that you started from has columns such as notes, keep it, because those are not saved.",
+            ]
+          : []),
+        ...(data.videos.some((video) => video.truth)
+          ? ["The true labels, in orange, are not part of this file."]
+          : []),
+        element(
+          "table",
+          {},
+          tableRow(["Video", "Segments", "Checked time"], "th"),
+          ...written.map(summaryRow),
+        ),
+        element(
+          "details",
+          {},
+          element("summary", {}, counted(lines.length - 1, "row")),
+          element("pre", {}, lines.slice(0, MOST_LINES_SHOWN).join("") + more),
+        ),
+      ],
+      { "Go back": null, Download: () => download(lines.join("")) },
+    );
+  }
+
+  addEventListener("beforeunload", (event) => {
+    review.finish();
+    if (storage.hasFailed() && !isSaved) event.preventDefault();
+  });
+  // Phones close a page without the event above.
+  addEventListener("pagehide", () => review.finish());
+
+  return { preview, showStatus, versionOf, hasLabels: (video) => contentOf(video).isWritten };
+})();
