@@ -80,20 +80,34 @@ def test_a_bracket_after_n_ends_the_segment_and_the_name_can_follow(open_page):
     assert person.saved_rows()[0] == ("wave [left]", start, end)
 
 
+def numbered_frames():
+    return write_video("steps.mp4", [grey(20 * index) for index in range(12)])
+
+
+def comes_to_show(person, frame):
+    """Whether that one of the numbered frames appears. The screen may lag behind a seek."""
+    box = person.page.locator("#video").bounding_box()
+    point = box["x"] + box["width"] / 2, box["y"] + 20
+    return any(round(person.colours(point)[0][1] / 20) == frame for _ in range(30))
+
+
 @in_both_browsers
 @pytest.mark.parametrize("fps", [None, 100])
 def test_the_arrows_step_one_frame(open_page, fps):
-    path = write_video("steps.mp4", [grey(20 * index) for index in range(12)])
-    person = labelling(open_page, path, fps=fps)
+    person = labelling(open_page, numbered_frames(), fps=fps)
     person.add_label("blink")
-    box = person.page.locator("#video").bounding_box()
-    point, shown = (box["x"] + box["width"] / 2, box["y"] + 20), []
-    for keys in (["ArrowRight"] * 3, ["1", "ArrowRight"], ["ArrowRight"] * 3, ["ArrowLeft", "1"]):
+    presses = ["ArrowRight"] * 3, ["1", "ArrowRight"], ["ArrowRight"] * 3, ["ArrowLeft", "1"]
+    for keys, frame in zip(presses, [3, 4, 7, 6], strict=True):
         person.press(*keys)
-        person.wait_for_video()
-        shown.append(round(person.colours(point)[0][1] / 20))
-    assert shown == [3, 4, 7, 6]
+        assert comes_to_show(person, frame)
     assert person.save().rows() == [("steps", Segment("blink", 3 / (fps or 25), 6 / (fps or 25)))]
+
+
+def test_quick_steps_end_on_the_picture_of_the_last(open_page):
+    person = labelling(open_page, numbered_frames())
+    for key, frame in [("ArrowRight", 4), ("ArrowLeft", 0)] * 20:
+        person.press(*[key] * 4)
+        assert comes_to_show(person, frame)
 
 
 @in_both_browsers

@@ -123,6 +123,29 @@ const player = (() => {
     lanes.revealTime(state.time);
   }
 
+  // Chromium drops a paused frame that comes while it still draws the one before, and goes on
+  // showing the old one. So a quick seek is made once more when all is at rest.
+  const QUICK_MS = 500;
+  const REST_MS = 150;
+  const repeat = { soughtAt: 0, timer: null, target: null };
+  const isRepeating = () => video.currentTime === repeat.target;
+
+  function onSeeking({ timeStamp }) {
+    clearTimeout(repeat.timer);
+    if (isRepeating()) return;
+    Object.assign(repeat, { soughtAt: timeStamp, target: null });
+    follow();
+  }
+
+  function onSeeked({ timeStamp }) {
+    if (isRepeating() || timeStamp - repeat.soughtAt > QUICK_MS) return;
+    repeat.timer = setTimeout(() => {
+      if (!video.paused || video.seeking || video.ended) return;
+      video.currentTime += 0.00001; // a seek to the very same time is skipped
+      repeat.target = video.currentTime;
+    }, REST_MS);
+  }
+
   function followWhilePlaying() {
     if (!isPlaying()) return;
     follow();
@@ -154,7 +177,9 @@ const player = (() => {
   );
   $("speed").onchange = setSpeed;
   video.onplay = followWhilePlaying;
-  video.onpause = video.onseeking = follow;
+  video.onpause = follow;
+  video.onseeking = onSeeking;
+  video.onseeked = onSeeked;
   video.onended = () => {
     follow();
     bouts.endAll();
