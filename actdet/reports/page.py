@@ -7,6 +7,7 @@ import os
 import re
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -58,10 +59,10 @@ class Page:
         timeline, diagnosis = self.timeline, self.scores and self.scores.diagnosis
         cut_at = timeline.made_by.get("threshold")
         about = (timeline.made_by.get(key) for key in ("kind", "architecture"))
-        videos = [self._video(name, key, folder) for name, key in self._video_keys().items()]
+        videos = [self._video(name, key, folder) for name, key in self._video_keys.items()]
         offered = stretches.describe(timeline, {video["id"]: video["duration"] for video in videos})
         return {
-            "key": _old_key(timeline),
+            "key": self._old_key,
             "detector": " ".join(map(str, filter(None, about))),
             "threshold": FIRST_THRESHOLD if cut_at == 0 else cut_at or 0,
             "is_labels": self.is_labels,
@@ -73,8 +74,14 @@ class Page:
 
     def _key(self) -> str:
         coded = [video.coded for video in self.timeline.videos.values()]
-        return _hashed(_old_key(self.timeline), self._video_keys(), coded)
+        return _hashed(self._old_key, self._video_keys, coded)
 
+    @cached_property
+    def _old_key(self) -> str:
+        """The key under which the pages of release 0.3.0 stored edits, so it must not change."""
+        return _hashed(list(self.timeline.videos), self.timeline.rows())
+
+    @cached_property
     def _video_keys(self) -> dict[str, str]:
         """The keys under which the browser stores edits. They follow a video to any report."""
         keys, seen = {}, Counter[str]()
@@ -125,11 +132,6 @@ def _asset(name: str) -> str:
 
 def _hashed(*parts: object) -> str:
     return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()[:24]
-
-
-def _old_key(timeline: Timeline) -> str:
-    """The key under which the pages of release 0.3.0 stored edits, so it must not change."""
-    return _hashed(list(timeline.videos), timeline.rows())
 
 
 def _labels(timeline: Timeline) -> list[str]:
