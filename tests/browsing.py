@@ -23,6 +23,7 @@ UNNAMED, CHECKED = "(no label)", "checked"  # lanes
 
 _POINT = """([time, lane]) => {
   const box = $("lanes").getBoundingClientRect();
+  if (Math.round(box.height) !== $("scroller").clientHeight) return null;
   const nameAt = (y) => lanes.rowAt(y).name ?? lanes.rowAt(y);
   const top = [...Array(Math.floor(box.height)).keys()].find((y) => nameAt(y) === lane);
   return [box.left + lanes.xOf(time), box.top + top + 8];
@@ -65,7 +66,8 @@ class Person:
         self.press("Enter", "Enter")
 
     def point(self, time, lane):
-        return self.page.evaluate(_POINT, [time, lane])
+        """Waits until the lanes are drawn, which takes a frame after a change of view."""
+        return self.page.wait_for_function(_POINT, arg=[time, lane], polling=20).json_value()
 
     def click(self, time, lane="axis"):
         self.page.mouse.click(*self.point(time, lane))
