@@ -23,6 +23,7 @@ from factories import write_labels
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
+from actdet.support.files import fingerprint
 from actdet.timeline import UNKNOWN, merged, without
 
 pytestmark = in_both_browsers
@@ -237,7 +238,7 @@ FIRST, LATER, ALL_CHECKED = ("walk", 1, 2), ("walk", 3, 4), ("(coded)", 0, 10)
 
 def test_a_saved_file_can_go_on_with_the_edits_that_followed_it(open_page):
     person = Reports(open_page).labelled().open(labels="first.csv")
-    assert re.search(r"v\s+2 segments, 0:10 checked\s+1 segment, 0:10 checked", person.dialog)
+    assert re.search(r"Only in the file\s+v\twalk 0:03.0\d – 0:04.0\d\t\n", person.dialog)
     person.choose("Use the browser's")
     person.page.reload()
     assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
@@ -259,7 +260,9 @@ def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
     with opened(labels="first.csv") as person:
         assert person.listed == ["walk"]
         person.drag("walk", 5, 6)
-        person.press("u", "u")
+        person.press("u")
+        person.choose("Use the file")
+        person.press("u")
         assert person.listed == ["walk"]
     with opened() as person:
         assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
@@ -273,6 +276,94 @@ def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
         assert person.saved_rows() == [FIRST, ("walk", 5, 6), ALL_CHECKED]
         person.press("u")
         assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
+        person.press("Shift+U")
+        assert person.saved_rows() == [FIRST, ("walk", 5, 6), ALL_CHECKED]
+
+
+class Corrected:
+    """Three videos were reviewed. A file then renames the label in two, and lacks the third."""
+
+    def __init__(self, open_page):
+        self.open_page = open_page
+        paths = {name: brightening(f"in/{name}.mp4", 10 - i) for i, name in enumerate("abc")}
+        self.guesses = Timeline(
+            {
+                name: VideoTimeline(GUESSES[:2], 10 - i, str(path), fingerprint(path))
+                for i, (name, path) in enumerate(paths.items())
+            }
+        )
+        person = Person(open_page(actdet.report(self.guesses)))
+        for name in paths:
+            person.open_video(name)
+            person.press("ArrowDown", "r", "a")
+        person.page.close()
+        write_labels("l.csv", [(name, "run", 1, 3) for name in "ab"])
+        self.path = actdet.report("in", labels="l.csv")
+
+    def open(self):
+        return Person(self.open_page(self.path))
+
+    def next_round(self):
+        return Person(self.open_page(actdet.report(self.guesses)))
+
+
+def labels_saved_by(person):
+    return [(name, segment.label) for name, segment in person.save().rows()]
+
+
+WALKS = [(name, "walk") for name in "abc"]
+RUNS = [(name, "run") for name in "ab"]
+
+
+@pytest.mark.parametrize(("answer", "rest"), [("Keep", WALKS[2:]), ("Remove", [])])
+def test_one_edit_makes_a_whole_file_replace_the_browsers_labels(open_page, answer, rest):
+    work = Corrected(open_page)
+    person = work.open()
+    assert re.search(r"b\twalk 0:01.00 – 0:03.00\trun 0:01.00 – 0:03.00 and 1 more", person.dialog)
+    person.choose("Use the file")
+    assert "labels for 1 video that the file lacks" in person.dialog
+    person.choose(f"{answer} the labels")
+    person.open_video("b")
+    person.drag("run", 5, 6)
+    person.page.close()
+    person = work.next_round()
+    assert labels_saved_by(person) == [*RUNS, ("b", "run"), *rest]
+    person.open_video("a")
+    assert person.page.locator(".row.rejected .label").all_text_contents() == ["sit"]
+
+
+def test_undo_takes_back_the_use_of_a_file_and_asks_again(open_page):
+    person = Corrected(open_page).open()
+    person.choose("Use the file")
+    person.choose("Remove the labels")
+    assert labels_saved_by(person) == RUNS
+    person.press("u")
+    assert "Undid storing a file's labels for 3 videos" in person.page.text_content("#notice")
+    person.choose("Use the browser's labels")
+    person.choose("Keep the labels")
+    assert labels_saved_by(person) == WALKS
+
+
+def test_the_question_stays_until_it_is_answered_in_any_tab(open_page):
+    work = Corrected(open_page)
+    first, second = work.open(), work.open()
+    second.press("Escape", "Escape")
+    second.choose("Use the file")
+    second.choose("Keep the labels")
+    first.page.bring_to_front()
+    first.page.wait_for_selector("#dialog", state="hidden")
+    assert labels_saved_by(first) == [*RUNS, *WALKS[2:]]
+
+
+def test_a_file_that_left_out_an_unknown_action_agrees_with_the_browser(open_page):
+    reports = Reports(open_page)
+    person = reports.open([Segment(UNKNOWN, 1, 2, 0.9)])
+    person.press("ArrowDown", "a", "c")
+    rows = person.saved_rows()
+    person.page.close()
+    person = reports.open(labels="saved.csv")
+    assert not person.page.is_visible("#dialog")
+    assert person.saved_rows() == rows == [("(coded)", 0, 1), ("(coded)", 2, 10)]
 
 
 def test_labels_that_were_only_looked_at_stay_out_of_other_reports(open_page):

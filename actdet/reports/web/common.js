@@ -74,7 +74,9 @@ const laneName = ({ subject, label }) => (subject ? `${subject}: ` : "") + (labe
 const caption = (segment) => laneName(segment) + (segment.modifier ? ` (${segment.modifier})` : "");
 const certainty = (segment) => segment.score ?? 1;
 const isAccepted = (segment) => segment.verdict === "accepted";
-const isNamed = ({ label }) => Boolean(label) && (data.is_labels || label !== UNKNOWN);
+const fileHasUnknown =
+  data.is_labels && data.videos.some((video) => video.segments.some((s) => s.label === UNKNOWN));
+const isNamed = ({ label }) => Boolean(label) && (fileHasUnknown || label !== UNKNOWN);
 const passesFilter = (segment) => caption(segment).toLowerCase().includes(state.filter);
 const passesThreshold = (s) =>
   s.isTrue ? s.foundAt < state.threshold : certainty(s) >= state.threshold;

@@ -93,6 +93,11 @@ const edits = (() => {
       0,
     );
     const segments = new Map(guesses);
+    // A file says nothing of rejected guesses, so those outlast a base.
+    for (const { id, verdict } of log.slice(0, first).flatMap((edit) => edit.segments ?? [])) {
+      const guess = guesses.get(id);
+      if (guess) segments.set(id, verdict === "rejected" ? { ...guess, verdict } : guess);
+    }
     Object.assign(video, { checked: [], formerNames: new Map() });
     for (const edit of [log[first]?.base, ...log.slice(first)].filter(Boolean)) {
       if (edit.renamed) rename(video, segments, ...edit.renamed);
@@ -131,12 +136,14 @@ const edits = (() => {
   }
 
   // Each entry is [video, edit]. They share a stamp, and so are undone together.
-  function apply(entries) {
+  function apply(edited) {
+    const others = resuming.pending().filter((video) => edited.every(([own]) => own !== video));
+    const entries = [...edited, ...others.map((video) => [video, { segments: [] }])];
     const stamp = newStamp();
     // A base must not be undone from under another tab's later edits.
     if (!entries.some(([video]) => video.showsFile)) ownStamps.push(stamp);
     for (const [video, edit] of entries) {
-      video.edits.set(stamp, { ...edit, base: video.showsFile ? video.file : undefined });
+      video.edits.set(stamp, { ...edit, base: video.showsFile ? video.file : edit.base });
       if (video.showsFile) resuming.choose(video, false);
       storage.set(keyOf(video, stamp), video.edits.get(stamp));
       replay(video);
@@ -178,7 +185,8 @@ const edits = (() => {
       .map((video) => [video, video.edits.get(stamp)]);
     for (const [video, edit] of entries) {
       video.edits.delete(stamp);
-      if (data.is_labels) resuming.choose(video, Boolean(edit.base));
+      if (data.is_labels && edit.base) resuming.forget(video);
+      else if (data.is_labels) resuming.choose(video, false);
       storage.remove(keyOf(video, stamp));
       replay(video);
     }

@@ -173,7 +173,7 @@ addEventListener("load", () => {
   addEventListener("hashchange", route);
   // Loading may store settings, so two tabs that loaded on every change could never stop.
   addEventListener("storage", ({ key }) =>
-    key === null || edits.isKey(key) ? loadEdits() : saving.showStatus(),
+    key === null || edits.isKey(key) || resuming.isAnswer(key) ? loadEdits() : saving.showStatus(),
   );
   // A page that the browser has kept for its Back button has missed other tabs' edits.
   addEventListener("pageshow", ({ persisted }) => persisted && loadEdits());

@@ -3,21 +3,32 @@
 
 const resuming = (() => {
   const MOST_ROWS = 10;
-  const keyOf = (video) => `actdet choice ${location.pathname} ${video.key}`;
+  const PREFIX = "actdet choice ";
+  let isAsking = false;
+
+  const keyOf = (video) => `${PREFIX}${location.pathname} ${video.key}`;
   const lastStamp = (video) => [...video.edits.keys()].at(-1);
   // A choice holds through a reload, but not for a page that has been written again.
   const pageOf = (video) => `${document.lastModified} ${video.fileVersion}`;
 
-  function versionOf(video, showsFile) {
+  function rowsOf(video, showsFile) {
     video.showsFile = showsFile;
     edits.replay(video);
-    return saving.versionOf(video);
+    return saving.describedRows(video);
   }
+
+  // Labels that would be saved alike have the same version.
+  const versionOf = (video, showsFile) => saving.hash([...rowsOf(video, showsFile).keys()].join());
 
   function choose(video, showsFile) {
     video.showsFile = showsFile;
     video.choice = { page: pageOf(video), stamp: lastStamp(video), showsFile };
     storage.set(keyOf(video), video.choice);
+  }
+
+  function forget(video) {
+    Object.assign(video, { showsFile: true, choice: undefined });
+    storage.remove(keyOf(video));
   }
 
   // Work in another report may have outdated the choice.
@@ -44,36 +55,72 @@ const resuming = (() => {
     return hasWork && !isSame;
   }
 
-  function settle() {
-    const videos = data.videos.filter(differs);
-    if (!videos.length) return;
-    const described = (video, showsFile) => {
-      versionOf(video, showsFile);
-      return `${counted(video.segments.filter(isAccepted).length, "segment")}, ${clock(lengthOf(checkedSpans(video)), 0)} checked`;
+  function differences(video) {
+    const [own, inFile] = [rowsOf(video, false), rowsOf(video, true)];
+    const onlyIn = (rows, others) => {
+      const texts = [...rows].filter(([row]) => !others.has(row)).map(([, text]) => text);
+      return listed(texts, 1);
     };
-    const rows = videos
-      .slice(0, MOST_ROWS)
-      .map((video) => tableRow([video.id, described(video, false), described(video, true)]));
+    return tableRow([video.id, onlyIn(own, inFile), onlyIn(inFile, own)]);
+  }
+
+  function ask(videos, title, text, answers) {
+    const header = tableRow(["Video", "Only in this browser", "Only in the file"], "th");
     const use = (showsFile) => () => {
       for (const video of videos) choose(video, showsFile);
       loadEdits();
     };
     showDialog(
-      `This browser holds other labels for ${counted(videos.length, "video")}`,
+      title,
       [
-        element("table", {}, tableRow(["Video", "In this browser", "In the file"], "th"), ...rows),
-        "The browser's labels may be your later edits, an earlier version, or another person's work. If you use the " +
-          "file, its labels replace the browser's once you edit or save them here. Undo takes that back.",
+        element("table", {}, header, ...videos.slice(0, MOST_ROWS).map(differences)),
+        text,
+        "Nothing in the browser is replaced or removed until you edit or save on this page, and undo takes that back.",
       ],
-      { "Use the browser's": use(false), "Use the file": use(true) },
+      Object.fromEntries(answers.map(([answer, showsFile]) => [answer, use(showsFile)])),
     );
   }
 
-  // What has been saved is where the next report of these videos goes on.
-  function keepSaved() {
-    const videos = data.videos.filter((video) => video.showsFile && saving.hasLabels(video));
-    if (videos.length) edits.makeAll(videos.map((video) => [video, {}]));
+  function settle() {
+    const videos = data.videos.filter(differs);
+    if (isAsking) $("dialog").close();
+    isAsking = videos.length > 0;
+    const inFile = videos.filter((video) => rowsOf(video, true).size);
+    if (inFile.length) {
+      ask(
+        inFile,
+        `This browser holds other labels for ${counted(inFile.length, "video")}`,
+        "The browser's labels may be your later edits, an earlier version, or another person's work.",
+        [
+          ["Use the browser's labels", false],
+          ["Use the file", true],
+        ],
+      );
+    } else if (isAsking) {
+      ask(
+        videos,
+        `This browser holds labels for ${counted(videos.length, "video")} that the file lacks`,
+        "Keep the labels if the file covers only some videos. Remove them if you deleted their rows.",
+        [
+          ["Remove the labels", true],
+          ["Keep the labels", false],
+        ],
+      );
+    }
   }
 
-  return { settle, choose, keepSaved };
+  // The videos whose stored labels the file's will replace. That happens for all at once, or a
+  // later report would mix the two.
+  const pending = () =>
+    data.videos.filter((video) => video.showsFile && (video.choice || saving.hasLabels(video)));
+
+  // What has been saved is where the next report of these videos goes on.
+  const keepSaved = () => pending().length && edits.makeAll([]);
+
+  // Neither answer is safe to assume, so Escape only brings the question back.
+  $("dialog").addEventListener("close", () => isAsking && !$("dialog").open && loadEdits());
+
+  const isAnswer = (key) => isAsking && key.startsWith(PREFIX);
+
+  return { settle, choose, forget, pending, keepSaved, isAnswer };
 })();

@@ -58,19 +58,17 @@ const saving = (() => {
     return value;
   }
 
-  // Labels that would be saved alike have the same version.
-  function versionOf(video) {
+  // Maps each row that would be saved to its words for the person.
+  function describedRows(video) {
     const { segments, coded } = contentOf(video);
-    const rows = [
-      ...segments.map((s) => [s.label, s.start, s.end, s.subject, s.modifier]),
-      ...coded,
+    const row = (name, [start, end], ...cells) => [
+      [start, end, ...cells].map((value) => cell(value)).join(),
+      `${name} ${clock(start, 2)} – ${clock(Math.min(end, video.duration), 2)}`,
     ];
-    return hash(
-      rows
-        .flat()
-        .map((value) => cell(value))
-        .join(),
-    );
+    return new Map([
+      ...segments.map((s) => row(caption(s), spanOf(s), s.label, s.subject, s.modifier)),
+      ...coded.map((span) => row("checked time", span)),
+    ]);
   }
 
   function showStatus() {
@@ -96,7 +94,7 @@ const saving = (() => {
   function summaryRow({ video, segments, coded }) {
     const seconds = lengthOf(without(coded, [video.duration, Infinity]));
     const checked =
-      seconds >= video.duration
+      seconds >= video.duration - video.frame_s / 2
         ? "all"
         : seconds
           ? `${clock(seconds)} of ${clock(video.duration)}`
@@ -154,7 +152,12 @@ const saving = (() => {
         "no subject, although others have one",
       ],
       [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out"],
-      [guesses(isLeftOut), "guess", "guesses", "in checked time will be left out"],
+      [
+        guesses(isLeftOut),
+        "guess lies",
+        "guesses lie",
+        "in checked time, but only those that you accept are saved",
+      ],
       [
         among((s) => !passesFilter(s)),
         "segment",
@@ -243,5 +246,11 @@ const saving = (() => {
   // Phones close a page without the event above.
   addEventListener("pagehide", () => review.finish());
 
-  return { preview, showStatus, versionOf, hasLabels: (video) => contentOf(video).isWritten };
+  return {
+    preview,
+    showStatus,
+    hash,
+    describedRows,
+    hasLabels: (video) => contentOf(video).isWritten,
+  };
 })();
