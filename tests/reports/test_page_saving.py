@@ -238,7 +238,8 @@ FIRST, LATER, ALL_CHECKED = ("walk", 1, 2), ("walk", 3, 4), ("(coded)", 0, 10)
 
 def test_a_saved_file_can_go_on_with_the_edits_that_followed_it(open_page):
     person = Reports(open_page).labelled().open(labels="first.csv")
-    assert re.search(r"Only in the file\s+v\twalk 0:03.0\d – 0:04.0\d\t\n", person.dialog)
+    times = re.search(r"Only in the file\s+v\twalk 0:(\S+) – 0:(\S+)\tnothing", person.dialog)
+    assert ("walk", *(round(float(time), 1) for time in times.groups())) == LATER
     person.choose("Use the browser's")
     person.page.reload()
     assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
@@ -261,6 +262,9 @@ def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
         assert person.listed == ["walk"]
         person.drag("walk", 5, 6)
         person.press("u")
+        assert person.listed == ["walk"]
+        assert not person.page.is_visible("#dialog")
+        person.press("u")
         person.choose("Use the file")
         person.press("u")
         assert person.listed == ["walk"]
@@ -274,9 +278,9 @@ def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
     with opened(guesses=GUESSES[::2]) as person:
         assert person.page.locator(".row:not(.accepted)").count() == 1
         assert person.saved_rows() == [FIRST, ("walk", 5, 6), ALL_CHECKED]
-        person.press("u")
+        person.press("u", "u")
         assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
-        person.press("Shift+U")
+        person.press("Shift+U", "Shift+U")
         assert person.saved_rows() == [FIRST, ("walk", 5, 6), ALL_CHECKED]
 
 
@@ -319,7 +323,7 @@ RUNS = [(name, "run") for name in "ab"]
 def test_one_edit_makes_a_whole_file_replace_the_browsers_labels(open_page, answer, rest):
     work = Corrected(open_page)
     person = work.open()
-    assert re.search(r"b\twalk 0:01.00 – 0:03.00\trun 0:01.00 – 0:03.00 and 1 more", person.dialog)
+    assert "b\twalk 0:01.000 – 0:03.000\trun 0:01.000 – 0:03.000, checked time" in person.dialog
     person.choose("Use the file")
     assert "labels for 1 video that the file lacks" in person.dialog
     person.choose(f"{answer} the labels")
@@ -338,7 +342,7 @@ def test_undo_takes_back_the_use_of_a_file_and_asks_again(open_page):
     person.choose("Remove the labels")
     assert labels_saved_by(person) == RUNS
     person.press("u")
-    assert "Undid storing a file's labels for 3 videos" in person.page.text_content("#notice")
+    assert "Undid the switch to the labels of a file" in person.page.text_content("#notice")
     person.choose("Use the browser's labels")
     person.choose("Keep the labels")
     assert labels_saved_by(person) == WALKS
@@ -353,6 +357,34 @@ def test_the_question_stays_until_it_is_answered_in_any_tab(open_page):
     first.page.bring_to_front()
     first.page.wait_for_selector("#dialog", state="hidden")
     assert labels_saved_by(first) == [*RUNS, *WALKS[2:]]
+
+
+def test_an_older_tab_cannot_put_its_edits_into_the_labels_of_a_file(open_page):
+    reports = Reports(open_page)
+    older = reports.open(GUESSES)
+    older.press("ArrowDown", "a", "a", "u")
+    write_labels("l.csv", [("v", *FIRST)])
+    newer = reports.open(labels="l.csv")
+    newer.choose("Use the file")
+    newer.save()
+    older.page.bring_to_front()
+    older.page.wait_for_selector(".row.accepted:has-text('walk')")
+    older.press("Shift+U")
+    assert older.saved_rows() == [FIRST, ALL_CHECKED]
+    older.press("u")
+    assert older.saved_rows() == [("sit", 4, 6), NOTHING_CHECKED]
+    older.press("Shift+U")
+    assert older.saved_rows() == [FIRST, ALL_CHECKED]
+
+
+def test_edits_of_a_video_that_the_file_lacks_outlast_a_reload(open_page):
+    brightening("in/a.mp4"), brightening("in/b.mp4", 9)
+    write_labels("l.csv", [("a", *FIRST)])
+    person = Person(open_page(actdet.report("in", labels="l.csv")))
+    person.open_video("b")
+    person.drag("walk", 3, 4)
+    person.page.reload()
+    assert labels_saved_by(person) == WALKS[:2]
 
 
 def test_a_file_that_left_out_an_unknown_action_agrees_with_the_browser(open_page):

@@ -67,7 +67,14 @@ const edits = (() => {
     if (!storage.hasFailed()) storage.remove(key);
   }
 
+  const baseStamps = () =>
+    data.videos
+      .flatMap((video) => [...(video.edits ?? [])].filter(([, edit]) => edit.base))
+      .map(([stamp]) => stamp)
+      .join();
+
   function load() {
+    const basesBefore = baseStamps();
     const logs = new Map(data.videos.map((video) => [video.key, (video.edits = new Map())]));
     for (const key of storage.keys(PREFIX)) {
       const [videoKey, stamp] = key.slice(PREFIX.length).split(" ");
@@ -75,6 +82,8 @@ const edits = (() => {
       if (edit) logs.get(videoKey).set(stamp, edit);
       latest = Math.max(latest, parseInt(stamp));
     }
+    // This tab's history is of labels that another tab has replaced.
+    if (baseStamps() !== basesBefore) ownStamps.length = undone.length = 0;
     if (data.is_labels) resuming.settle();
     data.videos.forEach(replay);
   }
@@ -136,18 +145,24 @@ const edits = (() => {
   }
 
   // Each entry is [video, edit]. They share a stamp, and so are undone together.
-  function apply(edited) {
-    const others = resuming.pending().filter((video) => edited.every(([own]) => own !== video));
-    const entries = [...edited, ...others.map((video) => [video, { segments: [] }])];
+  function apply(entries) {
+    const isBase = entries.some(([, edit]) => edit.base);
+    if (!isBase) storeFile();
     const stamp = newStamp();
     // A base must not be undone from under another tab's later edits.
-    if (!entries.some(([video]) => video.showsFile)) ownStamps.push(stamp);
+    if (!isBase) ownStamps.push(stamp);
     for (const [video, edit] of entries) {
-      video.edits.set(stamp, { ...edit, base: video.showsFile ? video.file : edit.base });
-      if (video.showsFile) resuming.choose(video, false);
-      storage.set(keyOf(video, stamp), video.edits.get(stamp));
+      video.edits.set(stamp, edit);
+      if (data.is_labels && (isBase || !video.choice?.stamp)) resuming.choose(video, false);
+      storage.set(keyOf(video, stamp), edit);
       replay(video);
     }
+  }
+
+  // For all videos at once, or a later report would mix the file with older labels.
+  function storeFile() {
+    const videos = data.videos.filter((video) => video.showsFile);
+    if (videos.length) apply(videos.map((video) => [video, { segments: [], base: video.file }]));
   }
 
   function makeAll(entries) {
@@ -207,5 +222,18 @@ const edits = (() => {
 
   const isKey = (key) => key.startsWith(PREFIX);
 
-  return { isKey, prepare, load, replay, make, makeAll, change, current, undo, redo, discard };
+  return {
+    isKey,
+    prepare,
+    load,
+    replay,
+    make,
+    makeAll,
+    storeFile,
+    change,
+    current,
+    undo,
+    redo,
+    discard,
+  };
 })();

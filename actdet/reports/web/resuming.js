@@ -50,8 +50,8 @@ const resuming = (() => {
     }
     const isSame = versionOf(video, false) === video.fileVersion;
     const hasWork = saving.hasLabels(video);
+    video.showsFile = !isSame;
     if (isSame && video.edits.size) choose(video, false);
-    else video.showsFile = true;
     return hasWork && !isSame;
   }
 
@@ -59,11 +59,12 @@ const resuming = (() => {
     const [own, inFile] = [rowsOf(video, false), rowsOf(video, true)];
     const onlyIn = (rows, others) => {
       const texts = [...rows].filter(([row]) => !others.has(row)).map(([, text]) => text);
-      return listed(texts, 1);
+      return listed(texts, 3) || "nothing";
     };
     return tableRow([video.id, onlyIn(own, inFile), onlyIn(inFile, own)]);
   }
 
+  // The last answer has the focus, so it is the one that loses nothing.
   function ask(videos, title, text, answers) {
     const header = tableRow(["Video", "Only in this browser", "Only in the file"], "th");
     const use = (showsFile) => () => {
@@ -75,7 +76,7 @@ const resuming = (() => {
       [
         element("table", {}, header, ...videos.slice(0, MOST_ROWS).map(differences)),
         text,
-        "Nothing in the browser is replaced or removed until you edit or save on this page, and undo takes that back.",
+        "The browser keeps its labels until you edit or save on this page. Even then, undo can restore them.",
       ],
       Object.fromEntries(answers.map(([answer, showsFile]) => [answer, use(showsFile)])),
     );
@@ -92,8 +93,8 @@ const resuming = (() => {
         `This browser holds other labels for ${counted(inFile.length, "video")}`,
         "The browser's labels may be your later edits, an earlier version, or another person's work.",
         [
-          ["Use the browser's labels", false],
           ["Use the file", true],
+          ["Use the browser's labels", false],
         ],
       );
     } else if (isAsking) {
@@ -109,18 +110,10 @@ const resuming = (() => {
     }
   }
 
-  // The videos whose stored labels the file's will replace. That happens for all at once, or a
-  // later report would mix the two.
-  const pending = () =>
-    data.videos.filter((video) => video.showsFile && (video.choice || saving.hasLabels(video)));
-
-  // What has been saved is where the next report of these videos goes on.
-  const keepSaved = () => pending().length && edits.makeAll([]);
-
   // Neither answer is safe to assume, so Escape only brings the question back.
   $("dialog").addEventListener("close", () => isAsking && !$("dialog").open && loadEdits());
 
   const isAnswer = (key) => isAsking && key.startsWith(PREFIX);
 
-  return { settle, choose, forget, pending, keepSaved, isAnswer };
+  return { settle, choose, forget, isAnswer };
 })();

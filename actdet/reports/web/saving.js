@@ -63,7 +63,7 @@ const saving = (() => {
     const { segments, coded } = contentOf(video);
     const row = (name, [start, end], ...cells) => [
       [start, end, ...cells].map((value) => cell(value)).join(),
-      `${name} ${clock(start, 2)} – ${clock(Math.min(end, video.duration), 2)}`,
+      `${name} ${clock(start, 3)} – ${clock(Math.min(end, video.duration), 3)}`,
     ];
     return new Map([
       ...segments.map((s) => row(caption(s), spanOf(s), s.label, s.subject, s.modifier)),
@@ -87,7 +87,7 @@ const saving = (() => {
     const href = `data:text/csv;charset=utf-8,${encodeURIComponent(mark + text.toWellFormed())}`;
     element("a", { href, download: FILE }).click();
     storage.set(SAVED_KEY, hash(text));
-    resuming.keepSaved();
+    edits.storeFile(); // what has been saved is where the next report of these videos goes on
     showStatus();
   }
 

@@ -1,12 +1,11 @@
 // Takes edits back, and shows the person what has changed.
 
 const undoing = (() => {
-  const isChange = ({ segments, spans, renamed }) => Boolean(spans || renamed || segments.length);
-
   function described(edit) {
     const { segments, spans, renamed } = edit;
     if (spans) return `marking time as ${edit.isChecked ? "checked" : "not checked"}`;
     if (renamed) return `renaming ${renamed[0]} to ${renamed[1]}`;
+    if (!segments.length) return "the switch to the labels of a file";
     return segments.length === 1
       ? `the last change to ${laneName(segments[0])} at ${clock(segments[0].start)}`
       : `a change to ${counted(segments.length, "segment")}`;
@@ -15,7 +14,7 @@ const undoing = (() => {
   // Goes to where the edit was made.
   function showEdit(entries, isUndone) {
     if (!entries) return notify(`There is nothing to ${isUndone ? "undo" : "redo"}.`);
-    const [video, edit] = entries.find(([, own]) => isChange(own)) ?? entries[0];
+    const [[video, edit]] = entries;
     const { segments, spans, renamed } = edit;
     if (edit.movesKey) ethogram.moveKey(...(isUndone ? renamed.toReversed() : renamed));
     refreshAfterEdit();
@@ -27,14 +26,9 @@ const undoing = (() => {
     if (stretch) offers.open({ ...stretch, video });
     else if (!isInView || $("watch").hidden) openVideo(video);
     select(segments.length === 1 && !spans ? edits.current(segments[0].id) : null);
-    const place = data.videos.length > 1 && !renamed ? `, in ${video.id}` : "";
-    const fromFile = entries.filter(([, own]) => own.base).length;
-    const steps = [
-      isChange(edit) && described(edit) + place,
-      fromFile && `storing a file's labels for ${counted(fromFile, "video")} in this browser`,
-    ];
-    notify(`${isUndone ? "Undid" : "Redid"} ${steps.filter(Boolean).join(", and ")}.`);
-    if (fromFile) loadEdits(); // the person may have to choose again
+    const place = data.videos.length > 1 && !renamed && !edit.base ? `, in ${video.id}` : "";
+    notify(`${isUndone ? "Undid" : "Redid"} ${described(edit)}${place}.`);
+    if (edit.base) loadEdits(); // the person may have to choose again
   }
 
   function undo() {
