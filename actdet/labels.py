@@ -106,12 +106,17 @@ def with_truth(timeline: Timeline, labels: Timeline) -> Timeline:
 
 
 def with_matched_truth(timeline: Timeline, matched: dict[str, VideoTimeline]) -> Timeline:
+    check_any_matched(timeline, matched)
     videos = dict(timeline.videos)
-    if not matched:
-        raise ActdetError(f"The labels name none of the videos, which are {listed(videos, 3)}.")
     for name, truth in matched.items():
         videos[name] = replace(videos[name], truth=truth.segments)
     return replace(timeline, videos=videos)
+
+
+def check_any_matched(timeline: Timeline, matched: dict[str, VideoTimeline]) -> None:
+    if not matched:
+        names = listed(timeline.videos, 3)
+        raise ActdetError(f"The labels name none of the videos, which are {names}.")
 
 
 @dataclass(frozen=True)

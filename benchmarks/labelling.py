@@ -19,7 +19,7 @@ from training import SHORT_TRAINING, folds_of, labels_of, prepare
 
 import actdet
 from actdet.features import file
-from actdet.reports.stretches import describe
+from actdet.reports.stretches import cut_into_stretches
 from actdet.timeline import Timeline, VideoTimeline, merged, within
 
 SETTINGS = SHORT_TRAINING["pyramid"] | {"reads": "rgb_actor+rgb_position", "mirror": False}
@@ -46,7 +46,7 @@ def room():
 
 
 def stretches_of(videos):
-    described = describe(Timeline(videos), {name: x.duration for name, x in videos.items()})
+    described = {name: cut_into_stretches(video, video.duration) for name, video in videos.items()}
     return [stretch | {"video": name} for name, own in described.items() for stretch in own]
 
 
@@ -188,7 +188,7 @@ def timing(page, _):
     timeline = Timeline({str(number): VideoTimeline(segments) for number in range(100)})
     print_header("100 hours", "Seconds")
     started = time.perf_counter()
-    described = describe(timeline, dict.fromkeys(timeline.videos, 3600))
+    described = {name: cut_into_stretches(video, 3600) for name, video in timeline.videos.items()}
     print_row("Cutting them into stretches", f"{time.perf_counter() - started:.2f}")
     stretches = [
         stretch | {"video": name, "isChecked": number % 50 == 0}

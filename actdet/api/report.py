@@ -12,6 +12,7 @@ from actdet.errors import ActdetError, Failures, IncompleteError, InputError, Us
 from actdet.formats import TimelineLike
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, DataFrame, as_paths, check_fps, expand
 from actdet.labels import (
+    check_any_matched,
     locate,
     match_timeline,
     names_for_labels,
@@ -163,10 +164,7 @@ def _with_labels(videos: Timeline, labels: Timeline) -> Timeline:
             "--labels: these are predictions. Name them first, in place of the videos."
         )
     matched, others = match_timeline(labels, videos)
-    if not matched:
-        raise ActdetError(
-            f"The labels name none of the videos, which are {listed(videos.videos, 3)}."
-        )
+    check_any_matched(videos, matched)
     if others:
         log.warning(
             "The page, and the file that it saves, leave out %s of the labels that you did not "

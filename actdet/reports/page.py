@@ -15,8 +15,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from actdet.reports import stretches
 from actdet.reports.playable import Source
+from actdet.reports.stretches import cut_into_stretches
 from actdet.reports.thumbnails import thumbnails
 from actdet.scoring.marking import Marks
 from actdet.scoring.regions import region_names
@@ -59,8 +59,6 @@ class Page:
         timeline, diagnosis = self.timeline, self.scores and self.scores.diagnosis
         cut_at = timeline.made_by.get("threshold")
         about = (timeline.made_by.get(key) for key in ("kind", "architecture"))
-        videos = [self._video(name, key, folder) for name, key in self._video_keys.items()]
-        offered = stretches.describe(timeline, {video["id"]: video["duration"] for video in videos})
         return {
             "key": self._old_key,
             "detector": " ".join(map(str, filter(None, about))),
@@ -68,7 +66,7 @@ class Page:
             "is_labels": self.is_labels,
             "labels": _labels(timeline),
             "tiou": diagnosis and diagnosis.tiou,
-            "videos": [video | {"stretches": offered[video["id"]]} for video in videos],
+            "videos": [self._video(name, key, folder) for name, key in self._video_keys.items()],
             "scores": self.scores and asdict(self.scores),
         }
 
@@ -88,8 +86,8 @@ class Page:
         for name, video in self.timeline.videos.items():
             source = self.sources.get(name)
             content = video.fingerprint or (source and source.fingerprint)
-            unknown = name, video.path, list(map(_segment, video.segments))
-            key = _hashed(content or unknown, float(video.fps or 0))
+            identity = content or (name, video.path, list(map(_segment, video.segments)))
+            key = _hashed(identity, float(video.fps or 0))
             keys[name] = _hashed(key, seen[key]) if seen[key] else key
             seen[key] += 1
         return keys
@@ -102,13 +100,14 @@ class Page:
         found, true = rows[: len(video.segments)], rows[len(video.segments) :]
         _add_marks(found, true, self.marks.get(name, Marks()))
         length = source and source.duration
+        duration = video.duration or max([length or 0, *(s.end for s in segments)]) or 1
         frame_s = (source and source.frame_s) or (1 / video.fps if video.fps else USUAL_FRAME_S)
         labels = {x for s in segments for x in (s.label, s.lane)}
         return {
             "id": name,
             "key": key,
             "address": source and _address(source.played, folder),
-            "duration": video.duration or max([length or 0, *(s.end for s in segments)]) or 1,
+            "duration": duration,
             "has_duration": bool(video.duration or length),
             "frame_s": frame_s,
             "stretch": source.stretch if source else 1,
@@ -123,6 +122,7 @@ class Page:
             "coded": video.coded and _spans(video.coded),
             "curves": _curves(video.steps, labels) if video.steps else [],
             "pictures": [base64.b64encode(picture).decode() for picture in pictures],
+            "stretches": cut_into_stretches(video, duration),
         }
 
 

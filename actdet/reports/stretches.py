@@ -1,24 +1,19 @@
 """Cuts videos into the stretches that the page offers for labelling. web/order.js ranks them."""
 
 import itertools
-from collections.abc import Mapping
 from typing import Any
 
-from actdet.timeline import Timeline, VideoTimeline, without
+from actdet.timeline import VideoTimeline, without
 
 STRETCH_S = 20
 MIN_SCORE, MAX_LABELS = 0.2, 4  # of what is found in a stretch, since a ranked list has every guess
 
 
-def describe(timeline: Timeline, durations: Mapping[str, float]) -> dict[str, list[dict[str, Any]]]:
-    """Each video's stretches in order of time, without those that are mostly unreadable.
+def cut_into_stretches(video: VideoTimeline, duration: float) -> list[dict[str, Any]]:
+    """The video's stretches in order of time, without those that are mostly unreadable.
 
     `found` holds pairs of a label and its best score.
     """
-    return {name: _stretches(video, durations[name]) for name, video in timeline.videos.items()}
-
-
-def _stretches(video: VideoTimeline, duration: float) -> list[dict[str, Any]]:
     # The edges stay where they are if a later report knows the duration better.
     count = max(round(duration / STRETCH_S), 1)
     edges = [*range(0, count * STRETCH_S, STRETCH_S), duration]

@@ -6,8 +6,8 @@ from importlib.resources import files
 import numpy as np
 import pytest
 
-from actdet.reports.stretches import describe
-from actdet.timeline import Segment, Timeline, VideoTimeline
+from actdet.reports.stretches import cut_into_stretches
+from actdet.timeline import Segment, VideoTimeline
 
 CALL = """([text, counts, count]) => {
   const videos = Object.entries(JSON.parse(text)).map(([name, stretches]) => ({ name, stretches }));
@@ -36,7 +36,7 @@ def order(browser):
 
 
 def described(videos):
-    return describe(Timeline(videos), {k: v.duration for k, v in videos.items()})
+    return {name: cut_into_stretches(video, video.duration) for name, video in videos.items()}
 
 
 def finding(*found, duration=400):

@@ -82,9 +82,10 @@ const passesThreshold = (s) =>
   s.isTrue ? s.foundAt < state.threshold : certainty(s) >= state.threshold;
 // What has been reviewed stays in view at any threshold.
 const isShown = (segment) => (segment.verdict || passesThreshold(segment)) && passesFilter(segment);
+const isUnreviewed = (s) => !s.verdict && !s.isTrue && passesThreshold(s);
 // In checked time, the person has already said that there is nothing but their own segments.
-const isUndecided = (s, video) =>
-  !s.verdict && !s.isTrue && passesThreshold(s) && !covers(video.checked, s);
+const isLeftOut = (s, video) => isUnreviewed(s) && covers(video.checked, s);
+const isUndecided = (s, video) => isUnreviewed(s) && !covers(video.checked, s);
 const checkedSpans = (video) => without(video.checked, [video.duration, Infinity]);
 
 // To within a frame, because times are rounded.

@@ -50,18 +50,16 @@ const edits = (() => {
     video.file = data.is_labels
       ? { segments: found.map(storedFields), spans, isChecked: true }
       : null;
-    importFromRelease3(video);
+    importFromRelease3(video, found);
   }
 
   // Release 0.3.0 stored the edited segments by their number in the timeline.
-  function importFromRelease3(video) {
+  function importFromRelease3(video, found) {
     const key = `actdet ${data.key} ${video.id}`;
     const earlier = storage.get(key);
     if (!earlier?.edits.length) return;
-    const idOf = (index) =>
-      video.given.filter((segment) => !segment.isTrue)[index]?.id ?? randomId();
     const segments = earlier.edits.map(([index, segment]) =>
-      storedFields({ ...segment, id: idOf(index) }),
+      storedFields({ ...segment, id: found[index]?.id ?? randomId() }),
     );
     storage.set(keyOf(video, newStamp()), { segments, base: video.file });
     if (!storage.hasFailed()) storage.remove(key);

@@ -71,9 +71,9 @@ const list = (() => {
         children: [score, mark],
       },
     ] = row.children;
-    const isLeftOut = !segment.verdict && !segment.isTrue && !isUndecided(segment, state.video);
     const src = pictureOf(segment) ?? "";
-    const remark = segment.verdict ?? (isLeftOut ? "in checked time" : segment.error);
+    const remark =
+      segment.verdict ?? (isLeftOut(segment, state.video) ? "in checked time" : segment.error);
     row.className = `row ${segment.verdict ?? ""} ${segment === state.selected ? "selected" : ""}`;
     row.style.top = `${HEIGHT * index}px`;
     row.onclick = () => select(segment);

@@ -120,8 +120,6 @@ const saving = (() => {
       (test) =>
       ({ video }) =>
         video.segments.filter((s) => test(s, video)).length;
-    const isLeftOut = (s, video) =>
-      !s.verdict && !s.isTrue && passesThreshold(s) && !isUndecided(s, video);
     const among = (test) => (content) => content.segments.filter((s) => test(s, content)).length;
     const hasSubjects = contents.some(among((segment) => segment.subject));
     // Each row counts something in a video, and says it of one and of many.
