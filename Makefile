@@ -10,14 +10,14 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[xclip,pytorchvideo,ray,test,lint]"
+	$(BIN)/pip install --quiet --editable ".[pytorchvideo,ray,test,lint]"
 	touch $@
 
 $(DEMO)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)
 	-@[ "$$(uname)" != Linux ] || command -v nvidia-smi >/dev/null || \
 	  $(DEMO)/bin/pip install --quiet --retries 0 --index-url $(CPU_TORCH) torch torchvision
-	$(DEMO)/bin/pip install --quiet --editable ".[xclip]"
+	$(DEMO)/bin/pip install --quiet --editable .
 	touch $@
 
 demo: $(DEMO)/installed
