@@ -13,6 +13,14 @@ Result = TypeVar("Result")
 class ActdetError(Exception):
     """The work cannot be done. The command line exits with status 1."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By default, unpickling calls `__init__` with `args`, which a subclass's may not take.
+        return _without_init, (type(self), self.args), vars(self)
+
+
+def _without_init(kind: type[ActdetError], args: tuple[Any, ...]) -> ActdetError:
+    return kind.__new__(kind, *args)
+
 
 class UsageError(ActdetError):
     """The request itself is wrong. The command line exits with status 2."""

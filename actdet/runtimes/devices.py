@@ -30,11 +30,8 @@ class DeviceError(ActdetError):
     """A device cannot do the work, though another might."""
 
     def __init__(self, device: str, cause: str) -> None:
-        super().__init__(device, cause)  # both, so that it can be pickled
+        super().__init__(f"{device} cannot be used: {cause}. Pass --device cpu to do without it.")
         self.device, self.cause = device, cause
-
-    def __str__(self) -> str:
-        return f"{self.device} cannot be used: {self.cause}. Pass --device cpu to do without it."
 
 
 def may_have_gpu() -> bool:
