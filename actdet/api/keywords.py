@@ -2,38 +2,25 @@
 
 import inspect
 import os
+import re
+import reprlib
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from functools import wraps
 from numbers import Real
-from types import NoneType, UnionType
+from types import UnionType
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
 from actdet.errors import ArgumentError
-from actdet.inputs import Array, DataFrame
-from actdet.timeline import Timeline
+from actdet.inputs import Array
 
 Keywords = ParamSpec("Keywords")
 Options = TypeVar("Options")
 Result = TypeVar("Result")
-
-_TYPE_NAMES: dict[Any, tuple[str, str]] = {  # one, and several
-    NoneType: ("None", "None"),
-    bool: ("True or False", "booleans"),
-    int: ("a whole number", "whole numbers"),
-    float: ("a number", "numbers"),
-    str: ("a string", "strings"),
-    object: ("any value", "values"),
-    os.PathLike: ("a path", "paths"),
-    Array: ("an array", "arrays"),
-    DataFrame: ("a pandas DataFrame", "DataFrames"),
-    Timeline: ("a Timeline", "Timelines"),
-}
 
 
 @dataclass(frozen=True)
@@ -123,59 +110,44 @@ def _check_names(given: Iterable[str], known: Mapping[str, Declaration]) -> None
 
 
 def _checked(value: Any, declared: Declaration) -> Any:
+    # pydantic's core alone builds a validator in microseconds, and `--help` needs none of it.
+    from pydantic_core import SchemaValidator, ValidationError
+
     try:
-        return _converted(value, declared.type)
-    except TypeError:
-        wanted = _described(declared.type)
-        raise TypeError(f"{declared.name} takes {wanted}, but got {_type_of(value)}") from None
+        return SchemaValidator(_schema(declared.type), {"strict": True}).validate_python(value)
+    except ValidationError:
+        wanted = re.sub(r"\w+\.", "", inspect.formatannotation(declared.type))
+        wanted = wanted.replace("str | PathLike[str]", "path")
+        raise TypeError(f"{declared.name} takes {wanted}, but got {reprlib.repr(value)}") from None
 
 
-def _converted(value: Any, annotation: Any) -> Any:
-    """The value as the first type that fits. Scalars of NumPy become plain, and iterables lists."""
-    value = value.item() if isinstance(value, np.generic) else value
-    kinds = alternatives(annotation)
-    if os.PathLike in kinds and isinstance(value, str) and not value:
-        raise TypeError  # as from an unset shell variable, which must not pass for the default
-    for kind, arguments in kinds.items():
-        with suppress(TypeError):
-            if kind is Mapping:
-                if isinstance(value, Mapping):
-                    keys, values = arguments
-                    return {_converted(k, keys): _converted(v, values) for k, v in value.items()}
-            elif arguments and issubclass(kind, Iterable):
-                if _is_list(value):
-                    return [_converted(item, arguments[0]) for item in value]
-            elif kind in (int, float) and isinstance(value, bool):
-                continue
-            elif isinstance(value, kind):
-                return value
-            elif kind is float and isinstance(value, Real):
-                return value if isinstance(value, int) else float(value)
-    raise TypeError
+def _schema(annotation: Any) -> Any:
+    """Given the annotation itself, pydantic would rebuild paths, and check generators lazily."""
+    from pydantic_core import core_schema as core
 
+    def plain(value: Any) -> Any:
+        if os.PathLike in kinds and isinstance(value, str) and not value:
+            raise ValueError  # as from an unset shell variable, which must not pass for the default
+        return value.item() if isinstance(value, np.generic) else value
 
-def _is_list(value: Any) -> bool:
-    """An array counts only if it has one dimension and is not empty."""
-    if isinstance(value, Array):
-        return len(shape := np.shape(value)) == 1 and shape[0] > 0
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-
-
-def _described(annotation: Any, plural: bool = False) -> str:
-    kinds, names = alternatives(annotation), []
+    kinds, whole = alternatives(annotation), core.int_schema()
+    real = core.chain_schema([core.is_instance_schema(Real), core.float_schema()])
+    # A string is only checked to be one, as `str_schema` refuses file names that are not UTF-8.
+    schemas: dict[Any, Any] = {int: whole, float: core.union_schema([whole, real])}
     for kind, arguments in kinds.items():
         if kind is Mapping:
-            names.append(f"a dict from strings to {_described(arguments[1], plural=True)}")
-        elif kind not in _TYPE_NAMES:
-            names.append(f"a list of {_described(arguments[0], plural=True)}")
-        elif kind is not str or os.PathLike not in kinds:
-            names.append(_TYPE_NAMES[kind][plural])
-    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+            schemas[kind] = core.dict_schema(*map(_schema, arguments), strict=False)
+        elif arguments and issubclass(kind, Iterable):
+            items = core.list_schema(_schema(arguments[0]))
+            schemas[kind] = core.no_info_before_validator_function(_listed, items)
+    choices = [schemas.get(kind) or core.is_instance_schema(kind) for kind in kinds]
+    first_fit = core.union_schema(choices, mode="left_to_right")
+    return core.no_info_before_validator_function(plain, first_fit)
 
 
-def _type_of(value: Any) -> str:
-    if value is None or isinstance(value, str | Real):
-        return f"{value!r:.40}"
-    items = [*value, *value.values()] if isinstance(value, Mapping) else value
-    held = {type(item).__name__ for item in items} if isinstance(items, list | tuple) else set()
-    return f"the type {type(value).__name__}" + (f" of {', '.join(sorted(held))}" if held else "")
+def _listed(value: Any) -> Any:
+    """An array counts as a list only if it has one dimension and is not empty."""
+    if isinstance(value, Array) and (len(shape := np.shape(value)) != 1 or not shape[0]):
+        return value
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return list(value) if is_list else value
