@@ -22,6 +22,7 @@ from actdet import weights
 from actdet.errors import ActdetError, UsageError
 from actdet.runtimes import ConversionError, Runtime
 from actdet.runtimes.devices import limit_torch_threads
+from actdet.runtimes.torchvision import check_torchvision
 from actdet.support.arrays import Floats
 
 if TYPE_CHECKING:
@@ -196,6 +197,7 @@ class TransformersBackbone(Backbone):
 
     def load(self) -> Any:
         with LOADING:
+            check_torchvision()
             from transformers import AutoModel
             from transformers.utils import logging as messages
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from actdet import weights
 from actdet.backbones import Backbone
+from actdet.runtimes.torchvision import check_torchvision
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -20,6 +21,7 @@ class ZooBackbone(Backbone):
     window = 64
 
     def load(self) -> "nn.Module":
+        check_torchvision()
         from pytorchvideo.models import hub
         from torch import nn
 

@@ -13,6 +13,7 @@ import numpy as np
 from actdet import weights
 from actdet.errors import ActdetError
 from actdet.runtimes.devices import failures_of, limit_torch_threads
+from actdet.runtimes.torchvision import check_torchvision
 from actdet.support.arrays import Floats, Pixels
 
 METHODS = ("dis", "tvl1", "raft")
@@ -68,6 +69,7 @@ def _opencv(method: str) -> Estimator:
 
 
 def _raft(device: str) -> Estimator:
+    check_torchvision()
     import torch
     from torchvision.models.optical_flow import raft_large
 
