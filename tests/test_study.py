@@ -1,4 +1,4 @@
-"""Follows docs/study.md, command by command."""
+"""Follows "From videos to a paper" in docs/study.md, command by command."""
 
 import re
 import shlex
@@ -53,7 +53,9 @@ def test_the_study_leads_from_videos_to_tables_and_figures(cli, monkeypatch):
     for day in range(1, 5):
         write_video(f"videos/day{day}.mp4", film(day), rate=10)
     code("coded.boris", [1, 2]), code("check.boris", [3, 4]), code("second.boris", [3, 4], 0.5)
-    for line in re.findall(r"^actdet .*", (ROOT / "docs/study.md").read_text(), re.MULTILINE):
+    page = (ROOT / "docs/study.md").read_text(encoding="utf-8")
+    section = page.split("\n## From videos to a paper\n")[1].split("\n## ")[0]
+    for line in re.findall(r"^actdet .*", section, re.MULTILINE):
         quicker = ["--set=epochs=20", "--set=members=1"] * line.startswith("actdet train")
         status, _, messages = cli(*shlex.split(line)[1:], *quicker)
         assert status == 0, messages
