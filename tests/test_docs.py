@@ -9,9 +9,8 @@ import typer
 from actdet.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted(
-    page for folder in (".", "docs", "examples", "weights") for page in (ROOT / folder).glob("*.md")
-)
+FOLDERS = (".", "benchmarks", "docs", "examples", "weights")
+PAGES = sorted(page for folder in FOLDERS for page in (ROOT / folder).glob("*.md"))
 FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 OTHER_PROGRAMS = {"docker", "pip", "ray", "sbatch"}
