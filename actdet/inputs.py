@@ -1,12 +1,11 @@
 """The kinds of input that a user may give, and the files that paths and patterns stand for."""
 
 import glob
-import hashlib
 import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
@@ -53,18 +52,6 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class InputFile:
-    id: str
-    path: Path
-    fps: float | None = None  # a video's true rate, if the user has stated it
-    regions: tuple[Region, ...] = ()  # if only these are analysed
-
-    @property
-    def is_features(self) -> bool:
-        return self.path.suffix.lower() in FEATURE_SUFFIXES
-
-
-@dataclass(frozen=True)
 class Shard:
     """Part I of N. 0 and N are the same part, so job arrays may count from 0 or from 1."""
 
@@ -80,10 +67,9 @@ class Shard:
             raise UsageError(f"--shard {text}: write I/N, such as 3/10, with I no more than N.")
         return cls(int(parts[1]) % int(parts[2]), int(parts[2]))
 
-    def of(self, items: Sequence[Item], name: Callable[[Item], tuple[str, str]]) -> list[Item]:
-        """The split depends on the names alone, and not on the order in which they were given."""
-        own = set(sorted(set(map(name, items)))[self.index :: self.count])
-        return [item for item in sorted(items, key=name) if name(item) in own]
+    def of(self, items: Iterable[Item], key: Callable[[Item], Any]) -> list[Item]:
+        """The split depends on the keys alone, and not on the order in which they were given."""
+        return sorted(items, key=key)[self.index :: self.count]
 
 
 def as_paths(paths: Paths) -> list[Path]:
@@ -123,12 +109,9 @@ def note_assumed_rate(video: PathLike, fps: float) -> None:
     log.warning("%s: states no frame rate, so %g fps was assumed. Set it with --fps.", video, fps)
 
 
-def expand(
-    paths: Paths, suffixes: frozenset[str], fps: float | None = None
-) -> tuple[list[InputFile], list[str]]:
-    """The files in or at `paths`, each once, and a message for each path that gave none."""
-    check_fps(fps)
-    found: dict[Path, InputFile] = {}
+def expand(paths: Paths, suffixes: frozenset[str]) -> tuple[dict[Path, str], list[str]]:
+    """The files in or at `paths`, each once with its id, and a message for each path without."""
+    found: dict[Path, tuple[Path, str]] = {}
     problems: list[str] = []
     for path in as_paths(paths):
         # A name that exists is never a pattern.
@@ -144,25 +127,20 @@ def expand(
             if any(file.suffix.lower() != NPY_SUFFIX for file in files):
                 # Beside videos or feature files, arrays are the user's other data.
                 files = [file for file in files if file.suffix.lower() != NPY_SUFFIX]
-            inputs = [InputFile(f.relative_to(root).with_suffix("").as_posix(), f) for f in files]
+            inputs = [(f, f.relative_to(root).with_suffix("").as_posix()) for f in files]
             if not inputs:
                 kinds = "videos or feature files" if suffixes & FEATURE_SUFFIXES else "videos"
                 lacks = "pattern matches" if is_pattern else "folder holds"
                 problems.append(f"{path}: this {lacks} no {kinds}.")
         elif path.is_file():
-            inputs = [InputFile(path.stem, path)]
+            inputs = [(path, path.stem)]
         else:
             inputs = []
             cause = "is not a regular file" if path.exists() else "no such file or folder"
             problems.append(f"{path}: {cause}.")
-        for item in inputs:
-            found.setdefault(item.path.absolute(), replace(item, fps=fps))
-    return list(found.values()), problems
-
-
-def distinct_id(name: str, identity: str) -> str:
-    """An id with a suffix, for a video whose plain id belongs to another video."""
-    return f"{name}~{hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]}"
+        for file, name in inputs:
+            found.setdefault(file.absolute(), (file, name))
+    return dict(found.values()), problems
 
 
 def _has_wildcard(name: str) -> bool:

@@ -10,9 +10,9 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -41,6 +41,16 @@ COLUMNS = (
 Key = TypeVar("Key", bound=Hashable)
 
 
+class Lane(NamedTuple):
+    """Who does what. It is the key of curves and of bouts."""
+
+    subject: str | None
+    label: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.label}" if self.subject else self.label
+
+
 @dataclass(frozen=True, slots=True)
 class Segment:
     label: str
@@ -59,12 +69,12 @@ class Segment:
         return 1.0 if self.score is None else self.score
 
     @property
-    def lane(self) -> str:
-        return lane_name(self.label, self.subject)
+    def lane(self) -> Lane:
+        return Lane(self.subject, self.label)
 
     @property
     def caption(self) -> str:
-        return self.lane + (f" ({self.modifier})" if self.modifier else "")
+        return str(self.lane) + (f" ({self.modifier})" if self.modifier else "")
 
 
 @dataclass(frozen=True)
@@ -78,30 +88,43 @@ class Region:
         return self.name or ",".join(map(str, self.box))
 
 
-def lane_name(label: str, subject: str | None) -> str:
-    return f"{subject}: {label}" if subject else label
-
-
 @dataclass(frozen=True)
 class StepScores:
-    """A dense detector's output: a score per step, for each label or each region's `lane_name`."""
+    """A dense detector's output: a curve for each lane, with a score per step."""
 
     edges: Floats  # step i lasts from edges[i] to edges[i + 1]
-    scores: dict[str, Floats]
+    curves: dict[Lane, Floats]
+
+    @classmethod
+    def of_labels(cls, edges: Floats, scores: Mapping[str, Floats]) -> Self:
+        return cls(edges, {Lane(None, label): curve for label, curve in scores.items()})
 
     def __repr__(self) -> str:
-        labels, steps = counted(len(self.scores), "label"), counted(len(self.edges) - 1, "step")
+        labels, steps = counted(len(self.curves), "label"), counted(len(self.edges) - 1, "step")
         return f"<StepScores: {labels} × {steps}>"
 
-    def only(self, labels: Container[str]) -> "StepScores":
-        return replace(self, scores={k: curve for k, curve in self.scores.items() if k in labels})
+    @property
+    def scores(self) -> dict[str, Floats]:
+        """The curves under the names that a JSON timeline has for them."""
+        return {str(lane): curve for lane, curve in self.curves.items()}
+
+    def only(self, lanes: Container[Lane]) -> "StepScores":
+        return replace(self, curves={k: curve for k, curve in self.curves.items() if k in lanes})
+
+    def renamed(self, new_lane: Callable[[Lane], Lane]) -> "StepScores":
+        """Curves that come to share a lane become their maximum."""
+        curves: dict[Lane, Floats] = {}
+        for old, curve in self.curves.items():
+            new = new_lane(old)
+            curves[new] = np.maximum(curves[new], curve) if new in curves else curve
+        return replace(self, curves=curves)
 
     def sampled(self, labels: Sequence[str], count: int) -> Floats:
         """The scores at j/count of the video, for j from 0: samples × labels."""
         instants = np.arange(count) * self.edges[-1] / count
         at = np.searchsorted(self.edges[1:-1], instants, side="right")
         unknown = np.zeros(len(self.edges))
-        return np.array([self.scores.get(label, unknown)[at] for label in labels]).T
+        return np.array([self.curves.get(Lane(None, x), unknown)[at] for x in labels]).T
 
 
 @dataclass
@@ -113,7 +136,7 @@ class VideoTimeline:
     path: str | None = None
     fingerprint: str | None = None
     lost: list[Span] = field(default_factory=list)  # could not be decoded
-    trained_on: bool = False
+    trained_on: bool = False  # the detector has learnt from all of it, or from all but `unseen`
     steps: StepScores | None = None
     subset: str | None = None
     coded: list[Span] | None = None  # None: all of the video was coded
@@ -121,6 +144,7 @@ class VideoTimeline:
     exhaustive: bool = field(default=False, compare=False)  # labelled to its end, like benchmarks
     fps: float | None = None  # the video's true rate, if the user has stated it
     regions: list[Region] = field(default_factory=list)  # if only these were analysed
+    unseen: list[Span] = field(default_factory=list, kw_only=True)
     # The labels' values in the column of `train --group`.
     groups: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     # The clock time of its first frame, with a time zone. actdet's own files do not hold it.
@@ -144,15 +168,6 @@ class VideoTimeline:
         """That of its subject, or one without a name."""
         return next((x for x in self.regions if x.name in (None, segment.subject)), None)
 
-    def of_subject(self, subject: str) -> "VideoTimeline":
-        """That subject's segments and curves, as if it had a video of its own."""
-        prefix, steps = lane_name("", subject), self.steps
-        if steps:
-            own = {k[len(prefix) :]: x for k, x in steps.scores.items() if k.startswith(prefix)}
-            steps = replace(steps, scores=own)
-        segments = [replace(s, subject=None) for s in self.segments if s.subject == subject]
-        return replace(self, segments=segments, steps=steps, regions=[])
-
     def with_marks(self) -> "VideoTimeline":
         """The coded, ambiguous and unreadable spans become segments, with reserved labels."""
         # Without any mark, "none of it was coded" would be read as "all of it".
@@ -168,6 +183,9 @@ class VideoTimeline:
             self,
             segments=self.segments + other.segments,
             duration=self.duration or other.duration,
+            path=self.path or other.path,
+            fingerprint=self.fingerprint or other.fingerprint,
+            fps=self.fps or other.fps,
             started=self.started or other.started,
             lost=self.lost + other.lost,
             groups=self.groups | other.groups,
@@ -176,10 +194,45 @@ class VideoTimeline:
         )
 
 
+@dataclass(frozen=True)
+class MadeBy:
+    """The detector and the settings that made a timeline. That of labels is empty, and false."""
+
+    actdet: str | None = None  # its version
+    kind: str | None = None
+    architecture: str | None = None
+    checksum: str | None = None  # of the detector's file
+    threshold: float | None = None
+    default_threshold: float | None = None  # the detector's own, if every guess is listed
+    top: int | None = None
+    crop: list[str] | None = None
+    phrases: dict[str, list[str]] | None = None  # the wordings of each label
+    recipe: dict[str, Any] | None = None
+    labels: list[str] | None = None  # those that were sought
+    proposals: str | None = None  # the checksum of that file, as is the next
+    video_labels: str | None = None
+    examples: list[str] | None = None
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        return cls(**{key: values[key] for key in values.keys() & vars(cls())})
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+    def __bool__(self) -> bool:
+        return any(value is not None for value in vars(self).values())
+
+    @property
+    def is_search(self) -> bool:
+        """Whether a ready detector searched by name, by phrase or by example."""
+        return self.kind == "ready"
+
+
 @dataclass
 class Timeline:
     videos: dict[str, VideoTimeline] = field(default_factory=dict)
-    made_by: dict[str, Any] = field(default_factory=dict)  # empty unless `detect` made it
+    made_by: MadeBy = field(default_factory=MadeBy)
 
     def __repr__(self) -> str:
         videos = _counted_names(list(self.videos), "video")
@@ -198,13 +251,13 @@ class Timeline:
     def sought_labels(self) -> set[str]:
         """With those that the detector never found, except in search by name, which has 400."""
         made_by = self.made_by
-        is_by_name = made_by.get("kind") == "ready" and not made_by.keys() & {"phrases", "examples"}
-        return self.labels | set(() if is_by_name else made_by.get("labels", ()))
+        is_by_name = made_by.is_search and not (made_by.phrases or made_by.examples)
+        return self.labels | set(() if is_by_name else made_by.labels or ())
 
     @property
     def is_ranked_list(self) -> bool:
         """Whether it lists every guess. Where no threshold is stated, the lowest score decides."""
-        threshold = self.made_by.get("threshold")
+        threshold = self.made_by.threshold
         if threshold is None:
             threshold = min((segment.rank for _, segment in self.rows()), default=1)
         return bool(threshold < RANKED_LIST_BELOW)
@@ -221,7 +274,7 @@ class Timeline:
 
     def keep_best(self, count: int) -> None:
         """Keeps the best segments that overlap no better one of their label, and their curves."""
-        taken: dict[tuple[str, str], list[Segment]] = defaultdict(list)
+        taken: dict[tuple[str, Lane], list[Segment]] = defaultdict(list)
         kept: set[int] = set()
         for name, segment in sorted(self.rows(), key=lambda row: -row[1].rank):
             if len(kept) == count:
@@ -270,9 +323,9 @@ class Timeline:
         table = pandas.DataFrame(rows, columns=header)
         table = table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
         # As text, because pandas copies `attrs` in every operation.
-        fields = "duration", "path", "fingerprint", "fps", "trained_on", "exhaustive"
+        fields = "duration", "path", "fingerprint", "fps", "trained_on", "unseen", "exhaustive"
         videos = {name: {f: getattr(v, f) for f in fields} for name, v in self.videos.items()}
-        table.attrs["actdet"] = json.dumps({"made_by": self.made_by, "videos": videos})
+        table.attrs["actdet"] = json.dumps({"made_by": self.made_by.as_json(), "videos": videos})
         return table
 
 
@@ -312,25 +365,29 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return result
 
 
+def meeting(spans: Sequence[Span], start: float, end: float) -> Sequence[Span]:
+    """Those that hold `start`, or begin before `end`. They are in order and do not overlap."""
+    first = bisect.bisect_right(spans, start, key=lambda span: span[1])
+    after = max(end, math.nextafter(start, math.inf))
+    return spans[first : bisect.bisect_left(spans, after, key=lambda span: span[0])]
+
+
 def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
     """The parts of `spans` that lie outside all `holes`."""
     result: list[Span] = []
     holes = merged(holes)
     for start, end in merged(spans):
-        first = bisect.bisect_right(holes, start, key=lambda hole: hole[1])
-        inside = holes[first : bisect.bisect_left(holes, end, key=lambda hole: hole[0])]
-        edges = [start, *itertools.chain.from_iterable(inside), end]
+        edges = [start, *itertools.chain.from_iterable(meeting(holes, start, end)), end]
         result += [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
     return result
 
 
-def within(segments: Iterable[Segment], spans: list[Span]) -> list[Segment]:
-    """The parts of the segments that lie in `spans`, which must not overlap each other."""
+def within(segments: Iterable[Segment], spans: Sequence[Span]) -> list[Segment]:
+    """The parts of the segments that lie in `spans`, which are in order and do not overlap."""
     return [
         replace(segment, start=max(segment.start, start), end=min(segment.end, end))
         for segment in segments
-        for start, end in spans
-        if start <= segment.start < end or segment.start < start < segment.end
+        for start, end in meeting(spans, segment.start, segment.end)
     ]
 
 

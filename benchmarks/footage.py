@@ -106,9 +106,9 @@ def hours_of(name, hours, **recipe):
             for name, rows in parts[0].streams.items()
         }
         header = parts[0].header
-        source = replace(header.source, fingerprint=f"{hours} hours", duration=0.64 * steps)
-        times = header.recipe.times(steps)
-        file.save(path, file.Features(replace(header, source=source), streams, times))
+        source = replace(header.source, fingerprint=f"{hours} hours")
+        header = replace(header, source=source, decoding=file.Decoding(0.64 * steps))
+        file.save(path, file.Features(header, streams, header.recipe.sampling.times(steps)))
 
     return cached("-".join([name, *recipe.values(), f"{hours:g}-hours.npz"]), save)
 

@@ -40,8 +40,8 @@ def room():
     """Each video's feature file, its true segments, and the video as a report first knows it."""
     paths = features_of("room")
     truth = {Path(k).stem: v.segments for k, v in actdet.read(labels_of("room")).videos.items()}
-    sources = {name: file.load_header(path).source for name, path in paths.items()}
-    bare = {k: VideoTimeline([], x.duration, x.path, x.fingerprint) for k, x in sources.items()}
+    headers = {name: file.FeatureFile.open(path).header for name, path in paths.items()}
+    bare = {name: header.identified(VideoTimeline()) for name, header in headers.items()}
     return paths, truth, bare
 
 

@@ -19,6 +19,7 @@ import footage
 from factories import write_video
 
 import actdet
+from actdet.subjects import of_subject
 from actdet.timeline import within
 from actdet.video import Video, picture
 
@@ -69,7 +70,7 @@ def main():
         apart, [together] = actdet.read("apart.json"), actdet.read("tiled.json").videos.values()
 
     def of_region(name, video):
-        own = together.of_subject(name)
+        own = of_subject(together, name)
         segments = within(own.segments, [(0, video.duration)])
         return replace(video, segments=segments, steps=own.steps, lost=[(video.duration, 1e6)])
 

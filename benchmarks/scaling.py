@@ -16,14 +16,18 @@ from common import DATA, cost_of, print_header, print_row, processor
 import footage
 
 import actdet
-from actdet.timeline import Segment, StepScores, Timeline, VideoTimeline
+from actdet.timeline import MadeBy, Segment, StepScores, Timeline, VideoTimeline
 
 LABELS = [f"action {number}" for number in range(20)]
 
 
 def study(videos, segments):
     """Writes truth.csv and preds.json, with `segments` true ones and five times as many found."""
-    rng, truth, found = np.random.default_rng(0), Timeline(), Timeline(made_by={"kind": "trained"})
+    rng, truth, found = (
+        np.random.default_rng(0),
+        Timeline(),
+        Timeline(made_by=MadeBy(kind="trained")),
+    )
     duration = 10.0 * segments
     edges = np.arange(0, duration, 0.64).round(2)
     for index in range(videos):
@@ -40,7 +44,7 @@ def study(videos, segments):
         curves = {label: rng.random(len(edges) - 1).round(3) for label in sorted(set(labels))[:3]}
         truth.videos[f"v{index}"] = VideoTimeline(true)
         found.videos[f"v{index}"] = VideoTimeline(
-            guesses, duration, steps=StepScores(edges, curves)
+            guesses, duration, steps=StepScores.of_labels(edges, curves)
         )
     actdet.write(truth, "truth.csv")
     actdet.write(found, "preds.json")

@@ -15,7 +15,7 @@ from training import Run, folds_of, labels_of, train
 
 import actdet
 from actdet.features import file
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import Sampling
 from actdet.support.files import cache_folder
 from actdet.timeline import STEP_S
 
@@ -35,7 +35,7 @@ STATES = {"sit", "sleeping", "falled", "sitting", "standing"}  # all other label
 
 def every_step(name, **recipe):
     folder = cache_folder() / "benchmarks" / "-".join([name, *recipe.values(), "every-step"])
-    with patch.object(Recipe, "skips_unchanged", False):
+    with patch.object(Sampling, "skips_unchanged", False):
         return actdet.extract(DATA / name, folder, **recipe)
 
 

@@ -68,7 +68,9 @@ class Benchmark:
             cost_of(*command, footage.generated(), "--stride=4096", "-o", Path(folder, "first"))
             cost = cost_of(*command, videos, "-o", Path(folder, "timed"))
             files = Path(folder, "timed").rglob("*.npz")
-            return cost, sum(file.load_header(path).source.duration for path in files) / 0.64
+            return cost, sum(
+                file.FeatureFile.open(path).header.decoding.duration for path in files
+            ) / 0.64
 
     def per_segment(self, videos, *options):
         cost, segments = self.extract(videos, *options)

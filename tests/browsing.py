@@ -10,7 +10,7 @@ from factories import grey, write_video
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.support.files import fingerprint
-from actdet.timeline import StepScores
+from actdet.timeline import MadeBy, StepScores
 
 in_both_browsers = pytest.mark.parametrize("open_page", ["chromium", "firefox"], indirect=True)
 
@@ -38,15 +38,15 @@ def brightening(path="in/my #1.mp4", seconds=10):
 def guessed():
     """The timeline of a video that can be played."""
     path = brightening()
-    steps = StepScores(np.arange(11.0), {"walk": np.linspace(0, 1, 10)})
+    steps = StepScores.of_labels(np.arange(11.0), {"walk": np.linspace(0, 1, 10)})
     video = VideoTimeline(list(GUESSES), 10, str(path), fingerprint(path), steps=steps)
-    return Timeline({"v": video}, {"threshold": 0.3})
+    return Timeline({"v": video}, MadeBy(threshold=0.3))
 
 
 def unplayable(duration=10, **segments):
     """The timeline of videos that are not there."""
     videos = {name: VideoTimeline(list(own), duration) for name, own in segments.items()}
-    return Timeline(videos, {"threshold": 0.1})
+    return Timeline(videos, MadeBy(threshold=0.1))
 
 
 class Person:

@@ -145,9 +145,9 @@ def extracted(monkeypatch):
 
     names, original = [], Extractor.__call__
 
-    def counting(self, path, *rest):
-        names.append(path.as_posix())
-        return original(self, path, *rest)
+    def counting(self, work, *rest):
+        names.append(work.source.file.as_posix())
+        return original(self, work, *rest)
 
     monkeypatch.setattr(Extractor, "__call__", counting)
     return names

@@ -17,6 +17,7 @@ import torch
 from actdet.backbones.i3d.network import inception_i3d
 from actdet.features import file, resume
 from actdet.features.recipe import Recipe
+from actdet.sources import Source
 from actdet.video import Video, picture
 
 ROOT = Path(__file__).parents[1]
@@ -57,12 +58,21 @@ def noise_video(path, frames=8, seed=0, **options):
     return write_video(path, dimmed, **options)
 
 
+def recipe_of(weights, **settings):
+    return Recipe.from_json({"weights": weights, **settings})
+
+
+def header_of(path):
+    return file.FeatureFile.open(Path(path)).header
+
+
 def write_features(path, rgb, recipe=None, lost=()):
     path = Path(path)
     times = 0.64 * (np.arange(len(rgb))[:, None] + np.array([0, 1]))
-    source = file.VideoSource(f"/videos/{path.stem}.mp4", path.stem, times[-1, 1], list(lost))
-    header = file.Header(recipe or Recipe("test"), source, "cpu", "fp32")
-    streams = dict.fromkeys(header.recipe.stream_names, np.asarray(rgb, np.float32))
+    source = Source(path.stem, f"/videos/{path.stem}.mp4", path.stem)
+    decoding = file.Decoding(times[-1, 1], list(lost))
+    header = file.Header(recipe or recipe_of("test"), source, decoding, "cpu", "fp32")
+    streams = dict.fromkeys(header.recipe.by_stream, np.asarray(rgb, np.float32))
     file.save(path, file.Features(header, streams, times))
     return path
 

@@ -42,7 +42,7 @@ def test_an_installed_copy_detects_with_both_ready_detectors(source, tmp_path):
     for model in ("pdan", "tb-ssad"):
         succeed("site/bin/actdet", "detect", "v.mp4", "--model", model, **installed)
         timeline = actdet.read("preds.json")
-        assert (timeline.made_by["architecture"], bool(timeline.rows())) == (model, True)
+        assert (timeline.made_by.architecture, bool(timeline.rows())) == (model, True)
 
 
 def test_the_batch_example_finishes_the_good_videos():

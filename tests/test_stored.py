@@ -23,7 +23,10 @@ def test_a_feature_file_has_both_streams_and_its_lost_span():
     features = file.load(STORED / "features.npz")
     with np.load(STORED / "features.npz") as arrays:
         np.testing.assert_equal(features.streams, {name: arrays[name] for name in ("rgb", "flow")})
-    assert (features.header.recipe.flow, features.header.source.lost) == ("dis", [(36, 37.5)])
+    assert (features.header.recipe.by_stream["flow"].flow, features.header.decoding.lost) == (
+        "dis",
+        [(36, 37.5)],
+    )
 
 
 @pytest.mark.parametrize("model", ["pyramid", "pdan"])

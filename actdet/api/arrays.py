@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from actdet.api.options import VideoGroup
 from actdet.errors import Failures, InputError, UsageError
 from actdet.features import npy
-from actdet.inputs import NPY_SUFFIX, Array, InputFile, Inputs, as_paths, check_fps
-from actdet.parallel.loader import VideoInput, in_regions, video_inputs
+from actdet.features.file import FeatureFile
+from actdet.features.given import Given, in_regions, resolve
+from actdet.inputs import NPY_SUFFIX, Array, Inputs, as_paths, check_fps
+from actdet.sources import Source
 from actdet.support.files import fingerprint
-from actdet.support.text import file_name, tidy
+from actdet.support.text import tidy
 
 SINGLE_ARRAY_ID = "video"
 
@@ -30,11 +32,11 @@ def paths_in(inputs: Inputs) -> list[Path]:
 @contextmanager
 def open_inputs(
     inputs: Inputs, failures: Failures, timing: npy.ArrayTiming, reading: VideoGroup
-) -> Iterator[list[VideoInput]]:
+) -> Iterator[Given]:
     """Arrays are saved in a temporary folder, so that they are read exactly as files are."""
     fps, regions = reading.fps, reading.regions
     if not isinstance(inputs, Array | Mapping):
-        yield in_regions(video_inputs(inputs, failures, timing, fps), regions)
+        yield in_regions(resolve(inputs, fps, timing, failures), regions)
         return
     given = {SINGLE_ARRAY_ID: inputs} if isinstance(inputs, Array) else inputs
     arrays = {tidy(name): _as_numpy(array) for name, array in given.items()}
@@ -45,12 +47,14 @@ def open_inputs(
         raise UsageError("fps: is for frames, T × H × W × 3. For features, pass rate and stride.")
     with TemporaryDirectory(prefix="actdet-") as temporary:
 
-        def save(name: str) -> VideoInput:
+        def save(numbered: tuple[int, str]) -> tuple[Source, list[FeatureFile]]:
+            stem, name = Path(temporary, str(numbered[0])), numbered[1]
             if _is_frames(arrays[name]):
-                return _saved_frames(name, arrays[name], fps, Path(temporary))
-            return _saved_features(name, arrays[name], timing, Path(temporary))
+                return _saved_frames(name, arrays[name], fps, stem.with_suffix(".nut")), []
+            stored = _saved_features(name, arrays[name], timing, stem.with_suffix(NPY_SUFFIX))
+            return stored.header.source, [stored]
 
-        yield in_regions(list(failures.each(save, arrays)), regions)
+        yield in_regions(dict(failures.each(save, enumerate(arrays))), regions)
 
 
 def _as_numpy(array: Array) -> NDArray[Any]:
@@ -65,21 +69,21 @@ def _is_frames(array: NDArray[Any]) -> bool:
 
 
 def _saved_features(
-    name: str, array: NDArray[Any], timing: npy.ArrayTiming, folder: Path
-) -> VideoInput:
+    name: str, array: NDArray[Any], timing: npy.ArrayTiming, path: Path
+) -> FeatureFile:
     if timing.rate is None or timing.stride is None:
         raise UsageError(
             f"The array {name!r} is taken for features, steps × width. Pass the frame rate and the "
             "frames from one row to the next, such as rate=25, stride=16."
         )
-    rows = npy.checked_rows(array, f"The array {name!r}")
+    npy.checked_rows(array, f"The array {name!r}")
     # With the fingerprint of the same .npy file, a detector knows an array that it was trained on.
-    np.save(file := folder / "features.npy", array)
-    stored = npy.from_rows(rows, f"The array {name!r}", fingerprint(file), timing)
-    return VideoInput(name, name + NPY_SUFFIX, None, [stored], temporary_folder=folder)
+    np.save(path, array)
+    source = Source(name, fingerprint=fingerprint(path), is_array=True)
+    return npy.as_feature_file(source, {npy.JOINED: path}, timing)
 
 
-def _saved_frames(name: str, frames: NDArray[Any], fps: float | None, folder: Path) -> VideoInput:
+def _saved_frames(name: str, frames: NDArray[Any], fps: float | None, path: Path) -> Source:
     if frames.shape[3:] != (3,) or frames.dtype != np.uint8 or not frames.size:
         shape = " × ".join(map(str, frames.shape))
         raise InputError(
@@ -88,9 +92,6 @@ def _saved_frames(name: str, frames: NDArray[Any], fps: float | None, folder: Pa
         )
     if fps is None:
         raise UsageError(f"The array {name!r} holds frames. Pass their rate, such as fps=25.")
-    path = folder / f"{file_name(name)}.nut"
-    while path.exists():  # where file names ignore letter case
-        path = path.with_stem(f"{path.stem}_")
     rate = Fraction(fps).limit_denominator(1001)
     # Uncompressed RGB is lossless, and much quicker to write and read than any codec.
     with path.open("wb") as file, av.open(file, "w", format="nut") as container:
@@ -102,4 +103,4 @@ def _saved_frames(name: str, frames: NDArray[Any], fps: float | None, folder: Pa
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
-    return VideoInput(name, name, InputFile(path.stem, path), [], temporary_folder=folder)
+    return Source(name, file=path, is_array=True)

@@ -7,7 +7,7 @@ from actdet.api.keywords import takes
 from actdet.api.options import ClipsOptions
 from actdet.errors import Failures, InputError, UsageError
 from actdet.inputs import check_fps
-from actdet.labels import locate
+from actdet.sources import locate
 from actdet.support import progress
 from actdet.support.files import refuse_to_replace
 from actdet.support.text import choose_labels, file_name, file_path
@@ -31,7 +31,9 @@ def clips(options: ClipsOptions) -> list[Path]:
         name: {_clip_path(folder, name, s, margin): s for s in video.segments if s.label in wanted}
         for name, video in timeline.above(options.threshold).videos.items()
     }
-    refuse_to_replace((path for plan in plans.values() for path in plan), found.values())
+    refuse_to_replace(
+        (path for plan in plans.values() for path in plan), (x.video for x in found.values())
+    )
     written: list[Path] = []
 
     def cut_all(name: str) -> None:
@@ -39,10 +41,10 @@ def clips(options: ClipsOptions) -> list[Path]:
             advice = "No video in --videos fits it" if options.videos else "Say where with --videos"
             raise InputError(f"{name}: its video is not where it was. {advice}.")
         about = timeline.videos[name]
-        with Video(found[name]) as video:
+        with Video(found[name].video) as video:
             view = full_size(video.pixels)
         with (
-            Excerpts(found[name], view, about.duration, about.fps) as excerpts,
+            Excerpts(found[name].video, view, about.duration, about.fps) as excerpts,
             progress.bar(name, len(plans[name])) as report,
         ):
             in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)

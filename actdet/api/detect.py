@@ -1,31 +1,30 @@
 import logging
 import os
-from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 
 from actdet import formats
 from actdet.api.arrays import open_inputs, paths_in
 from actdet.api.external import Proposals, VideoLabels
-from actdet.api.gathering import add_video
 from actdet.api.keywords import takes
 from actdet.api.options import DetectOptions
-from actdet.api.writing import check_output, write_timeline
+from actdet.api.writing import check_output, is_figure, need_a_figure, write_timeline
 from actdet.detectors import file
 from actdet.detectors.detector import Detector
-from actdet.detectors.ensemble import Ensemble
 from actdet.errors import ActdetError, Failures, UsageError
+from actdet.features.given import Given
 from actdet.features.npy import ArrayTiming
 from actdet.inputs import Inputs, Paths, Shard, as_paths
 from actdet.labels import with_truth
-from actdet.parallel.loader import DEFAULT_FOLDER, FeatureLoader, VideoInput, stored_recipes
-from actdet.parallel.regions import joined_by_video
+from actdet.parallel.batch import DEFAULT_FOLDER, Batch
 from actdet.runtimes import Hardware
 from actdet.runtimes.devices import failures_of
 from actdet.search import Search, model_path, phrases_in
 from actdet.search.like import ExampleClip
-from actdet.support.files import checksum, fingerprint, refuse_to_replace
-from actdet.support.text import counted
+from actdet.sources import Source, View, in_shard
+from actdet.subjects import of_views
+from actdet.support.files import checksum
+from actdet.support.text import counted, tidy
 from actdet.support.version import __version__
 from actdet.timeline import Timeline, VideoTimeline
 
@@ -43,99 +42,114 @@ def detect(options: DetectOptions) -> Timeline:
     timeline is also written to each path in `output`. If some inputs fail or are damaged, the
     others are finished, and `IncompleteError` is raised with their timeline as its `result`.
     """
-    if options.threshold is not None and not 0 <= options.threshold <= 1:
-        raise UsageError(f"--threshold {options.threshold}: give a score from 0 to 1.")
-    if options.top is not None and options.top < 1:
-        raise UsageError(f"--top {options.top}: give a number of segments, 1 or more.")
     hardware = Hardware(options.device, options.precision, options.jobs, options.ray)
     timing = ArrayTiming(options.rate, options.stride, options.window)
-    shard, outputs = Shard.parse(options.shard), as_paths(options.output)
-    sources = [*paths_in(options.inputs), *_external_files(options).values()]
-    _check_outputs(outputs, sources)
-    inputs = _or_default(options.inputs)
-    if options.labels is not None:
-        formats.need_a_figure(outputs)
-    truth = None if options.labels is None else formats.read(options.labels)
+    shard, outputs, failures = Shard.parse(options.shard), _Outputs(options), Failures()
+    inputs, search, model = _or_default(options.inputs), _search(options), _model(options, hardware)
 
-    search = _search(options)
-    stored = file.load(model_file := model_path(options.model))
-    with failures_of(detector_device := hardware.detector_device()):
-        stored.ensemble.to(detector_device)
-    _check_proposals(stored.ensemble, given=options.proposals is not None)
+    with open_inputs(inputs, failures, timing.or_that_of(model.recipe), options) as given:
+        timing.refuse_if_unused(given)
+        outputs.check(given, search)
+        detection = _Detection(
+            options, model, search.detector(model, given, timing, hardware), given
+        )
+        timeline = Timeline(made_by=detection.made_by)
+        videos = {source: given[source] for source in in_shard(given, shard)}
 
-    failures, array_timing = Failures(), timing.or_that_of(stored.recipe)
-    with open_inputs(inputs, failures, array_timing, options) as videos:
-        if shard:
-            videos = shard.of(videos, lambda video: (video.id, video.video_path))
-        sources += [model_file, *formats.files_of(options.labels)]
-        sources += formats.files_of(options.find_file)
-        sources += [example.path for example in search.examples] + [video.path for video in videos]
-        refuse_to_replace(outputs, sources)
-        if videos:
-            timing.refuse_if_unused(stored_recipes(videos))
-        detector = search.detector(stored, videos, timing, hardware)
-        timeline = _run(detector, stored, videos, options, hardware, failures)
-    timeline.made_by |= _described(search.examples)
-    if timeline.videos:
-        _write(timeline, truth, outputs, sources, failures, is_shard=shard is not None)
+        def detect_in(source: Source) -> None:
+            found = {view: detection.of(source, view, batch) for view in source.views}
+            timeline.videos[tidy(source.id)] = of_views(found)
+            if options.top:
+                timeline.keep_best(options.top)
+
+        with Batch(videos, detection.detector.request, hardware, failures) as batch:
+            list(failures.each(detect_in, videos))
+
+    outputs.write(timeline, failures)
     return failures.finish(timeline)
 
 
-def _run(
-    detector: Detector,
-    stored: file.DetectorFile,
-    videos: Sequence[VideoInput],
-    options: DetectOptions,
-    hardware: Hardware,
-    failures: Failures,
-) -> Timeline:
-    default = 0.0 if options.top else detector.threshold
-    threshold = default if options.threshold is None else options.threshold
-    proposals = None if options.proposals is None else Proposals(options.proposals, videos)
-    classified = (
-        None if options.video_labels is None else VideoLabels(Path(options.video_labels), videos)
-    )
-    timeline = Timeline(
-        made_by={
-            "actdet": __version__,
-            "kind": detector.kind,
-            "architecture": stored.ensemble.architecture,
-            "checksum": _checksum(model_path(options.model)),
-            "threshold": threshold,
-            **({"top": options.top} if options.top else {}),
-            **({"crop": list(_several(options.crop))} if options.crop else {}),
-            **detector.searched_for,
-            "recipe": asdict(detector.recipe),
-            "labels": classified.labels if classified else list(detector.labels),
-            **{key: _checksum(path) for key, path in _external_files(options).items()},
-        }
-    )
-    if videos:
-        log.info(
-            "Detector: %s %s, on %s (%s), threshold %s",
-            *(detector.kind, stored.ensemble.architecture, detector.description),
-            *(counted(len(detector.labels), "label"), threshold),
-        )
+class _Detection:
+    """The detector with this run's settings."""
 
-    def detect_in(video: VideoInput) -> tuple[str, VideoTimeline]:
-        name, features = loader.get(video, failures, detector.rows_per_step)
-        has_figure = any(map(formats.is_figure, as_paths(options.output)))
-        found = detector.detect(
-            features, threshold, proposals.of(video) if proposals else None, has_figure
+    def __init__(
+        self, options: DetectOptions, model: file.DetectorFile, detector: Detector, videos: Given
+    ) -> None:
+        self._model, self.detector = model, detector
+        default = 0.0 if options.top else detector.threshold
+        self._threshold = default if options.threshold is None else options.threshold
+        self._has_figure = any(map(is_figure, as_paths(options.output)))
+        proposals, classes = options.proposals, options.video_labels
+        self._proposals = None if proposals is None else Proposals(proposals, videos)
+        self._classes = None if classes is None else VideoLabels(Path(classes), videos)
+        self.made_by = replace(
+            detector.made_by,
+            actdet=__version__,
+            architecture=model.ensemble.architecture,
+            checksum=_checksum(model_path(options.model)),
+            threshold=self._threshold,
+            top=options.top,
+            crop=_several(options.crop) or None,
+            recipe=detector.recipe.as_json(),
+            labels=self._classes.labels if self._classes else list(detector.labels),
+            proposals=_checksum(formats.path_of(proposals)),
+            video_labels=_checksum(formats.path_of(classes)),
         )
-        found = classified.relabel(video, found, threshold) if classified else found
-        source = features.header.source
-        found.trained_on = source.fingerprint in stored.trained_on
-        return name, video.identified(found, source)
+        if videos:
+            log.info(
+                "Detector: %s %s, on %s (%s), threshold %s",
+                *(detector.kind, model.ensemble.architecture, detector.description),
+                *(counted(len(detector.labels), "label"), self._threshold),
+            )
 
-    with FeatureLoader(
-        videos, detector.recipe, hardware, detector.reads, detector.indifferent_to
-    ) as loader:
-        for name, found in joined_by_video(failures.each(detect_in, videos)):
-            add_video(timeline, name, found)
-            if options.top:
-                timeline.keep_best(options.top)
-    return timeline
+    def of(self, source: Source, view: View, batch: Batch) -> VideoTimeline:
+        detector = self.detector
+        features = batch.features(source, view).select(detector.reads, detector.rows_per_step)
+        proposals = self._proposals.of(source, view) if self._proposals else None
+        found = detector.detect(features, self._threshold, proposals, self._has_figure)
+        if self._classes:
+            found = self._classes.relabel(source, view, found, self._threshold)
+        return self._model.marked(features.header.identified(found), features.header.source.content)
+
+
+class _Outputs:
+    """The files to write. They are checked before any work, and again once the ids are known."""
+
+    def __init__(self, options: DetectOptions) -> None:
+        self._paths, self._is_shard = as_paths(options.output), options.shard is not None
+        self._inputs = paths_in(options.inputs)
+        for other in (options.proposals, options.video_labels, options.labels, options.find_file):
+            self._inputs += formats.files_of(other)
+        for path in self._paths:
+            check_output(path, self._inputs)
+        if options.labels is not None:
+            need_a_figure(self._paths)
+        self._truth = None if options.labels is None else formats.read(options.labels)
+        self._inputs.append(model_path(options.model))
+
+    def check(self, videos: Given, search: Search) -> None:
+        self._is_shard &= len(videos) > 1  # so that the shards write what the whole run would
+        self._inputs += [example.path for example in search.examples]
+        self._inputs += [Path(source.path) for source in videos if source.path]
+        self._inputs += [stored.path for files in videos.values() for stored in files]
+        for path in self._paths:
+            check_output(path, self._inputs, [tidy(source.id) for source in videos])
+
+    def write(self, timeline: Timeline, failures: Failures) -> None:
+        """An output that fails does not keep the others from being written."""
+        errors: list[ActdetError] = []
+        # Standard output comes last, since its reader may have gone, as `head` does.
+        paths = sorted(self._paths, key=lambda path: path == formats.STANDARD_OUTPUT)
+        for path in paths if timeline.videos else ():
+            try:
+                truth = self._truth if is_figure(path) else None
+                shown = with_truth(timeline, truth) if truth else timeline
+                write_timeline(shown, path, failures, inputs=self._inputs, is_shard=self._is_shard)
+            except ActdetError as error:
+                errors.append(error)
+        if errors:
+            failures.report(*map(str, errors[1:]))
+            raise errors[0]
 
 
 def _or_default(inputs: Inputs) -> Inputs:
@@ -147,6 +161,10 @@ def _or_default(inputs: Inputs) -> Inputs:
 
 
 def _search(options: DetectOptions) -> Search:
+    if options.threshold is not None and not 0 <= options.threshold <= 1:
+        raise UsageError(f"--threshold {options.threshold}: give a score from 0 to 1.")
+    if options.top is not None and options.top < 1:
+        raise UsageError(f"--top {options.top}: give a number of segments, 1 or more.")
     phrases = _several(options.find)
     words = [str(x) for x in paths_in(options.inputs) if str(x).isalpha() and not x.exists()]
     if phrases and words:
@@ -161,55 +179,21 @@ def _search(options: DetectOptions) -> Search:
     return Search(phrases, examples, only, options.top, options.backbone, options.fast, options.fps)
 
 
-def _external_files(options: DetectOptions) -> dict[str, Path]:
-    given = {"proposals": options.proposals, "video_labels": options.video_labels}
-    return {key: path for key, source in given.items() if (path := formats.path_of(source))}
-
-
-def _check_outputs(outputs: Sequence[Path], sources: Sequence[Path]) -> None:
-    for path in outputs:
-        check_output(path, sources)
-
-
-def _write(
-    timeline: Timeline,
-    truth: Timeline | None,
-    outputs: Sequence[Path],
-    sources: Sequence[Path],
-    failures: Failures,
-    is_shard: bool,
-) -> None:
-    """An output that fails does not keep the others from being written."""
-    errors: list[ActdetError] = []
-    # Standard output comes last, since its reader may have gone, as `head` does.
-    for path in sorted(outputs, key=lambda path: path == formats.STANDARD_OUTPUT):
-        try:
-            shown = with_truth(timeline, truth) if truth and formats.is_figure(path) else timeline
-            write_timeline(shown, path, failures, inputs=sources, is_shard=is_shard)
-        except ActdetError as error:
-            errors.append(error)
-    if errors:
-        failures.report(*map(str, errors[1:]))
-        raise errors[0]
+def _model(options: DetectOptions, hardware: Hardware) -> file.DetectorFile:
+    model = file.load(model_path(options.model))
+    ensemble, has_proposals = model.ensemble, options.proposals is not None
+    with failures_of(device := hardware.detector_device()):
+        ensemble.to(device)
+    if has_proposals and not ensemble.first.refines:
+        raise UsageError(f"--proposals: {ensemble.architecture} takes none. Only p-gcn does.")
+    if ensemble.first.refines and not has_proposals and not ensemble.proposer:
+        raise UsageError("This detector was trained on a file of proposals. Give --proposals too.")
+    return model
 
 
 def _several(given: Paths) -> list[str]:
     return list(map(str, [given] if isinstance(given, str | os.PathLike) else given))
 
 
-def _described(examples: Sequence[ExampleClip]) -> dict[str, list[str]]:
-    described = [
-        f"{example.name or ''}={example} {fingerprint(example.path)}" for example in examples
-    ]
-    return {"examples": described} if examples else {}
-
-
-def _checksum(path: Path) -> str:
-    return checksum(path)[:16]
-
-
-def _check_proposals(ensemble: Ensemble, given: bool) -> None:
-    if given and not ensemble.first.refines:
-        raise UsageError(f"--proposals: {ensemble.architecture} takes none. Only p-gcn does.")
-    if ensemble.first.refines and not given and not ensemble.proposer:
-        raise UsageError("This detector was trained on a file of proposals. Give --proposals too.")
+def _checksum(path: Path | None) -> str | None:
+    return checksum(path)[:16] if path else None

@@ -12,6 +12,7 @@ from actdet.scoring.agreement import Agreement, Comparison
 from actdet.scoring.evaluation_set import EvaluationSet, evaluation_set
 from actdet.scoring.renaming import renamed
 from actdet.scoring.scores import PROTOCOLS, Scores, score
+from actdet.sources import locate
 from actdet.support.text import counted, listed
 from actdet.timeline import CHARADES_SUBMISSION, Timeline, VideoTimeline
 
@@ -35,7 +36,7 @@ def evaluate(options: EvaluateOptions) -> Scores:
     truth = read_labels(options.labels, options.subset, options.read_options)
     if truth.is_scored and found.videos and not found.is_scored:
         raise UsageError("The labels have scores and the predictions none. Name predictions first.")
-    if found.made_by.get("kind") == CHARADES_SUBMISSION and protocol != "charades":
+    if found.made_by.kind == CHARADES_SUBMISSION and protocol != "charades":
         raise UsageError("A Charades submission holds no times. Score it with --protocol charades.")
     if options.videos:
         found = with_videos(found.at_fps(options.fps), options.videos)
@@ -62,8 +63,8 @@ def evaluate(options: EvaluateOptions) -> Scores:
             "The predictions' format cannot mark the videos that the detector was trained on, so "
             "such videos may be scored too. JSON and sheets can."
         )
-    threshold = found.made_by.get("threshold")
-    if threshold and (PROTOCOLS[protocol] or found.made_by.get("kind") == "ready"):
+    threshold = found.made_by.threshold
+    if threshold and (PROTOCOLS[protocol] or found.made_by.is_search):
         notes.append(
             f"The predictions were cut at a score of {threshold}, which lowers mAP. "
             "For a benchmark, detect with --threshold 0."
@@ -87,9 +88,9 @@ def _agreement(
     found: Timeline, truth: Timeline, scope: EvaluationSet, options: EvaluateOptions
 ) -> tuple[Agreement | None, list[str]]:
     """The agreement, if it can be scored, and the notes on it."""
-    pairs, threshold = scope.uncut, found.made_by.get("threshold")
+    pairs, threshold = scope.uncut, found.made_by.threshold
     is_ranked_list = found.is_ranked_list
-    if is_ranked_list and (threshold := found.made_by.get("default_threshold")):
+    if is_ranked_list and (threshold := found.made_by.default_threshold):
         is_ranked_list = False
         cut = Timeline({name: pair[0] for name, pair in pairs.items()}).above(threshold).videos
         pairs = {name: (cut[name], true) for name, (_, true) in pairs.items()}
@@ -128,17 +129,23 @@ def _comparisons(
     pairs: dict[str, tuple[VideoTimeline, VideoTimeline]], folders: list[Path]
 ) -> tuple[list[Comparison], list[str]]:
     """The videos that have time to compare, and a note on those whose end had to be assumed."""
-    videos, assumed = [], []
-    for name, (found, true) in pairs.items():
+
+    def is_open_ended(found: VideoTimeline, true: VideoTimeline) -> bool:
         observed = agreement.compared_time(found, true, found.duration or true.duration or math.inf)
-        if observed and observed[-1][1] == math.inf:
-            if duration := _duration_of_file(name, found, true, folders):
-                check_units(name, found.joined(true), duration)
-            else:
-                duration = _last_time(found, true)
-                assumed.append(name)
-            observed = agreement.compared_time(found, true, duration)
-        if observed:
+        return bool(observed) and observed[-1][1] == math.inf
+
+    sought = {
+        name: one.joined(other) for name, (one, other) in pairs.items() if is_open_ended(one, other)
+    }
+    files, videos, assumed = locate(Timeline(sought), (), folders), [], []
+    for name, (found, true) in pairs.items():
+        duration = found.duration or true.duration or math.inf
+        if name in files and (duration := files[name].stated_duration):
+            check_units(name, sought[name], duration)
+        elif name in sought:
+            duration = _last_time(found, true)
+            assumed.append(name)
+        if observed := agreement.compared_time(found, true, duration):
             videos.append(Comparison(found, true, observed))
     note = (
         f"{counted(len(assumed), 'video')} of unknown length, taken to end with the last segment, "
@@ -146,18 +153,6 @@ def _comparisons(
         "each a (coded) row."
     )
     return videos, [note] if assumed else []
-
-
-def _duration_of_file(
-    name: str, found: VideoTimeline, true: VideoTimeline, folders: list[Path]
-) -> float:
-    """The duration in the video's header, or 0."""
-    about = VideoTimeline(
-        path=found.path or true.path,
-        fingerprint=found.fingerprint or true.fingerprint,
-        fps=found.fps or true.fps,
-    )
-    return with_videos(Timeline({name: about}), (), folders).videos[name].duration or 0
 
 
 def _last_time(*videos: VideoTimeline) -> float:

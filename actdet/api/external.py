@@ -1,6 +1,6 @@
 """Other models' results for a run's videos: proposals, and labels for whole videos."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from actdet.detectors.nms import nms
 from actdet.errors import InputError
 from actdet.formats import activitynet
 from actdet.labels import match
-from actdet.parallel.loader import VideoInput
+from actdet.sources import Source, View
 from actdet.timeline import Segment, Timeline, VideoTimeline, spans_of
 
 TOP_CLASSES = 2
@@ -21,21 +21,19 @@ NMS_IOU = 0.7  # segments that differed only in their label become duplicates
 class SegmentsByVideo:
     """The segments that a timeline has for each video of a run."""
 
-    def __init__(self, timeline: Timeline, name: str, videos: Sequence[VideoInput]) -> None:
-        known = [video.known for video in videos]
-        matched, _ = match(timeline, known)
-        self._by_video = {known[index]: own.segments for index, own in matched.items()}
+    def __init__(self, timeline: Timeline, name: str, videos: Iterable[Source]) -> None:
+        self._by_id = {source.id: own for source, own in match(timeline, list(videos))[0].items()}
         self._name, self.labels = name, sorted(timeline.labels)
 
-    def of(self, video: VideoInput) -> list[Segment]:
-        if (key := video.known) not in self._by_video:
-            raise InputError(f"{self._name}: does not list the video {video.id}.")
-        subject = video.region and video.region.name
-        return [s for s in self._by_video[key] if not subject or s.subject in (None, subject)]
+    def of(self, source: Source, view: View) -> list[Segment]:
+        if source.id not in self._by_id:
+            raise InputError(f"{self._name}: does not list the video {source.id}.")
+        segments, subject = self._by_id[source.id].segments, view and view.name
+        return [s for s in segments if not subject or s.subject in (None, subject)]
 
 
 class Proposals(SegmentsByVideo):
-    def __init__(self, source: formats.TimelineLike, videos: Sequence[VideoInput]) -> None:
+    def __init__(self, source: formats.TimelineLike, videos: Iterable[Source]) -> None:
         name = str(formats.path_of(source) or "The timeline of proposals")
         super().__init__(formats.read(source), name, videos)
 
@@ -43,16 +41,20 @@ class Proposals(SegmentsByVideo):
 class VideoLabels(SegmentsByVideo):
     """Gives segments a classifier's labels for their whole video, as is usual on ActivityNet."""
 
-    def __init__(self, path: Path, videos: Sequence[VideoInput]) -> None:
+    def __init__(self, path: Path, videos: Iterable[Source]) -> None:
         super().__init__(activitynet.read_video_classes(path), str(path), videos)
 
-    def relabel(self, video: VideoInput, found: VideoTimeline, threshold: float) -> VideoTimeline:
+    def relabel(
+        self, source: Source, view: View, found: VideoTimeline, threshold: float
+    ) -> VideoTimeline:
         """Each segment gets each of the two best classes, with the product of the scores."""
         scores = np.array([segment.score for segment in found.segments], float)
         distinct = nms(spans_of(found.segments), scores, NMS_IOU)
         segments = [
             replace(found.segments[index], label=of_video.label, score=float(f"{score:.5g}"))
-            for of_video in sorted(self.of(video), key=lambda s: -(s.score or 0))[:TOP_CLASSES]
+            for of_video in sorted(self.of(source, view), key=lambda s: -(s.score or 0))[
+                :TOP_CLASSES
+            ]
             for index in distinct
             if (score := scores[index] * (of_video.score or 0)) >= threshold
         ]

@@ -4,10 +4,12 @@ from pathlib import Path
 from actdet.api.keywords import takes
 from actdet.api.options import ExtractOptions
 from actdet.errors import Failures, UsageError
-from actdet.features.extraction import recipe_for
-from actdet.inputs import VIDEO_SUFFIXES, Shard, expand
-from actdet.parallel.pool import WorkerPool
+from actdet.features.holdings import Request
+from actdet.features.recipe import recipe_for
+from actdet.inputs import Shard
+from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
+from actdet.sources import in_shard, videos_at, with_distinct_ids
 
 
 @takes(ExtractOptions)
@@ -28,16 +30,13 @@ def extract(options: ExtractOptions) -> dict[str, Path]:
     shard = Shard.parse(options.shard)
 
     failures = Failures()
-    inputs, problems = expand(options.videos, VIDEO_SUFFIXES, options.fps)
+    videos, problems = videos_at(options.videos, options.fps)
     failures.report(*problems)
-    regions = options.regions
-    inputs = [replace(video, regions=regions) for video in inputs]
-    if shard:
-        inputs = shard.of(inputs, lambda video: (video.id, str(video.path.resolve())))
-    paths: dict[str, Path] = {}
-    with WorkerPool(inputs, folder, recipe, hardware) as pool:
-        for result in failures.each(pool.ensure, inputs):
-            result.source.report(failures)
-            by_region = {f"{result.id}@{region}": x for region, x in result.by_region.items()}
-            paths |= by_region or {result.id: result.path}
+    regions, paths = options.regions, {}
+    videos = in_shard(with_distinct_ids(replace(x, regions=regions) for x in videos), shard)
+    with Batch(dict.fromkeys(videos, ()), Request((recipe,)), hardware, failures, folder) as batch:
+        for stored in failures.each(batch.stored, videos):
+            for view in stored.source.views:
+                [made] = stored.holdings[view, recipe].files
+                paths[made.header.source.id + (f"@{view}" if view else "")] = made.path
     return failures.finish(paths)

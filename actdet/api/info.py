@@ -3,19 +3,20 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actdet import formats
 from actdet.api.keywords import takes
 from actdet.api.options import InfoOptions
 from actdet.errors import InputError, UsageError
-from actdet.features.recipe import Recipe
 from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, check_fps, note_assumed_rate
 from actdet.support.files import refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
 from actdet.timeline import Region
+
+if TYPE_CHECKING:
+    from actdet.features.recipe import Recipe
 
 Facts = dict[str, Any]
 
@@ -91,12 +92,12 @@ def _features(path: Path) -> Facts:
     from actdet.features import file
 
     features = file.load(path)
-    header, source = features.header, features.header.source
+    header, decoding = features.header, features.header.decoding
     return {
         "kind": "features",
-        "video": source.path,
-        "duration_s": source.duration,
-        "unreadable_s": [list(span) for span in source.lost],
+        "video": header.source.path,
+        "duration_s": decoding.duration,
+        "unreadable_s": [list(span) for span in decoding.lost],
         "steps": len(features.times),
         "skipped_steps": None if features.skipped is None else int(features.skipped.sum()),
         "streams": {name: list(rows.shape) for name, rows in features.streams.items()},
@@ -123,7 +124,9 @@ def _timeline(path: Path, options: InfoOptions) -> Facts:
         "labels": dict(sorted(Counter(segment.label for segment in segments).items())),
         "subjects": sorted({segment.subject for segment in segments if segment.subject}),
         "subsets": dict(Counter(video.subset for video in videos if video.subset)),
-        "made_by": {k: v for k, v in timeline.made_by.items() if k not in ("labels", "recipe")},
+        "made_by": {
+            k: v for k, v in timeline.made_by.as_json().items() if k not in ("labels", "recipe")
+        },
     }
 
 
@@ -144,9 +147,10 @@ def _video(path: Path, fps: float | None) -> Facts:
         }
 
 
-def _recipe(recipe: Recipe) -> Facts:
-    return {key: value for key, value in asdict(recipe).items() if key != "weights"}
+def _recipe(recipe: "Recipe") -> Facts:
+    return {key: value for key, value in recipe.as_json().items() if key != "weights"}
 
 
-def _step_s(recipe: Recipe | None, rows_per_step: int) -> float | None:
-    return round(recipe.step_s / rows_per_step, 6) if recipe and recipe.rate else None
+def _step_s(recipe: "Recipe | None", rows_per_step: int) -> float | None:
+    is_timed = recipe and recipe.sampling.rate
+    return round(recipe.sampling.step_s / rows_per_step, 6) if recipe and is_timed else None

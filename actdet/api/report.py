@@ -13,9 +13,7 @@ from actdet.formats import TimelineLike
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, DataFrame, as_paths, check_fps, expand
 from actdet.labels import (
     check_any_matched,
-    locate,
     match_timeline,
-    names_for_labels,
     read_labels,
     with_matched_truth,
 )
@@ -23,10 +21,11 @@ from actdet.reports import playable
 from actdet.reports.page import Page
 from actdet.scoring.marking import mark
 from actdet.scoring.renaming import renamed
+from actdet.sources import distinct_names, locate, videos_at
 from actdet.support import progress
 from actdet.support.files import locked, refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
-from actdet.support.text import counted, listed
+from actdet.support.text import counted, listed, tidy
 from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -121,19 +120,20 @@ def _page_of_timeline(source: TimelineLike, options: ReportOptions, folder: Path
             "%s not found, and so without pictures: %s. Say where with --videos.",
             *(counted(len(missing), "video"), listed(missing, 3)),
         )
-    sources = playable.as_they_are(timeline, found, folder)
+    sources = playable.as_they_are(found, folder)
     return Page(timeline, sources, not timeline.is_scored, scores, marks)
 
 
 def _page_of_videos(
     paths: list[Path], options: ReportOptions, folder: Path, failures: Failures
 ) -> Page:
-    files, problems = expand(paths, VIDEO_SUFFIXES)
+    given, problems = videos_at(paths, options.fps)
     failures.report(*problems)
-    found = names_for_labels(files)
-    timeline = Timeline(
-        {name: VideoTimeline(path=str(path.resolve()), coded=[]) for name, path in found.items()}
-    )
+    names = distinct_names([(tidy(video.id), video.path) for video in given])
+    found = {
+        name: replace(x, regions=options.regions) for name, x in zip(names, given, strict=True)
+    }
+    timeline = Timeline({name: VideoTimeline(path=x.path, coded=[]) for name, x in found.items()})
     timeline = timeline.at_fps(options.fps).in_regions(options.regions)
     if options.labels is None:
         _note_label_files(paths)
@@ -141,10 +141,10 @@ def _page_of_videos(
         labels = read_labels(options.labels, options.subset, options.read_options)
         timeline = _with_labels(timeline, labels)
 
-    def prepared(name: str) -> tuple[str, playable.Source]:
-        if (path := found[name]).suffix.lower() in FEATURE_SUFFIXES:
+    def prepared(name: str) -> tuple[str, playable.Playable]:
+        if (path := found[name].video).suffix.lower() in FEATURE_SUFFIXES:
             raise InputError(f"{path}: holds features. Name its video, or a timeline from detect.")
-        return name, playable.made_playable(path, timeline.videos[name], folder)
+        return name, playable.made_playable(found[name], folder)
 
     sources = {}
     with progress.bar(counted(len(found), "video"), len(found)) as show:

@@ -2,11 +2,10 @@
 
 import logging
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from operator import attrgetter
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from actdet import formats
@@ -14,14 +13,16 @@ from actdet.api.keywords import takes
 from actdet.api.options import SummaryOptions
 from actdet.errors import UsageError
 from actdet.formats import sheet, workbook
-from actdet.inputs import VIDEO_SUFFIXES, check_fps, expand
-from actdet.labels import locate, with_file
+from actdet.inputs import check_fps
+from actdet.labels import with_sources
 from actdet.reports import summary
 from actdet.reports.bouts import clean_bouts
 from actdet.reports.summary import Bins, Summary, Transition
+from actdet.sources import as_ids, locate
+from actdet.subjects import region_names
 from actdet.support.files import refuse_to_replace
 from actdet.support.outputs import write_output
-from actdet.support.text import counted, listed, tidy
+from actdet.support.text import counted, listed
 from actdet.timeline import Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -76,14 +77,14 @@ def _read(options: SummaryOptions) -> Timeline:
             "The timeline lists every guess, however unlikely, so these figures mean little. Give "
             "--threshold, or run detect at its default threshold."
         )
-    videos = dict(timeline.videos)
     # Finding a video reads a part of it, which is too slow to do unasked for all of a library.
-    sought = {name: video for name, video in videos.items() if options.videos or not video.duration}
+    sought = {name: v for name, v in timeline.videos.items() if options.videos or not v.duration}
     found = locate(Timeline(sought), options.videos, formats.folders_near(options.source))
-    for name, file in found.items():
-        videos[name] = _with_start(with_file(videos[name], file), file)
+    videos = with_sources(timeline, found).videos
+    for name, source in found.items():
+        videos[name] = _with_start(videos[name], source.video)
     if not timeline.made_by:
-        ids = _ids(list(videos), found, options)
+        ids = as_ids(list(videos), found)
         videos = {ids[name]: video for name, video in videos.items()}
     _note_late_segments(videos)
     return replace(timeline, videos=videos)
@@ -93,25 +94,6 @@ def _with_start(video: VideoTimeline, path: Path) -> VideoTimeline:
     from actdet.video import headers
 
     return replace(video, started=video.started or headers.stated_start(path))
-
-
-def _ids(names: list[str], found: dict[str, Path], options: SummaryOptions) -> dict[str, str]:
-    """For each name in labels, the id of its video in predictions."""
-    offered, _ = expand(options.videos, VIDEO_SUFFIXES)
-    by_path = {item.path.resolve(): tidy(item.id) for item in offered}
-    ids = {}
-    for name in names:
-        suffix = PurePosixPath(name).suffix
-        stem = name.removesuffix(suffix) if suffix.lower() in VIDEO_SUFFIXES else name
-        path = found.get(name)
-        ids[name] = (path and by_path.get(path.resolve())) or stem.replace("\\", "/")
-    uses = Counter([*names, *(new for name, new in ids.items() if new != name)])
-    if clashing := [name for name, new in ids.items() if new != name and uses[new] > 1]:
-        log.warning(
-            "Kept the whole name of %s, whose id another name has too: %s.",
-            *(counted(len(clashing), "video"), listed(clashing, 3)),
-        )
-    return ids | {name: name for name in clashing}
 
 
 def _note_late_segments(videos: dict[str, VideoTimeline]) -> None:
@@ -128,8 +110,7 @@ def _note_late_segments(videos: dict[str, VideoTimeline]) -> None:
 
 
 def _subjects(video: VideoTimeline) -> list[str | None]:
-    named = {region.name for region in video.regions if region.name}
-    return summary.in_order(named | {s.subject for s in video.segments}) or [None]
+    return summary.in_order({*region_names(video), *(s.subject for s in video.segments)}) or [None]
 
 
 def _write(

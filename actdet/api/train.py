@@ -14,28 +14,28 @@ from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.pdan import read_pdan
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.features.npy import ArrayTiming, untimed_recipe
-from actdet.features.recipe import check_streams
+from actdet.features.recipe import Recipe, check_streams
 from actdet.formats import activitynet, fields
 from actdet.labels import read_labels
-from actdet.parallel.loader import stored_recipes
+from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.scoring.scores import Scores
 from actdet.support.files import refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
 from actdet.support.text import counted, listed
 from actdet.support.version import __version__
-from actdet.timeline import Timeline
+from actdet.timeline import MadeBy, Timeline
 from actdet.training.checkpoints import Checkpoints
-from actdet.training.config import config_for
+from actdet.training.config import TrainingConfig, config_for
 from actdet.training.dataset import (
     TrainingSet,
-    labelled_videos,
     labels_in,
-    training_recipe,
-    with_one_group_each,
+    load_training_set,
+    request_for,
 )
 from actdet.training.held_out import FEW_VIDEOS, AtThreshold
 from actdet.training.pilots import LearningCurve
+from actdet.training.selection import in_groups, labelled_videos, training_recipe
 from actdet.training.thresholds import UNTUNED_THRESHOLD
 from actdet.training.trainer import Trainer
 
@@ -104,7 +104,6 @@ def train(options: TrainOptions) -> Training:
         refuse_to_replace([predictions], [*sources, *formats.files_of(options.proposals)])
         check_writable(predictions)
     hardware = Hardware(options.device, options.precision)
-    timing = ArrayTiming(options.rate, options.stride, options.window)
     training_device = hardware.detector_device()
     read_options = replace(options.read_options, group=options.group)
     truth = read_labels(options.labels, options.subset, read_options)
@@ -112,26 +111,13 @@ def train(options: TrainOptions) -> Training:
         truth = Timeline({name: replace(v, exhaustive=True) for name, v in truth.videos.items()})
 
     failures = Failures()
-    with open_inputs(options.inputs, failures, timing, options) as videos:
-        if videos:
-            timing.refuse_if_unused(stored_recipes(videos))
-        labelled = labelled_videos(videos, truth)
-        if options.group is not None:
-            labelled = with_one_group_each(labelled, options.group, folds)
-        videos = [video for video, _ in labelled]
-        recipe = training_recipe(
-            labelled, config.features, options.backbone, options.streams, options.fast
-        )
-        candidates = config.candidate_reads(recipe)
-        dataset = TrainingSet(labelled, recipe, candidates, config.mirrors, hardware, failures)
-        if options.proposals is not None:
-            dataset.add_proposals(Proposals(options.proposals, videos).of)
-        if not (learnt := labels_in(dataset.footage)):
-            raise ActdetError("The labels have no segment in the videos that were given.")
-        if absent := truth.labels - set(learnt):
-            log.warning("No example in these videos, so not learnt: %s.", listed(absent))
+    recipe, dataset = _training_set(options, config, truth, hardware, failures)
+    if not (learnt := labels_in(dataset.footage)):
+        raise ActdetError("The labels have no segment in the videos that were given.")
+    if absent := truth.labels - set(learnt):
+        log.warning("No example in these videos, so not learnt: %s.", listed(absent))
 
-    footage, step_s = dataset.footage, recipe.step_s / dataset.rows_per_step
+    footage, step_s = dataset.footage, recipe.sampling.step_s / dataset.rows_per_step
     if dataset.rows_per_step > 1:
         log.info("The detector takes steps of %.3g s, because some labels are brief.", step_s)
     checkpoints = Checkpoints.of([asdict(config), seed, folds, training_device], footage)
@@ -159,19 +145,20 @@ def train(options: TrainOptions) -> Training:
         dataset.fingerprints,
         trained.calibration,
         dataset.rows_per_step,
+        dataset.unseen,
     )
     file.save(path, detector, keep_earlier=options.output is None)
     if validation and predictions:
-        made_by = {
-            "actdet": __version__,
-            "kind": "cross-validated",
-            "architecture": trained.ensemble.architecture,
-            "threshold": 0,
-            "default_threshold": trained.threshold,
-            "recipe": asdict(recipe),
-            "labels": learnt,
-        }
-        timeline = Timeline(dataset.identified(validation.by_video()), made_by)
+        made_by = MadeBy(
+            __version__,
+            "cross-validated",
+            trained.ensemble.architecture,
+            threshold=0,
+            default_threshold=trained.threshold,
+            recipe=recipe.as_json(),
+            labels=learnt,
+        )
+        timeline = Timeline(dataset.identified(validation.by_view()), made_by)
         content = activitynet.render(timeline, predictions.parent)
         write_output(predictions, content, keep="always" if options.output is None else "foreign")
     checkpoints.remove()
@@ -192,6 +179,30 @@ def train(options: TrainOptions) -> Training:
         expected_on_new=(validation or held_out).interval(FEW_VIDEOS) if can_judge else None,
     )
     return failures.finish(training)
+
+
+def _training_set(
+    options: TrainOptions,
+    config: TrainingConfig,
+    truth: Timeline,
+    hardware: Hardware,
+    failures: Failures,
+) -> tuple[Recipe, TrainingSet]:
+    timing = ArrayTiming(options.rate, options.stride, options.window)
+    with open_inputs(options.inputs, failures, timing, options) as given:
+        timing.refuse_if_unused(given)
+        views = in_groups(labelled_videos(given, truth), options.group, options.folds)
+        videos = {view.source: given[view.source] for view in views}
+        recipe = training_recipe(
+            videos, views, config.features, options.backbone, options.streams, options.fast
+        )
+        candidates = config.candidate_reads(recipe)
+        request = request_for(videos, views, recipe, candidates, config.mirrors)
+        with Batch(videos, request, hardware, failures) as batch:
+            dataset = load_training_set(batch, views, candidates, failures)
+    if options.proposals is not None:
+        dataset.add_proposals(Proposals(options.proposals, videos).of)
+    return recipe, dataset
 
 
 @takes(ImportWeightsOptions)

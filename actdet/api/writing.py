@@ -6,7 +6,8 @@ from pathlib import Path
 from actdet import formats
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.inputs import Paths
-from actdet.labels import locate, with_videos
+from actdet.labels import with_videos
+from actdet.sources import locate
 from actdet.support.files import refuse_to_replace
 from actdet.support.outputs import check_writable, filling_folder, writing
 from actdet.support.text import file_path
@@ -19,15 +20,23 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() == VIDEO_SUFFIX
 
 
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Fails before the work if `path` names no format or one of `inputs`, or cannot be written."""
+is_figure, need_a_figure = formats.is_figure, formats.need_a_figure
+
+
+def check_output(path: Path, inputs: Iterable[Path] = (), ids: Sequence[str] = ()) -> None:
+    """Fails before the work if `path` names no format or one of `inputs`, or cannot be written.
+
+    If the videos' `ids` are known, so are the files of a format that has one for each.
+    """
     if not is_video(path):
         try:
             formats.writer_of(path)
         except UsageError as error:
             raise UsageError(f"{error} A labelled video's ends in {VIDEO_SUFFIX}.") from error
     if path != formats.STANDARD_OUTPUT:
-        refuse_to_replace([path], inputs)
+        refuse_to_replace(
+            [path, *(_video_paths(ids, path).values() if is_video(path) else ())], inputs
+        )
         check_writable(path)
 
 
@@ -59,7 +68,8 @@ def write_timeline(
 
     if not timeline.videos:
         raise ActdetError(f"{path}: the timeline holds no video, so there is nothing to show.")
-    sources, targets = locate(timeline, videos, near), _video_paths(list(timeline.videos), path)
+    sources = {name: source.video for name, source in locate(timeline, videos, near).items()}
+    targets = _video_paths(list(timeline.videos), path)
     refuse_to_replace(targets.values(), [*inputs, *sources.values()])
     palette, is_folder = Palette.of(timeline), len(targets) > 1
 

@@ -46,11 +46,6 @@ LOADING = threading.RLock()
 TEXTS_PER_BATCH = 64
 
 
-class StreamShape(NamedTuple):
-    width: int
-    rows_per_step: int = 1
-
-
 class MapShape(NamedTuple):
     """A map of feature vectors over time and the picture, such as a hidden layer's output."""
 
@@ -62,15 +57,13 @@ class MapShape(NamedTuple):
 
 
 class Backbone(ABC):
-    """Describes a network: its weights, its input and its output. docs/extending.md adds one."""
+    """Describes a network: its weights, its input and its output. docs/development.md adds one."""
 
     weights_name: ClassVar[str]  # its entry in weights/sources.toml, unless it sets `source`
     library: ClassVar[str] = "torch"  # the package that defines the model
 
     width: ClassVar[int]  # of its main stream
-    # Other outputs of the same pass. Each is flattened and appended to the main feature vector.
-    further_streams: ClassVar[dict[str, StreamShape]] = {}
-    # If there is a map, it comes last, flattened from (rows, height, width, channels).
+    # If there is a map, it follows the main vector, flattened from (rows, height, width, channels).
     feature_map: ClassVar[MapShape | None] = None
 
     rate: ClassVar[int] = 25  # frames a second
@@ -108,22 +101,16 @@ class Backbone(ABC):
         """The backbone for optical flow that goes with this one."""
         raise UsageError("Of the backbones, only i3d has a flow stream. Use --streams rgb.")
 
-    def split(
-        self, output: Floats, clip_shape: Sequence[int]
-    ) -> tuple[list[Floats], Floats | None]:
-        """Splits a clip's output into the rows of its main and further streams, and its map."""
-        shapes = [
-            (rows, width) for width, rows in [(self.width, 1), *self.further_streams.values()]
-        ]
-        *streams, rest = np.split(output, np.cumsum([rows * width for rows, width in shapes]))
-        rows = [stream.reshape(shape) for stream, shape in zip(streams, shapes, strict=True)]
+    def split(self, output: Floats, clip_shape: Sequence[int]) -> tuple[Floats, Floats | None]:
+        """Splits a clip's output into its main vector and its map."""
+        row, rest = np.split(output, [self.width])
         if not self.feature_map:
             if len(rest):
                 raise ValueError(f"the backbone gives {len(rest)} more values than it declares")
-            return rows, None
+            return row, None
         width, map_rows, stride, _ = self.feature_map
         picture = [self.side] * 2 if self.fixed_size else clip_shape[1:3]
-        return rows, rest.reshape(map_rows, *((n + stride // 2) // stride for n in picture), width)
+        return row, rest.reshape(map_rows, *((n + stride // 2) // stride for n in picture), width)
 
     @cached_property
     def source(self) -> weights.Source:

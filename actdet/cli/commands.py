@@ -94,7 +94,7 @@ def detect(keywords: Keywords) -> None:
         gathered = 0 if outputs else gather_into(DEFAULT_PREDICTIONS, timeline)
         if STANDARD_OUTPUT not in outputs:
             print_timeline(timeline)
-        if UNKNOWN in timeline.labels and timeline.made_by["kind"] == "ready":
+        if UNKNOWN in timeline.labels and timeline.made_by.is_search:
             log.info(
                 '"%s" is movement that no built-in name fits. Describe it with --find, point to an '
                 "example with --like, or label some and run `actdet train`.",

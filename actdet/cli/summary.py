@@ -6,7 +6,7 @@ from typing import TypeVar
 from actdet.cli.console import print_table
 from actdet.reports.summary import Summary, Transition
 from actdet.support.text import clock_time
-from actdet.timeline import lane_name
+from actdet.timeline import Lane
 
 Row = TypeVar("Row")
 
@@ -16,7 +16,7 @@ def print_summary(rows: Sequence[Summary]) -> None:
     _print(
         [row for row in rows if row.count or row.total_s],
         ("video", "<", lambda row: row.video),
-        ("label", "<", lambda row: lane_name(row.label, row.subject)),
+        ("label", "<", lambda row: str(Lane(row.subject, row.label))),
         ("bin", ">", lambda row: _time(row.bin_start_s)),
         ("count", ">", lambda row: f"{row.count:,}"),
         ("total", ">", lambda row: _time(row.total_s)),

@@ -29,22 +29,22 @@ EMPTY, PART, FULL, LOST = "·▄█?"
 
 def print_timeline(timeline: Timeline) -> None:
     width = min(max(shutil.get_terminal_size().columns, 40), MAX_WIDTH)
-    if top := timeline.made_by.get("top"):
+    if top := timeline.made_by.top:
         _print_moments(f"{counted(len(timeline.videos), 'video')}:", timeline.best(top), width)
     elif len(timeline.videos) > MAX_VIDEOS_IN_DETAIL:
         _print_batch(timeline, width)
         # Unknown actions would crowd out the named ones.
         rows = [row for row in timeline.rows() if row[1].label != UNKNOWN] or timeline.rows()
-        if rows and timeline.made_by.get("kind") == "ready":
+        if rows and timeline.made_by.is_search:
             _print_moments("The best moments (--top N lists more):", rows, width, BEST_MOMENTS)
     else:
         for name, video in timeline.videos.items():
             _print_video(name, video, width)
     misses = [(name, s) for name, video in timeline.videos.items() for s in video.near_misses]
     if misses and not timeline.rows():
-        title = f"The nearest misses, under --threshold {timeline.made_by['threshold']}:"
+        title = f"The nearest misses, under --threshold {timeline.made_by.threshold}:"
         _print_moments(title, misses, width, NEAR_MISSES)
-    elif timeline.made_by.get("kind") == "ready" and not timeline.rows():
+    elif timeline.made_by.is_search and not timeline.rows():
         print("No moment comes close.", flush=True)
 
 
@@ -126,7 +126,7 @@ def _by_label(segments: Iterable[Segment]) -> dict[str, list[Segment]]:
     """The labels, each with any subject, in order of their total duration, weighted by score."""
     grouped = defaultdict(list)
     for segment in segments:
-        grouped[segment.lane].append(segment)
+        grouped[str(segment.lane)].append(segment)
     return dict(
         sorted(grouped.items(), key=lambda p: -sum(s.rank * (s.end - s.start) for s in p[1]))
     )
@@ -168,7 +168,7 @@ def _print_rest(count: int, noun: str) -> None:
 def _row(segment: Segment) -> list[str]:
     start = _boundary(segment.start, segment.start_interval)
     end = _boundary(segment.end, segment.end_interval)
-    return [f"  {start}", end, f"{segment.score:.2f}", segment.lane]
+    return [f"  {start}", end, f"{segment.score:.2f}", str(segment.lane)]
 
 
 def _boundary(time: float, interval: Span | None) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from actdet.detectors.pdan import Pdan
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError
 from actdet.features.file import Features
+from actdet.features.holdings import Request
 from actdet.features.recipe import Recipe
 from actdet.support.arrays import Floats
 from actdet.support.text import choose_labels
-from actdet.timeline import Segment, Span, StepScores, VideoTimeline, spans_of
+from actdet.timeline import Lane, MadeBy, Segment, Span, StepScores, VideoTimeline, spans_of
 
 
 class Detector(ABC):
@@ -28,9 +29,13 @@ class Detector(ABC):
 
     def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
         self.labels, self.recipe = labels, recipe
-        self.reads = recipe.stream_names
-        self.description = f"{recipe.backbone} features"
-        self.searched_for: dict[str, Any] = {}  # for the timeline's `made_by`
+        self.reads = list(recipe.by_stream)
+        self.description = f"{recipe} features"
+        self.made_by = MadeBy(kind=self.kind)  # with what is searched for
+
+    @property
+    def request(self) -> Request:
+        return Request((self.recipe,), self.reads, self.indifferent_to)
 
     @abstractmethod
     def detect(
@@ -49,7 +54,7 @@ class Detector(ABC):
     def _check_width(self, features: Features, rows: Floats, width: int) -> None:
         if rows.shape[1] != width:
             raise InputError(
-                f"{features.header.source.path}: its features are {rows.shape[1]} wide, but the "
+                f"{features.header.source}: its features are {rows.shape[1]} wide, but the "
                 f"detector reads {width}."
             )
 
@@ -81,12 +86,12 @@ class TrainedDetector(Detector):
         outputs = prediction.scores, prediction.spans, prediction.deviations, prediction.step_scores
         if not all(np.isfinite(values).all() for values in outputs if values is not None):
             raise InputError(
-                f"{features.header.source.path}: the detector's output is not finite. These "
+                f"{features.header.source}: the detector's output is not finite. These "
                 "features are far from those that it was trained on."
             )
         found = to_timeline(prediction, edges, self._classes, threshold, self._calibration)
         wanted = set(self.labels)
-        steps = found.steps and found.steps.only(wanted)
+        steps = found.steps and found.steps.only({Lane(None, label) for label in wanted})
         return VideoTimeline(
             [s for s in found.segments if s.label in wanted], steps=steps, attention=attention
         )
@@ -146,7 +151,7 @@ def to_timeline(
     steps = None
     if prediction.step_scores is not None:
         rounded = significant(prediction.step_scores.T, 4)
-        steps = StepScores(edges.round(6), dict(zip(labels, rounded, strict=True)))
+        steps = StepScores.of_labels(edges.round(6), dict(zip(labels, rounded, strict=True)))
     return VideoTimeline(segments, steps=steps)
 
 

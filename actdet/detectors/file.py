@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,10 +20,19 @@ from actdet.errors import InputError, UsageError
 from actdet.features.recipe import Recipe
 from actdet.support.files import PathLike, locked, unreadable
 from actdet.support.outputs import check_writable, write_output
+from actdet.timeline import Span, VideoTimeline
 
 FORMAT_VERSION = 3
 DEFAULT_FILE = Path("detector.safetensors")
 _RowsPerStep = Annotated[int | None, Field(ge=1, le=1024)]
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """The time of a training video that was not coded."""
+
+    duration: Annotated[float, Field(gt=0)]
+    spans: list[Span]
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,15 @@ class DetectorFile:
     trained_on: list[str] = field(default_factory=list)  # fingerprints of videos
     calibration: Calibration | None = None
     rows_per_step: int | None = None  # as in `Features.select`
+    unseen: dict[str, Unseen] = field(default_factory=dict)  # of those that it learnt only in part
+
+    def marked(self, found: VideoTimeline, content: str | None) -> VideoTimeline:
+        """The predictions on a video, with what of it the detector was trained on."""
+        own, unseen = self.unseen.get(content or ""), []
+        if own and found.duration:
+            scale = found.duration / own.duration  # which --fps changes
+            unseen = [(round(scale * start, 6), round(scale * end, 6)) for start, end in own.spans]
+        return replace(found, trained_on=content in self.trained_on, unseen=unseen)
 
     @property
     def states(self) -> list[list[str]]:
@@ -50,11 +68,13 @@ class DetectorFile:
             **self.ensemble.describe(),
             "labels": self.labels,
             "threshold": self.threshold,
-            "recipe": self.recipe and asdict(self.recipe),
+            "recipe": self.recipe and self.recipe.as_json(),
             "trained_on": self.trained_on,
             "calibration": self.calibration and asdict(self.calibration),
             "rows_per_step": self.rows_per_step,
         }
+        if self.unseen:
+            description["unseen"] = {content: asdict(own) for content, own in self.unseen.items()}
         tensors = {name: t.cpu().contiguous() for name, t in self.ensemble.state_dict().items()}
         description["checksum"] = _checksum(tensors)
         # One key, because safetensors writes several in random order, and equal runs should give
@@ -101,10 +121,11 @@ def load(path: Path) -> DetectorFile:
             ensemble.eval(),
             float(description["threshold"]),
             description["labels"],
-            description["recipe"] and Recipe(**description["recipe"]),
+            description["recipe"] and Recipe.from_json(description["recipe"]),
             description["trained_on"],
             description["calibration"] and Calibration(**description["calibration"]),
             TypeAdapter(_RowsPerStep).validate_python(description.get("rows_per_step")),
+            TypeAdapter(dict[str, Unseen]).validate_python(description.get("unseen", {})),
         )
     except OSError as error:
         raise unreadable(path, error) from error

@@ -2,13 +2,13 @@
 
 import itertools
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from actdet.features import flow
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import Sampling
 from actdet.features.skipping import ChangeDetector, history_ticks
 from actdet.features.windows import windows
 from actdet.support.arrays import Floats, Pixels
@@ -45,42 +45,45 @@ class Run(NamedTuple):
     steps: int
 
 
-class Pass(NamedTuple):
-    """What one pass of a backbone is shown."""
+class Shown(NamedTuple):
+    """What one pass's backbone is shown of a step."""
 
-    is_flow: bool
     frames: slice
+    flow_method: str | None  # None if it sees RGB
     is_mirrored: bool
 
-    def clip(self, window: list[Instant], estimate: flow.Estimator | None) -> Pixels:
+    def clip(self, window: list[Instant], estimators: Mapping[str, flow.Estimator]) -> Pixels:
         instants = window[self.frames]
-        if self.is_flow and estimate:
+        if self.flow_method:
+            estimate = estimators[self.flow_method]
             return np.stack([instant.flow(self.is_mirrored, estimate) for instant in instants])
         return np.stack([instant.rgb(self.is_mirrored) for instant in instants])
 
 
-def first_tick(recipe: Recipe, step: int) -> int:
+def first_tick(sampling: Sampling, step: int) -> int:
     """Where the pictures must start, for `runs` to start at this step."""
-    return max(step * recipe.stride - history_ticks(recipe.rate), 0)
+    return max(step * sampling.stride - history_ticks(sampling.rate), 0)
 
 
-def runs(pictures: Iterable[Picture], recipe: Recipe, first_step: int) -> Iterator[Run | None]:
+def runs(
+    pictures: Iterable[Picture], sampling: Sampling, first_step: int, has_flow: bool = False
+) -> Iterator[Run | None]:
     """Yields None at each skipped step, and a run once it has ended."""
-    changes = ChangeDetector(recipe.rate, recipe.window)
+    changes = ChangeDetector(sampling.rate, sampling.window)
 
     def instants() -> Iterator[Instant]:
         for picture, following in itertools.pairwise(itertools.chain(pictures, [None])):
             assert picture
             changes.see(picture.thumbnail)
-            yield Instant(picture, following if recipe.flow else None)
+            yield Instant(picture, following if has_flow else None)
 
-    history = first_step * recipe.stride - first_tick(recipe, first_step)
-    steps = windows(itertools.islice(instants(), history, None), recipe.window, recipe.stride)
+    history = first_step * sampling.stride - first_tick(sampling, first_step)
+    steps = windows(itertools.islice(instants(), history, None), sampling.window, sampling.stride)
     computed: list[Instant] = []
     count = 0
     for step, window in enumerate(steps, first_step):
         is_skipped = bool(count and _is_identical(window, computed)) or (
-            recipe.skips_unchanged and changes.is_unchanged(must_compute=step % MOST_SKIPPED == 0)
+            sampling.skips_unchanged and changes.is_unchanged(must_compute=step % MOST_SKIPPED == 0)
         )
         if is_skipped:
             yield None

@@ -4,27 +4,26 @@ import json
 import math
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from actdet.errors import Failures, InputError
 from actdet.features.recipe import ACTOR, POSITION, Recipe
 from actdet.inputs import note_assumed_rate
+from actdet.sources import Source, View
 from actdet.support.arrays import Flags, Floats
-from actdet.support.files import PathLike, replacing, unreadable
+from actdet.support.files import PathLike, from_portable, portable_path, replacing, unreadable
 from actdet.support.spool import SpooledRows
-from actdet.support.text import listed, listed_spans
-from actdet.timeline import Region, Span
+from actdet.support.text import file_name, listed, listed_spans
+from actdet.timeline import Region, Span, VideoTimeline
 
-if TYPE_CHECKING:
-    from actdet.video import Video
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 16 << 30
 STEPS_AT_ONCE = 1024
 MAX_VALUE = 1e12  # a detector's sums of squares must stay within float32
@@ -35,44 +34,43 @@ class NewerFormatError(InputError):
 
 
 @dataclass(frozen=True)
-class VideoSource:
-    """The video that features were made from. Files up to 0.3.0 hold only the first four fields."""
+class Decoding:
+    """What reading a whole video has shown. Files up to 0.3.0 hold only the first two fields."""
 
-    path: str
-    fingerprint: str
     duration: float
-    lost: list[Span]
-    fps: float | None = None  # if the user stated it
+    lost: list[Span] = field(default_factory=list)
     assumed_fps: float | None = None  # if neither the user nor the video stated one
     reader: int = 0  # the revision of the code that read the video
     checksum: str | None = None  # of all its bytes, where the fingerprint takes samples
     modified_ns: int | None = None  # the video's modification time when the checksum last matched
-    region: Region | None = None  # if the features show only that
 
-    @classmethod
-    def of(cls, video: "Video", fingerprint: str) -> "VideoSource":
-        """`video` has been read to its end."""
-        lost = [(round(start, 3), round(end, 3)) for start, end in video.lost]
-        path, duration = str(video.path.resolve()), round(video.duration, 6)
-        return cls(
-            path, fingerprint, duration, lost, video.stated_fps, video.assumed_fps, video.REVISION
-        )
-
-    def report(self, failures: Failures) -> None:
+    def report(self, source: Source, failures: Failures) -> None:
         """Says what was assumed about the video, and what was lost of it."""
         if self.assumed_fps:
-            note_assumed_rate(self.path, self.assumed_fps)
+            note_assumed_rate(str(source), self.assumed_fps)
         if self.lost:
             spans = listed_spans(self.lost)
-            failures.report(f"{self.path}: is damaged or cut short at {spans}. The rest was read.")
+            failures.report(f"{source}: is damaged or cut short at {spans}. The rest was read.")
 
 
 @dataclass(frozen=True)
 class Header:
     recipe: Recipe
-    source: VideoSource
-    device: str
-    precision: str
+    source: Source  # with the one region that the features show, if any
+    decoding: Decoding
+    device: str = "unknown"
+    precision: str = "unknown"
+
+    @property
+    def view(self) -> View:
+        return self.source.views[0]
+
+    def identified(self, found: VideoTimeline) -> VideoTimeline:
+        """The predictions on these features, with what is known of their video."""
+        source, decoding = self.source, self.decoding
+        found = replace(found, duration=decoding.duration, lost=decoding.lost, fps=source.fps)
+        # An array in memory is known by its id alone.
+        return replace(found, path=source.path, fingerprint=source.path and source.content)
 
 
 @dataclass(frozen=True)
@@ -93,9 +91,6 @@ class Features:
         """All streams, side by side."""
         first, *others = self.streams.values()
         return np.hstack([first, *others]) if others else first
-
-    def with_source(self, source: VideoSource) -> "Features":
-        return replace(self, header=replace(self.header, source=source))
 
     def select(self, reads: Sequence[str], rows_per_step: int | None = None) -> "Features":
         """What a detector reads: a stream for each entry, in which `a+b` joins two side by side.
@@ -137,7 +132,7 @@ class Features:
             is_old = all(name.endswith((ACTOR, POSITION)) for name in missing)
             advice = " Name the video instead." if is_old else ""
             raise InputError(
-                f"{self.header.source.path}: its features have no stream {listed(missing)}, only "
+                f"{self.header.source}: its features have no stream {listed(missing)}, only "
                 f"{listed(self.streams)}.{advice}"
             )
 
@@ -147,8 +142,8 @@ class Features:
 
     def _subdivided(self, parts: int) -> Floats:
         """The times of equal parts of the steps. Those after the video's end are left out."""
-        edges, steps, duration = self.edges, len(self.times), self.header.source.duration
-        edges[-1] = max(self.header.recipe.times(steps)[-1, 1], duration)  # before it was cut short
+        edges, steps, duration = self.edges, len(self.times), self.header.decoding.duration
+        edges[-1] = max(self.header.recipe.sampling.times(steps)[-1, 1], duration)  # uncut
         fine = np.interp(np.arange(steps * parts + 1) / parts, np.arange(steps + 1), edges)
         return np.column_stack([fine[:-1], fine[1:]])[fine[:-1] < duration - 1e-6].clip(0, duration)
 
@@ -156,31 +151,40 @@ class Features:
     def edges(self) -> Floats:
         """The step boundaries, which tile the video even if windows overlap or leave gaps."""
         between = (self.times[:-1, 1] + self.times[1:, 0]) / 2
-        return np.concatenate([[0.0], between, [self.header.source.duration]])
+        return np.concatenate([[0.0], between, [self.header.decoding.duration]])
 
 
 @dataclass(frozen=True)
 class NewFeatures:
-    """Features that have just been extracted. They may be too large for the memory."""
+    """Features that are to be written. They may be too large for the memory."""
 
     header: Header
-    streams: dict[str, SpooledRows]
+    streams: Mapping[str, Floats | SpooledRows]
     times: Floats
-    skipped: Flags
-    mirror_image: "NewFeatures | None" = None  # if it was extracted in the same pass
-
-    def with_source(self, source: VideoSource) -> "NewFeatures":
-        other = self.mirror_image and self.mirror_image.with_source(source)
-        return replace(self, header=replace(self.header, source=source), mirror_image=other)
+    skipped: Flags | None
 
 
 @dataclass(frozen=True)
-class StoredFeatures:
+class FeatureFile:
     """Features on disk, of which only the header has been read."""
 
     path: Path
     header: Header
-    load: Callable[[Set[str]], Features]  # takes the streams that are needed, as `load` does
+    stream_names: Sequence[str]
+    load: Callable[[Set[str]], Features]  # takes the streams to read
+
+    @classmethod
+    def open(cls, path: Path, name: str | None = None) -> Self:
+        """`name` is the file's id, if that is more than its stem."""
+        with _opened(path) as archive:
+            return cls(path, *_header(path, archive, name), partial(load, path))
+
+
+def tags(recipe: Recipe, view: View) -> tuple[str, str]:
+    """What follows the id in a file's name, and the longer form that also names the weights."""
+    crop = f"@{file_name(str(view))}" if view else ""
+    with_weights = "-".join(filter(None, [recipe.tag, recipe.as_json()["weights"][:8]]))
+    return f"{crop}.{recipe.tag}" if recipe.tag else crop, f"{crop}.{with_weights}"
 
 
 def streams_in(reads: Iterable[str]) -> frozenset[str]:
@@ -188,13 +192,22 @@ def streams_in(reads: Iterable[str]) -> frozenset[str]:
 
 
 def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> None:
-    header = asdict(features.header)
-    # These fields are stored outside `source`, so that earlier releases can still read the file.
-    header["decoding"] = {
-        field.name: header["source"].pop(field.name) for field in fields(VideoSource)[4:]
+    header, source = features.header, features.header.source
+    meta = {
+        "format_version": FORMAT_VERSION,
+        "streams": [*features.streams],
+        "recipe": header.recipe.as_json(),
+        "source": {
+            "path": portable_path(source.path or source.id, path.resolve().parent),
+            "fingerprint": source.content,
+            "fps": source.fps,
+            "region": header.view and asdict(header.view),
+            **asdict(header.decoding),
+        },
+        "device": header.device,
+        "precision": header.precision,
     }
-    meta = json.dumps({"format_version": FORMAT_VERSION, "streams": [*features.streams], **header})
-    arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": meta}
+    arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": json.dumps(meta)}
     if features.skipped is not None:
         arrays["skipped"] = features.skipped
     with replacing(path, is_new) as scratch, zipfile.ZipFile(scratch, "w") as archive:
@@ -206,23 +219,11 @@ def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> 
                     np.save(entry, values)
 
 
-def load_header(path: Path) -> Header:
-    with _opened(path) as archive:
-        return _header(path, archive)
-
-
-def stream_names(path: Path) -> list[str]:
-    with _opened(path) as archive:
-        return _stream_names(archive, _header(path, archive))
-
-
 def load(path: Path, needed: Set[str] | None = None) -> Features:
-    """Unless the file lacks one of the streams that are `needed`, it reads only those."""
+    """By default, it reads all streams."""
     with _opened(path) as archive:
-        header = _header(path, archive)
-        names = _stream_names(archive, header)
-        if needed and needed <= set(names):
-            names = [name for name in names if name in needed]
+        header, names = _header(path, archive)
+        names = [name for name in names if needed is None or name in needed]
         streams = {name: _as_floats(archive[name]) for name in names}
         times = archive["times"].astype(np.float64)
         skipped = archive["skipped"].astype(bool) if "skipped" in archive else None
@@ -241,11 +242,6 @@ def verify(path: Path, needed: Set[str]) -> None:
             with archive.zip.open(name) as entry:
                 while entry.read(1 << 20):  # at its end, this checks the CRC
                     pass
-
-
-def _stream_names(archive: Any, header: Header) -> list[str]:
-    stated = json.loads(str(archive["meta"])).get("streams", [])
-    return list(dict.fromkeys([*header.recipe.stream_names, *stated]))
 
 
 def _as_floats(rows: Any) -> Floats:
@@ -305,24 +301,30 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from error
 
 
-def _header(path: Path, archive: Any) -> Header:
+def _header(path: Path, archive: Any, name: str | None = None) -> tuple[Header, list[str]]:
+    """Also returns the names of the streams."""
     meta = json.loads(str(archive["meta"]))
     if meta["format_version"] > FORMAT_VERSION:
         raise NewerFormatError(f"{path}: was written by a newer actdet. Upgrade actdet to read it.")
-    lost = [(start, end) for start, end in meta["source"]["lost"]]
-    source = VideoSource(**meta["source"] | {"lost": lost} | meta.get("decoding", {}))
-    if region := meta.get("decoding", {}).get("region"):
+    about = meta["source"] | meta.get("decoding", {})  # format 1 has it in these two parts
+    video, content, fps = about.pop("path"), about.pop("fingerprint"), about.pop("fps", None)
+    view = None
+    if region := about.pop("region", None):
         left, top, width, height = map(int, region["box"])
-        name = region["name"] and str(region["name"])
-        source = replace(source, region=Region(name, (left, top, width, height)))
-    recipe = Recipe(**meta["recipe"])
-    texts = source.path, source.fingerprint, recipe.weights, recipe.backbone, recipe.streams
-    sizes = source.duration, recipe.rate, recipe.window, recipe.stride, source.fps or 1
+        view = Region(region["name"] and str(region["name"]), (left, top, width, height))
+    decoding = Decoding(**about | {"lost": [(start, end) for start, end in about["lost"]]})
+    recipe = Recipe.from_json(meta["recipe"])
+    timing = recipe.sampling.rate, recipe.sampling.window, recipe.sampling.stride
     if not (
-        all(isinstance(text, str) for text in (*texts, recipe.view))
-        and all(0 < size < math.inf for size in sizes)
-        and all(0 <= start <= end < math.inf for start, end in lost)
-        and source.reader >= 0
+        isinstance(content, str)
+        and all(0 < size < math.inf for size in (decoding.duration, *timing, fps or 1))
+        and all(0 <= start <= end < math.inf for start, end in decoding.lost)
+        and decoding.reader >= 0
     ):
         raise ValueError("a value is out of range")
-    return Header(recipe, source, meta["device"], meta["precision"])
+    name, (usual, with_weights) = name or path.stem, tags(recipe, view)
+    name = name.removesuffix(with_weights if name.endswith(with_weights) else usual)
+    video = from_portable(video, path.resolve().parent)
+    source = Source(name, video, content, fps, (view,) if view else ())
+    names = list(dict.fromkeys([*recipe.by_stream, *meta.get("streams", [])]))
+    return Header(recipe, source, decoding, meta["device"], meta["precision"]), names

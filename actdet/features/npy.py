@@ -1,8 +1,9 @@
 """Features that another tool made, as `.npy` files. They hold no timing, so the user states it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,16 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actdet.errors import Failures, InputError, UsageError
-from actdet.features.file import (
-    MAX_BYTES,
-    Features,
-    Header,
-    StoredFeatures,
-    VideoSource,
-    check_values,
-)
-from actdet.features.recipe import OUTSIDE, Recipe
-from actdet.inputs import NPY_SUFFIX, InputFile
+from actdet.features.file import MAX_BYTES, Decoding, FeatureFile, Features, Header, check_values
+from actdet.features.recipe import OUTSIDE, Recipe, Sampling
+from actdet.sources import Source
 from actdet.support.arrays import Floats
 from actdet.support.files import PathLike, fingerprint, unreadable
 
@@ -47,12 +41,12 @@ class ArrayTiming:
                 "A .npy file does not hold the times of its rows. State the frame rate and the "
                 "frames from one row to the next, such as --rate 25 --stride 16."
             )
-        window = self.window or Recipe.window
-        return replace(untimed_recipe(streams), rate=self.rate, window=window, stride=self.stride)
+        window = self.window or Sampling.window
+        return untimed_recipe(streams).sampled(rate=self.rate, window=window, stride=self.stride)
 
-    def refuse_if_unused(self, recipes: Sequence[Recipe]) -> None:
-        """`recipes` are those of the feature files that were given."""
-        if self != ArrayTiming() and not any(recipe.is_external for recipe in recipes):
+    def refuse_if_unused(self, given: Mapping[Source, Sequence[FeatureFile]]) -> None:
+        recipes = (file.header.recipe for files in given.values() for file in files)
+        if given and self != ArrayTiming() and not any(x.is_external for x in recipes):
             raise UsageError(
                 "--rate, --stride and --window describe bare .npy features, and none were given. "
                 "For another stride, run `actdet extract --stride` first."
@@ -60,75 +54,65 @@ class ArrayTiming:
 
     def or_that_of(self, recipe: Recipe | None) -> "ArrayTiming":
         """Fills in the timing from a detector's recipe, if it was trained on `.npy` features."""
-        if recipe is None or not recipe.is_external or not recipe.rate:
+        if recipe is None or not recipe.is_external or not (own := recipe.sampling).rate:
             return self
-        rate, stride = self.rate or recipe.rate, self.stride or recipe.stride
-        return ArrayTiming(rate, stride, self.window or recipe.window)
+        rate, stride = self.rate or own.rate, self.stride or own.stride
+        return ArrayTiming(rate, stride, self.window or own.window)
 
 
 def untimed_recipe(streams: str) -> Recipe:
     """The recipe of imported weights whose timing is unknown. The zeros match any timing."""
-    return Recipe("", OUTSIDE, streams, None, "unknown", rate=0, window=0, stride=0)
+    described = {"backbone": OUTSIDE, "streams": streams, "view": "unknown"}
+    return Recipe.from_json(described).sampled(rate=0, window=0, stride=0)
 
 
-def take_arrays(
-    files: Sequence[InputFile], timing: ArrayTiming, failures: Failures
-) -> tuple[list[tuple[str, StoredFeatures]], list[InputFile]]:
-    """The `.npy` features among `files` with their videos' ids, and the other files.
-
-    `rgb/x.npy` and `flow/x.npy` are two streams of the video `x`.
-    """
+def arrays_in(
+    files: Mapping[Path, str], timing: ArrayTiming, failures: Failures
+) -> list[FeatureFile]:
+    """Takes each file's id. `rgb/x.npy` and `flow/x.npy` are two streams of the video `x`."""
     by_video: dict[tuple[str, Path], dict[str, Path]] = defaultdict(dict)
-    others = []
-    for item in files:
-        path, name = item.path.absolute(), PurePosixPath(item.id)
-        if path.suffix.lower() != NPY_SUFFIX:
-            others.append(item)
-        elif item.fps:
-            raise UsageError("--fps: is a video's rate. For that of .npy features, use --rate.")
-        elif (stream := path.parent.name.lower()) in ("rgb", "flow"):
-            by_video[str(name.parent.parent / name.name), path.parents[1]][stream] = item.path
+    for file, name in files.items():
+        path, parts = file.absolute(), PurePosixPath(name)
+        if (stream := path.parent.name.lower()) in ("rgb", "flow"):
+            by_video[str(parts.parent.parent / parts.name), path.parents[1]][stream] = file
         else:
-            by_video[item.id, path][JOINED] = item.path
+            by_video[name, path][JOINED] = file
 
-    def stored(key: tuple[str, Path]) -> tuple[str, StoredFeatures]:
-        own = by_video[key]
-        path = own.get("rgb") or next(iter(own.values()))
-        header = _header(_streams(own), str(path.resolve()), fingerprint(path), timing)
-        # The files are mapped again when needed, because each mapping holds a file open.
-        return key[0], StoredFeatures(path, header, lambda _: _features(header, _streams(own)))
+    def opened(key: tuple[str, Path]) -> FeatureFile:
+        path = by_video[key].get("rgb") or next(iter(by_video[key].values()))
+        source = Source(key[0], str(path.resolve()), fingerprint(path), is_array=True)
+        return as_feature_file(source, by_video[key], timing)
 
-    return list(failures.each(stored, by_video)), others
+    return list(failures.each(opened, by_video))
+
+
+def as_feature_file(source: Source, files: Mapping[str, Path], timing: ArrayTiming) -> FeatureFile:
+    """`files` holds each stream's, or one under `JOINED`."""
+    streams = _streams(files)
+    recipe, steps = timing.recipe("+".join(streams)), len(next(iter(streams.values())))
+    header = Header(recipe, source, Decoding(round(recipe.sampling.times(steps)[-1, 1].item(), 6)))
+    # The files are mapped again when needed, because each mapping holds a file open.
+    return FeatureFile(Path(str(source)), header, list(streams), partial(_load, header, files))
 
 
 def check_duration(header: Header, stated: float | None) -> None:
     """Refuses an array whose duration is far from the one that its labels state."""
-    duration = header.source.duration
+    duration = header.decoding.duration
     is_far = stated and abs(duration - stated) > SLACK_S + SLACK_SHARE * stated
     if header.recipe.is_external and is_far:
         raise InputError(
-            f"{header.source.path}: lasts {duration:.1f} s at this --rate and --stride, but its "
+            f"{header.source}: lasts {duration:.1f} s at this --rate and --stride, but its "
             f"labels say {stated:.1f} s. Check both."
         )
 
 
-def from_rows(rows: Floats, name: str, content: str, timing: ArrayTiming) -> StoredFeatures:
-    """An array in memory, which messages call `name`. `content` is its fingerprint."""
-    header = _header(_split(rows), name, content, timing)
-    return StoredFeatures(Path(name), header, lambda _: _features(header, _split(rows)))
-
-
-def _features(header: Header, mapped: dict[str, Floats]) -> Features:
-    streams = {name: np.array(rows, np.float32, order="C") for name, rows in mapped.items()}
-    check_values(header.source.path, streams.values())
-    return Features(header, streams, header.recipe.times(len(next(iter(streams.values())))))
-
-
-def _header(streams: dict[str, Floats], path: str, content: str, timing: ArrayTiming) -> Header:
-    recipe = timing.recipe("+".join(streams))
-    steps = len(next(iter(streams.values())))
-    duration = round(((steps - 1) * recipe.stride + recipe.window) / recipe.rate, 6)
-    return Header(recipe, VideoSource(path, content, duration, []), "unknown", "unknown")
+def _load(header: Header, files: Mapping[str, Path], needed: Set[str]) -> Features:
+    mapped = _streams(files)
+    streams = {
+        k: np.array(rows, np.float32, order="C") for k, rows in mapped.items() if k in needed
+    }
+    check_values(str(header.source), streams.values())
+    return Features(header, streams, header.recipe.sampling.times(len(next(iter(mapped.values())))))
 
 
 def _split(rows: Floats) -> dict[str, Floats]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,23 +16,24 @@ from av.codec.hwaccel import HWAccel
 
 from actdet.errors import InputError
 from actdet.features import flow
-from actdet.features.clips import Pass, Run, first_tick, runs
-from actdet.features.file import VideoSource
-from actdet.features.recipe import Recipe
+from actdet.features.clips import Run, Shown, first_tick, runs
+from actdet.features.file import Decoding
+from actdet.features.recipe import Sampling
 from actdet.features.windows import unzip
+from actdet.sources import View
 from actdet.support.arrays import Pixels
 from actdet.support.concurrency import Prefetched, mapped
 from actdet.support.processes import Child
-from actdet.timeline import Region, Span
-from actdet.video import ResumePoint, Video
-from actdet.video.picture import Picture, Pictures, View
+from actdet.timeline import Span
+from actdet.video import ResumePoint, Video, picture
+from actdet.video.picture import Picture, Pictures
 from actdet.video.scaling import one_opencv_thread
 
 
 class Clips(NamedTuple):
     """A computed step's clip for each pass."""
 
-    region: int  # its index
+    view: int  # its index
     pixels: list[Pixels]
     steps: int  # with the skipped steps that repeat it
     resume_points: list[ResumePoint]  # those found since the clips before
@@ -40,20 +42,18 @@ class Clips(NamedTuple):
 class End(NamedTuple):
     """What is known only once the whole video has been read."""
 
-    source: VideoSource
+    decoding: Decoding
     gaps: list[Span]
 
 
 @dataclass(frozen=True)
 class Reading:
     path: Path
-    fingerprint: str
     fps: float | None  # if the user stated it
-    recipe: Recipe
-    view: View
-    passes: list[Pass]
-    regions: Sequence[Region | None]
-    first_steps: list[int]  # of each region
+    sampling: Sampling
+    passes: list[Shown]
+    views: Sequence[View]
+    first_steps: list[int]  # of each view
     resume_point: ResumePoint | None
     cores: int  # this video's share of the machine
     gpu: str | None  # the number of the GPU whose NVDEC decodes it
@@ -64,57 +64,69 @@ class Reading:
         try:
             yield from self._read()
         except (av.FFmpegError, MemoryError) as error:
-            raise undecodable(self.path, error) from error
+            cause = getattr(error, "strerror", "there is too little memory")
+            raise InputError(f"{self.path}: cannot be decoded: {cause}.") from error
 
     def _read(self) -> Generator[Clips | End | None, None, None]:
-        recipe, reported = self.recipe, 0
-        estimator = self.raft or (flow.estimator(recipe.flow, "cpu") if recipe.flow else None)
+        sampling, reported = self.sampling, 0
+        methods = {own.flow_method for own in self.passes if own.flow_method}
+        estimators = {x: (x == "raft" and self.raft) or flow.estimator(x, "cpu") for x in methods}
 
-        def stacked(of_region: tuple[int, Run | None]) -> Clips | None:
-            region, run = of_region
-            clips = [x.clip(run.window, estimator) for x in self.passes] if run else []
-            return run and Clips(region, clips, run.steps, [])
+        def stacked(of_view: tuple[int, Run | None]) -> Clips | None:
+            view, run = of_view
+            clips = [x.clip(run.window, estimators) for x in self.passes] if run else []
+            return run and Clips(view, clips, run.steps, [])
 
         # By default, FFmpeg would silently fall back to software.
         decoder = HWAccel("cuda", self.gpu, False) if self.gpu is not None else None
-        start = first_tick(recipe, min(self.first_steps))
+        start, framing = first_tick(sampling, min(self.first_steps)), framing_of(sampling)
         with (
             one_opencv_thread(),
             Video(self.path, decoder, self.fps) as video,
             closing(
                 video.pictures_of(
-                    self.regions, recipe.rate, self.view, start, self.resume_point, self.cores
+                    self.views, sampling.rate, framing, start, self.resume_point, self.cores
                 )
             ) as pictures,
             ThreadPoolExecutor(self.cores) as pool,
         ):
-            for clips in mapped(pool, stacked, self._runs(pictures, start), self.cores):
+            each_run = self._runs(pictures, start, has_flow=bool(methods))
+            for clips in mapped(pool, stacked, each_run, self.cores):
                 if clips:
                     clips.resume_points.extend(video.resume_points[reported:])
                     reported += len(clips.resume_points)
                 yield clips
-        yield End(VideoSource.of(video, self.fingerprint), video.gaps)
+        lost = [(round(first, 3), round(last, 3)) for first, last in video.lost]
+        duration = round(video.duration, 6)
+        yield End(Decoding(duration, lost, video.assumed_fps, video.REVISION), video.gaps)
 
-    def _runs(self, pictures: Iterator[Pictures], start: int) -> Iterator[tuple[int, Run | None]]:
-        """The regions take turns, step by step, so that few pictures wait for any of them."""
+    def _runs(
+        self, pictures: Iterator[Pictures], start: int, has_flow: bool
+    ) -> Iterator[tuple[int, Run | None]]:
+        """The views take turns, step by step, so that few pictures wait for any of them."""
 
-        def of_region(
-            index: int, own: Iterator[Picture]
-        ) -> Iterator[tuple[int, Run | None] | None]:
-            first_step, stride = self.first_steps[index], self.recipe.stride
-            for left in range(first_tick(self.recipe, first_step) - start, 0, -stride):
+        def of_view(index: int, own: Iterator[Picture]) -> Iterator[tuple[int, Run | None] | None]:
+            first_step, stride = self.first_steps[index], self.sampling.stride
+            for left in range(first_tick(self.sampling, first_step) - start, 0, -stride):
                 deque(itertools.islice(own, min(left, stride)), maxlen=0)  # these were done before
                 yield None
-            yield from ((index, run) for run in runs(own, self.recipe, first_step))
+            yield from ((index, run) for run in runs(own, self.sampling, first_step, has_flow))
 
-        each = itertools.starmap(of_region, enumerate(unzip(pictures, len(self.regions))))
+        each = itertools.starmap(of_view, enumerate(unzip(pictures, len(self.views))))
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*each)))
 
 
-class Reader:
-    """Does a `reading` ahead of its use, in `child` or in a thread, and keeps `ahead` steps ready.
+def framing_of(sampling: Sampling) -> picture.View:
+    side, *short_side = sampling.sides
+    if short_side:
+        return partial(picture.centre, short_side=short_side[0], side=side)
+    return partial(picture.whole, side=side)
 
-    `on_skip` is called from another thread.
+
+class Reader:
+    """Decodes a video ahead of the network, in a thread or a child process.
+
+    It keeps `ahead` steps ready. `on_skip` is called from another thread.
     """
 
     end: End  # once all clips have been taken
@@ -146,8 +158,3 @@ class Reader:
             else:
                 self.resume_points += item.resume_points
                 yield item
-
-
-def undecodable(path: Path, error: Exception) -> InputError:
-    cause = getattr(error, "strerror", "there is too little memory")
-    return InputError(f"{path}: cannot be decoded: {cause}.")

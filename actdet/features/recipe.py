@@ -1,110 +1,269 @@
-"""The recipe: all that decides what a feature means."""
+"""The recipe: all that decides what a feature means. It is a tuple of passes."""
 
-from dataclasses import asdict, dataclass, fields, replace
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
+from typing import Any, Self
 
 import numpy as np
 
+from actdet import weights
+from actdet.backbones import BACKBONES, Backbone, load_backbone
 from actdet.errors import UsageError
+from actdet.features import flow
 from actdet.support.arrays import Floats
 
 STREAMS = ("rgb", "flow", "rgb+flow")
 VIEWS = ("whole", "centre")
 FAST_SHARE = 0.5  # of a backbone's frame rate, under --fast
 FAST_BACKBONE = "i3d-small"  # what `train --fast` takes in place of i3d
-MIRRORED = "-mirrored"  # ends the name of a view that swaps left and right
 # These follow a main stream's name, in the names of the streams that are pooled over the actor.
 ACTOR, POSITION = "_actor", "_position"
-OUTSIDE = "outside"  # the backbone of features that another tool made, as feature files call it
+STREAM_ENDINGS = "", ACTOR, POSITION  # of all the streams that a pass may give
+OUTSIDE = "outside"  # the backbone of features that another tool made, as files call it
+
+_MIRRORED = "-mirrored"
+# A recipe as files and options spell it.
+_DEFAULTS: dict[str, Any] = {
+    **{"weights": "", "backbone": "i3d", "streams": "rgb", "flow": None, "view": "whole"},
+    **{"rate": 25, "window": 16, "stride": 16},
+}
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """`weights`, `backbone` and `streams` may each hold several values, joined by `+`."""
+class Sampling:
+    """How a video is cut into clips. Passes that share it can share one decoding."""
 
-    weights: str  # a checksum for each of `stream_names`, and then RAFT's if it is used
-    backbone: str = "i3d"
-    streams: str = "rgb"  # what the first backbone is shown. Any others are shown RGB
-    flow: str | None = None
     view: str = "whole"
-    rate: float = 25
+    rate: float = 25  # 0 if it is unknown, and then any timing fits
     window: int = 16
     stride: int = 16
-
-    @property
-    def stream_names(self) -> list[str]:
-        """The name of each backbone pass's main stream."""
-        return [*self.streams.split("+"), *self.backbone.split("+")[1:]]
+    sides: tuple[int, ...] = ()  # of the pictures, and for a centre crop, the short one before it
 
     @property
     def step_s(self) -> float:
         return self.stride / self.rate
 
     @property
+    def skips_unchanged(self) -> bool:
+        """The centre view is the papers' input, so all of its steps are computed."""
+        return self.view == "whole"
+
+    def times(self, steps: int) -> Floats:
+        """The start and the end of each step's window, in seconds."""
+        return (np.arange(steps)[:, None] * self.stride + np.array([0, self.window])) / self.rate
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One backbone on one view of a video. It is computed once, whichever recipe asks for it."""
+
+    backbone: str
+    weights: str  # their checksum
+    sampling: Sampling
+    is_flow: bool = False
+    flow: str | None = None  # the method that estimates it
+    flow_weights: str = ""  # if that is a network
+    is_mirrored: bool = False
+
+    def load(self) -> Backbone:
+        backbone = load_backbone(self.backbone)
+        return backbone.for_flow() if self.is_flow else backbone
+
+    def differences(self, wanted: "Pass", ignoring: Set[str] = frozenset()) -> list[str]:
+        """Phrases such as `view centre, not whole`."""
+        if self.backbone == OUTSIDE:  # all that is known of such features is their timing
+            ignoring |= {"weights", "backbone", "flow"}
+            ignoring |= set() if wanted.is_mirrored else {"view"}
+        if not wanted.sampling.rate:
+            ignoring |= {"rate", "window", "stride"}
+        if "view" in ignoring or self.sampling.view != wanted.sampling.view:
+            ignoring |= {"picture"}
+        own, other = self._settings(), wanted._settings()
+        different = {
+            name: f"{name} {_brief(own[name])}, not {_brief(other[name])}"
+            for name in own
+            if name not in ignoring and own[name] != other[name]
+        }
+        # Each of these also changes the weights, so only the first is reported.
+        causes = [different[name] for name in ("backbone", "streams", "flow") if name in different]
+        return causes[:1] or list(different.values())
+
+    def _settings(self) -> dict[str, Any]:
+        return Recipe((self,)).as_json() | {"picture": "×".join(map(str, self.sampling.sides))}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The passes share their sampling. Only the first backbone may be shown flow."""
+
+    passes: tuple[Pass, ...]
+
+    @classmethod
+    def from_json(cls, stated: Mapping[str, Any]) -> Self:
+        """Files and options join the values of several passes with `+`."""
+        values = _DEFAULTS | dict(stated)
+        timing = values["rate"], values["window"], values["stride"]
+        if not all(0 <= size < math.inf for size in timing):
+            raise ValueError("a recipe's timing is out of range")
+        first, *others = values["backbone"].split("+")
+        view = values["view"].removesuffix(_MIRRORED)
+        sides: tuple[int, ...] = ()
+        if kind := _backbone_class(first):
+            sides = (kind.side,) if view == "whole" else (kind.side, kind.centre_short_side)
+        sampling = Sampling(view, *timing, sides)
+        shown = [(first, name == "flow") for name in values["streams"].split("+")]
+        checksums = itertools.chain(values["weights"].split("+"), itertools.repeat(""))
+        passes = [
+            Pass(name, next(checksums), sampling, is_flow, is_mirrored=view != values["view"])
+            for name, is_flow in [*shown, *((name, False) for name in others)]
+        ]
+        estimator = {"flow": values["flow"], "flow_weights": next(checksums)}
+        return cls(tuple(replace(own, **estimator) if own.is_flow else own for own in passes))
+
+    def as_json(self) -> dict[str, Any]:
+        passes, sampling = self.passes, self.sampling
+        checksums = [own.weights for own in passes] + [own.flow_weights for own in passes]
+        return {
+            "weights": "+".join(filter(None, checksums)),
+            "backbone": "+".join(self.backbones),
+            "streams": "+".join(name for name in self.by_stream if name in STREAMS),
+            "flow": next((own.flow for own in passes if own.flow), None),
+            "view": sampling.view + _MIRRORED * passes[0].is_mirrored,
+            "rate": sampling.rate,
+            "window": sampling.window,
+            "stride": sampling.stride,
+        }
+
+    def __str__(self) -> str:
+        return "+".join(self.backbones)
+
+    @property
+    def sampling(self) -> Sampling:
+        return self.passes[0].sampling
+
+    @property
+    def backbones(self) -> list[str]:
+        return list(dict.fromkeys(own.backbone for own in self.passes))
+
+    @property
+    def by_stream(self) -> dict[str, Pass]:
+        """Each pass, under the name of its main stream."""
+        first = self.passes[0].backbone
+        return {
+            "flow" if own.is_flow else "rgb" if own.backbone == first else own.backbone: own
+            for own in self.passes
+        }
+
+    @property
+    def actor_reads(self) -> dict[str, str]:
+        """For each main stream whose backbone has a feature map, the `reads` entry of its actor."""
+        return {
+            main: f"{main}{ACTOR}+{main}{POSITION}"
+            for main, own in self.by_stream.items()
+            if (kind := _backbone_class(own.backbone)) and kind.feature_map
+        }
+
+    @property
     def is_external(self) -> bool:
-        """Whether another tool made the features. All that is known of those is their timing."""
-        return self.backbone == OUTSIDE
+        return self.passes[0].backbone == OUTSIDE
+
+    @property
+    def is_fast(self) -> bool:
+        return self.sampling.rate < Sampling.rate or self.backbones == [FAST_BACKBONE]
 
     @property
     def tag(self) -> str:
         """The settings that differ from the default, for a file name, such as `centre-s8`."""
         prefixes = {"rate": "r", "window": "w", "stride": "s"}
         return "-".join(
-            f"{prefixes.get(setting.name, '')}{getattr(self, setting.name)}"
-            for setting in fields(self)[1:]
-            if getattr(self, setting.name) != setting.default
+            f"{prefixes.get(name, '')}{value}"
+            for name, value in self.as_json().items()
+            if name != "weights" and value != _DEFAULTS[name]
         )
 
     @property
-    def is_fast(self) -> bool:
-        return self.rate < Recipe.rate or self.backbone == FAST_BACKBONE
-
-    @property
-    def skips_unchanged(self) -> bool:
-        """The centre view is the papers' input, so all of its steps are computed."""
-        return self.view.startswith("whole")
-
-    @property
-    def is_mirrored(self) -> bool:
-        return self.view.endswith(MIRRORED)
-
-    @property
     def mirrored(self) -> "Recipe":
-        return replace(self, view=self.view + MIRRORED)
+        return Recipe(tuple(replace(own, is_mirrored=True) for own in self.passes))
 
-    def times(self, steps: int) -> Floats:
-        """The start and the end of each step's window, in seconds."""
-        return (np.arange(steps)[:, None] * self.stride + np.array([0, self.window])) / self.rate
+    def sampled(self, **changes: Any) -> "Recipe":
+        sampling = replace(self.sampling, **changes)
+        return Recipe(tuple(replace(own, sampling=sampling) for own in self.passes))
 
-    def narrowed(self, streams: str) -> "Recipe":
-        """The recipe with only `rgb` or only `flow`. Any other request leaves it as it is."""
-        if streams not in self.streams.split("+") or streams == self.streams:
-            return self
-        checksums = zip([*self.stream_names, "flow"], self.weights.split("+"), strict=False)
-        kept = [checksum for name, checksum in checksums if name == streams or name not in STREAMS]
-        flow = self.flow if streams == "flow" else None
-        return replace(self, weights="+".join(kept), streams=streams, flow=flow)
+    def narrowed(self, backbones: str | None, streams: str | None) -> "Recipe | None":
+        """The part of it that --backbone and --streams ask for, if it has all of that."""
+        first, *others = backbones.split("+") if backbones else self.backbones
+        names = [*(streams or self.as_json()["streams"]).split("+"), *others]
+        if first != self.backbones[0] or not set(names) <= self.by_stream.keys():
+            return None
+        return Recipe(tuple(self.by_stream[name] for name in names))
 
-    def differences(self, wanted: "Recipe", ignoring: frozenset[str] = frozenset()) -> list[str]:
-        """Phrases such as `view centre, not whole`. Extra streams are ignored."""
-        own = self.narrowed(wanted.streams)
-        if own.is_external:
-            ignoring |= {"weights", "backbone", "flow"}
-            ignoring |= set() if wanted.is_mirrored else {"view"}
-        if not wanted.rate:
-            ignoring |= {"rate", "window", "stride"}
-        different = {
-            name: f"{name} {_brief(value)}, not {_brief(getattr(wanted, name))}"
-            for name, value in asdict(own).items()
-            if name not in ignoring and value != getattr(wanted, name)
-        }
-        # Each of these also changes the weights, so only the first is reported.
-        causes = [different[name] for name in ("backbone", "streams", "flow") if name in different]
-        return causes[:1] or list(different.values())
+
+def recipe_for(
+    backbone: str = "i3d",
+    streams: str = "rgb",
+    flow_method: str | None = None,
+    view: str = "whole",
+    stride: int = 16,
+    fast: bool = False,
+) -> Recipe:
+    """The recipe that these options give, with the weights that are in use."""
+    check_streams(streams)
+    if flow_method not in (None, *flow.METHODS):
+        raise UsageError(f"--flow {flow_method}: use {', '.join(flow.METHODS)}.")
+    if flow_method and streams == "rgb":
+        raise UsageError(f"--flow {flow_method}: needs --streams rgb+flow or --streams flow.")
+    if view.removesuffix(_MIRRORED) not in VIEWS:
+        raise UsageError(f"--view {view}: use {' or '.join(VIEWS)}.")
+    if stride < 1:
+        raise UsageError(f"--stride {stride}: give a number of frames, 1 or more.")
+    names = backbone.split("+")
+    timings = {(own.rate, own.window) for own in map(load_backbone, names)}
+    if len(set(names)) < len(names) or len(timings) > 1:
+        raise UsageError(f"--backbone {backbone}: name different ones of the same rate and window.")
+    [(rate, window)] = timings
+    options = {"backbone": backbone, "streams": streams, "flow": flow_method or flow.METHODS[0]}
+    timing = {"rate": rate * (FAST_SHARE if fast else 1), "window": window, "stride": stride}
+    recipe = Recipe.from_json({**options, "view": view, **timing})
+    return Recipe(tuple(map(with_present_weights, recipe.passes)))
+
+
+def with_present_weights(own: Pass) -> Pass:
+    raft = weights.identity(weights.sources()[flow.RAFT_WEIGHTS]) if own.flow == "raft" else ""
+    return replace(own, weights=own.load().checksum, flow_weights=raft)
+
+
+def commonest_recipe(
+    videos: Iterable[Sequence[Recipe]],
+    backbone: str | None = None,
+    streams: str | None = None,
+    only_fast: bool = False,
+) -> Recipe | None:
+    """Takes the recipes that are stored for each video, and returns the one that serves most.
+
+    It must fit the options. A tie goes to the one of most files, and then to the plainest.
+    """
+    held = [(recipes, {own for x in recipes for own in x.passes}) for recipes in videos]
+    narrowed = (x.narrowed(backbone, streams) for recipes, _ in held for x in recipes)
+    fitting = [x for x in narrowed if x and (x.is_fast or not only_fast)]
+
+    def preference(recipe: Recipe) -> tuple[int, int, int]:
+        served = sum(passes.issuperset(recipe.passes) for _, passes in held)
+        return served, fitting.count(recipe), -len(recipe.tag)
+
+    return max(dict.fromkeys(fitting), key=preference, default=None)
 
 
 def check_streams(streams: str) -> None:
     if streams not in STREAMS:
         raise UsageError(f"--streams {streams}: use {', '.join(STREAMS)}.")
+
+
+def _backbone_class(name: str) -> type[Backbone] | None:
+    """A file may name one that this installation lacks."""
+    return resolve_name(BACKBONES[name]) if name in BACKBONES else None
 
 
 def _brief(value: object) -> str:

@@ -16,7 +16,8 @@ import numpy as np
 
 from actdet.features.clips import first_tick
 from actdet.features.pooling import Background
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import Sampling
+from actdet.features.steps import Steps
 from actdet.support.arrays import Flags, Floats
 from actdet.support.files import replacing
 from actdet.support.spool import SpooledRows
@@ -27,9 +28,9 @@ SAVE_EVERY_S, SAVE_EVERY_STEPS = 20.0, 2000
 LEAD_S = 0.5  # the deinterlacer needs frames before the first that is used
 
 
-def folder_for(features: Path, work: str, recipe: Recipe) -> Path:
-    """`work` is any text that identifies the video, and what is asked besides the recipe."""
-    key = hashlib.sha256(f"{work} {recipe}".encode()).hexdigest()[:16]
+def folder_for(features: Path, *work: object) -> Path:
+    """`work` is all that the steps depend on."""
+    key = hashlib.sha256(ascii(work).encode()).hexdigest()[:16]
     return features / f".actdet-{key}.unfinished"
 
 
@@ -40,10 +41,10 @@ def discard(folder: Path) -> None:
 class PartialFeatures:
     """A chunk is named by its first step. Two processes may write the same chunks."""
 
-    def __init__(self, folder: Path, recipe: Recipe, precision: str, region: int) -> None:
-        """`region` is its number among those that are extracted together."""
-        self._folder, self._suffix = folder, f".{region}.{precision}-{__version__}.chunk"
-        self._recipe = recipe
+    def __init__(self, folder: Path, sampling: Sampling, precision: str, view: int) -> None:
+        """`view` is its number among those that are extracted together."""
+        self._folder, self._suffix = folder, f".{view}.{precision}-{__version__}.chunk"
+        self._sampling = sampling
         self.steps = 0
         self.computed: list[int] = []  # the other steps repeat the one before them
         self.streams: dict[str, SpooledRows] = {}
@@ -59,22 +60,15 @@ class PartialFeatures:
     def skipped(self) -> Flags:
         return ~np.isin(np.arange(self.steps), self.computed)
 
-    def add(
-        self,
-        streams: Mapping[str, Floats],
-        count: int,
-        backgrounds: dict[str, Background],
-        resume_points: list[ResumePoint],
-    ) -> None:
-        """Adds the rows of `count` steps, of which the first was computed."""
+    def add(self, steps: Steps, resume_points: list[ResumePoint]) -> None:
         is_due = time.monotonic() > self._saved_at + SAVE_EVERY_S
         # The newest step is never saved. It may be the last, and a resumed run needs a frame.
         if self._unsaved and (is_due or self.steps - self._saved >= SAVE_EVERY_STEPS):
             self._save(resume_points)
-        self._unsaved.append(streams)
-        self._append(streams)
+        self._unsaved.append(steps.streams)
+        self._append(steps.streams)
         self.computed.append(self.steps)
-        self.steps, self.backgrounds = self.steps + count, backgrounds
+        self.steps, self.backgrounds = self.steps + steps.length, steps.backgrounds
 
     def _append(self, streams: Mapping[str, Floats]) -> None:
         for name, rows in streams.items():
@@ -86,7 +80,7 @@ class PartialFeatures:
         return self._folder / f"{first_step}{self._suffix}"
 
     def _save(self, resume_points: list[ResumePoint]) -> None:
-        latest = first_tick(self._recipe, self.steps) / self._recipe.rate - LEAD_S
+        latest = first_tick(self._sampling, self.steps) / self._sampling.rate - LEAD_S
         self.resume_point = next(
             (p for p in reversed(resume_points) if p.start < latest), self.resume_point
         )

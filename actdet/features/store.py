@@ -1,259 +1,303 @@
-"""A folder of feature files: which file belongs to which video, and when one can be reused."""
+"""The store: decides which stored passes are outdated, and has only the lacking ones computed."""
 
+import logging
 import math
+import os
 import time
-from collections.abc import Iterator, Sequence, Set
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from actdet.errors import ActdetError, InputError
 from actdet.features import file, resume
-from actdet.features.extraction import Extractor
-from actdet.features.file import Features, Header, NewerFormatError, NewFeatures, VideoSource
-from actdet.features.recipe import Recipe
-from actdet.features.streams import actor_streams
-from actdet.inputs import InputFile, distinct_id
-from actdet.support.files import (
-    BLOCK,
-    SAMPLES,
-    NameTakenError,
-    checksum,
-    fingerprint,
-    fingerprint_if_readable,
-    locked,
-    unreadable,
-)
+from actdet.features.extraction import Extracted, Extractor, Work
+from actdet.features.file import Decoding, FeatureFile, NewFeatures
+from actdet.features.folder import Target
+from actdet.features.holdings import Holding, Request
+from actdet.features.recipe import Recipe, Sampling
+from actdet.runtimes.devices import DeviceError
+from actdet.sources import Source, View, file_of
+from actdet.support.files import BLOCK, SAMPLES, checksum, fingerprint, unreadable
 from actdet.support.outputs import check_writable
-from actdet.support.text import counted, file_name
-from actdet.timeline import Region
+from actdet.support.text import counted
 from actdet.video import Video
 
+log = logging.getLogger(__name__)
 
-def _tags(recipe: Recipe, region: Region | None) -> tuple[str, str]:
-    """What follows the id in a file's name, and the longer form that also names the weights."""
-    crop = f"@{file_name(str(region))}" if region else ""
-    with_weights = "-".join(filter(None, [recipe.tag, recipe.weights[:8]]))
-    return f"{crop}.{recipe.tag}" if recipe.tag else crop, f"{crop}.{with_weights}"
+_LACKS_ACTOR = "lacks the streams of the actor"
 
 
-def without_tag(name: str, header: Header) -> str:
-    """The video id in the name of a feature file."""
-    usual, with_weights = _tags(header.recipe, header.source.region)
-    return name.removesuffix(with_weights if name.endswith(with_weights) else usual)
+class Job(NamedTuple):
+    source: Source
+    files: Sequence[FeatureFile] = ()  # if they were given in place of the video
+    is_suspect: bool = False  # one of them has failed to load
 
 
-@dataclass(frozen=True)
-class ExtractionResult:
-    """A video's feature file, and its id, which differs from the given one if that was taken."""
+@dataclass
+class Stored:
+    """A video's features, ready to load."""
 
-    id: str
-    path: Path
-    source: VideoSource
-    extracted_s: float = 0  # seconds of video, or 0 if the features were reused
+    source: Source  # where its video is now
+    holdings: dict[tuple[View, Recipe], Holding] = field(default_factory=dict)
+    extracted_s: float = 0  # seconds of video, or 0 if all passes were reused
     how: str = ""  # for the line that the user sees
-    by_region: dict[Region, Path] = field(default_factory=dict)  # `path` is the first of these
+
+    @property
+    def decoding(self) -> Decoding:
+        return next(iter(self.holdings.values())).files[0].header.decoding
 
 
 class FeatureStore:
-    """An earlier release's file is made again if it lacks an actor stream that is `needed`."""
+    """Serves one request for any number of videos, in any number of threads."""
 
-    def __init__(self, folder: Path, extractor: Extractor, needed: Set[str]) -> None:
-        self._folder, self._extractor, self._needed = folder, extractor, needed
-        self._recipe = extractor.recipe
+    def __init__(self, folder: Path, request: Request, precision: str) -> None:
+        self._folder, self._request, self._precision = folder, request, precision
+        self.extractor = Extractor(precision)
 
-    def ensure(self, video: InputFile) -> ExtractionResult:
-        """The video's feature files, which are made unless the folder already holds them."""
-        content = fingerprint(video.path)
-        wanted: Sequence[Region | None] = video.regions or [None]
-        results = {
-            region: found for region in wanted if (found := self._reused(video, content, region))
-        }
-        if missing := [region for region in wanted if region not in results]:
-            results |= self._extract(video, missing)
-        first, reported = results[wanted[0]], results[(missing or wanted)[0]]
-        by_region = {region: results[region].path for region in video.regions}
-        return replace(
-            first, extracted_s=reported.extracted_s, how=reported.how, by_region=by_region
-        )
+    def ensure(self, job: Job, device: str) -> Stored:
+        return self._of_files(job, device) if job.files else self._of_video(job.source, device)
 
-    def _reused(
-        self, video: InputFile, content: str, region: Region | None
-    ) -> ExtractionResult | None:
-        place, _ = self._choose_file(video, content, self._recipe, region)
-        if stored := self._reusable(place.path, video, content, region):
-            source = self._with_path_updated(place.path, stored.source, video)
-            return ExtractionResult(place.id, place.path, source, how=f"reusing {place.path}")
-        # A renamed or copied video has features under its other id, and so has a renamed region.
-        other = self._by_content.get((content, video.fps, region and region.box))
-        if other and (stored := self._reusable(other, video, content, region)):
-            source = replace(_located_at(stored.source, video.path), region=region)
-            place = self._save(video, file.load(other).with_source(source))
-            return ExtractionResult(place.id, place.path, source, how=f"reusing {other}")
-        check_writable(place.path)
+    def _why_outdated(self, stored: FeatureFile, source: Source, verify: bool) -> str | None:
+        """Why a file with the fingerprint of a video that is at hand no longer serves for it.
+
+        Without `verify`, damage shows only when the file is loaded.
+        """
+        header, request = stored.header, self._request
+        if header.source.fps != source.fps:
+            return "was made with another --fps"
+        if header.decoding.reader < Video.REVISION:
+            with Video(source.video) as video:
+                if header.decoding.lost or video.was_misread_by(header.decoding.reader):
+                    return "was made by a release that misread its video"
+        holdings = (Holding.of(x, [stored], request.indifferent_to) for x in request.recipes)
+        names = (pair for own in holdings for pair in own.names_in(stored).items())
+        needed = {old for new, old in names if new in request.needed}
+        if needed & file.streams_in(header.recipe.actor_reads.values()) - {*stored.stream_names}:
+            return _LACKS_ACTOR
+        try:
+            if verify:
+                file.verify(stored.path, {*header.recipe.by_stream, *needed})
+        except InputError:
+            return "is damaged"
         return None
 
-    def _extract(
-        self, video: InputFile, regions: Sequence[Region | None]
-    ) -> dict[Region | None, ExtractionResult]:
-        started = time.monotonic()
-        with extracted(self._extractor, video, regions, self._folder) as made:
-            for mirror_image in filter(None, (features.mirror_image for features in made)):
-                self._save(video, mirror_image)
-            places = [self._save(video, features) for features in made]
-        share = math.floor(100 * fmean(features.skipped.mean() for features in made))
-        header = made[0].header
-        seconds, count = (
-            header.source.duration,
-            f"{counted(len(made), 'region')} in " * any(regions),
-        )
-        how = (
-            f"{count}{seconds:.1f} s of video in {time.monotonic() - started:.1f} s "
-            f"({header.recipe.backbone}, {header.device}, {header.precision}"
-            f"{f'; {share}% skipped as unchanged' if share else ''})"
-        )
-        return {
-            region: ExtractionResult(place.id, place.path, features.header.source, seconds, how)
-            for region, place, features in zip(regions, places, made, strict=True)
-        }
+    def _of_video(self, source: Source, device: str) -> Stored:
+        """Each view gets a file of each recipe in the folder, under the video's own id."""
+        if self._request.recipes[0].is_external:
+            raise self._request.refusal(source, [])
+        source = replace(source, fingerprint=source.content or fingerprint(source.video))
+        result, targets = Stored(source), []
+        name = source.video.stem if source.is_array else source.id
+        for view in source.views:
+            for recipe in self._request.recipes:
+                path, own = (target := Target(view, recipe, self._folder, name)).place(source)
+                if own and self._serves(own, source, view):
+                    result.holdings[view, recipe] = Holding.of(
+                        recipe, [_updated(own, source, target)]
+                    )
+                    result.how = result.how or f"reusing {path}"
+                else:
+                    check_writable(path)
+                    targets.append(target)
+        if targets:
+            passes = {own for target in targets for own in target.recipe.passes}
+            same = self._by_content[source.content]
+            paths = (x.path for x in same if passes.intersection(x.header.recipe.passes))
+            usable = _opened(dict.fromkeys(paths))  # anew, since they may have been replaced
+            usable = [x for x in usable if any(self._serves(x, source, t.view) for t in targets)]
+            for made in self._make(result, targets, usable, device):
+                header = made.header
+                result.holdings[header.view, header.recipe] = Holding.of(header.recipe, [made])
+                same.append(made)
+        return result
 
-    def _with_path_updated(
-        self, path: Path, recorded: VideoSource, video: InputFile
-    ) -> VideoSource:
-        """Records a moved video's path, or a new video at the old one would replace the file."""
-        present = _located_at(recorded, video.path)
-        if recorded.path == present.path:
-            if recorded.checksum and recorded != present:
-                with suppress(ActdetError):  # this only lets the next run skip the checksum
-                    self._save(video, file.load(path).with_source(present))
-            return recorded
-        if fingerprint_if_readable(Path(recorded.path)) == recorded.fingerprint:
-            return recorded  # this is a copy, and the original is still there
-        self._save(video, file.load(path).with_source(present))
-        return present
-
-    def _reusable(
-        self, path: Path, video: InputFile, content: str, region: Region | None
-    ) -> Header | None:
-        """The file's header, if its features are whole, and right for the video."""
+    def _serves(self, stored: FeatureFile, source: Source, view: View) -> bool:
         with suppress(InputError):
-            header = file.load_header(path)
-            if (
-                self._has_wanted_settings(header)
-                and _identity(header.source) == (content, video.fps, region and region.box)
-                and not has_changed(video.path, header.source, path)
-                and not was_misread(video.path, header.source)
-                and not lacks_actor(path, self._recipe, self._needed)
-            ):
-                file.verify(path, {*self._recipe.stream_names, *self._needed})
-                return header
-        return None
+            return (
+                stored.header.source.content == source.content
+                and _shows(stored, view)
+                and self._precision in ("auto", stored.header.precision)
+                and not _has_changed(source.video, stored)
+                and not self._why_outdated(stored, source, verify=True)
+            )
+        return False
 
-    def _save(self, video: InputFile, features: Features | NewFeatures) -> InputFile:
-        """Chooses the name again under a lock, because another process may have taken it."""
-        content, recipe = features.header.source.fingerprint, features.header.recipe
-        while True:
-            with locked(self._folder / "names"), suppress(NameTakenError):
-                place, is_vacant = self._choose_file(
-                    video, content, recipe, features.header.source.region
+    def _of_files(self, job: Job, device: str) -> Stored:
+        """If the video is at hand, outdated files are made again, and lacking passes are added."""
+        source = _located(job.source, job.files)
+        result = Stored(source, self._held(source, job.files))
+        causes: dict[Target, tuple[Path, str]] = {}
+        for holding in result.holdings.values():
+            for stored in holding.files:
+                if source.file and (cause := self._why_outdated(stored, source, job.is_suspect)):
+                    causes[Target.beside(stored, stored.header.recipe)] = stored.path, cause
+                elif stored.header.source.fps != source.fps:
+                    raise InputError(
+                        f"{stored.path}: was not made with this --fps. Name its video."
+                    )
+            if lacking := holding.lacking:
+                cause = f"lacks the features of {Recipe(tuple(lacking))}"
+                causes[Target.beside(holding.files[0], holding.recipe)] = (
+                    holding.files[0].path,
+                    cause,
                 )
-                file.save(place.path, features, is_new=is_vacant)
-                return place
+        if not causes:
+            return result
+        outdated = {target.replaces for target in causes}
+        usable = [x for x in job.files if x.path not in outdated]
+        usable = [x for x in usable if not self._why_outdated(x, source, verify=True)]
+        try:
+            for path, cause in causes.values():
+                log.info("%s: %s. Extracting %s again.", path, cause, source)
+                check_writable(path)
+            made = self._make(result, list(causes), usable, device)
+        except DeviceError:
+            raise
+        except ActdetError as error:
+            problem = f"{path}: {cause}, and cannot be made again. {error}"
+            if any(cause != _LACKS_ACTOR for _, cause in causes.values()):
+                raise InputError(problem) from error
+            log.warning("%s", problem)  # training can do without them
+            return result
+        return replace(result, holdings=self._held(source, made + usable))
 
-    def _choose_file(
-        self, video: InputFile, content: str, recipe: Recipe, region: Region | None
-    ) -> tuple[InputFile, bool]:
-        """Returns the id and path for the video's features, and whether that path is still free."""
-        here = str(video.path.resolve())
-        vacant: list[tuple[InputFile, bool]] = []
-        outdated: list[tuple[InputFile, bool]] = []
-        for name in (video.id, distinct_id(video.id, here), distinct_id(video.id, content)):
-            for tag in _tags(recipe, region):
-                place = InputFile(name, self._folder / f"{name}{tag}.npz")
-                if not place.path.exists():
-                    vacant.append((place, True))
-                    break
-                try:
-                    header = file.load_header(place.path)
-                except InputError as error:
-                    if not isinstance(error, NewerFormatError) and file.is_damaged(place.path):
-                        outdated.append((place, False))
-                    break
-                same_content = header.source.fingerprint == content
-                if not same_content and header.source.path != here:
-                    break
-                if str(header.source.region) != str(region):  # as of a video named `cam@left`
-                    break
-                if header.recipe == recipe:
-                    if same_content:
-                        return place, False
-                    outdated.append((place, False))
-                    break
-        if not (outdated or vacant):
-            raise InputError(f"{video.path}: other files in {self._folder} have taken its name.")
-        return (outdated or vacant)[0]
+    def _held(
+        self, source: Source, files: Sequence[FeatureFile]
+    ) -> dict[tuple[View, Recipe], Holding]:
+        """The files must hold the first recipe, or a part of it if the video is at hand."""
+        held, (first, *others) = {}, self._request.recipes
+        for view in source.views:
+            own = [stored for stored in files if stored.header.view == view]
+            holding = held[view, first] = Holding.of(first, own, self._request.indifferent_to)
+            if not holding.places or (holding.lacking and not source.file):
+                raise self._request.refusal(source, own)
+            further = {(view, recipe): Holding.of(recipe, own) for recipe in others}
+            held |= {key: holding for key, holding in further.items() if not holding.lacking}
+        return held
 
-    def _has_wanted_settings(self, header: Header) -> bool:
-        precision = self._extractor.hardware.precision
-        return header.recipe == self._recipe and precision in ("auto", header.precision)
+    def _make(
+        self, result: Stored, targets: Sequence[Target], usable: Sequence[FeatureFile], device: str
+    ) -> list[FeatureFile]:
+        """Writes the targets. One decoding computes all passes of one sampling that they lack."""
+        source, made = result.source, []
+        by_sampling: dict[Sampling, dict[Target, Holding]] = defaultdict(dict)
+        for target in targets:
+            holding = Holding.of(target.recipe, [x for x in usable if _shows(x, target.view)])
+            if holding.lacking:
+                by_sampling[target.recipe.sampling][target] = holding
+            else:
+                made.append(target.write(source, _copied(holding, source)))
+                result.how = f"reusing {holding.files[0].path}"
+        for holdings in by_sampling.values():
+            started, modified, whole = (
+                time.monotonic(),
+                _modified(source.video),
+                checksum(source.video),
+            )
+            views = list(dict.fromkeys(target.view for target in holdings))
+            lacking = dict.fromkeys(own for holding in holdings.values() for own in holding.lacking)
+            passes = {f"pass {index}": own for index, own in enumerate(lacking)}
+            chunks = resume.folder_for(targets[0].folder, whole, source.fps, views, passes)
+            new = self.extractor(Work(source, views, passes, chunks), device)
+            new.decoding = replace(new.decoding, checksum=whole, modified_ns=modified)
+            made += [x.write(source, _completed(own, new, x.view)) for x, own in holdings.items()]
+            resume.discard(chunks)
+            result.extracted_s = new.decoding.duration
+            result.how = _described(new, time.monotonic() - started)
+        return made
 
     @cached_property
-    def _by_content(self) -> dict[tuple[object, ...], Path]:
-        found = {}
-        for path in sorted(self._folder.rglob("*.npz")):
-            with suppress(InputError):
-                if self._has_wanted_settings(header := file.load_header(path)):
-                    found[_identity(header.source)] = path
+    def _by_content(self) -> dict[str | None, list[FeatureFile]]:
+        """A video may have features under another id, of another recipe or of a renamed region."""
+        found = defaultdict(list)
+        for stored in _opened(sorted(self._folder.rglob("*.npz"))):
+            found[stored.header.source.content].append(stored)
         return found
 
 
-@contextmanager
-def extracted(
-    extractor: Extractor, video: InputFile, regions: Sequence[Region | None], folder: Path
-) -> Iterator[list[NewFeatures]]:
-    """The progress that is saved in `folder` is discarded once the block has stored the result."""
-    modified, whole = _modified(video.path), checksum(video.path)
-    work = f"{whole} {video.fps} {extractor.with_mirror_image} {regions!r}"
-    progress_folder = resume.folder_for(folder, work, extractor.recipe)
-    made = extractor(video.path, fingerprint(video.path), progress_folder, video.fps, regions)
-    yield [
-        x.with_source(replace(x.header.source, checksum=whole, modified_ns=modified)) for x in made
-    ]
-    resume.discard(progress_folder)
+def _opened(paths: Iterable[Path]) -> list[FeatureFile]:
+    """Those that are feature files."""
+    files = []
+    for path in paths:
+        with suppress(InputError):
+            files.append(FeatureFile.open(path))
+    return files
 
 
-def _identity(source: VideoSource) -> tuple[object, ...]:
-    """What was read: the content, at which rate, and which part of its picture."""
-    return source.fingerprint, source.fps, source.region and source.region.box
-
-
-def has_changed(video: Path, source: VideoSource, feature_file: Path) -> bool:
+def _has_changed(video: Path, stored: FeatureFile) -> bool:
     """Whether the video has changed in the bytes that its fingerprint does not sample."""
-    if video.stat().st_size <= SAMPLES * BLOCK or _modified(video) == source.modified_ns:
+    decoding = stored.header.decoding
+    if video.stat().st_size <= SAMPLES * BLOCK or _modified(video) == decoding.modified_ns:
         return False
-    if source.checksum:
-        return checksum(video) != source.checksum
-    return source.path == str(video.resolve()) and _modified(video) > _modified(feature_file)
+    if decoding.checksum:
+        return checksum(video) != decoding.checksum
+    is_same_file = stored.header.source.path == str(video.resolve())
+    return is_same_file and _modified(video) > _modified(stored.path)
 
 
-def was_misread(video: Path, source: VideoSource) -> bool:
-    """Whether the features come from a fault in reading this video that has since been fixed."""
-    if source.reader >= Video.REVISION:
-        return False
-    with Video(video) as opened:
-        return bool(source.lost) or opened.was_misread_by(source.reader)
+def _located(source: Source, files: Sequence[FeatureFile]) -> Source:
+    """With its file, if the video is where it was or has moved along with its features."""
+    video = file_of(source, files[0].path.resolve().parents)
+    if video and not _has_changed(video, files[0]):
+        return replace(source, path=str(video), file=video)
+    if not source.is_array and os.path.isfile(source.path or ""):  # noqa: PTH113
+        log.warning(
+            "%s: has changed since %s was made, so the results are those of the earlier video. For "
+            "the present one, name it as the input.",
+            *(source.path, files[0].path),
+        )
+    return source
 
 
-def lacks_actor(path: Path, recipe: Recipe, needed: Set[str]) -> bool:
-    """Whether a file from before the actor streams lacks one that is needed."""
-    wanted = file.streams_in(actor_streams(recipe).values()) & needed
-    return bool(wanted) and not wanted <= set(file.stream_names(path))
+def _updated(stored: FeatureFile, source: Source, target: Target) -> FeatureFile:
+    """Records a moved video's path, or a new video at the old one would replace the file."""
+    recorded, decoding = stored.header.source, stored.header.decoding
+    if recorded.path == source.path:
+        if decoding.checksum and decoding.modified_ns != _modified(source.video):
+            with suppress(ActdetError):  # this only lets the next run skip the checksum
+                return target.write(source, _copied(Holding.of(target.recipe, [stored]), source))
+    elif not recorded.is_in_place:  # or else this is a copy, and the original is still there
+        return target.write(source, _copied(Holding.of(target.recipe, [stored]), source))
+    return stored
 
 
-def _located_at(source: VideoSource, video: Path) -> VideoSource:
-    return replace(source, path=str(video.resolve()), modified_ns=_modified(video))
+def _copied(holding: Holding, source: Source) -> NewFeatures:
+    old = holding.load()
+    decoding = replace(old.header.decoding, modified_ns=_modified(source.video))
+    return NewFeatures(replace(old.header, decoding=decoding), old.streams, old.times, old.skipped)
+
+
+def _completed(holding: Holding, new: Extracted, view: View) -> NewFeatures:
+    """The passes that were stored, with those that have just been computed."""
+    features = new.features(view, holding.recipe)
+    if not holding.places:
+        return features
+    old = holding.load()
+    if len(old.times) != len(features.times):
+        raise InputError(f"{holding.files[0].path}: does not fit its video. Delete it.")
+    header = replace(old.header, decoding=new.decoding)
+    return replace(features, header=header, streams={**old.streams, **features.streams})
+
+
+def _described(new: Extracted, seconds: float) -> str:
+    share = math.floor(100 * fmean(done.skipped.mean() for done in new.views))
+    regions = f"{counted(len(new.views), 'region')} in " * any(new.work.views)
+    return (
+        f"{regions}{new.decoding.duration:.1f} s of video in {seconds:.1f} s "
+        f"({Recipe(tuple(new.work.passes.values()))}, {new.device}, {new.precision}"
+        f"{f'; {share}% skipped as unchanged' if share else ''})"
+    )
+
+
+def _shows(stored: FeatureFile, view: View) -> bool:
+    """Whether it has that part of the picture, under any name."""
+    own = stored.header.view
+    return (own and own.box) == (view and view.box)
 
 
 def _modified(path: Path) -> int:

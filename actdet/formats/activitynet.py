@@ -15,7 +15,7 @@ from actdet.formats import fields
 from actdet.support.arrays import Floats
 from actdet.support.files import encoded, from_portable, portable_path, read_text
 from actdet.support.text import tidy
-from actdet.timeline import Region, Segment, StepScores, Timeline, VideoTimeline
+from actdet.timeline import Lane, MadeBy, Region, Segment, StepScores, Timeline, VideoTimeline
 
 FORMAT_VERSION = 1
 DEFAULT_SUBSET = "validation"
@@ -25,6 +25,7 @@ _BEFORE_RESULTS = (
     b'"external_data":{"used":true,"details":"A backbone trained on Kinetics"},"results":{'
 ) % FORMAT_VERSION
 _BEFORE_VIDEOS, _BEFORE_MADE_BY = b'},"videos":{', b'},"made_by":'
+_FINGERPRINT = re.compile(rb'[{,]"fingerprint":"([^"]*)"')
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
 
 
@@ -42,13 +43,15 @@ def parse(document: Any, path: Path) -> Timeline:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path}: was written by a newer actdet. Upgrade actdet to read it.")
 
-    timeline = Timeline(made_by=document["made_by"] if _has_object(document, "made_by") else {})
+    timeline = Timeline()
     about = document["videos"] if _has_object(document, "videos") else {}
     with fields.Faults() as faults:
         with faults.at(f"{path}: made_by", "a detector's description"):
+            stated = document["made_by"] if _has_object(document, "made_by") else {}
             for key in ("threshold", "default_threshold"):
-                if isinstance(timeline.made_by.get(key), str):
-                    timeline.made_by[key] = fields.number(timeline.made_by[key])
+                if isinstance(stated.get(key), str):
+                    stated[key] = fields.number(stated[key])
+            timeline.made_by = MadeBy.from_json(stated)
         for key, entry in document[layout].items():
             with faults.at(f"{path}: video {key}", "an entry of ActivityNet's layout"):
                 name = fields.name(key, "video's name")
@@ -88,7 +91,7 @@ class ResultLines:
     """
 
     by_video: dict[str, tuple[bytes, bytes]]
-    made_by: dict[str, Any]
+    made_by: MadeBy
 
     @classmethod
     def of(cls, timeline: Timeline, folder: Path) -> Self:
@@ -112,7 +115,13 @@ class ResultLines:
             return None
         pairs = zip(lines[1 : count + 1], lines[count + 2 : -1], strict=True)
         by_video = {json.loads(next(_STRING.finditer(pair[0]))[0]): pair for pair in pairs}
-        return cls(by_video, json.loads(lines[-1].removeprefix(_BEFORE_MADE_BY)[:-1]))
+        return cls(
+            by_video, MadeBy.from_json(json.loads(lines[-1].removeprefix(_BEFORE_MADE_BY)[:-1]))
+        )
+
+    def fingerprint_of(self, name: str) -> str | None:
+        found = _FINGERPRINT.search(self.by_video[name][1])
+        return found[1].decode() if found else None
 
     def parsed(self, names: Iterable[str], path: Path) -> Timeline:
         part = ResultLines({name: self.by_video[name] for name in names}, self.made_by)
@@ -120,7 +129,7 @@ class ResultLines:
 
     def joined(self) -> bytes:
         results, videos = (b",\n".join(pair[i] for pair in self.by_video.values()) for i in (0, 1))
-        end = _BEFORE_MADE_BY + _json(self.made_by) + b"}"
+        end = _BEFORE_MADE_BY + _json(self.made_by.as_json()) + b"}"
         return b"\n".join([_BEFORE_RESULTS, results, _BEFORE_VIDEOS, videos, end, b""])
 
 
@@ -168,16 +177,18 @@ def _coded(values: Any) -> list[tuple[float, float]]:
 
 
 def _video(about: dict[str, Any], segments: list[Any], folder: Path) -> VideoTimeline:
+    regions = [_region(entry) for entry in about.get("regions") or []]
     return VideoTimeline(
         segments=[_segment(entry) for entry in segments],
         duration=_optional(about, "duration", fields.number),
         path=_optional(about, "path", lambda path: from_portable(str(path), folder)),
         fingerprint=_optional(about, "fingerprint", str),
         fps=_optional(about, "fps", _rate),
-        regions=[_region(entry) for entry in about.get("regions") or []],
+        regions=regions,
         lost=_optional(about, "lost", _spans) or [],
         trained_on=about.get("trained_on") is True,
-        steps=_optional(about, "steps", _steps),
+        unseen=_optional(about, "unseen", _spans) or [],
+        steps=_optional(about, "steps", lambda entry: _steps(entry, regions)),
         subset=None if about.get("subset_is_default") else _optional(about, "subset", _text),
         coded=_optional(about, "coded", _coded),
         ambiguous=_optional(about, "ambiguous", _spans) or [],
@@ -204,9 +215,16 @@ def _segment(entry: dict[str, Any]) -> Segment:
     )
 
 
-def _steps(entry: dict[str, Any]) -> StepScores:
+def _lane(name: str, regions: list[Region]) -> Lane:
+    """The reverse of `str(lane)`. A subject, like a label, may hold a colon itself."""
+    subjects = [x.name for x in regions if x.name and name.startswith(f"{x.name}: ")]
+    subject = max(subjects, key=len, default=None)
+    return Lane(subject, name.removeprefix(f"{subject}: ") if subject else name)
+
+
+def _steps(entry: dict[str, Any], regions: list[Region]) -> StepScores:
     edges = np.array(entry["edges"], float)
-    scores = {tidy(label): np.array(values, float) for label, values in entry["scores"].items()}
+    scores = {_lane(tidy(k), regions): np.array(x, float) for k, x in entry["scores"].items()}
     if len(edges) < 2 or any(values.shape != (edges.size - 1,) for values in scores.values()):
         raise ValueError("its per-step scores do not fit its step edges")
     if not all(np.isfinite(values).all() for values in (edges, *scores.values())):
@@ -236,6 +254,7 @@ def _video_fields(video: VideoTimeline, folder: Path) -> dict[str, Any]:
         regions=[asdict(region) for region in video.regions] or None,
         lost=video.lost or None,
         trained_on=video.trained_on or None,
+        unseen=video.unseen or None,
         subset=video.subset,
         coded=video.coded and [(a, None if b == math.inf else b) for a, b in video.coded],
         ambiguous=video.ambiguous or None,

@@ -28,7 +28,7 @@ from actdet.formats import (
 from actdet.formats.read_options import NotLabelsError, ReadOptions
 from actdet.formats.table import Table, delimited, find_table
 from actdet.support.files import MAX_TEXT_BYTES, read_text
-from actdet.timeline import Timeline
+from actdet.timeline import MadeBy, Timeline
 
 # A new CSV dialect needs its layout here and a branch in `_parse`, which defaults to BORIS.
 _OTHER_TABLES = [*boris_export.LAYOUTS, via.EXPORT, charades.COLUMNS]
@@ -75,7 +75,7 @@ def read_delimited(path: Path, read_options: ReadOptions) -> Timeline:
 
 def read_workbook(path: Path, read_options: ReadOptions) -> Timeline:
     """Every sheet that has a header is read."""
-    parts, others, has_table, made_by = [], [], False, {}
+    parts, others, has_table, made_by = [], [], False, MadeBy()
     with fields.Faults() as faults:
         for title, rows in workbook.sheets(path, read_options.remarks).items():
             with faults.collected():

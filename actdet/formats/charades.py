@@ -13,6 +13,7 @@ from actdet.support.text import listed
 from actdet.timeline import (
     CHARADES_SAMPLES,
     CHARADES_SUBMISSION,
+    MadeBy,
     Segment,
     StepScores,
     Timeline,
@@ -64,7 +65,7 @@ def parse_submission(text: str, path: Path) -> Timeline:
                 if len(cells) != 2 + len(CLASSES):
                     raise ValueError("it is not an id, a frame number and 157 scores")
                 by_video[cells[0]].append([fields.number(cell) for cell in cells[1:]])
-    timeline = Timeline(made_by={"kind": CHARADES_SUBMISSION, "labels": CLASSES})
+    timeline = Timeline(made_by=MadeBy(kind=CHARADES_SUBMISSION, labels=CLASSES))
     with fields.Faults() as faults:
         for name, rows in by_video.items():
             numbers, *scores = np.array(sorted(rows)).T
@@ -74,7 +75,7 @@ def parse_submission(text: str, path: Path) -> Timeline:
                 faults.add(
                     InputError(f"{path}: {name}: its frame numbers are not 1 to 25, each once.")
                 )
-            steps = StepScores(
+            steps = StepScores.of_labels(
                 np.arange(CHARADES_SAMPLES + 1.0), dict(zip(CLASSES, scores, strict=True))
             )
             timeline.videos[name] = VideoTimeline(steps=steps)

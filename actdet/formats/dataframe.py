@@ -11,7 +11,7 @@ import numpy as np
 from actdet.formats import sheet
 from actdet.formats.read_options import ReadOptions
 from actdet.formats.table import Number, Table, find_table
-from actdet.timeline import Timeline, VideoTimeline
+from actdet.timeline import MadeBy, Timeline, VideoTimeline
 
 NAME = Path("DataFrame")  # stands in messages where a file's name would
 
@@ -45,7 +45,7 @@ def restore_details(timeline: Timeline, frame: Any) -> None:
     # Without their scores, predictions are labels, in which a video without rows is unlabelled.
     are_predictions = details["made_by"] and all(s.score is not None for _, s in timeline.rows())
     if are_predictions:
-        timeline.made_by = details["made_by"]
+        timeline.made_by = MadeBy.from_json(details["made_by"])
     timeline.videos = {
         name: replace(timeline.videos.get(name, VideoTimeline()), **about)
         for name, about in details["videos"].items()

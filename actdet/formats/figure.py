@@ -21,7 +21,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MultipleLocator
 
 from actdet.support.text import clock_time, listed, printable, shortened
-from actdet.timeline import Segment, Span, VideoTimeline, without
+from actdet.timeline import Lane, Segment, Span, VideoTimeline, without
 
 log = logging.getLogger(__name__)
 
@@ -156,13 +156,13 @@ def draw(name: str, video: VideoTimeline, kind: str) -> bytes:
     duration = max([length_of(video), *(s.end for s in truth)]) or 1
     heights = [LANE_INCHES * max(len(lanes), 1)]
     heights += [] if video.attention is None else [0.2 * len(video.attention)]
-    with styled([name, *lanes], kind, 9) as legible:
+    with styled([name, *map(str, lanes)], kind, 9) as legible:
         figure = Figure((11, sum(heights) + 0.9 + 0.3 * len(heights)), layout="constrained")
         axes = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[
             :, 0
         ]
         keys = _draw_lanes(axes[0], lanes, video, truth)
-        names = [shortened(legible(lane), LONGEST_LABEL) for lane in lanes]
+        names = [shortened(legible(str(lane)), LONGEST_LABEL) for lane in lanes]
         axes[0].set_yticks(np.arange(len(lanes)) + 0.5, names)
         draw_marks(axes[0], marks := marked_spans(video, duration), 0, max(len(lanes), 1))
         title = legible(name) + (f" (and {more:,} more lanes, not shown)" if more else "")
@@ -175,9 +175,9 @@ def draw(name: str, video: VideoTimeline, kind: str) -> bytes:
         return saved(figure, kind, 130)
 
 
-def _lanes(segments: list[Segment]) -> tuple[list[str], int]:
+def _lanes(segments: list[Segment]) -> tuple[list[Lane], int]:
     """The lanes that weigh most, by subject and first appearance, and how many others there are."""
-    weight: Counter[str] = Counter()
+    weight: Counter[Lane] = Counter()
     for segment in segments:
         weight[segment.lane] += round(1000 * segment.rank)
     kept = {lane for lane, _ in weight.most_common(MOST_LANES)}
@@ -186,7 +186,7 @@ def _lanes(segments: list[Segment]) -> tuple[list[str], int]:
 
 
 def _draw_lanes(
-    axes: Any, lanes: list[str], video: VideoTimeline, truth: list[Segment]
+    axes: Any, lanes: list[Lane], video: VideoTimeline, truth: list[Segment]
 ) -> list[Any]:
     """Returns the legend's keys for what it drew."""
     height = 0.52 if truth else 0.76
@@ -202,9 +202,9 @@ def _draw_lanes(
             middle = [top + height / 2] * len(intervals)
             axes.hlines(middle, *np.transpose(intervals), color=INTERVAL, linewidth=1.6)
             has_intervals = True
-        if video.steps and lane in video.steps.scores:
+        if video.steps and lane in video.steps.curves:
             middles = (video.steps.edges[:-1] + video.steps.edges[1:]) / 2
-            curve = top + height * (1 - video.steps.scores[lane])
+            curve = top + height * (1 - video.steps.curves[lane])
             axes.plot(middles, curve, color=CURVE, linewidth=0.6)
             has_curves = True
         true = [(s.start, s.end - s.start) for s in truth if s.lane == lane]

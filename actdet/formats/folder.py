@@ -9,7 +9,7 @@ from actdet.errors import InputError
 from actdet.formats import fields, media, merging, thumos
 from actdet.formats.read_options import NotLabelsError, ReadOptions
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
-from actdet.timeline import Timeline
+from actdet.timeline import MadeBy, Timeline
 
 # What actdet, browsers and file managers put before the extension of a second file of one name.
 _COPY = re.compile(r"(?: ?\(\d+\)|\.\d+|(?: -)? copy(?: \d+)?)+(?=(?:\.[a-z]+)+$)", re.IGNORECASE)
@@ -47,7 +47,9 @@ def read(
             f"{folder}: this folder holds no label files. Name a file to learn why it is not one."
         )
     makers = [timeline.made_by for timeline in timelines.values() if timeline.made_by]
-    return Timeline(videos, makers[0] if makers and all(m == makers[0] for m in makers) else {})
+    return Timeline(
+        videos, makers[0] if makers and all(m == makers[0] for m in makers) else MadeBy()
+    )
 
 
 def _labels_in(path: Path, read_file: FileReader, read_options: ReadOptions) -> Timeline:

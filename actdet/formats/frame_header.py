@@ -14,7 +14,7 @@ from actdet.formats.read_options import NotLabelsError
 from actdet.formats.table import Rows, column_names, first_rows, titles_among
 from actdet.support.files import read_text
 from actdet.support.text import tidy
-from actdet.timeline import lane_name
+from actdet.timeline import Lane
 
 ABSENT, PRESENT, UNLABELLED, BLANK, INVALID = 0, 1, -1, -2, -3  # what a cell can say
 FRAME, BACKGROUND = "frame", "background"
@@ -64,7 +64,7 @@ def frame_number(cell: str) -> int | None:
 
 def title_of(label: str, subject: str | None) -> str:
     """A backslash keeps a colon within a name from ending the subject."""
-    return lane_name(label.replace(": ", "\\: "), subject and subject.replace(": ", "\\: "))
+    return str(Lane(subject and subject.replace(": ", "\\: "), label.replace(": ", "\\: ")))
 
 
 def label_and_subject(title: str) -> tuple[str, str | None]:

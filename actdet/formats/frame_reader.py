@@ -28,7 +28,7 @@ from actdet.formats.frame_header import (
 from actdet.formats.read_options import NotLabelsError, ReadOptions, Remarks
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.support.text import counted, shortened, tidy
-from actdet.timeline import Segment, Timeline, VideoTimeline
+from actdet.timeline import MadeBy, Segment, Timeline, VideoTimeline
 
 SPARE_FRAMES = 3  # programs differ by a few frames in how many they find in a video
 LAST_FRAME = 10**9  # over a year at 30 a second
@@ -87,7 +87,7 @@ def parse(header: Header, path: Path, read_options: ReadOptions, sheet: str = ""
 
     is_predicted = header.probabilities or kind in ("_predictions", "_machine_results")
     labels = sorted({label_and_subject(title)[0] for title in columns})
-    made_by = {"kind": "per-frame table", "labels": labels} if is_predicted else {}
+    made_by = MadeBy(kind="per-frame table", labels=labels) if is_predicted else MadeBy()
     location = video.path or str(path.resolve().parent / stem)
     return media.LocatedTimeline({tidy(name): video}, made_by, {tidy(name): location})
 

@@ -65,7 +65,7 @@ class Tables(Mapping[Path, bytes]):
 def _titles(timeline: Timeline) -> list[str]:
     """A detector's labels get columns even if none was found, so that its runs have the same."""
     lanes = {(segment.label, segment.subject) for _, segment in timeline.rows()}
-    if timeline.made_by.get("labels") and (sought := timeline.sought_labels):
+    if timeline.made_by.labels and (sought := timeline.sought_labels):
         regions = {region.name for video in timeline.videos.values() for region in video.regions}
         subjects = regions | {subject for _, subject in lanes} or {None}
         lanes |= set(itertools.product(sought, subjects))

@@ -3,13 +3,10 @@
 import logging
 import os
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
-from actdet.formats.read_options import Remarks
-from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
+from actdet.sources import path_parts
 from actdet.support.files import fingerprint_if_readable, from_portable, portable_path
 from actdet.support.text import tidy
 from actdet.timeline import Timeline, VideoTimeline
@@ -31,7 +28,7 @@ def base_name(file: str) -> str:
 def name_of(file: str) -> str:
     """Keeps the folders of a relative path. An absolute path's may be another machine's."""
     is_absolute = PureWindowsPath(file).anchor or "://" in file
-    return base_name(file) if is_absolute else "/".join(_path_parts(file))
+    return base_name(file) if is_absolute else "/".join(path_parts(file))
 
 
 def local_path(file: str, folder: Path) -> str | None:
@@ -59,46 +56,3 @@ def link_to(name: str, video: VideoTimeline, folder: Path) -> str:
             *(link, folder),
         )
     return link
-
-
-def distinct_names(videos: Sequence[tuple[str, str | None]], remarks: Remarks) -> list[str]:
-    """Names each (name, location), so that two names are equal only for the same video.
-
-    Videos that share a name get enough folders to tell them apart, and `cam` becomes `cam.mp4`.
-    """
-    spellings: dict[str, set[str]] = defaultdict(set)
-    for name, _ in videos:
-        stem, dot, ending = name.rpartition(".")
-        if dot + ending.lower() in VIDEO_SUFFIXES | FEATURE_SUFFIXES:
-            spellings[stem].add(name)
-    # An id such as `cam` may stand for `day1/cam.mp4`, and another part's `cam.mp4` for day 2's.
-    videos = [
-        (file if (file := base_name(location or "")) in spellings[name] else name, location)
-        for name, location in videos
-    ]
-    places: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for name, location in videos:
-        if location:
-            places[name].add(_path_parts(location))
-    longer: dict[tuple[str, tuple[str, ...]], str] = {}
-    for name, paths in places.items():
-        whole = [p for p in paths if not any(q != p and q[-len(p) :] == p for q in paths)]
-        if len(whole) > 1:
-            depths = range(2, max(map(len, whole)) + 2)
-            depth = next(n for n in depths if len({p[-n:] for p in whole}) == len(whole))
-            for path in sorted(paths):
-                fitting = [p for p in whole if p[-len(path) :] == path]
-                longer[name, path] = "/".join((fitting[0] if len(fitting) == 1 else path)[-depth:])
-    for name in dict.fromkeys(longer.values()):
-        remarks.add("told {} of the same name apart by their folders", "video", name)
-    names = [longer.get((name, _path_parts(location or "")), name) for name, location in videos]
-    present = set(names)
-    return [
-        min(full) if len(full := spellings[name]) == 1 and full <= present else name
-        for name in names
-    ]
-
-
-def _path_parts(file: str) -> tuple[str, ...]:
-    parts = map(tidy, re.split(r"[/\\]", file))
-    return tuple(part for part in parts if part not in ("", ".", "..", "~"))

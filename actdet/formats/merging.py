@@ -14,6 +14,7 @@ from functools import cached_property, reduce
 from actdet.errors import InputError
 from actdet.formats import fields, marks, media
 from actdet.formats.read_options import Remarks
+from actdet.sources import distinct_names
 from actdet.timeline import Span, Timeline, VideoTimeline, merged
 
 
@@ -78,7 +79,12 @@ def timeline_of(
     Choosing suits coders within one file. Of two files, either may be the outdated one.
     """
     timeline, by_video = media.LocatedTimeline(), defaultdict(list)
-    names = media.distinct_names([(part.name, part.location) for part in parts], remarks)
+    names = distinct_names([(part.name, part.location) for part in parts])
+    changed = (
+        new for new, part in zip(names, parts, strict=True) if new.count("/") > part.name.count("/")
+    )
+    for name in dict.fromkeys(changed):
+        remarks.add("told {} of the same name apart by their folders", "video", name)
     for name, part in zip(names, parts, strict=True):
         marks.from_segments(part.video)
         by_video[name].append(part)
@@ -163,7 +169,7 @@ def _joined(parts: Sequence[Part]) -> VideoTimeline:
     video = reduce(VideoTimeline.joined, videos)
     known = {
         what: next(filter(None, (getattr(v, what) for v in videos)), getattr(video, what))
-        for what in ("path", "fingerprint", "fps", "subset", "steps", "trained_on", "exhaustive")
+        for what in ("subset", "steps", "trained_on", "exhaustive")
     }
     coded = video.coded
     if coded is not None:

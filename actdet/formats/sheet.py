@@ -121,7 +121,7 @@ def cells(timeline: Timeline) -> list[list[Cell]]:
             *(counted(len(silent), "video"), listed(silent, 3), CODED),
         )
     header, *rows = as_table(videos, always=len(REQUIRED) + is_scored)
-    if "top" in timeline.made_by:
+    if timeline.made_by.top:
         rows.sort(key=lambda row: -(row[header.index("score")] or 0))
     return [header, *rows]
 

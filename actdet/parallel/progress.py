@@ -6,14 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Self
 
-from actdet.features.store import ExtractionResult
-from actdet.inputs import InputFile
+from actdet.features.store import Job, Stored
+from actdet.sources import Source
 from actdet.support import progress
 from actdet.support.text import clock_time, counted
-from actdet.video import stated_duration
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +21,12 @@ LINES_APART_S = 30  # between progress lines, if there is no terminal for a bar
 class BatchProgress:
     """A thread reads the videos' headers. Until then, each counts as one of the mean length."""
 
-    def __init__(self, videos: Sequence[InputFile], reports_reuse: bool = True) -> None:
-        self._videos, self._reports_reuse = videos, reports_reuse
+    def __init__(self, videos: Sequence[Source]) -> None:
+        self._videos = videos
         self._outcomes: Counter[str] = Counter()
-        self._finished: set[Path] = set()
-        self._waiting: dict[Path, float] = {}  # the unfinished videos that state a duration
-        self._under_way: dict[Path, float] = {}  # the seconds that are done of each
+        self._finished: set[str] = set()
+        self._waiting: dict[str, float] = {}  # the unfinished videos that state a duration
+        self._under_way: dict[str, float] = {}  # the seconds that are done of each
         self._waiting_s = self._finished_s = self._extracted_s = 0.0
         self._started = self._last_line = time.monotonic()
         self._counting, self._stack = threading.Lock(), ExitStack()
@@ -47,26 +45,27 @@ class BatchProgress:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
-    def advance(self, video: Path, seconds: float) -> None:
+    def advance(self, video: Source, seconds: float) -> None:
         with self._counting:
-            self._under_way[video] = seconds
+            self._under_way[video.id] = seconds
             self._show()
 
-    def add(self, video: InputFile, result: ExtractionResult | None) -> None:
+    def add(self, job: Job, result: Stored | None) -> None:
         with self._counting:
+            self._under_way.pop(job.source.id, None)
+            if job.files:
+                return
             self._outcomes[_outcome(result)] += 1
-            self._finished.add(video.path)
-            self._under_way.pop(video.path, None)
-            self._waiting_s -= self._waiting.pop(video.path, 0)
+            self._finished.add(job.source.id)
+            self._waiting_s -= self._waiting.pop(job.source.id, 0)
             if result:
-                if result.extracted_s or self._reports_reuse:
-                    log.info("%s: %s", video.path, result.how)
-                self._finished_s += result.source.duration
+                log.info("%s: %s", job.source, result.how)
+                self._finished_s += result.decoding.duration
                 self._extracted_s += result.extracted_s
             self._show()
 
     def sum_up(self) -> None:
-        if self._is_batch and (self._extracted_s or self._reports_reuse):
+        if self._is_batch:
             outcomes = ", ".join(
                 f"{count:,} {outcome}" for outcome, count in sorted(self._outcomes.items())
             )
@@ -79,10 +78,10 @@ class BatchProgress:
         for video in self._videos:
             if unwanted.is_set():
                 return
-            seconds = 0 if video.path in self._finished else stated_duration(video.path, video.fps)
+            seconds = 0 if video.id in self._finished else video.stated_duration
             with self._counting:
-                if seconds and video.path not in self._finished:
-                    self._waiting[video.path] = seconds
+                if seconds and video.id not in self._finished:
+                    self._waiting[video.id] = seconds
                     self._waiting_s += seconds
 
     def _show(self) -> None:
@@ -116,9 +115,9 @@ class BatchProgress:
         return f", {pace:.1f}× real time" if (pace := self._pace) else ""
 
 
-def _outcome(result: ExtractionResult | None) -> str:
+def _outcome(result: Stored | None) -> str:
     if result is None:
         return "failed"
-    if result.source.lost:
+    if result.decoding.lost:
         return "only partly readable"
     return "extracted" if result.extracted_s else "reused"

@@ -10,7 +10,7 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -23,10 +23,9 @@ from unittest.mock import patch
 import cv2
 
 from actdet.errors import ActdetError, InputError, UsageError
-from actdet.features.extraction import Extractor
-from actdet.features.recipe import Recipe
-from actdet.features.store import ExtractionResult, FeatureStore
-from actdet.inputs import InputFile
+from actdet.features.holdings import Request
+from actdet.features.store import FeatureStore, Job, Stored
+from actdet.parallel.executor import local_workers
 from actdet.runtimes import Hardware
 from actdet.runtimes.devices import DeviceError
 from actdet.support.concurrency import limit_cores, usable_cores
@@ -45,8 +44,8 @@ _SWITCHES = re.compile(r"HF_(ENDPOINT|HUB_(OFFLINE|DISABLE_\w+|\w+_TIMEOUT))|TRA
 
 
 def start_workers(
-    folder: Path, recipe: Recipe, needed: Set[str], hardware: Hardware, stack: ExitStack
-) -> list[Callable[[InputFile], ExtractionResult]]:
+    folder: Path, request: Request, hardware: Hardware, stack: ExitStack
+) -> list[Callable[[Job], Stored]]:
     """One worker for each video that the cluster can read at once, if all of it is free."""
     ray = _connected(hardware.ray or "", stack)
     slots = [slot for node in ray.nodes() if node["Alive"] for slot in _slots(node, hardware)]
@@ -58,7 +57,7 @@ def start_workers(
     workers = sum(slot.videos_at_once(slot.cores) for slot in slots)
     nodes = counted(len({slot.node for slot in slots}), "node")
     log.info("Ray: up to %s at once, on %s", counted(workers, "video"), nodes)
-    pool = _ActorPool(ray, folder.absolute(), recipe, needed)
+    pool = _ActorPool(ray, folder.absolute(), request)
     stack.callback(pool.close)
     pool.start(slots)
     return [pool.ensure] * workers
@@ -153,8 +152,7 @@ class _Worker:
         settings: dict[str, str],
         cores: float,
         folder: Path,
-        recipe: Recipe,
-        needed: Set[str],
+        request: Request,
         own: Hardware,
     ) -> None:
         os.environ.update(settings)
@@ -163,15 +161,15 @@ class _Worker:
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         logging.getLogger("actdet").addHandler(QueueHandler(self._records))
         logging.getLogger("actdet").setLevel(logging.INFO)
-        self._store = FeatureStore(folder, Extractor(recipe, own), needed)
+        self._run = local_workers(FeatureStore(folder, request, own.precision).ensure, own)[0]
 
     def messages(self) -> list[tuple[int, str]]:
         records = [self._records.get() for _ in range(self._records.qsize())]
         return [(record.levelno, record.getMessage()) for record in records]
 
-    def ensure(self, video: InputFile) -> ExtractionResult | ActdetError:
+    def ensure(self, video: Job) -> Stored | ActdetError:
         try:
-            return self._store.ensure(video)
+            return self._run(video)
         except ActdetError as error:
             return error  # Ray would wrap a raised one in its traceback
 
@@ -193,8 +191,8 @@ class _Actor:
 class _ActorPool:
     """A thread for each slot keeps an actor there. Videos go only to actors that have started."""
 
-    def __init__(self, ray: Any, folder: Path, recipe: Recipe, needed: Set[str]) -> None:
-        self._ray, self._request = ray, (folder, recipe, needed)
+    def __init__(self, ray: Any, folder: Path, request: Request) -> None:
+        self._ray, self._request = ray, (folder, request)
         self._actor_class = ray.remote(_Worker)
         self._actors: list[_Actor] = []
         self._threads: list[threading.Thread] = []
@@ -214,7 +212,7 @@ class _ActorPool:
         for thread in self._threads:
             thread.join()
 
-    def ensure(self, video: InputFile) -> ExtractionResult:
+    def ensure(self, video: Job) -> Stored:
         deaths, is_suspect = 0, False
         while deaths < MOST_ATTEMPTS:
             # Any of an actor's videos may have killed it. Only a run alone shows which.
@@ -224,13 +222,19 @@ class _ActorPool:
                 if result := self._run_on(actor, video):
                     return result
                 if not actor.fault:
-                    log.warning("%s: its worker on %s was lost.", video.path, actor.slot.host)
+                    log.warning("%s: its worker on %s was lost.", video.source, actor.slot.host)
                     deaths, is_suspect = deaths + self._is_alive(actor.slot), True
-        raise InputError(f"{video.path}: {deaths} workers died on it. Check their memory.")
+        raise InputError(f"{video.source}: {deaths} workers died on it. Check their memory.")
 
-    def _run_on(self, actor: _Actor, video: InputFile) -> ExtractionResult | None:
+    def _run_on(self, actor: _Actor, video: Job) -> Stored | None:
         """None means that another actor must take the video."""
-        call = actor.handle.ensure.remote(replace(video, path=video.path.absolute()))
+        call = actor.handle.ensure.remote(
+            video._replace(
+                source=replace(
+                    video.source, file=video.source.file and video.source.file.absolute()
+                )
+            )
+        )
         try:
             result = self._ray.get(call)
         except self._ray.exceptions.RayTaskError:

@@ -8,11 +8,10 @@ from dataclasses import replace
 
 from actdet.errors import UsageError
 from actdet.support.text import counted
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline, bouts_of, without
+from actdet.timeline import Lane, Segment, Span, Timeline, VideoTimeline, bouts_of, meeting, without
 
 log = logging.getLogger(__name__)
 
-Lane = tuple[str, str | None]  # a label and a subject
 Bout = list[Span]  # its observed parts, in order
 
 DIGITS = 6  # lengths are compared to the microsecond, so that 0.3 − 0.1 is 0.2
@@ -74,7 +73,7 @@ def unobserved(video: VideoTimeline) -> list[Span]:
 
 def has_gap(gaps: list[Span], start: float, end: float) -> bool:
     """Whether any of the time from `start` to `end` lies in `gaps`."""
-    return start < end and any(a < end and start < b for a, b in gaps)
+    return start < end and bool(meeting(gaps, start, end))
 
 
 def _span(segment: Segment) -> Span:
@@ -84,7 +83,7 @@ def _span(segment: Segment) -> Span:
 def _by_lane(segments: Iterable[Segment]) -> dict[Lane, list[Segment]]:
     lanes = defaultdict(list)
     for segment in sorted(segments, key=_span):
-        lanes[segment.label, segment.subject].append(segment)
+        lanes[segment.lane].append(segment)
     return lanes
 
 
@@ -116,6 +115,5 @@ def _as_one(run: list[Segment]) -> Segment:
 
 
 def _outside(gaps: list[Span], span: Span) -> Bout:
-    if span[0] == span[1]:
-        return [] if any(start <= span[0] < end for start, end in gaps) else [span]
-    return without([span], gaps)
+    met = meeting(gaps, *span)
+    return without([span], met) if met else [span]

@@ -15,13 +15,13 @@ from urllib.parse import quote
 
 import numpy as np
 
-from actdet.reports.playable import Source
+from actdet.reports.playable import Playable
 from actdet.reports.stretches import cut_into_stretches
 from actdet.reports.thumbnails import thumbnails
 from actdet.scoring.marking import Marks
-from actdet.scoring.regions import region_names
 from actdet.scoring.scores import Scores
-from actdet.timeline import UNKNOWN, Segment, Span, StepScores, Timeline
+from actdet.subjects import region_names
+from actdet.timeline import UNKNOWN, Lane, Segment, Span, StepScores, Timeline
 
 CURVE_POINTS = 6000
 FIRST_THRESHOLD = 0.3  # the page starts at this if `detect` ran with threshold 0
@@ -34,7 +34,7 @@ _PLACEHOLDER = re.compile(r'@(KEY|STYLE|DATA)@|<script src="([\w-]+\.js)"></scri
 @dataclass(frozen=True)
 class Page:
     timeline: Timeline
-    sources: dict[str, Source]  # of the videos that were found
+    sources: dict[str, Playable]  # of the videos that were found
     is_labels: bool  # somebody's work, and neither predictions nor videos alone
     scores: Scores | None = None
     marks: dict[str, Marks] = field(default_factory=dict)
@@ -57,8 +57,8 @@ class Page:
 
     def data(self, folder: Path) -> dict[str, Any]:
         timeline, diagnosis = self.timeline, self.scores and self.scores.diagnosis
-        cut_at = timeline.made_by.get("threshold")
-        about = (timeline.made_by.get(key) for key in ("kind", "architecture"))
+        cut_at = timeline.made_by.threshold
+        about = timeline.made_by.kind, timeline.made_by.architecture
         return {
             "key": self._old_key,
             "detector": " ".join(map(str, filter(None, about))),
@@ -102,7 +102,7 @@ class Page:
         length = source and source.duration
         duration = video.duration or max([length or 0, *(s.end for s in segments)]) or 1
         frame_s = (source and source.frame_s) or (1 / video.fps if video.fps else USUAL_FRAME_S)
-        labels = {x for s in segments for x in (s.label, s.lane)}
+        lanes = {lane for s in segments for lane in (Lane(None, s.label), s.lane)}
         return {
             "id": name,
             "key": key,
@@ -120,7 +120,7 @@ class Page:
             "lost": video.lost,
             "ambiguous": _spans(video.ambiguous),
             "coded": video.coded and _spans(video.coded),
-            "curves": _curves(video.steps, labels) if video.steps else [],
+            "curves": _curves(video.steps.only(lanes)) if video.steps else [],
             "pictures": [base64.b64encode(picture).decode() for picture in pictures],
             "stretches": cut_into_stretches(video, duration),
         }
@@ -177,13 +177,13 @@ def _segment(segment: Segment) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(segment, name)) is not None}
 
 
-def _curves(steps: StepScores, labels: set[str]) -> list[tuple[str, str]]:
+def _curves(steps: StepScores) -> list[tuple[str, str]]:
     """Cuts the video into equal stretches, and encodes each one's highest score as a byte."""
     count = min(len(steps.edges) - 1, CURVE_POINTS)
     middles = (np.arange(count) + (0.5 if count < CURVE_POINTS else 0)) * steps.edges[-1] / count
     firsts = np.searchsorted(steps.edges[1:-1], middles)
     curves = []
-    for label in sorted(labels & steps.scores.keys()):
-        levels = np.rint(255 * np.maximum.reduceat(steps.scores[label], firsts).clip(0, 1))
+    for label, curve in sorted(steps.scores.items()):
+        levels = np.rint(255 * np.maximum.reduceat(curve, firsts).clip(0, 1))
         curves.append((label, base64.b64encode(levels.astype(np.uint8).tobytes()).decode()))
     return curves

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from actdet.errors import InputError
 from actdet.inputs import COPIES_FOLDER, note_assumed_rate
+from actdet.sources import Source
 from actdet.support import progress
-from actdet.support.files import fingerprint, replacing
+from actdet.support.files import replacing
 from actdet.support.text import counted, listed
-from actdet.timeline import Timeline, VideoTimeline
 from actdet.video import Video
 from actdet.video.playback import Playback
 
@@ -23,7 +23,7 @@ NAMED_FILES = 3  # in a suggested command. For more, it names their folder
 
 
 @dataclass(frozen=True)
-class Source:
+class Playable:
     """A video's file. Times are on the timeline's clock."""
 
     path: Path
@@ -40,19 +40,19 @@ class Source:
         return self.copy or self.path
 
 
-def made_playable(path: Path, about: VideoTimeline, folder: Path) -> Source:
+def made_playable(source: Source, folder: Path) -> Playable:
     """Measures the video, and copies it if browsers need that. `folder` holds the page."""
-    with Playback(path, about.fps) as video:
+    with Playback(path := source.video, source.fps) as video:
         if video.assumed_fps:
             note_assumed_rate(path, video.assumed_fps)
-        for region in about.regions:
+        for region in source.regions:
             video.first_picture(region)  # which refuses one that reaches outside
-        source = _source(video, about, folder)
-        if source.copy:
-            return source
+        measured = _measured(video, source, folder)
+        if measured.copy:
+            return measured
         if duration := video.playable_duration():
-            return replace(source, duration=duration)
-        copy = _copy_path(folder, str(source.fingerprint), about.fps)
+            return replace(measured, duration=duration)
+        copy = _copy_path(folder, str(source.content), source.fps)
         log.info(
             "%s: making a copy that browsers play at the right times, in %s", path, copy.parent
         )
@@ -61,20 +61,19 @@ def made_playable(path: Path, about: VideoTimeline, folder: Path) -> Source:
             progress.bar(path.name, video.claimed_duration, is_video=True) as report,
         ):
             video.write_copy(scratch, report)
-        return _with_copy(source, copy)
+        return _with_copy(measured, copy)
 
 
-def as_they_are(timeline: Timeline, found: dict[str, Path], folder: Path) -> dict[str, Source]:
+def as_they_are(found: dict[str, Source], folder: Path) -> dict[str, Playable]:
     """Reads only the start of each video, and uses the copies that exist."""
-    sources = {name: Source(path) for name, path in found.items()}
+    playable = {name: Playable(source.video) for name, source in found.items()}
     lacking: dict[float | None, dict[str, Path]] = defaultdict(dict)
-    for name, path in found.items():
-        about = timeline.videos[name]
-        with suppress(InputError), Playback(path, about.fps) as video:
-            sources[name] = _source(video, about, folder)
-            if not (sources[name].copy or video.looks_playable):
-                lacking[about.fps][name] = path
-                sources[name] = replace(sources[name], needs_copy=True)
+    for name, source in found.items():
+        with suppress(InputError), Playback(source.video, source.fps) as video:
+            playable[name] = _measured(video, source, folder)
+            if not (playable[name].copy or video.looks_playable):
+                lacking[source.fps][name] = source.video
+                playable[name] = replace(playable[name], needs_copy=True)
     if names := [name for own in lacking.values() for name in own]:
         commands = (_command(list(own.values()), fps, folder) for fps, own in lacking.items())
         log.warning(
@@ -82,23 +81,23 @@ def as_they_are(timeline: Timeline, found: dict[str, Path], folder: Path) -> dic
             "do play, run %s, and then this command again.",
             *(counted(len(names), "video"), listed(names, 3), " and ".join(commands)),
         )
-    return sources
+    return playable
 
 
-def _source(video: Playback, about: VideoTimeline, folder: Path) -> Source:
-    content, clock = about.fingerprint or fingerprint(video.path), video.timebase
-    source = Source(video.path, content, video.claimed_duration, 1 / clock.fps, clock.stretch)
-    source = replace(source, size=video.size)
+def _measured(video: Playback, source: Source, folder: Path) -> Playable:
+    content, clock = str(source.content), video.timebase
+    measured = Playable(video.path, content, video.claimed_duration, 1 / clock.fps, clock.stretch)
+    measured = replace(measured, size=video.size)
     with suppress(InputError):  # as there is none, or a damaged one
-        return _with_copy(source, _copy_path(folder, content, about.fps))
-    return source
+        return _with_copy(measured, _copy_path(folder, content, source.fps))
+    return measured
 
 
-def _with_copy(source: Source, copy: Path) -> Source:
+def _with_copy(measured: Playable, copy: Path) -> Playable:
     with Playback(copy) as video:
         if not (duration := video.playable_duration()):
-            raise InputError(f"{source.path}: its copy {copy} is damaged. Re-encode it as H.264.")
-    return replace(source, duration=duration, stretch=1, copy=copy)
+            raise InputError(f"{measured.path}: its copy {copy} is damaged. Re-encode it as H.264.")
+    return replace(measured, duration=duration, stretch=1, copy=copy)
 
 
 def _copy_path(folder: Path, content: str, fps: float | None) -> Path:

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from actdet.errors import UsageError
 from actdet.reports.bouts import DIGITS, Bout, has_gap, observed, observed_bouts, unobserved
 from actdet.support.text import counted, listed
-from actdet.timeline import UNREADABLE, Span, Timeline, VideoTimeline, merged
+from actdet.timeline import UNREADABLE, Lane, Span, Timeline, VideoTimeline, merged
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ def summarise(
         video, watched = timeline.videos[name], bins.split(spans[name])
         table = _VideoTable(name, video.started, bins, None if name in open_ended else watched)
         for label, subject in itertools.product(labels, subjects[name]):
-            rows += table.rows(label, subject, bouts.get((label, subject), []), watched)
+            rows += table.rows(label, subject, bouts.get(Lane(subject, label), []), watched)
         if lost := merged(video.lost):
             rows += table.rows(UNREADABLE, None, [[span] for span in lost], bins.split(lost))
     return rows
@@ -117,7 +117,7 @@ def transitions(timeline: Timeline, bins: Bins, point_width: float) -> list[Tran
     for name, lanes in observed_bouts(timeline, point_width).items():
         gaps = unobserved(timeline.videos[name])
         sequences: dict[str | None, list[tuple[float, float, str]]] = defaultdict(list)
-        for (label, subject), bouts in lanes.items():
+        for (subject, label), bouts in lanes.items():
             sequences[subject] += [(bout[0][0], bout[-1][1], label) for bout in bouts]
         for subject in in_order(sequences):
             pairs = itertools.pairwise(sorted(sequences[subject]))

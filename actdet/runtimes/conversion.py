@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 # int8 equals a cosine similarity of 0.98.
 FP32_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.2
 # Without VNNI, pairs of products are summed in 16 bits, and a few overflow. Tokens lose less
-# accuracy by that than they would with 7-bit weights (docs/speed.md).
+# accuracy by that than they would with 7-bit weights (benchmarks/README.md).
 WEIGHT_LIMIT = 127
 # How far below zero each activation function reaches. Shifted up by this much, its output needs no
 # sign, which doubles the resolution. Swish's reach is divided by its beta.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from actdet.scoring.regions import subjects_of
+from actdet.subjects import subjects_of
 from actdet.support.arrays import Floats
 from actdet.timeline import Segment, Span, VideoTimeline, bouts_of, without
 

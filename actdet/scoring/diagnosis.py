@@ -8,8 +8,8 @@ from statistics import fmean
 import numpy as np
 
 from actdet.scoring.matching import Listed, Overlaps
-from actdet.scoring.regions import region_names
 from actdet.scoring.segments import Ranking, Videos, average_precisions, names_of
+from actdet.subjects import region_names
 from actdet.timeline import Segment, spans_of
 
 KINDS = {

@@ -8,11 +8,19 @@ from difflib import get_close_matches
 
 from actdet.errors import ActdetError
 from actdet.scoring.agreement import observed_by_both
-from actdet.scoring.regions import pool_regions, region_names, subjects_of
 from actdet.scoring.renaming import known_labels
 from actdet.scoring.scores import PROTOCOLS
+from actdet.sources import with_suffix
+from actdet.subjects import Pairing, pooled, region_names, subjects_of
 from actdet.support.text import counted, listed
-from actdet.timeline import CHARADES_SUBMISSION, HOW_TO_CODE, Timeline, VideoTimeline, within
+from actdet.timeline import (
+    CHARADES_SUBMISSION,
+    HOW_TO_CODE,
+    Timeline,
+    VideoTimeline,
+    within,
+    without,
+)
 
 
 @dataclass
@@ -53,14 +61,18 @@ def evaluation_set(
     names = list(predictions.videos)
     if not matched:
         raise ActdetError(_nothing_shared("video", names, unpredicted))
-    truth = matched | unpredicted
-    evaluation = EvaluationSet(dict(predictions.videos), truth, between_coders)
-    unlabelled = [name for name in names if name not in truth]
-    trained_on = [name for name in names if predictions.videos[name].trained_on and name in truth]
+    # Labels may share their name with a predicted video that is not theirs.
+    others = {
+        with_suffix(name, video.fingerprint) if name in predictions.videos else name: video
+        for name, video in unpredicted.items()
+    }
+    evaluation = EvaluationSet(dict(predictions.videos), matched | others, between_coders)
+    unlabelled = [name for name in names if name not in matched]
+    trained_on = [name for name in matched if predictions.videos[name].trained_on]
 
     is_default = protocol == "default"
-    # Only actdet's JSON lists the videos in which nothing was found. In any other file, a missing
-    # video cannot be told from one without detections.
+    # Only actdet's own files list the videos in which nothing was found. In any other file, a
+    # missing video cannot be told from one without detections.
     was_not_run = is_default and bool(predictions.made_by)
     treatment = "left out" if is_default or not PROTOCOLS[protocol] else "counted as false"
     lack = "only in the first file" if between_coders else "without labels"
@@ -70,6 +82,8 @@ def evaluation_set(
         treatment = "only in the second file, left out of the agreement but missed in mAP"
     evaluation.record("videos_only_in_labels", unpredicted, "video", treatment)
     treatment = "left out" if is_default else "scored all the same"
+    if is_default:
+        trained_on = _keep_unseen_spans(evaluation, trained_on)
     evaluation.record("videos_trained_on", trained_on, "video", f"used in training, {treatment}")
     if is_default:
         if len(trained_on) == len(matched):
@@ -77,7 +91,7 @@ def evaluation_set(
                 "The detector was trained on every labelled video, so a score would be too high. "
                 "Score other videos, or run eval with --protocol activitynet to score these."
             )
-        evaluation.drop([*unlabelled, *trained_on, *(unpredicted if was_not_run else [])])
+        evaluation.drop([*unlabelled, *trained_on, *(others if was_not_run else [])])
     _keep_labelled_regions(evaluation)
     if is_default:
         evaluation.uncut = {
@@ -91,39 +105,50 @@ def evaluation_set(
     return evaluation
 
 
+def _keep_unseen_spans(evaluation: EvaluationSet, trained_on: list[str]) -> list[str]:
+    """Narrows videos to the coded time that was not trained on. Returns those that have none."""
+    partly = []
+    for name in trained_on:
+        labelled, seen = evaluation.truth[name], [(0.0, math.inf)]
+        unseen = without(labelled.observed, without(seen, evaluation.found[name].unseen))
+        if within(labelled.segments, unseen) or (unseen and labelled.coded is not None):
+            evaluation.truth[name] = replace(labelled, coded=unseen)
+            partly.append(name)
+    treatment = "used in training in part, and scored on the rest"
+    evaluation.record("videos_partly_trained_on", partly, "video", treatment)
+    return sorted(set(trained_on) - set(partly))
+
+
 def _keep_labelled_regions(evaluation: EvaluationSet) -> None:
     """Keeps the regions that are subjects in the labels, and the subjects that are regions."""
-    names = [n for n, v in evaluation.found.items() if n in evaluation.truth and region_names(v)]
-    if not names:
+    scored = (pair for pair in evaluation.found.items() if pair[0] in evaluation.truth)
+    regions = {name: own for name, video in scored if (own := region_names(video))}
+    if not regions:
         return
     subjects = subjects_of(*evaluation.truth.values())
-    analysed = subjects_of(*(evaluation.found[name] for name in names))
-    pooled, unlabelled, unanalysed, idle = [], set[str](), set[str](), []
-    for name in names:
+    pairing, idle = Pairing.of(regions, evaluation.truth), []
+    for name, kept in pairing.kept.items():
         found, labelled = evaluation.found[name], evaluation.truth[name]
-        regions, acting = set(region_names(found)), subjects_of(labelled)
-        if not subjects or (labelled.segments and not acting):
-            evaluation.found[name] = pool_regions(found)
-            pooled.append(name)
+        if kept is None:
+            evaluation.found[name] = pooled(found)
             continue
-        kept = regions & subjects
-        unlabelled |= regions - kept
-        left_out = {s.subject or "(none)" for s in labelled.segments if s.subject not in kept}
-        unanalysed |= {f"{subject} in {name}" for subject in left_out}
-        idle += [f"{region} in {name}" for region in kept - acting]
+        idle += [f"{region} in {name}" for region in kept - subjects_of(labelled)]
         found = replace(found, regions=[r for r in found.regions if r.name in kept])
         for side, video in ((evaluation.found, found), (evaluation.truth, labelled)):
             side[name] = replace(video, segments=[s for s in video.segments if s.subject in kept])
         if not kept:
             evaluation.drop([name])
     if not evaluation.found.keys() & evaluation.truth.keys():
-        problem = _nothing_shared("subject", analysed, subjects)
+        problem = _nothing_shared("subject", set[str]().union(*regions.values()), subjects)
         raise ActdetError(f"{problem} Name each region after its subject, as in --crop NAME=...")
-    record = evaluation.record
+    record, unlabelled = evaluation.record, pairing.unlabelled
+    strays = pairing.strays.items()
+    unanalysed = {f"{s.subject or '(none)'} in {name}" for name, own in strays for s in own}
+    as_wholes = [name for name, kept in pairing.kept.items() if kept is None]
     record("regions_only_in_predictions", unlabelled, "region", "that no label names, left out")
     record("subjects_only_in_labels", unanalysed, "subject", "without a region, left out")
     record("regions_without_segments", idle, "region", "in which the labels say nothing happens")
-    record("videos_without_subjects", pooled, "video", "scored over all regions together")
+    record("videos_without_subjects", as_wholes, "video", "scored over all regions together")
 
 
 def _keep_coded_spans(evaluation: EvaluationSet) -> None:
@@ -168,7 +193,7 @@ def _compare_labels(evaluation: EvaluationSet, predictions: Timeline) -> None:
     if evaluation.between_coders:
         extra, missing = "only in the first file", "only in the second file"
     evaluation.record("labels_only_in_predictions", found - true, "label", extra)
-    if predictions.made_by.get("kind") != CHARADES_SUBMISSION:
+    if predictions.made_by.kind != CHARADES_SUBMISSION:
         evaluation.record("labels_only_in_labels", true - found, "label", missing)
 
 
@@ -194,11 +219,11 @@ def _how_to_share_labels(predictions: Timeline, predicted: str, label: str) -> s
     made_by = predictions.made_by
     find = f"--find {shlex.quote(f'{label}=...')}"
     rename = f"--rename {shlex.quote(f'{predicted}={label}')}"
-    if made_by.get("kind") != "ready":
+    if not made_by.is_search:
         return f"Labels are compared by their exact names. Pair them up, as in {rename}."
-    if "phrases" in made_by:
+    if made_by.phrases:
         return f"A phrase is its own label. Add {rename}, or name it in detect, as in {find}."
-    if "examples" in made_by:
+    if made_by.examples:
         like = f"--like {shlex.quote(f'{label}=...')}"
         return f"Add {rename}, or name each example after your label, as in {like}."
     return (

@@ -7,8 +7,20 @@ import numpy as np
 
 from actdet.errors import ActdetError
 from actdet.scoring.segments import Videos
+from actdet.subjects import of_subject, region_names
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.timeline import CHARADES_SAMPLES, STEP_S, StepScores, spans_of
+
+
+def split_regions(found: Videos, truth: Videos) -> tuple[Videos, Videos]:
+    """Both sides, with each region as a video of its own."""
+    found_parts, true_parts = dict(found), dict(truth)
+    for name, video in found.items():
+        if name in truth and (regions := region_names(video)):
+            for parts in (found_parts, true_parts):
+                whole = parts.pop(name)
+                parts |= {f"{name}\0{region}": of_subject(whole, region) for region in regions}
+    return found_parts, true_parts
 
 
 def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -> dict[str, float]:
@@ -36,7 +48,7 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
                 evaluated = _flagged(
                     _ranges_inside(instants, np.reshape(labelled.coded, (-1, 2))), count
                 )
-        for label, curve in steps.scores.items():
+        for (_, label), curve in steps.curves.items():
             scores[label].append((total, curve[evaluated]))
         ranges = total + _ranges_inside(instants[evaluated], spans_of(labelled.segments))
         for segment, own in zip(labelled.segments, ranges, strict=True):

@@ -5,14 +5,13 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from actdet.errors import UsageError
-from actdet.scoring.regions import max_pooled, region_names
 from actdet.support.text import listed, tidy
-from actdet.timeline import Timeline, VideoTimeline, lane_name
+from actdet.timeline import Lane, Timeline, VideoTimeline
 
 
 def known_labels(predictions: Timeline) -> set[str]:
     """Those that were found, and those that the detector knows but did not find."""
-    return predictions.labels | set(predictions.made_by.get("labels", []))
+    return predictions.labels | set(predictions.made_by.labels or ())
 
 
 def renamed(predictions: Timeline, pairs: str | Sequence[str], truth: Timeline) -> Timeline:
@@ -25,9 +24,9 @@ def renamed(predictions: Timeline, pairs: str | Sequence[str], truth: Timeline) 
         old, new = _parse(pair, known, true)
         if names.setdefault(old, new) != new:
             raise UsageError(f"--rename {pair}: {old} is already renamed to {names[old]}.")
-    made_by = dict(predictions.made_by)
-    if "labels" in made_by:
-        made_by["labels"] = list(dict.fromkeys(names.get(x, x) for x in made_by["labels"]))
+    made_by = predictions.made_by
+    if sought := made_by.labels:
+        made_by = replace(made_by, labels=list(dict.fromkeys(names.get(x, x) for x in sought)))
     videos = {name: _renamed_video(video, names) for name, video in predictions.videos.items()}
     return Timeline(videos, made_by)
 
@@ -66,11 +65,7 @@ def _suggestion(splits: list[tuple[str, str]], known: Collection[str]) -> str:
 
 def _renamed_video(video: VideoTimeline, names: Mapping[str, str]) -> VideoTimeline:
     segments = [replace(s, label=names[s.label]) if s.label in names else s for s in video.segments]
-    if steps := video.steps:
-        lanes = {
-            lane_name(old, subject): lane_name(new, subject)
-            for subject in (None, *region_names(video))
-            for old, new in names.items()
-        }
-        steps = max_pooled(steps, ((lanes.get(k, k), curve) for k, curve in steps.scores.items()))
+    steps = video.steps and video.steps.renamed(
+        lambda lane: Lane(lane.subject, names.get(lane.label, lane.label))
+    )
     return replace(video, segments=segments, steps=steps)

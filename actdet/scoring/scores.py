@@ -8,9 +8,12 @@ from statistics import fmean
 from actdet.scoring import segments
 from actdet.scoring.agreement import Agreement
 from actdet.scoring.diagnosis import Diagnosis
-from actdet.scoring.frames import charades_average_precisions, frame_average_precisions
+from actdet.scoring.frames import (
+    charades_average_precisions,
+    frame_average_precisions,
+    split_regions,
+)
 from actdet.scoring.intervals import IntervalScores, score_intervals
-from actdet.scoring.regions import split_regions
 from actdet.scoring.segments import (
     ACTIVITYNET,
     THUMOS14,

@@ -7,18 +7,12 @@ from pathlib import Path
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.detector import Detector, TrainedDetector
 from actdet.detectors.file import DetectorFile
-from actdet.errors import ActdetError, InputError, UsageError
-from actdet.features.extraction import recipe_for
-from actdet.features.file import stream_names
+from actdet.errors import ActdetError, Failures, InputError, UsageError
+from actdet.features.given import Given, recipes_of
+from actdet.features.holdings import Request
 from actdet.features.npy import ArrayTiming
-from actdet.features.recipe import ACTOR, FAST_SHARE
-from actdet.features.streams import actor_streams
-from actdet.parallel.loader import (
-    FeatureLoader,
-    VideoInput,
-    commonest_recipe,
-    stored_recipes,
-)
+from actdet.features.recipe import ACTOR, FAST_SHARE, commonest_recipe, recipe_for
+from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.search.detector import ReadyDetector
 from actdet.search.evidence import Evidence
@@ -28,7 +22,7 @@ from actdet.search.names import KineticsEvidence, NameDetector
 from actdet.search.phrases import PhraseEvidence
 from actdet.search.siglip2 import SigLip2Evidence
 from actdet.search.xclip import XClipEvidence
-from actdet.support.files import PathLike, read_text, shipped
+from actdet.support.files import PathLike, fingerprint, read_text, shipped
 
 READY = ("pdan", "tb-ssad")
 MAX_PHRASES = 10_000
@@ -86,7 +80,7 @@ class Search:
     def detector(
         self,
         stored: DetectorFile,
-        videos: Sequence[VideoInput],
+        videos: Given,
         timing: ArrayTiming,
         hardware: Hardware,
     ) -> Detector:
@@ -98,7 +92,7 @@ class Search:
             if self.top and not self.only:
                 detector.labels = evidence.labels  # unknown actions would crowd out the names
             if isinstance(evidence, PhraseEvidence):
-                detector.searched_for = {"phrases": evidence.wordings}
+                detector.made_by = replace(detector.made_by, phrases=evidence.wordings)
         elif self.phrases or self.examples:
             option = "--find" if self.phrases else "--like"
             raise UsageError(
@@ -108,43 +102,47 @@ class Search:
             raise UsageError("--fast: a trained detector reads the recipe that it was trained on.")
         else:
             detector = TrainedDetector(stored, stored.recipe)
+        if self.examples:
+            described = [f"{x.name or ''}={x} {fingerprint(x.path)}" for x in self.examples]
+            detector.made_by = replace(detector.made_by, examples=described)
         if self.only:
             detector.narrow_to(self.only)
         return detector
 
-    def _evidence(
-        self, videos: Sequence[VideoInput], timing: ArrayTiming, hardware: Hardware
-    ) -> Evidence:
+    def _evidence(self, videos: Given, timing: ArrayTiming, hardware: Hardware) -> Evidence:
         if self.examples:
             return self._of_examples(videos, timing, hardware)
         evidence: Evidence = self._of_phrases(videos) if self.phrases else KineticsEvidence()
         if self.fast:
-            evidence.recipe = replace(evidence.recipe, rate=FAST_SHARE * evidence.recipe.rate)
+            evidence.recipe = evidence.recipe.sampled(
+                rate=FAST_SHARE * evidence.recipe.sampling.rate
+            )
         return evidence
 
-    def _of_phrases(self, searched: Sequence[VideoInput]) -> Evidence:
+    def _of_phrases(self, searched: Given) -> Evidence:
         """Unless a backbone is named, it is the best one of which feature files were given."""
-        stored = {recipe.backbone for recipe in stored_recipes(searched)}
-        backbone = self.backbone or min(PHRASE_EVIDENCE, key=lambda name: name not in stored)
+        stored = {name for own in recipes_of(searched) for x in own for name in x.backbones}
+        backbone = self.backbone or min(
+            PHRASE_EVIDENCE, key=lambda x: not {*x.split("+")} <= stored
+        )
         return PHRASE_EVIDENCE[backbone](self.phrases, backbone)
 
-    def _of_examples(
-        self, searched: Sequence[VideoInput], timing: ArrayTiming, hardware: Hardware
-    ) -> Evidence:
+    def _of_examples(self, searched: Given, timing: ArrayTiming, hardware: Hardware) -> Evidence:
         """Examples use the recipe of any feature files that were given, or else the backbone's."""
-        examples = list(example_videos(self.examples, searched, timing, self.fps))
-        sources = list({id(video): video for video, _ in examples}.values())
-        given = stored_recipes([*searched, *sources])
-        recipe = commonest_recipe(given, self.backbone, only_fast=self.fast)
+        examples, given = example_videos(self.examples, searched, timing, self.fps)
+        everything = {**searched, **given}
+        recipe = commonest_recipe(recipes_of(everything), self.backbone, only_fast=self.fast)
         recipe = recipe or recipe_for(self.backbone or "i3d", fast=self.fast)
-        actors = [main + ACTOR for main in actor_streams(recipe)]
-        has_actors = all(_can_give(video, actors) for video in [*searched, *sources])
-        reads = recipe.stream_names + actors * has_actors
-        with FeatureLoader(sources, recipe, hardware, reads) as loader:
-            return ExampleEvidence([(loader.get(v, None, 1)[1], own) for v, own in examples])
-
-
-def _can_give(video: VideoInput, streams: Sequence[str]) -> bool:
-    """Feature files of release 0.3.0, and arrays, lack the actor's streams."""
-    own = (stored.path for stored in video.stored if not stored.header.recipe.is_external)
-    return bool(video.file) or any(set(streams) <= set(stream_names(path)) for path in own)
+        actors = [main + ACTOR for main in recipe.actor_reads]
+        # Feature files of release 0.3.0, and arrays, lack the actor's streams.
+        has_actors = all(
+            any(set(actors) <= set(stored.stream_names) for stored in files)
+            for files in everything.values()
+            if files
+        )
+        reads = [*recipe.by_stream, *actors * has_actors]
+        with Batch(given, Request((recipe,), reads), hardware, Failures()) as batch:
+            shown = [
+                (batch.features(x.source, x.view).select(reads, 1), x.labels) for x in examples
+            ]
+        return ExampleEvidence(shown)

@@ -21,7 +21,7 @@ from actdet.features.file import Features
 from actdet.search.episodes import Episodes
 from actdet.search.evidence import Evidence, Tracks
 from actdet.support.arrays import Floats, Integers
-from actdet.timeline import NEAR_MISSES, STEP_S, Segment, StepScores, VideoTimeline
+from actdet.timeline import NEAR_MISSES, STEP_S, Lane, Segment, StepScores, VideoTimeline
 
 MAX_PACE = 8  # a long step is split into at most this many
 ATTENDED_LABELS = 5  # the attention in a figure is averaged over this many of the best labels
@@ -67,7 +67,7 @@ class ReadyDetector(Detector):
         """The rows and the edges of their steps. Finer ones are thinned out to the usual step."""
         rows, edges = features.joined, features.edges
         self._check_width(features, rows, self.evidence.width)
-        if features.header.recipe.step_s < STEP_S and "stride" in self.indifferent_to:
+        if features.header.recipe.sampling.step_s < STEP_S and "stride" in self.indifferent_to:
             edges = np.append(np.arange(0, max(edges[-1] - 0.02, 1e-6), STEP_S), edges[-1])
             rows = rows[np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)]
         return rows, edges
@@ -75,7 +75,7 @@ class ReadyDetector(Detector):
     def _tracks(self, features: Features, labels: list[str]) -> tuple[Tracks, Floats]:
         """The labels' tracks at the step that the network was trained at, and its edges."""
         rows, edges = self._rows(features)
-        pace = min(max(round(features.header.recipe.step_s / STEP_S), 1), MAX_PACE)
+        pace = min(max(round(features.header.recipe.sampling.step_s / STEP_S), 1), MAX_PACE)
         tracks = self.evidence.tracks(rows, pace)
         if labels != self.evidence.labels:
             tracks = tracks.only(np.array([self._columns[label] for label in labels], int))
@@ -112,7 +112,7 @@ def detect_in_tracks(
 ) -> VideoTimeline:
     """Finds each label's segments."""
     segments: list[Segment] = []
-    curves: dict[str, Floats] = {}
+    curves: dict[Lane, Floats] = {}
     for index, prediction in _predictions(network, tracks, threshold):
         rescored = _rescore(prediction, tracks.only(np.array([index])), edges)
         if rescored.scores.max(initial=0) < 0.99 * threshold:
@@ -120,7 +120,7 @@ def detect_in_tracks(
         found = to_timeline(rescored, edges, [labels[index]], max(threshold, MIN_SCORE))
         segments += found.segments
         if found.steps and found.segments:
-            curves |= found.steps.scores
+            curves |= found.steps.curves
     segments.sort(key=lambda segment: -segment.rank)
     return VideoTimeline(
         segments, steps=StepScores(edges.round(6), curves) if network.dense else None

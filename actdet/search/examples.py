@@ -57,7 +57,7 @@ class ExampleEvidence:
         self.recipe, self.reads = first.header.recipe, list(first.streams)
         self._widths = [rows.shape[1] for rows in first.streams.values()]
         self.width = sum(self._widths)
-        self.name = f"likeness to examples in {self.recipe.backbone} features"
+        self.name = f"likeness to examples in {self.recipe} features"
         self._means: dict[str, list[Floats]] = defaultdict(list)
         self._trimmed: list[tuple[str, Floats, Integers]] = []  # label, rows and steps
         self._background = self._coded = np.empty((0, 2 * self.width), np.float32)

@@ -3,18 +3,20 @@
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from actdet import formats
 from actdet.errors import ActdetError, Failures, UsageError
+from actdet.features.file import FeatureFile
+from actdet.features.given import Given, resolve
 from actdet.features.npy import ArrayTiming
 from actdet.formats import fields
 from actdet.formats.read_options import ReadOptions
-from actdet.labels import locate, match, read_labels
-from actdet.parallel.loader import VideoInput, video_inputs, with_labels
+from actdet.labels import LabelledView, labelled_views, match, read_labels
+from actdet.sources import Source, locate
 from actdet.support.text import counted, listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
@@ -59,28 +61,28 @@ class ExampleClip:
 
     @property
     def is_labels(self) -> bool:
-        return self.path.name.lower().endswith(tuple(formats.FORMATS))
+        return formats.has_timeline_name(self.path)
 
 
 def example_videos(
-    examples: Sequence[ExampleClip],
-    searched: Sequence[VideoInput],
-    timing: ArrayTiming,
-    fps: float | None,
-) -> Iterator[tuple[VideoInput, VideoTimeline]]:
-    """Yields each video with its examples. Its coded spans show that nothing else happens there."""
+    examples: Sequence[ExampleClip], searched: Given, timing: ArrayTiming, fps: float | None
+) -> tuple[list[LabelledView], Given]:
+    """The examples, and their videos. Coded spans show that nothing else happens there."""
+    regions = tuple(dict.fromkeys(region for source in searched for region in source.regions))
+    named = {source.path: source for source, files in searched.items() if not files}
+    given: dict[Source, Sequence[FeatureFile]] = dict(searched)
+    views: list[LabelledView] = []
 
-    regions = list(dict.fromkeys(video.region for video in searched if video.region))
-
-    def parts_of(path: Path) -> list[VideoInput]:
-        """The video, in the regions that are searched."""
-        if not (found := video_inputs(path, Failures(), timing, fps)):
+    def source_at(path: Path) -> Source:
+        """A video that is also searched keeps the id that it has there, and so its features."""
+        if not (found := resolve(path, fps, timing, Failures())):
             raise ActdetError(f"--like {path}: this example cannot be used.")
-        # A video that is also searched keeps the id that it has there, and so its features.
-        same = [s for s in searched if s.file and s.video_path == found[0].video_path]
-        if not found[0].file:
-            return same if len(same) == 1 else found[:1]
-        return same or found[0].in_regions(regions)
+        [(source, files)] = found.items()
+        if (same := named.get(source.path)) and not (files and same.regions[1:]):
+            return same
+        source = source if files else replace(source, regions=regions)
+        given[source] = [*given.get(source, ()), *files]
+        return source
 
     clips = [example for example in examples if not example.is_labels]
     unnamed = next((f"like {clip}" for clip in clips if not clip.name), "")
@@ -91,26 +93,26 @@ def example_videos(
             for start, end in [clip.span or (0, math.inf)]
             if clip.path == path
         ]
-        video, *others = parts_of(path)
+        view, *others = (source := source_at(path)).views
         if others:
             raise UsageError(
                 f"--like {path}: does not say in which region the action is. Give a file of labels "
                 "with subjects, or that region's feature file."
             )
-        yield video, VideoTimeline(segments, coded=[])
+        views.append(LabelledView(source, view, VideoTimeline(segments, coded=[])))
 
     for example in (example for example in examples if example.is_labels):
         if example.name or example.span:
             raise UsageError(f"--like {example.path}: a file of labels takes no name and no times.")
         labels = read_labels(example.path, None, ReadOptions())
-        matched, unmatched = match(labels, [video.known for video in searched])
+        matched, unmatched = match(labels, list(searched))
         located = locate(Timeline(unmatched), (), [example.path.parent])
-        yield from with_labels(searched, matched)
-        for name, path in located.items():
-            parts = parts_of(path)
-            yield from with_labels(parts, dict.fromkeys(range(len(parts)), unmatched[name]))
+        views += labelled_views(matched)
+        for name, source in located.items():
+            views += labelled_views({source_at(source.video): unmatched[name]})
         if missing := unmatched.keys() - located.keys():
             problem = f"--like {example.path}: {counted(len(missing), 'video')} cannot be found"
             if not (matched or located):
                 raise ActdetError(f"{problem}: {listed(missing)}. Add them to the inputs.")
             log.warning("%s, so their labels are left out: %s.", problem, listed(missing))
+    return views, {own.source: given[own.source] for own in views}

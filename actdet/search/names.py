@@ -13,7 +13,7 @@ from actdet.detectors.detector import significant
 from actdet.detectors.network import Network
 from actdet.errors import ActdetError, UsageError
 from actdet.features.file import Features
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import recipe_for
 from actdet.search.detector import ReadyDetector
 from actdet.search.episodes import pool_within_episodes, sqrt_l2_normalise
 from actdet.search.evidence import (
@@ -45,8 +45,8 @@ class KineticsEvidence:
     threshold_share = 1.0
 
     def __init__(self) -> None:
-        self.labels, self.recipe = kinetics_labels(), Recipe(I3D().checksum)
-        self.reads = self.recipe.stream_names
+        self.labels, self.recipe = kinetics_labels(), recipe_for()
+        self.reads = list(self.recipe.by_stream)
 
     @cached_property
     def _classifier(self) -> tuple[Floats, Floats]:
@@ -94,8 +94,8 @@ class NameDetector(ReadyDetector):
             named = [segment for segment in segments if segment.rank >= self.threshold]
             segments += unknown_actions(*self._rows(features), named)
         kept = sorted((s for s in segments if s.rank >= threshold), key=lambda s: -s.rank)
-        if steps := found.steps and found.steps.only({segment.label for segment in kept}):
-            steps = replace(steps, scores={k: self._chance(x) for k, x in steps.scores.items()})
+        if steps := found.steps and found.steps.only({segment.lane for segment in kept}):
+            steps = replace(steps, curves={k: self._chance(x) for k, x in steps.curves.items()})
         dropped = [segment for segment in segments if segment.rank < threshold]
         misses = sorted(dropped + self._with_chances(found.near_misses), key=lambda s: -s.rank)
         misses = [] if kept else misses[:NEAR_MISSES]

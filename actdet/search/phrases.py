@@ -77,7 +77,7 @@ class PhraseEvidence(ABC):
     def __init__(self, phrases: Sequence[str], backbone: TextBackbone, recipe: Recipe) -> None:
         self.wordings = wordings_by_label(phrases)
         self.labels, self._backbone, self.recipe = list(self.wordings), backbone, recipe
-        self.reads = recipe.stream_names
+        self.reads = list(recipe.by_stream)
 
     @abstractmethod
     def _pooled(self, features: Floats, pace: int) -> tuple[Floats, Episodes]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from actdet.backbones.i3d import I3D
 from actdet.backbones.siglip2 import SigLip2
-from actdet.features.extraction import recipe_for
+from actdet.features.recipe import recipe_for
 from actdet.search.episodes import Episodes, pool_within_episodes
 from actdet.search.evidence import kinetics_labels
 from actdet.search.names import kinetics_classifier

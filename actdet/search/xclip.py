@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from actdet.backbones.xclip import XClip
-from actdet.features.extraction import recipe_for
+from actdet.features.recipe import recipe_for
 from actdet.search.episodes import Episodes, pool_within_episodes
 from actdet.search.phrases import BACKGROUND_PHRASES, PhraseEvidence
 from actdet.support.arrays import Floats

@@ -72,7 +72,13 @@ class Checkpoints:
         """
         digest = hashlib.sha256(ascii([__version__, torch.__version__, request]).encode())
         for labelled in footage:
-            about = labelled.video, labelled.group, labelled.segments, labelled.proposals
+            about = (
+                labelled.video,
+                labelled.view,
+                labelled.group,
+                labelled.segments,
+                labelled.proposals,
+            )
             digest.update(ascii(about).encode())
             mirrored = labelled.mirrored or {}
             for rows in (labelled.edges, *labelled.streams.values(), *mirrored.values()):

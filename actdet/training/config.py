@@ -13,7 +13,6 @@ from actdet.detectors import ARCHITECTURES
 from actdet.detectors.network import Network, Schedule
 from actdet.errors import InputError, UsageError
 from actdet.features.recipe import Recipe
-from actdet.features.streams import actor_streams
 from actdet.support.files import PathLike, read_text
 from actdet.training.dataset import LabelledSpan
 
@@ -49,7 +48,7 @@ class TrainingConfig:
 
     def candidate_reads(self, recipe: Recipe) -> list[list[str]]:
         """The values of `reads` to choose among. The first wins unless another scores higher."""
-        actors, mains = actor_streams(recipe), recipe.stream_names
+        actors, mains = recipe.actor_reads, list(recipe.by_stream)
         if self.reads or not (actors and self.adapt):
             return [self.reads or mains]
         return [[actors.get(main, main) for main in mains], mains]

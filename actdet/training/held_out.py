@@ -19,9 +19,10 @@ from actdet.scoring.intervals import TIOU
 from actdet.scoring.matching import Overlaps
 from actdet.scoring.scores import DEFAULT_TIOU, Scores, score
 from actdet.scoring.segments import ACTIVITYNET, bootstrap, names_of, rank
+from actdet.sources import View
 from actdet.support.arrays import Floats
-from actdet.timeline import StepScores, Timeline, VideoTimeline, within, without
-from actdet.training.dataset import LabelledSpan
+from actdet.timeline import Lane, StepScores, Timeline, VideoTimeline, within, without
+from actdet.training.dataset import LabelledSpan, labels_in
 from actdet.training.thresholds import THRESHOLD_TIOU, tuned_threshold
 
 # With fewer videos or groups, a bootstrap gives an interval that is far too narrow.
@@ -155,18 +156,18 @@ class HeldOutPredictions:
             for label, r in rank(kept, self._truth, [THRESHOLD_TIOU]).items()
         }
 
-    def by_video(self) -> dict[str, VideoTimeline]:
-        """The predictions of each video, joined over its spans."""
-        parts: dict[str, list[VideoTimeline]] = {}
+    def by_view(self) -> dict[tuple[str, View], VideoTimeline]:
+        """The predictions on each view of each video, joined over its spans."""
+        parts: dict[tuple[str, View], list[VideoTimeline]] = {}
         pairs = zip(self._predictions, self._found.values(), strict=True)
         for (labelled, _), found in sorted(pairs, key=lambda pair: pair[0][0].span):
-            parts.setdefault(labelled.video, []).append(found)
+            parts.setdefault((labelled.video, labelled.view), []).append(found)
         return {
-            video: VideoTimeline(
+            key: VideoTimeline(
                 sorted((s for part in own for s in part.segments), key=lambda s: -s.rank),
                 steps=_joined_steps([part.steps for part in own if part.steps]),
             )
-            for video, own in parts.items()
+            for key, own in parts.items()
         }
 
     def threshold(self) -> float:
@@ -179,7 +180,7 @@ class HeldOutPredictions:
             if prediction.deviations is None:
                 continue
             ranked = np.argsort(-prediction.scores, kind="stable")
-            for label in {segment.label for segment in labelled.segments}:
+            for label in labels_in([labelled]):
                 true = in_steps([s for s in labelled.segments if s.label == label], labelled.edges)
                 rows = ranked[prediction.classes[ranked] == self._labels.index(label)]
                 matches = Overlaps.of_spans(prediction.spans[rows], true).matched_by_score(TIOU)
@@ -198,7 +199,7 @@ class HeldOutPredictions:
         out_of_fold = [
             (other.span, found.segments)
             for (other, _), found in zip(self._predictions, self._found.values(), strict=True)
-            if other.video == labelled.video
+            if (other.video, other.view) == (labelled.video, labelled.view)
         ]
         in_sample = to_timeline(proposer.predict(labelled.streams), labelled.edges, self._labels, 0)
         proposals = within(
@@ -218,8 +219,8 @@ def _joined_steps(parts: Sequence[StepScores]) -> StepScores | None:
     if not parts:
         return None
     edges = np.unique(np.concatenate([[0.0], *(part.edges for part in parts)]))
-    scores: dict[str, Floats] = {label: np.zeros(len(edges) - 1) for label in parts[0].scores}
+    curves: dict[Lane, Floats] = {lane: np.zeros(len(edges) - 1) for lane in parts[0].curves}
     for part in parts:
-        for label, curve in part.scores.items():
-            scores[label][np.searchsorted(edges, part.edges[:-1])] = curve
-    return StepScores(edges, scores)
+        for lane, curve in part.curves.items():
+            curves[lane][np.searchsorted(edges, part.edges[:-1])] = curve
+    return StepScores(edges, curves)

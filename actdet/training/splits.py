@@ -1,7 +1,6 @@
 """Splits footage for validation: one fifth is held out, or each of k folds in turn.
 
-A split is by the user's groups, or else by video where there are enough videos. It is stratified by
-label.
+A split is by group, or else by video where there are enough videos. It is stratified by label.
 """
 
 from collections import Counter
@@ -22,7 +21,7 @@ Split = tuple[list[LabelledSpan], list[LabelledSpan]]  # (training, validation)
 def folds(footage: Sequence[LabelledSpan], count: int, rng: np.random.Generator) -> list[Split]:
     """Splits for k-fold cross-validation: by video, or in time if there are too few videos.
 
-    The user's groups are never split. If there are too few, the last folds hold nothing out.
+    Groups are never split. If there are too few, the last folds hold nothing out.
     """
     groups = _groups(footage)
     if len(groups) < count and not _is_grouped(footage):
@@ -95,7 +94,7 @@ def _is_grouped(footage: Sequence[LabelledSpan]) -> bool:
 
 
 def _groups(footage: Sequence[LabelledSpan]) -> list[list[LabelledSpan]]:
-    """The user's groups, or else a group for each video."""
+    """The stated groups, or else a group for each video."""
     groups: dict[str | None, list[LabelledSpan]] = {}
     is_grouped = _is_grouped(footage)
     for labelled in footage:

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
-from actdet.api.gathering import add_video, gather_into
+from actdet.api.gathering import add_videos, gather_into
 from actdet.formats import activitynet
+from actdet.timeline import MadeBy
 
-PATH, MADE_BY = Path("preds.json"), {"kind": "trained"}
+PATH, MADE_BY = Path("preds.json"), MadeBy(kind="trained")
 NAMES = ["a", "a b", "a  b ", "a\nb", "\xe9", "e\u0301", 'a"b\\', "a,", '},"videos":{', "歩く"]
 
 
@@ -30,13 +31,13 @@ def test_the_file_holds_what_gathering_in_memory_gives(runs):
     expected = Timeline(made_by=MADE_BY)
     for run in [("first",), *runs]:
         gather_into(PATH, found(*run))
-        add_video(expected, run[0], found(*run).videos[run[0]])
+        add_videos(expected, found(*run))
     assert actdet.read(PATH).videos == expected.videos
 
 
 def test_only_namesakes_are_parsed(monkeypatch):
-    for name in ("a", "b", "c"):
-        gather_into(PATH, found(name))
+    for content, name in enumerate("bac"):
+        gather_into(PATH, found(name, content))
     parsed, parse = [], activitynet.parse
     monkeypatch.setattr(
         activitynet, "parse", lambda doc, path: parsed.extend(doc["results"]) or parse(doc, path)

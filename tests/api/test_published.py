@@ -13,8 +13,8 @@ from actdet import Segment
 from actdet.detectors import file as detector_file
 from actdet.errors import Failures
 from actdet.features import file
+from actdet.features.given import resolve
 from actdet.features.npy import ArrayTiming
-from actdet.parallel.loader import video_inputs
 
 
 def save(path, array):
@@ -25,8 +25,8 @@ def save(path, array):
 
 def load(path, timing):
     failures = Failures()
-    [video] = failures.finish(video_inputs(path, failures, timing, None))
-    return video.stored[0].load({"rgb", "flow"})
+    [[stored]] = failures.finish(resolve(path, None, timing, failures)).values()
+    return stored.load({"rgb", "flow"})
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def two_streams(brief):
 
 
 def test_folders_named_rgb_and_flow_are_two_streams(two_streams):
-    assert detector_file.load(two_streams).recipe.streams == "rgb+flow"
+    assert detector_file.load(two_streams).recipe.by_stream.keys() == {"rgb", "flow"}
     found = actdet.detect(["f/rgb/v.npy", "f/flow/v.npy"], model=two_streams)
     assert [(name, video.duration) for name, video in found.videos.items()] == [("v", 5.12)]
 

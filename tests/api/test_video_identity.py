@@ -11,6 +11,7 @@ from factories import (
     decode,
     grey,
     half_magenta,
+    header_of,
     labelled_features,
     noise_video,
     with_crop,
@@ -37,7 +38,8 @@ def as_stored_by_0_3_0(path, rgb=None):
     with np.load(path) as archive:
         arrays = dict(archive)
     meta = json.loads(str(arrays["meta"]))
-    del meta["decoding"]
+    source = {key: meta["source"][key] for key in ("fingerprint", "duration", "lost")}
+    meta |= {"format_version": 1, "source": source | {"path": header_of(path).source.path}}
     np.savez(path, **arrays | {"meta": json.dumps(meta)} | ({} if rgb is None else {"rgb": rgb}))
 
 

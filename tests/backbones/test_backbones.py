@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from factories import ROOT, noise_video
+from factories import ROOT, noise_video, recipe_of
 
 import actdet
 from actdet.backbones import BACKBONES, load_backbone
@@ -17,10 +17,9 @@ from actdet.backbones.i3d.network import Unit, inception_i3d, same_padding
 from actdet.backbones.i3d.translation import translate
 from actdet.backbones.xclip import XClip
 from actdet.features import file
-from actdet.features.extraction import Extractor
-from actdet.features.recipe import Recipe
+from actdet.features.reading import framing_of
 from actdet.features.windows import windows
-from actdet.runtimes import ConversionError, Hardware
+from actdet.runtimes import ConversionError
 from actdet.runtimes.openvino import OpenVinoRuntime, int8_is_faster
 from actdet.runtimes.pytorch import TorchRuntime
 from actdet.search.evidence import kinetics_labels
@@ -76,7 +75,7 @@ def test_i3d_agrees_with_its_authors_on_noise(data, real_weights):
 
 
 def test_i3d_agrees_with_its_authors_on_video(data, real_weights):
-    view = Extractor(Recipe("", view="centre"), Hardware()).view
+    view = framing_of(recipe_of("", view="centre").sampling)
     features = run(I3D().runtime("cpu", "fp32"), clips_of(data / "reels/reel1.mp4", 8, view, 48))
     assert (
         cosines(features[:, :1024], np.load(data / "golden/i3d_reel1_centre.npy")[::3]).min()
@@ -257,7 +256,7 @@ def test_a_zoo_feature_is_what_its_classifier_reads(name, monkeypatch, caplog):
     assert features.times[0] == pytest.approx([0, backbone.window / 30])
 
     with Video(video) as opened:
-        frames = list(opened.frames(30, Extractor(features.header.recipe, Hardware()).view))
+        frames = list(opened.frames(30, framing_of(features.header.recipe.sampling)))
     clip = torch.from_numpy(np.stack(frames[:: backbone.frame_step])).permute(3, 0, 1, 2)[None]
     assert clip.shape[2] == ZOO[name]
     clip, read = (clip / 255 - 0.45) / 0.225, []
@@ -277,7 +276,7 @@ def test_xclip_gives_the_librarys_features_on_every_runtime(xclip_weights, monke
     fp32 = backbone.runtime("cpu", "fp32")
     assert (type(fp32), int8.precision) == (OpenVinoRuntime, "int8")
 
-    view = Extractor(Recipe("", "xclip", view="centre"), Hardware()).view
+    view = framing_of(recipe_of("", backbone="xclip", view="centre").sampling)
     centre = clips_of(video, 1, view)[:, ::2]
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
     pixels = ((torch.from_numpy(centre) / 255 - mean) / deviation).permute(0, 1, 4, 2, 3)
@@ -302,7 +301,7 @@ def test_vjepa2_gives_the_librarys_tokens_and_places_them_on_any_picture(small_v
     expected = encoder.layernorm(encoder.layer[0](encoder.embeddings(pixels), upper_half)[0])
     runtime = backbone.runtime("cpu", "fp32")
     assert isinstance(runtime, OpenVinoRuntime)
-    [[main]], tokens = backbone.split(*run(runtime, [clip]), clip.shape)
+    main, tokens = backbone.split(*run(runtime, [clip]), clip.shape)
     np.testing.assert_allclose(tokens, expected.view(8, 2, 4, 1024), atol=1e-3)
     np.testing.assert_allclose(main, expected[0].mean(dim=0), atol=1e-3)
 

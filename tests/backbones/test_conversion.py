@@ -1,4 +1,4 @@
-"""Any PyTorch model gets the fast CPU path, and the example in docs/extending.md works."""
+"""Any PyTorch model gets the fast CPU path, and the example in docs/development.md works."""
 
 import re
 import runpy
@@ -47,7 +47,7 @@ assert not {"torch", "transformers", "openvino_telemetry"} & set(sys.modules)
 
 @needs_int8
 def test_the_documented_backbone_runs_on_the_fast_path(monkeypatch, tmp_path):
-    page = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/development.md").read_text(encoding="utf-8")
     Path("dinov2.py").write_text(re.search("```python\n(.*?)```", page, re.DOTALL)[1])
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(BACKBONES, "dinov2", "dinov2:DinoV2")

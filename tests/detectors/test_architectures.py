@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from factories import ROOT
+from factories import ROOT, recipe_of
 
 import actdet
 from actdet.detectors import ARCHITECTURES, file
@@ -16,7 +16,6 @@ from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Prediction, Schedule, TrainingExample
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError
-from actdet.features.recipe import Recipe
 
 
 def proposals(steps):
@@ -79,11 +78,11 @@ def test_a_network_fused_with_itself_finds_what_it_finds_alone(untrained):
 def test_a_detector_file_holds_all_of_the_detector(untrained):
     path, streams = Path("d.safetensors"), {"rgb": torch.rand(50, 8).numpy()}
     ensemble, labels = Ensemble({"rgb": [untrained[0].eval()]}), ["a", "b", "歩"]
-    saved = file.DetectorFile(ensemble, 0.25, labels, Recipe("w"), ["f"], Calibration(2, 0.5))
+    saved = file.DetectorFile(ensemble, 0.25, labels, recipe_of("w"), ["f"], Calibration(2, 0.5))
     file.save(path, saved)
     loaded = file.load(path)
     assert loaded.to_bytes() == saved.to_bytes()
-    assert (loaded.labels, loaded.recipe, loaded.threshold) == (labels, Recipe("w"), 0.25)
+    assert (loaded.labels, loaded.recipe, loaded.threshold) == (labels, recipe_of("w"), 0.25)
     before, after = (d.ensemble.predict(streams, proposals(50)) for d in (saved, loaded))
     np.testing.assert_allclose(after.spans, before.spans, atol=1e-3)
 
@@ -93,7 +92,7 @@ def test_stored_files_give_the_timeline_that_they_gave(model):
     stored = ROOT / "tests/stored"
     detector = stored / f"{model}.safetensors"
     expected = actdet.read(stored / f"{model}.json")
-    threshold = expected.made_by["threshold"]
+    threshold = expected.made_by.threshold
     found = actdet.detect(stored / "features-1.npz", model=detector, threshold=threshold)
     assert found.rows()
     for (_, ours), (_, theirs) in zip(found.rows(), expected.rows(), strict=True):

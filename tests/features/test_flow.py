@@ -6,7 +6,14 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from factories import labelled_features, noise_video, write_features, write_labels, write_video
+from factories import (
+    labelled_features,
+    noise_video,
+    recipe_of,
+    write_features,
+    write_labels,
+    write_video,
+)
 from torchvision.models.optical_flow import Raft_Large_Weights, raft_large
 
 import actdet
@@ -14,7 +21,6 @@ from actdet import weights
 from actdet.backbones.i3d import I3D, FlowI3D
 from actdet.detectors import ARCHITECTURES
 from actdet.features import file, flow
-from actdet.features.recipe import Recipe
 from actdet.support.state_dicts import load_state
 from actdet.video import Video
 from actdet.video.picture import whole
@@ -103,7 +109,7 @@ def test_both_streams_of_one_decoding_are_those_of_the_network(small_pictures):
     video = write_video("v.mp4", drifting(20, right=2, down=0))
     [path] = actdet.extract(video, streams="rgb+flow", precision="fp32").values()
     both = file.load(path)
-    assert (path.name, both.header.recipe.flow) == ("v.rgb+flow-dis.npz", "dis")
+    assert (path.name, both.header.recipe.by_stream["flow"].flow) == ("v.rgb+flow-dis.npz", "dis")
     for stream in ("rgb", "flow"):
         alone = file.load(actdet.extract(video, streams=stream, precision="fp32")["v"])
         assert list(alone.streams) == [stream, f"{stream}_actor", f"{stream}_position"]
@@ -146,7 +152,7 @@ def test_the_mirrored_view_is_the_mirrored_video(small_pictures):
 def test_a_network_is_trained_for_each_stream(model, brief, cli):
     labels = write_labels("l.csv", labelled_features("rgb"))
     for path in Path("rgb").iterdir():
-        recipe = Recipe("test+other", streams="rgb+flow", flow="dis")
+        recipe = recipe_of("test+other", streams="rgb+flow", flow="dis")
         write_features(Path("both", path.name), file.load(path).rgb, recipe)
     two = actdet.train("both", labels, model=model, output="two.safetensors").path
     assert list(actdet.detectors.file.load(two).ensemble.by_stream) == ["rgb", "flow"]

@@ -14,6 +14,7 @@ from actdet.backbones.i3d import I3D
 from actdet.features import file
 from actdet.inputs import parse_regions
 from actdet.reports.thumbnails import thumbnails
+from actdet.subjects import of_subject
 from actdet.timeline import Region
 from actdet.video import Video, picture
 
@@ -47,7 +48,7 @@ def test_each_region_has_the_features_of_that_picture_alone(in_a_child, monkeypa
     for name, frames in zip(("left", "right"), halves, strict=True):
         write_video(f"apart/v@{name}.mov", frames, codec="png")
     expected = streams_of(actdet.extract("apart", "apart/features"))
-    monkeypatch.setattr("actdet.features.device_pool.DevicePool.has_gpu", in_a_child)
+    monkeypatch.setattr("actdet.features.extraction._needs_a_child", lambda *_: in_a_child)
     paths = actdet.extract("v.mov", crop=CAGES)
     np.testing.assert_equal(streams_of(paths), expected)
     assert [file.load(path).skipped.sum() for path in paths.values()] == [6, 5]
@@ -103,8 +104,8 @@ def test_a_timeline_has_the_regions_as_subjects_of_one_video(cli):
     assert (name, {s.subject for s in found.segments}) == ("v", {"left", "right"})
     assert found.regions == [Region("left", (0, 0, 64, 64)), Region("right", (64, 0, 96, 64))]
     alone = actdet.detect("v.mov", crop="64,0,96,64", threshold=0).videos["v"]
-    assert found.of_subject("right").segments == alone.segments
-    assert found.of_subject("right").steps.scores.keys() == alone.steps.scores.keys()
+    assert of_subject(found, "right").segments == alone.segments
+    assert of_subject(found, "right").steps.scores.keys() == alone.steps.scores.keys()
     stored = actdet.detect(["features/v@left.npz", "features/v@right.npz"], threshold=0)
     assert stored.videos["v"].segments == found.segments
 

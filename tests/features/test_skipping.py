@@ -9,14 +9,14 @@ from factories import FixedCamera, interrupted_at, moving, write_video
 
 import actdet
 from actdet.features import clips, file
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import Sampling
 from actdet.video import Video, picture
 
 
 def skipped_in(path, rate=25):
     with Video(Path(path)) as video:
         pictures = video.pictures(rate, picture.whole)
-        runs = list(clips.runs(pictures, Recipe("", rate=rate), 0))
+        runs = list(clips.runs(pictures, Sampling(rate=rate), 0))
     flags = np.concatenate([np.arange(run.steps) > 0 for run in runs if run])
     assert runs.count(None) == flags.sum()
     return flags

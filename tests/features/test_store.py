@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from factories import noise_video, write_features
+from factories import header_of, noise_video, write_features
 
 import actdet
 from actdet.errors import InputError
@@ -25,7 +25,7 @@ def test_a_feature_file_opens_with_plain_numpy():
         assert archive["rgb"].shape == (1, 1024)
         assert archive["times"].tolist() == [[0, 0.2]]
         meta = json.loads(str(archive["meta"]))
-    assert (meta["format_version"], meta["recipe"]["view"]) == (1, "whole")
+    assert (meta["format_version"], meta["recipe"]["view"]) == (2, "whole")
     assert meta["source"]["duration"] == 0.2
 
 
@@ -41,7 +41,7 @@ def test_moved_and_renamed_videos_keep_their_features(extracted):
     actdet.extract(noise_video("a/v.mp4"))
     shutil.move("a", "b")
     actdet.extract("b/v.mp4")
-    assert file.load_header(Path("features/v.npz")).source.path == str(Path("b/v.mp4").resolve())
+    assert header_of(Path("features/v.npz")).source.path == str(Path("b/v.mp4").resolve())
     actdet.extract(Path("b/v.mp4").rename("w.mp4"))
     assert (extracted, stored()) == (["a/v.mp4"], ["v.npz", "w.npz"])
 
@@ -79,7 +79,7 @@ def test_recipes_never_replace_each_other(random_weights, monkeypatch):
     torch.save(state, "rgb_imagenet.pt")
     monkeypatch.setenv("ACTDET_WEIGHTS", ".")
     [path] = actdet.extract(video).values()
-    tuned = f"v.{file.load_header(path).recipe.weights[:8]}.npz"
+    tuned = f"v.{header_of(path).recipe.passes[0].weights[:8]}.npz"
     assert set(stored()) == {"v.npz", "v.centre-s8.npz", tuned}
     assert list(actdet.detect().videos) == ["v"]
 
@@ -88,7 +88,7 @@ def test_a_stated_precision_is_honoured(extracted):
     video = noise_video("v.mp4")
     for precision in ("int8", "auto", "fp32", "auto"):
         [path] = actdet.extract(video, precision=precision, device="cpu").values()
-    assert (len(extracted), file.load_header(path).precision) == (2, "fp32")
+    assert (len(extracted), header_of(path).precision) == (2, "fp32")
 
 
 def test_a_strangers_file_is_left_alone():
@@ -115,7 +115,7 @@ def test_a_failed_write_keeps_the_old_file(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"meta": np.array('{"format_version": 2}')}, "newer actdet"),
+        ({"meta": np.array('{"format_version": 3}')}, "newer actdet"),
         ({"meta": np.array([{}], object)}, "not an actdet feature file"),
         ({"rgb": np.ones((2, 4))}, "do not fit"),
         ({"rgb": np.full((3, 4), np.nan)}, "not finite"),

@@ -9,19 +9,21 @@ from factories import grey, noise_video, write_labels, write_video
 from torch import nn
 
 import actdet
-from actdet.backbones import BACKBONES, Backbone, StreamShape
+from actdet.backbones import BACKBONES, Backbone, MapShape
 from actdet.detectors import file as detector_file
 from actdet.features import file, resume
 
 
 class Brightness(nn.Module):
-    def __init__(self, quarters):
+    """The mean colour, and a map of one place with the brightness of each quarter of a clip."""
+
+    def __init__(self, has_map):
         super().__init__()
-        self.quarters = quarters
+        self.has_map = has_map
 
     def forward(self, clips):
         colours = clips.mean(dim=(2, 3, 4))
-        if not self.quarters:
+        if not self.has_map:
             return colours[:, :1]
         per_quarter = clips.mean(dim=(1, 3, 4)).view(-1, 4, 4).mean(dim=2)
         return torch.cat([colours, per_quarter.repeat_interleave(2, dim=1)], dim=1)
@@ -29,19 +31,19 @@ class Brightness(nn.Module):
 
 class Fine(Backbone):
     weights_name, checksum = "rgb_imagenet.pt", "fine"
-    width, side, centre_short_side = 3, 64, 64
+    width, side, centre_short_side, fixed_size = 3, 64, 64, True
     mean, deviation = (0,), (1,)
-    further_streams = {"quarters": StreamShape(width=2, rows_per_step=4)}  # noqa: RUF012
+    feature_map = MapShape(width=2, rows_per_step=4, stride=64, new_shot_distance=1)
 
     def runtime(self, device, precision="auto"):
         return self.in_pytorch(device, precision)
 
     def load(self):
-        return Brightness(bool(self.further_streams))
+        return Brightness(bool(self.feature_map))
 
 
 class Coarse(Fine):
-    checksum, width, frame_step, further_streams = "coarse", 1, 4, {}
+    checksum, width, frame_step, feature_map = "coarse", 1, 4, None
 
 
 @pytest.fixture(autouse=True)
@@ -60,18 +62,21 @@ def extracted(video, folder="features"):
     return file.load(*actdet.extract(video, folder, backbone="fine+coarse").values())
 
 
-def test_two_backbones_give_three_streams_from_one_decoding():
+def test_two_backbones_give_four_streams_from_one_decoding():
     features = extracted(flashes("v.mp4", [20], frames=38))
     shapes = {name: rows.shape for name, rows in features.streams.items()}
-    assert shapes == {"rgb": (3, 3), "coarse": (3, 1), "rgb_quarters": (12, 2)}
-    assert np.flatnonzero(features.streams["rgb_quarters"][:, 0] > 0.5).tolist() == [5]
+    assert shapes == {
+        "rgb": (3, 3),
+        "coarse": (3, 1),
+        "rgb_actor": (12, 2),
+        "rgb_position": (12, 7),
+    }
+    assert np.flatnonzero(features.streams["rgb_actor"][:, 0] > 0.5).tolist() == [5]
 
-    read = features.select(["rgb+rgb_quarters", "coarse"])
+    read = features.select(["rgb+rgb_actor", "coarse"])
     assert read.edges.tolist() == pytest.approx([*np.arange(10) * 0.16, 1.52])
     assert np.array_equal(read.streams["coarse"], features.streams["coarse"].repeat(4, axis=0)[:10])
-    assert np.array_equal(
-        read.streams["rgb+rgb_quarters"][:, 3:], features.streams["rgb_quarters"][:10]
-    )
+    assert np.array_equal(read.streams["rgb+rgb_actor"][:, 3:], features.streams["rgb_actor"][:10])
     with pytest.raises(actdet.ActdetError, match="no stream depth"):
         features.select(["depth"])
 
@@ -96,8 +101,8 @@ def test_streams_of_unequal_width_resume(monkeypatch, caplog):
 @pytest.mark.parametrize(
     ("reads", "widths"),
     [
-        ("rgb_quarters+coarse", {"rgb_quarters+coarse": 3}),
-        (["rgb_quarters", "rgb"], {"rgb_quarters": 2, "rgb": 3}),
+        ("rgb_actor+coarse", {"rgb_actor+coarse": 3}),
+        (["rgb_actor", "rgb"], {"rgb_actor": 2, "rgb": 3}),
     ],
 )
 def test_a_detector_reads_the_streams_that_it_names_at_the_finest_step(reads, widths):

@@ -16,7 +16,7 @@ from actdet.formats import FORMATS
 from actdet.formats.marks import CODED_TO_END
 from actdet.formats.media import base_name
 from actdet.support.text import tidy
-from actdet.timeline import AMBIGUOUS, CODED, UNREADABLE
+from actdet.timeline import AMBIGUOUS, CODED, UNREADABLE, MadeBy
 
 
 def _is_free(name):
@@ -103,7 +103,7 @@ def test_coded_and_lost_spans_survive(ending):
 
 @pytest.mark.parametrize("name", ["t.csv", "t.vtt", "t.srt", "t.otio", "t.ffmetadata"])
 def test_a_lost_span_never_looks_like_a_quiet_one(name):
-    timeline = Timeline({"v": VideoTimeline(lost=[(5, 6)])}, {"kind": "ready"})
+    timeline = Timeline({"v": VideoTimeline(lost=[(5, 6)])}, MadeBy(kind="ready"))
     actdet.write(timeline, name)
     assert "(unreadable)" in Path(name).read_text()
     assert [(row.label, row.total_s) for row in actdet.summarise(timeline)] == [("(unreadable)", 1)]

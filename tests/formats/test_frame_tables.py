@@ -10,7 +10,7 @@ from actdet import Segment, Timeline, VideoTimeline, formats
 from actdet.errors import ActdetError, InputError, UsageError
 from actdet.formats import workbook
 from actdet.formats.frame_clock import clock_of
-from actdet.timeline import Region
+from actdet.timeline import MadeBy, Region
 from actdet.video import Video, picture
 
 DEEPETHOGRAM = """\
@@ -52,7 +52,7 @@ def film(name, frames=6, rate=10, **options):
 
 
 def written(video, rate=10, **made_by):
-    actdet.write(Timeline({"cam": video}, made_by), "cam.frames.csv", label_rate=rate)
+    actdet.write(Timeline({"cam": video}, MadeBy(**made_by)), "cam.frames.csv", label_rate=rate)
     return Path("cam.frames.csv").read_text(encoding="utf-8").splitlines()
 
 

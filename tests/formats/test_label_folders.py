@@ -11,6 +11,7 @@ import pytest
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.errors import InputError
+from actdet.timeline import MadeBy
 
 WALK = [Segment("walk", 1, 2), Segment("walk", 5, 6)]
 MOVED = [Segment("walk", 1, 2), Segment("walk", 5, 6.4)]
@@ -28,7 +29,7 @@ def test_every_format_in_a_folder_is_read_and_the_rest_is_said(caplog):
     for name, text in others.items():
         Path("l", name).write_text(text)
     found = VideoTimeline([Segment("walk", 0, 9, 0.5)])
-    actdet.write(Timeline({"v0": found, "w": found}, {"kind": "ready"}), "l/preds.json")
+    actdet.write(Timeline({"v0": found, "w": found}, MadeBy(kind="ready")), "l/preds.json")
     caplog.clear()
     assert actdet.read("l").rows() == [(f"v{n}", s) for n in range(len(endings)) for s in WALK]
     assert caplog.messages == [

@@ -208,6 +208,7 @@ def test_label_studio_gets_its_rate_from_the_video_or_the_user():
     [task] = json.loads(Path("a.labelstudio.json").read_text())
     assert task["annotations"][0]["result"][0]["value"]["ranges"] == [{"start": 31, "end": 60}]
     actdet.write(ONE_VIDEO, "p.json")
+    Path("v.mp4").unlink()
     with pytest.raises(actdet.UsageError, match="--label-rate"):
         actdet.convert("p.json", "b.labelstudio.json")
     actdet.convert("p.json", "b.labelstudio.json", label_rate=10)

@@ -17,9 +17,9 @@ from factories import ROOT, interrupted_at, moving, noise_video, write_video
 
 import actdet
 from actdet.features import file
-from actdet.inputs import InputFile
 from actdet.parallel.progress import BatchProgress
 from actdet.runtimes.openvino import OpenVinoRuntime
+from actdet.sources import Source
 
 ACTDET = [sys.executable, "-m", "actdet"]
 
@@ -86,11 +86,11 @@ def test_progress_is_a_share_of_the_footage_and_not_of_the_videos(monkeypatch):
 
     monkeypatch.setattr("actdet.support.progress.bar", bar)
     monkeypatch.setattr("actdet.parallel.progress.log.isEnabledFor", lambda level: False)
-    short, long = (InputFile(str(n), noise_video(f"{n}.mp4", n)) for n in (25, 225))
+    short, long = (Source.at(noise_video(f"{n}.mp4", n), str(n)) for n in (25, 225))
     with BatchProgress([short, long]) as progress:
         progress._read_headers(threading.Event())
-        progress.advance(short.path, 1)
-        progress.advance(long.path, 4.5)
+        progress.advance(short, 1)
+        progress.advance(long, 4.5)
     assert shares == pytest.approx([0.1, 0.55])
 
 
@@ -116,7 +116,7 @@ def test_videos_at_once_give_the_files_of_a_serial_run():
 def test_fast_is_a_recipe_of_its_own():
     features = file.load(*actdet.extract(noise_video("v.mp4", 64), fast=True).values())
     assert features.times.tolist() == [[0, 1.28], [1.28, 2.56]]
-    assert actdet.detect("v.mp4", fast=True).made_by["recipe"]["rate"] == 12.5
+    assert actdet.detect("v.mp4", fast=True).made_by.recipe["rate"] == 12.5
     assert [path.name for path in Path("features").iterdir()] == ["v.r12.5.npz"]
 
 
@@ -126,7 +126,7 @@ def test_fast_is_a_recipe_of_its_own():
 def test_a_long_video_resumes_near_where_it_stopped(monkeypatch, inferred, options, in_a_child):
     path = write_video("v.mp4", moving(420))
     monkeypatch.setattr("actdet.backbones.i3d.I3D.side", 64)
-    monkeypatch.setattr("actdet.features.device_pool.DevicePool.has_gpu", in_a_child)
+    monkeypatch.setattr("actdet.features.extraction._needs_a_child", lambda *_: in_a_child)
     actdet.extract(path, "whole", **options)
     steps = len(inferred)
     with interrupted_at(steps - 4):
@@ -198,12 +198,12 @@ def test_the_shell_loop(monkeypatch):
 def test_a_ctrl_c_that_does_not_wake_the_main_thread_still_stops_a_batch(monkeypatch):
     finished = []
 
-    def ensure(store, video):
-        if video.id == "0":
+    def ensure(store, job, device):
+        if job.source.id == "0":
             time.sleep(0.3)
             signal.pthread_kill(threading.get_ident(), signal.SIGINT)
-        if not store._extractor._cancelled.wait(20):
-            finished.append(video.id)
+        if not store.extractor._cancelled.wait(20):
+            finished.append(job.source.id)
 
     monkeypatch.setattr("actdet.features.store.FeatureStore.ensure", ensure)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

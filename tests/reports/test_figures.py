@@ -15,7 +15,7 @@ from matplotlib.image import imread
 
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.formats import ethogram, figure
-from actdet.timeline import Region, StepScores
+from actdet.timeline import Lane, Region, StepScores
 
 BLUE, ORANGE, NOT_CODED = "#0072B2", "#E69F00", "#dcdfe4"
 
@@ -87,7 +87,7 @@ def test_a_pdf_is_as_wide_as_a_journal_and_has_truetype(videos):
 
 def test_the_figure_of_a_video_has_a_lane_and_a_curve_for_each_subject():
     segments = [Segment("run", 0, 1, 0.9, (0, 0.2), subject=name) for name in "ba"]
-    steps = StepScores(np.arange(3.0), {"a: run": np.array([0.9, 0.1])})
+    steps = StepScores(np.arange(3.0), {Lane("a", "run"): np.array([0.9, 0.1])})
     texts = texts_of(figure.draw("v", VideoTimeline(segments, 2, steps=steps), "svg"))
     assert [text for text in texts if "run" in text] == ["a: run", "b: run"]
     assert texts[-3:] == ["found (darker is surer)", "score, from 0 to 1", "boundary interval"]

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,14 @@ from factories import noise_video, write_labels
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
-from actdet.inputs import COPIES_FOLDER, VIDEO_SUFFIXES, expand
-from actdet.labels import KnownVideo, match
+from actdet.inputs import COPIES_FOLDER
+from actdet.labels import match
+from actdet.sources import videos_at
 from actdet.support.files import fingerprint
-from actdet.timeline import UNKNOWN, Region
+from actdet.timeline import UNKNOWN, MadeBy, Region
 
 STORED = Path(__file__).parents[1] / "stored"
-MADE_BY = {"kind": "trained", "threshold": 0.1}
+MADE_BY = MadeBy(kind="trained", threshold=0.1)
 
 
 def data_of(path="report.html"):
@@ -57,7 +59,7 @@ def test_a_videos_key_follows_its_content():
     found, drawn = [Segment("x", 0, 0.2, 0.9)], [Segment("x", 0, 0.2)]
     plain = key_of(path="a.mp4")
     assert key_of("w", path="b.mp4", segments=found) == plain
-    assert key_of(made_by={}, path="a.mp4", segments=drawn) == plain
+    assert key_of(made_by=MadeBy(), path="a.mp4", segments=drawn) == plain
     assert key_of(fingerprint=fingerprint(Path("a.mp4"))) == plain
     assert key_of(path="a.mp4", fps=30) == key_of(path="a.mp4", fps=30.0)
     others = [
@@ -98,7 +100,7 @@ def test_the_page_knows_each_videos_clock_and_spans():
 def test_labels_are_offered_with_the_commonest_first():
     found = [Segment(label, i, i + 1, 0.5) for i, label in enumerate(["c", "b", UNKNOWN, UNKNOWN])]
     true = Timeline({"v": VideoTimeline([Segment("c", 0, 1), Segment("true", 2, 3)])})
-    timeline = Timeline({"v": VideoTimeline(found)}, MADE_BY | {"labels": ["a", "b", "c"]})
+    timeline = Timeline({"v": VideoTimeline(found)}, replace(MADE_BY, labels=["a", "b", "c"]))
     data = reported(timeline, labels=true)
     assert (data["labels"], data["is_labels"]) == (["c", "b", "true", "a"], False)
 
@@ -216,12 +218,11 @@ def test_videos_of_one_id_get_names_that_train_can_match():
     folders = ["a/day1", "day2", "b/day1", "day3", "c"]
     addresses = {v["id"]: v["address"] for v in reported([*folders, "a/day1/cam.mp4"])["videos"]}
     assert len(addresses) == len(files)
-    assert addresses.keys() >= {"a/day1/cam", "cam.mov", "own", "day3/cam"}
+    assert addresses.keys() >= {"a/day1/cam.mp4", "cam.mov", "own", "day3/cam"}
     labels = actdet.read(write_labels("l.csv", [(name, name, 0, 1) for name in addresses]))
-    inputs, _ = expand(folders, VIDEO_SUFFIXES)
-    matched, others = match(labels, [KnownVideo(x.id, str(x.path.resolve())) for x in inputs])
+    matched, others = match(labels, videos_at(folders)[0])
     assert not others
-    assert {v.segments[0].label: f"./{inputs[i].path}" for i, v in matched.items()} == addresses
+    assert {v.segments[0].label: f"./{x.file}" for x, v in matched.items()} == addresses
 
 
 def test_a_bad_video_is_reported_and_the_rest_go_on(cli):

@@ -15,7 +15,7 @@ from factories import grey, noise_video, write_labels, write_video
 import actdet
 from actdet import Segment, Summary, Timeline, Transition, VideoTimeline
 from actdet.reports.bouts import clean_bouts
-from actdet.timeline import Region
+from actdet.timeline import MadeBy, Region
 
 MAY_1_AT_8 = 1_714_550_400  # 2024-05-01 08:00 UTC
 
@@ -164,7 +164,7 @@ def test_labels_name_a_video_as_predictions_do(caplog):
     assert [row.video for row in actdet.summarise(labels)] == ids
     assert "Kept the whole name of 2 videos" in caplog.text
     assert actdet.summarise(labels, videos="videos")[3].video == "day1/side"
-    found = Timeline({"a.mp4": VideoTimeline([Segment("a", 0, 2, 1)], 4)}, {"kind": "ready"})
+    found = Timeline({"a.mp4": VideoTimeline([Segment("a", 0, 2, 1)], 4)}, MadeBy(kind="ready"))
     assert actdet.summarise(found)[0].video == "a.mp4"  # the id of a.mp4.avi
 
 
@@ -328,7 +328,7 @@ def test_what_was_never_found_has_rows_of_zeros(caplog):
     cages = [Region("left", (0, 0, 64, 64)), Region("right", (64, 0, 64, 64))]
     found = {"a": [Segment("walk", 0, 5, 0.9, subject="left")], "b": []}
     videos = {name: VideoTimeline(own, 20, regions=cages) for name, own in found.items()}
-    timeline = Timeline(videos, {"kind": "trained", "threshold": 0, "labels": ["rear", "walk"]})
+    timeline = Timeline(videos, MadeBy(kind="trained", threshold=0, labels=["rear", "walk"]))
     for name in ("p.json", "p.csv"):
         actdet.write(timeline, name)
     from_sheet, from_json = actdet.summarise("p.csv"), actdet.summarise("p.json")

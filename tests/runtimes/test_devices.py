@@ -16,13 +16,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from factories import interrupted_at, moving, noise_video, write_video
+from factories import grey, header_of, interrupted_at, moving, noise_video, write_video
 
 import actdet
 from actdet.backbones import load_backbone
 from actdet.backbones.i3d import I3D
 from actdet.features import file, flow
-from actdet.features.extraction import Extractor, local_extractors, recipe_for
+from actdet.parallel.executor import local_workers
 from actdet.runtimes import Hardware, devices, pytorch
 from actdet.runtimes.devices import DeviceError
 from actdet.runtimes.pytorch import ClipEncoder, TorchRuntime
@@ -101,14 +101,13 @@ def videos(count):
 
 
 def made_on(paths):
-    headers = [file.load_header(path) for path in paths.values()]
+    headers = [header_of(path) for path in paths.values()]
     return [(header.device, header.precision) for header in headers]
 
 
 def test_a_batch_is_spread_over_all_gpus(machine, monkeypatch):
-    monkeypatch.setattr("actdet.features.extraction.usable_cores", lambda: 8)
-    extractors = local_extractors(recipe_for(), Hardware())
-    assert len(extractors) == 4
+    monkeypatch.setattr("actdet.parallel.executor.usable_cores", lambda: 8)
+    assert len(local_workers(print, Hardware())) == 4
     together, seen = threading.Barrier(4, timeout=20), Counter()
 
     def meet(device):
@@ -121,9 +120,7 @@ def test_a_batch_is_spread_over_all_gpus(machine, monkeypatch):
         return wait
 
     machine.faults = {device: meet(device) for device in ("cuda:0", "cuda:1")}
-    video = write_video("v.mkv", [np.zeros((48, 64, 3), np.uint8)], codec="ffv1")
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda extract: extract(video, "", Path("pieces"), None), extractors))
+    actdet.extract([write_video(f"{n}.mkv", [grey(40 * n)], codec="ffv1") for n in range(4)])
     assert seen == {"cuda:0": 2, "cuda:1": 2}
     assert machine.loaded.count(("cuda:0", "fastest")) == 1
     assert Hardware("cuda:1").devices() == ["cuda:1"]
@@ -185,8 +182,7 @@ def test_a_pass_is_remembered_and_a_failure_is_not(machine, monkeypatch):
     monkeypatch.setattr(torch, "__version__", "99.0")
     assert references("e") == 1
     monkeypatch.setenv("ACTDET_CACHE", "in/0.mp4/cache")
-    [features] = Extractor(recipe_for(), Hardware())(Path("in/0.mp4"), "", Path("pieces"), None)
-    assert features.header.device == "cuda"
+    assert made_on(actdet.extract("in/0.mp4", "uncached"))[0][0] == "cuda"
 
 
 def test_stored_features_need_no_network(machine):
@@ -318,7 +314,7 @@ def test_nvdec_is_used_where_it_beats_the_cores_and_cannot_fall_back(
 
     monkeypatch.setattr("actdet.features.reading.Video", in_software)
     monkeypatch.setattr("actdet.features.extraction.usable_cores", lambda: cores)
-    monkeypatch.setattr(Extractor, "_child", lambda _: nullcontext())
+    monkeypatch.setattr("actdet.features.extraction._needs_a_child", lambda *_: False)
     paths = [write_video("v.mp4", moving(1, (1280, 720))), *videos(1)]
     actdet.extract(paths, device="cuda:1", jobs=1)
     assert notes(machine, "NVDEC") == ["v.mp4: decoded by NVDEC."] * uses_nvdec

@@ -141,8 +141,8 @@ def test_backbones(name, without_weights):
     shape = backbone.frames, 192, 256, 3
     features = on_fake_gpu(backbone.in_pytorch("cpu"), shape)
     assert (len(features), features.dtype) == (2, torch.float32)
-    [main], _ = backbone.split(np.zeros(features.shape[1]), shape)
-    assert main.shape == (1, backbone.width)
+    main, _ = backbone.split(np.zeros(features.shape[1]), shape)
+    assert main.shape == (backbone.width,)
     assert features.device == torch.device("cuda:0")
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import cohen_kappa_score
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.scoring.agreement import intraclass_correlation
-from actdet.timeline import Region, StepScores
+from actdet.timeline import Lane, MadeBy, Region, StepScores
 from actdet.video import stated_duration
 
 
@@ -27,7 +27,7 @@ def evaluate(found, true, made_by=None, **options):
         {f"v{i}": v for i, v in enumerate(side if isinstance(side, list) else [side])}
         for side in (found, true)
     )
-    return actdet.evaluate(Timeline(found, made_by or {}), Timeline(true), **options)
+    return actdet.evaluate(Timeline(found, MadeBy(**made_by or {})), Timeline(true), **options)
 
 
 def kappa(*sides, **options):
@@ -199,7 +199,7 @@ def test_two_coders_agree_alike_in_either_order(cli):
 
 
 def test_a_detector_gets_both_tables_and_a_benchmark_only_its_own(cli):
-    actdet.write(Timeline({"v": bouts(2, 5, 0.8)}, {"threshold": 0.5}), "p.json")
+    actdet.write(Timeline({"v": bouts(2, 5, 0.8)}, MadeBy(threshold=0.5)), "p.json")
     write_labels("l.csv", [("v", "a", 0, 5)])
     output = cli("eval", "p.json", "l.csv")[1]
     assert output.index("mAP") < output.index("kappa")
@@ -208,7 +208,7 @@ def test_a_detector_gets_both_tables_and_a_benchmark_only_its_own(cli):
 
 def curves(**scores):
     """Four steps of 25 s. `x_a` is the label a in the region x."""
-    named = {name.replace("_", ": "): np.array(own, float) for name, own in scores.items()}
+    named = {Lane(name[:-2] or None, name[-1]): np.array(x, float) for name, x in scores.items()}
     return StepScores(np.arange(5) * 25.0, named)
 
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
-from actdet.labels import KnownVideo, match
-from actdet.timeline import StepScores
+from actdet.labels import match
+from actdet.sources import Source
+from actdet.timeline import MadeBy, StepScores
 
 
 def timeline(made_by=None, **videos):
@@ -19,7 +20,7 @@ def timeline(made_by=None, **videos):
             name: VideoTimeline([Segment(*row) for row in v]) if isinstance(v, list) else v
             for name, v in videos.items()
         },
-        made_by or {},
+        MadeBy(**made_by or {}),
     )
 
 
@@ -122,7 +123,7 @@ def test_several_subsets_need_a_choice():
 
 
 def test_frame_average_precision():
-    steps = StepScores(np.arange(5.0), {"jump": np.array([0.9, 0.8, 0.1, 0.7])})
+    steps = StepScores.of_labels(np.arange(5.0), {"jump": np.array([0.9, 0.8, 0.1, 0.7])})
     found = timeline(v=VideoTimeline([Segment(*FOUND)], steps=steps))
     truth = timeline(v=[("jump", 1, 3.2), ("too short", 0.1, 0.2)])
     # Instants 2 and 3 are strictly inside, and rank fourth and third.
@@ -152,9 +153,9 @@ def test_truth_scores_one_and_the_order_of_rows_does_not_matter(seed, protocol):
 
 
 VIDEOS = [
-    KnownVideo("cam", "/d/day1/cam.avi"),
-    KnownVideo("cam~1", "/d/day2/cam.avi"),
-    KnownVideo("x/take.2", "/x/take.2.mov"),
+    Source("cam", "/d/day1/cam.avi"),
+    Source("cam~1", "/d/day2/cam.avi"),
+    Source("x/take.2", "/x/take.2.mov"),
 ]
 
 
@@ -168,7 +169,9 @@ VIDEOS = [
 )
 def test_labels_find_their_video(name, index):
     matched, unmatched = match(timeline(**{name: [JUMP]}), VIDEOS)
-    assert (list(matched), list(unmatched)) == (([], [name]) if index is None else ([index], []))
+    assert (list(matched), list(unmatched)) == (
+        ([], [name]) if index is None else ([VIDEOS[index]], [])
+    )
 
 
 def test_a_name_that_fits_two_videos_is_an_error():

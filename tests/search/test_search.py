@@ -33,7 +33,7 @@ from actdet.search.phrases import bank_texts, wordings_by_label
 from actdet.search.siglip2 import BANK_FILE
 from actdet.support.files import shipped
 from actdet.support.text import clock_time
-from actdet.timeline import UNKNOWN, spans_of, tiou
+from actdet.timeline import UNKNOWN, MadeBy, spans_of, tiou
 
 BUNNY = ROOT / "examples/bunny.mp4"
 RABBIT = "a cartoon rabbit stretches its arms"
@@ -309,7 +309,7 @@ def test_an_example_in_a_searched_video_is_extracted_once(cli):
     for seed in range(2):
         noise_video(f"in/day/{seed}.mp4", 48, seed)
     assert cli("detect", "in", "--like", "in/day/0.mp4@0-1")[0] == 0
-    assert actdet.read("preds.json").made_by["labels"] == ["like 0@0-1"]
+    assert actdet.read("preds.json").made_by.labels == ["like 0@0-1"]
     assert sorted(p.as_posix() for p in Path().rglob("*.npz")) == [
         f"features/day/{n}.npz" for n in "01"
     ]
@@ -320,7 +320,9 @@ def test_the_walkthrough_leads_from_a_phrase_to_a_detector(cli, siglip2_weights,
     for name, wait in (("a", 30), ("b", 60)):
         write_video(f"videos/{name}.mp4", [0 * frames[0]] * wait + frames)
     Path("new.mp4").write_bytes(BUNNY.read_bytes())
-    text = (ROOT / "docs/walkthrough.md").read_text().replace("a person falls", RABBIT)
+    page = (ROOT / "docs/study.md").read_text(encoding="utf-8")
+    section = page.split("\n## From a phrase to a detector\n")[1].split("\n## ")[0]
+    text = section.replace("a person falls", RABBIT)
     for line in re.findall(r"^actdet .*", text, re.MULTILINE):
         arguments = shlex.split(line, comments=True)[1:]
         status, _, messages = cli(*arguments)
@@ -336,12 +338,12 @@ def test_the_walkthrough_leads_from_a_phrase_to_a_detector(cli, siglip2_weights,
                     person.choose("Reject them")
             person.save("reviewed.csv")
     made_by = actdet.read("timeline.json").made_by
-    assert (made_by["kind"], "stretch" in made_by["labels"]) == ("trained", True)
+    assert (made_by.kind, "stretch" in made_by.labels) == ("trained", True)
 
 
 def test_a_corrected_timeline_is_valid_input_to_train(brief):
     rows = labelled_features("videos", videos=2)
-    timeline = actdet.Timeline(made_by={"kind": "ready"})
+    timeline = actdet.Timeline(made_by=MadeBy(kind="ready"))
     for name, label, start, end in rows:
         timeline.add(
             name, actdet.VideoTimeline([Segment(label, start, end, 0.5, (0, 99), (0, 99))])
@@ -349,7 +351,7 @@ def test_a_corrected_timeline_is_valid_input_to_train(brief):
     for name in ("t.csv", "t.json"):
         actdet.write(timeline, name)
         training = actdet.train("videos", name, model="pdan")
-        assert actdet.detect("videos", model=training.path).made_by["labels"] == ["jump", "wave"]
+        assert actdet.detect("videos", model=training.path).made_by.labels == ["jump", "wave"]
         assert actdet.detect(
             "videos", model="detector.safetensors", only="wave", threshold=0
         ).labels == {"wave"}

@@ -20,12 +20,13 @@ from actdet.api.gathering import gather_into
 from actdet.detectors import file as detector_file
 from actdet.features import file
 from actdet.support import files
+from actdet.timeline import MadeBy
 from actdet.training import trainer
 
 
 def timeline(*names, end=2):
     videos = {name: VideoTimeline([Segment("walk", 1, end, 0.5)], 9) for name in names}
-    return Timeline(videos, {"threshold": 0.4})
+    return Timeline(videos, MadeBy(threshold=0.4))
 
 
 def names_in(folder="."):

@@ -80,7 +80,7 @@ def test_a_video_whose_reader_dies_fails_alone(monkeypatch):
         return run(child, partial(map, os._exit, [9]) if reading.path.stem == "a" else reading)
 
     monkeypatch.setattr(Child, "run", dying)
-    monkeypatch.setattr("actdet.features.device_pool.DevicePool.has_gpu", True)
+    monkeypatch.setattr("actdet.features.extraction._needs_a_child", lambda *_: True)
     with pytest.raises(actdet.IncompleteError, match=r"a\.mp4: the process .* status 9") as raised:
         actdet.extract([noise_video("a.mp4"), noise_video("b.mp4", seed=1)])
     assert list(raised.value.result) == ["b"]

@@ -61,7 +61,9 @@ def known_detections(step_s):
         actdet.Segment("c001", 50 * step_s, 70.8 * step_s, 0.8),
     ]
     scores = {"c000": 1.0 * np.isin(np.arange(140), range(11, 30)), "c001": np.ones(140)}
-    return actdet.VideoTimeline(segments, steps=StepScores(step_s * np.arange(141), scores))
+    return actdet.VideoTimeline(
+        segments, steps=StepScores.of_labels(step_s * np.arange(141), scores)
+    )
 
 
 # What they score in the columns of each of the papers' tables. By PDAN's rules, steps 11 to 29 are

@@ -8,6 +8,7 @@ from factories import (
     labelled_features,
     moving,
     noise_video,
+    recipe_of,
     write_features,
     write_labels,
     write_video,
@@ -19,7 +20,6 @@ from actdet.detectors import ARCHITECTURES
 from actdet.detectors import file as detector_file
 from actdet.detectors.network import Prediction, Schedule
 from actdet.features import file
-from actdet.features.recipe import Recipe
 from actdet.support.files import cache_folder
 from actdet.training import checkpoints, loop
 from actdet.training.dataset import LabelledSpan, coded_steps
@@ -40,7 +40,7 @@ def test_a_trained_detector_finds_its_actions_in_new_videos(model, labels):
     found = actdet.detect("new", model=training.path)
     assert actdet.evaluate(found, new_labels).map[0] > 0.8
     assert len(found.rows()) <= 18
-    assert (found.made_by["kind"], found.made_by["threshold"]) == ("trained", training.threshold)
+    assert (found.made_by.kind, found.made_by.threshold) == ("trained", training.threshold)
     assert all(
         video.trained_on for video in actdet.detect("old", model=training.path).videos.values()
     )
@@ -108,12 +108,16 @@ def test_a_fast_detector_takes_the_rate_that_its_labels_need_and_remembers_it(
         assert cli("detect", video, "--model", "detector.safetensors", *options)[0] == 0
         [features] = map(file.load, Path("features").glob(f"{seed}.*"))
         recipe = features.header.recipe
-        assert (recipe.backbone, recipe.rate, features.rgb.shape[1]) == ("i3d-small", rate, 832)
+        assert (recipe.backbone, recipe.sampling.rate, features.rgb.shape[1]) == (
+            "i3d-small",
+            rate,
+            832,
+        )
 
 
 def test_features_of_another_recipe_are_refused(labels, brief, cli):
     actdet.train("old", labels)
-    write_features("x.npz", np.ones((9, 16)), Recipe("test", view="centre", stride=8))
+    write_features("x.npz", np.ones((9, 16)), recipe_of("test", view="centre", stride=8))
     status, output, messages = cli("detect", "x.npz", "--model", "detector.safetensors")
     assert (status, output) == (1, "")
     assert "view centre, not whole; stride 8, not 16" in messages

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import actdet
 from actdet.features import file
-from actdet.features.clips import Pass
+from actdet.features.clips import Shown
 from actdet.features.windows import windows
 from actdet.support.concurrency import Prefetched
 from actdet.support.files import fingerprint
@@ -114,8 +114,8 @@ def test_the_main_stream_is_read(other):
 
 
 def test_a_long_gap_keeps_its_time_and_is_computed_once(monkeypatch, caplog):
-    stacks, stack = [], Pass.clip
-    monkeypatch.setattr(Pass, "clip", lambda *a: stacks.append(1) or stack(*a))
+    stacks, stack = [], Shown.clip
+    monkeypatch.setattr(Shown, "clip", lambda *a: stacks.append(1) or stack(*a))
     path = write_video("v.mkv", [grey(30), grey(220), grey(220)], [0, 3600, 3600.04])
     features = file.load(*actdet.extract(path).values())
     changed = np.flatnonzero(np.diff(features.rgb, axis=0).any(axis=1)) + 1
