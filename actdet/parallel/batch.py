@@ -1,7 +1,7 @@
 """A batch of videos on their way through the store."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -45,7 +45,7 @@ class Batch:
                 )
             folder = frames.video.parent
         self._folder = folder
-        self._hardware = hardware if self._named else replace(hardware, jobs=1, ray=None)
+        self._hardware = hardware
         if not wanted.is_external and any(x.is_external for own in recipes_of(given) for x in own):
             log.warning(
                 ".npy files and arrays do not say what made them: they are taken for %s features.",
@@ -55,12 +55,13 @@ class Batch:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._progress = stack.enter_context(BatchProgress(self._named))
-            workers = ExitStack()
-            stack.callback(workers.close)
-            self._executor = Executor(self._start_workers(workers), self._progress.add)
+            self._pending: dict[Source, Callable[[], Stored]] = {}
             jobs = [Job(source, files) for source, files in self._given.items()]
-            results = stack.enter_context(self._executor.running(jobs, workers.close))
-            self._pending = dict(zip(self._given, results, strict=True))
+            if self._hardware.ray and self._named:
+                self._start_on_cluster([job for job in jobs if not job.files], stack)
+                jobs = [job for job in jobs if job.files]  # which seldom need more than loading
+            if jobs:
+                self._executor = self._start_here(jobs, stack)
             self._stack = stack.pop_all()
         return self
 
@@ -97,14 +98,32 @@ class Batch:
             features = stored.holdings[key].load(self.request.needed)
         return replace(features, header=replace(features.header, source=stored.source))
 
-    def _start_workers(self, stack: ExitStack) -> list[Callable[[Job], Stored]]:
-        if not self._given:
-            return []
-        if self._hardware.ray:
-            from actdet.parallel.ray import start_workers
+    def _start_on_cluster(self, jobs: list[Job], stack: ExitStack) -> None:
+        from actdet.parallel.ray import connect, start_workers
 
-            return start_workers(self._folder, self.request, self._hardware, stack)
-        store = FeatureStore(self._folder, self.request, self._hardware.precision)
+        ray, stop = connect(self._hardware.ray or "", stack), stack.enter_context(ExitStack())
+        workers = start_workers(ray, self._folder, self.request, self._hardware, len(jobs), stop)
+        self._start(jobs, workers, stop.close, stack)
+
+    def _start_here(self, jobs: list[Job], stack: ExitStack) -> Executor[Job, Stored]:
+        hardware = self._hardware
+        if hardware.ray and hardware.device != "cpu":  # this node may have no GPU
+            hardware = replace(hardware, device="auto")
+        if all(job.files for job in jobs):
+            hardware = replace(hardware, jobs=1, ray=None)
+        store = FeatureStore(self._folder, self.request, hardware.precision)
         store.extractor.on_progress = self._progress.advance
-        stack.callback(store.extractor.close)
-        return local_workers(store.ensure, self._hardware)
+        workers = local_workers(store.ensure, hardware)
+        return self._start(jobs, workers, store.extractor.close, stack)
+
+    def _start(
+        self,
+        jobs: list[Job],
+        workers: Sequence[Callable[[Job], Stored]],
+        stop_workers: Callable[[], None],
+        stack: ExitStack,
+    ) -> Executor[Job, Stored]:
+        executor = Executor(workers, self._progress.add)
+        results = stack.enter_context(executor.running(jobs, stop_workers))
+        self._pending |= zip((job.source for job in jobs), results, strict=True)
+        return executor

@@ -23,7 +23,7 @@ QUICK_TO_MISS_A_NODE = {
 }
 # Every Python on the nodes starts with this.
 SITE = """
-import json, logging, os, sys, time
+import json, logging, os, sys
 
 def watch(event, arguments):
     path = str(arguments[0]) if event == "open" else ""
@@ -35,8 +35,9 @@ def watch(event, arguments):
         with open(os.path.join(os.path.dirname(__file__), "seen.jsonl"), "a") as log:
             print(json.dumps(seen), file=log)
         logging.getLogger("actdet.video").warning("%s is opened", os.path.basename(path))
-        time.sleep(0.2)  # so that a worker has several videos in hand
         if path.endswith("crash.mp4"):
+            with open(os.path.join(os.path.dirname(__file__), "deaths"), "a") as log:
+                print("died", file=log)
             os._exit(1)
 
 sys.addaudithook(watch)
@@ -62,7 +63,7 @@ def main():
         # Ray knows `uv run` by the command line of a parent process. Here, that is a shell.
         example = Path(__file__).parents[2] / "examples/ray.sh"
         Path("run").write_text('sh "$@" > results.txt\nexit $?\n')
-        command = ["uv", "run", example, cluster.address, "in", "features", "--jobs=2"]
+        command = ["uv", "run", example, cluster.address, "in", "features", "--jobs=1"]
         with subprocess.Popen(
             command, executable="sh", env=plain | OF_THE_COMMAND, stderr=subprocess.PIPE, text=True
         ) as run:
