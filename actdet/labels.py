@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from actdet import formats
 from actdet.errors import ActdetError, InputError, UsageError
-from actdet.formats.activitynet import DEFAULT_SUBSET
+from actdet.formats.benchmarks.activitynet import DEFAULT_SUBSET
 from actdet.formats.merging import join_spellings
 from actdet.formats.read_options import ReadOptions
 from actdet.inputs import Paths

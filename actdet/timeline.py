@@ -149,6 +149,8 @@ class VideoTimeline:
     groups: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     # The clock time of its first frame, with a time zone. actdet's own files do not hold it.
     started: datetime | None = field(default=None, compare=False, repr=False, kw_only=True)
+    # Where a tool's labels place it, perhaps on another machine. It only tells namesakes apart.
+    stated_path: str | None = field(default=None, compare=False, repr=False, kw_only=True)
     # For figures and the terminal only. No file holds these.
     near_misses: list[Segment] = field(default_factory=list, compare=False, repr=False)
     truth: list[Segment] | None = field(default=None, compare=False, repr=False)
@@ -184,6 +186,7 @@ class VideoTimeline:
             segments=self.segments + other.segments,
             duration=self.duration or other.duration,
             path=self.path or other.path,
+            stated_path=self.stated_path or other.stated_path,
             fingerprint=self.fingerprint or other.fingerprint,
             fps=self.fps or other.fps,
             started=self.started or other.started,

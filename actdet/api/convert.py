@@ -6,9 +6,9 @@ from pathlib import Path
 from actdet import formats
 from actdet.api.keywords import takes
 from actdet.api.options import ConvertOptions, ReadFileOptions, WriteFileOptions
-from actdet.api.writing import check_output, write_timeline
+from actdet.api.writing import check_output, format_of, need_a_figure, write_timeline
 from actdet.errors import Failures, UsageError
-from actdet.formats import thumos
+from actdet.formats.benchmarks import thumos
 from actdet.inputs import check_fps
 from actdet.labels import with_truth
 from actdet.reports.bouts import clean_bouts
@@ -57,12 +57,13 @@ def convert(options: ConvertOptions) -> Timeline:
         check_output(target)
     check_fps(options.fps)
     if options.labels is not None:
-        formats.need_a_figure([target])
+        need_a_figure([target])
         timeline = formats.read(options.source)
         timeline = with_truth(timeline, formats.read(options.labels, read_options))
     else:
-        read_options = replace(read_options, rate_is_for_output=formats.counts_frames(target))
-        timeline = formats.read_predictions(options.source, read_options)
+        counts_frames = bool(target.suffix) and format_of(target).counts_frames
+        read_options = replace(read_options, rate_is_for_output=counts_frames)
+        timeline = formats.read(options.source, read_options)
     timeline = clean_bouts(timeline, options.min_duration, options.merge_gap)
     timeline = timeline.at_fps(options.fps).in_regions(options.regions)
     failures = Failures()

@@ -32,7 +32,7 @@ def evaluate(options: EvaluateOptions) -> Scores:
         raise UsageError("--tiou: give overlaps above 0 and up to 1, such as 0.3,0.5.")
     if options.diagnose and not PROTOCOLS[protocol]:
         raise UsageError(f"--diagnose: is about segments, which the {protocol} protocol lacks.")
-    found = formats.read_predictions(options.predictions).in_regions(options.regions)
+    found = formats.read(options.predictions).in_regions(options.regions)
     truth = read_labels(options.labels, options.subset, options.read_options)
     if truth.is_scored and found.videos and not found.is_scored:
         raise UsageError("The labels have scores and the predictions none. Name predictions first.")
@@ -54,11 +54,7 @@ def evaluate(options: EvaluateOptions) -> Scores:
         )
     notes = scope.notes
     files = formats.files_of(options.predictions)
-    if (
-        found.is_scored
-        and protocol == "default"
-        and not all(map(formats.can_mark_training_videos, files))
-    ):
+    if found.is_scored and protocol == "default" and not all(map(formats.holds_trained_on, files)):
         notes.append(
             "The predictions' format cannot mark the videos that the detector was trained on, so "
             "such videos may be scored too. JSON and sheets can."

@@ -9,7 +9,7 @@ import numpy as np
 from actdet import formats
 from actdet.detectors.nms import nms
 from actdet.errors import InputError
-from actdet.formats import activitynet
+from actdet.formats.benchmarks import activitynet
 from actdet.labels import match
 from actdet.sources import Source, View
 from actdet.timeline import Segment, Timeline, VideoTimeline, spans_of

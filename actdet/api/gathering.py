@@ -7,7 +7,7 @@ from pathlib import Path
 
 from actdet import formats
 from actdet.errors import InputError
-from actdet.formats.activitynet import ResultLines
+from actdet.formats.benchmarks.activitynet import ResultLines
 from actdet.sources import Source, with_suffix
 from actdet.support.files import locked
 from actdet.support.outputs import is_as_written, write_output

@@ -12,7 +12,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 from actdet.api.keywords import Argument, Option
-from actdet.formats import FORMATS, TimelineLike
+from actdet.api.writing import OUTPUTS
+from actdet.formats import TimelineLike
 from actdet.formats.read_options import POINT_WIDTH_S, ReadOptions
 from actdet.inputs import Inputs, Paths, parse_regions
 from actdet.scoring.scores import DEFAULT_TIOU
@@ -20,7 +21,7 @@ from actdet.support.files import PathLike
 from actdet.timeline import Region
 
 OUTPUT = ("--output", "-o")
-_WRITABLE = ", ".join(ending for ending, form in FORMATS.items() if form.write)
+_WRITABLE = ", ".join(OUTPUTS)
 
 Strings = str | Sequence[str]
 Source = Annotated[TimelineLike, Argument("PREDS", "Predictions, or labels.")]
@@ -89,7 +90,8 @@ class LabelGroup:
 
     @property
     def read_options(self) -> ReadOptions:
-        return ReadOptions(self.label_rate, self.point_width, self.tiers)
+        tiers = (self.tiers,) if isinstance(self.tiers, str) else tuple(self.tiers)
+        return ReadOptions(self.label_rate, self.point_width, tiers)
 
 
 @dataclass(kw_only=True)
@@ -347,9 +349,7 @@ class SummaryOptions(BoutGroup, VideoLocationGroup, LabelGroup):
 @dataclass
 class ConvertOptions(BoutGroup, VideoLocationGroup, LabelGroup):
     source: Annotated[TimelineLike, Argument("IN", "Labels or predictions.")]
-    output: Annotated[
-        PathLike, Argument("OUT", f"{_WRITABLE}, .mp4, or - for CSV on standard output.")
-    ]
+    output: Annotated[PathLike, Argument("OUT", f"{_WRITABLE}, or - for CSV on standard output.")]
     _: KW_ONLY
     labels: FigureLabels = None
 

@@ -2,17 +2,16 @@
 
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from actdet import formats
 from actdet.api.keywords import takes
 from actdet.api.options import SummaryOptions
 from actdet.errors import UsageError
-from actdet.formats import sheet, workbook
+from actdet.formats.sheets import sheet
 from actdet.inputs import check_fps
 from actdet.labels import with_sources
 from actdet.reports import summary
@@ -28,12 +27,6 @@ from actdet.timeline import Timeline, VideoTimeline
 log = logging.getLogger(__name__)
 
 ROUNDING_S = 0.05  # by which a segment may pass the end of its video without a note
-
-_SUMMARY_FORMATS: dict[str, Callable[[list[Any]], formats.Content]] = {
-    ".csv": sheet.render,
-    ".tsv": lambda rows: sheet.render(rows, "\t"),
-    ".xlsx": lambda rows: workbook.render(rows, "summary"),
-}
 
 
 @takes(SummaryOptions)
@@ -67,10 +60,10 @@ def _read(options: SummaryOptions) -> Timeline:
     """The timeline under the ids that `detect` gives, with what its videos' headers add."""
     check_fps(options.fps)
     if options.output is not None and (path := Path(options.output)) != formats.STANDARD_OUTPUT:
-        if path.suffix.lower() not in _SUMMARY_FORMATS:
-            raise UsageError(f"{path}: a summary's name must end in {', '.join(_SUMMARY_FORMATS)}.")
+        if path.suffix.lower() not in (endings := sheet.FORMAT.written_to):
+            raise UsageError(f"{path}: a summary's name must end in {', '.join(endings)}.")
         refuse_to_replace([path], formats.files_of(options.source))
-    timeline = formats.read_predictions(options.source, options.read_options)
+    timeline = formats.read(options.source, options.read_options)
     timeline = timeline.at_fps(options.fps).in_regions(options.regions)
     if timeline.is_ranked_list and not options.threshold:
         log.warning(
@@ -127,4 +120,4 @@ def _write(
     if (path := Path(options.output)) == formats.STANDARD_OUTPUT:
         sys.stdout.write(sheet.render(table))
     else:
-        write_output(path, _SUMMARY_FORMATS[path.suffix.lower()](table))
+        write_output(path, sheet.content(table, path, "summary"))

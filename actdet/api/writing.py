@@ -1,26 +1,81 @@
-"""Writes a timeline to any output: a format of `formats`, or a labelled video."""
+"""Writes a timeline to any output: a format of `formats`, a figure or a labelled video."""
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from actdet import formats
 from actdet.errors import ActdetError, Failures, InputError, UsageError
+from actdet.formats import STANDARD_OUTPUT, marks
+from actdet.formats.format import Format, Output, each_video
 from actdet.inputs import Paths
-from actdet.labels import with_videos
+from actdet.labels import with_sources
 from actdet.sources import locate
+from actdet.support import outputs
 from actdet.support.files import refuse_to_replace
-from actdet.support.outputs import check_writable, filling_folder, writing
+from actdet.support.outputs import Content
 from actdet.support.text import file_path
-from actdet.timeline import Timeline
+from actdet.timeline import Timeline, VideoTimeline
 
-VIDEO_SUFFIX = ".mp4"
-
-
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() == VIDEO_SUFFIX
+# These three import their modules only when they run, as matplotlib and PyAV are slow to import.
 
 
-is_figure, need_a_figure = formats.is_figure, formats.need_a_figure
+def _figure(name: str, video: VideoTimeline, file: Path) -> Content:
+    from actdet.reports import figure
+
+    return figure.draw(name, video, file.name[-3:].lower())
+
+
+def _ethogram(timeline: Timeline, output: Output) -> dict[Path, Content]:
+    from actdet.reports import ethogram
+
+    return {output.path: ethogram.draw(timeline, output.path.suffix[1:].lower())}
+
+
+def _labelled_videos(timeline: Timeline, output: Output) -> dict[Path, Content]:
+    from actdet.reports import ethogram, labelled_video
+
+    if not timeline.videos:
+        raise ActdetError(
+            f"{output.path}: the timeline holds no video, so there is nothing to show."
+        )
+    palette = ethogram.Palette.of(timeline)
+
+    def write(name: str, file: Path) -> None:
+        if name not in output.videos:
+            raise InputError(
+                f"{name}: its video was not found. Name it, or its folder, in --videos."
+            )
+        labelled_video.write(output.videos[name], timeline.videos[name], palette, file)
+
+    return {file: partial(write, name) for name, file in output.files.items()}
+
+
+FIGURE = Format("figure", written_to=(".png", ".svg"), write=each_video(_figure), is_per_video=True)
+ETHOGRAM = Format(
+    "ethogram", written_to=(".ethogram.png", ".ethogram.svg", ".ethogram.pdf"), write=_ethogram
+)
+VIDEO = Format("labelled video", written_to=(".mp4",), write=_labelled_videos, is_per_video=True)
+OUTPUTS = formats.WRITTEN | {
+    ending: form for form in (ETHOGRAM, FIGURE, VIDEO) for ending in form.written_to
+}
+
+
+def format_of(path: Path) -> Format:
+    ending = ".csv" if path == STANDARD_OUTPUT else formats.ending_of(path, OUTPUTS)
+    if not ending:
+        raise UsageError(f"{path}: an output's name must end in {', '.join(OUTPUTS)}.")
+    return OUTPUTS[ending]
+
+
+def is_figure(path: Path) -> bool:
+    return OUTPUTS.get(formats.ending_of(path, OUTPUTS)) is FIGURE
+
+
+def need_a_figure(paths: Iterable[Path]) -> None:
+    if not any(map(is_figure, paths)):
+        raise UsageError("--labels: are drawn in a figure. Name a .png or .svg file as the output.")
 
 
 def check_output(path: Path, inputs: Iterable[Path] = (), ids: Sequence[str] = ()) -> None:
@@ -28,16 +83,10 @@ def check_output(path: Path, inputs: Iterable[Path] = (), ids: Sequence[str] = (
 
     If the videos' `ids` are known, so are the files of a format that has one for each.
     """
-    if not is_video(path):
-        try:
-            formats.writer_of(path)
-        except UsageError as error:
-            raise UsageError(f"{error} A labelled video's ends in {VIDEO_SUFFIX}.") from error
-    if path != formats.STANDARD_OUTPUT:
-        refuse_to_replace(
-            [path, *(_video_paths(ids, path).values() if is_video(path) else ())], inputs
-        )
-        check_writable(path)
+    files = _files_by_video(path, ids)
+    if path != STANDARD_OUTPUT:
+        refuse_to_replace([path, *files.values()], inputs)
+        outputs.check_writable(path)
 
 
 def write_timeline(
@@ -51,52 +100,52 @@ def write_timeline(
     videos: Paths = (),
     near: Iterable[Path] = (),
 ) -> list[Path]:
-    """As `formats.write`, and also for `NAME.mp4`. Returns the files that it wrote.
+    """Writes the format that the ending names, or CSV to standard output for `-`.
 
-    Videos are found by `locate` among `videos` and in the folders `near`. If some of several fail,
-    they are reported to `failures`, and the others are finished.
+    Returns the files that it wrote, none of which may be among `inputs`. Videos are sought among
+    `videos` and in the folders `near`. If some of several fail, they are reported to `failures`.
     """
     check_output(path)
-    if not is_video(path) and (videos or formats.counts_frames(path)):
-        timeline = with_videos(timeline, videos, near)
-    if not is_video(path):
-        return formats.write(
-            timeline, path, label_rate=label_rate, inputs=inputs, is_shard=is_shard
-        )
-    from actdet.formats.ethogram import Palette
-    from actdet.reports import labelled_video
-
-    if not timeline.videos:
-        raise ActdetError(f"{path}: the timeline holds no video, so there is nothing to show.")
-    sources = {name: source.video for name, source in locate(timeline, videos, near).items()}
-    targets = _video_paths(list(timeline.videos), path)
-    refuse_to_replace(targets.values(), [*inputs, *sources.values()])
-    palette, is_folder = Palette.of(timeline), len(targets) > 1
-
-    def write(name: str) -> Path:
-        if name not in sources:
-            advice = "No video in --videos fits it" if videos else "Say where with --videos"
-            raise InputError(f"{name}: its video was not found. {advice}.")
-        check_writable(targets[name])
-        with writing(targets[name], path if is_folder else None) as scratch:
-            labelled_video.write(sources[name], timeline.videos[name], palette, scratch)
-        return targets[name]
-
-    if not is_folder:
-        return list(map(write, targets))
-    needed = {*targets.values(), *sources.values()}
-    with filling_folder(path, path.with_suffix(""), needed, is_shard) as written:
-        written += failures.each(write, targets)
-    return written
+    form, found = format_of(path), {}
+    if form is VIDEO:
+        found = locate(timeline, videos, near)
+    elif videos or form.counts_frames:
+        found = locate(timeline, videos, [*near, path.parent])
+        timeline = with_sources(timeline, found)
+    sources = {name: source.video for name, source in found.items()}
+    output = Output(path, _files_by_video(path, timeline.videos, is_shard), label_rate, sources)
+    assert form.write
+    files = form.write(marks.as_segments(timeline) if form.needs_marks else timeline, output)
+    if path == STANDARD_OUTPUT:
+        sys.stdout.write(str(files[path]))
+        return []
+    refuse_to_replace(files, [*inputs, *sources.values()])
+    if path not in files:
+        spared = {source.resolve() for source in sources.values()}
+        return outputs.write_folder(path, _folder_for(path), files, failures, spared, is_shard)
+    if is_shard:
+        outputs.write_shared(path, files)
+    else:
+        for file, content in files.items():
+            outputs.write_output(file, content)
+    return list(files)
 
 
-def _video_paths(names: Sequence[str], path: Path) -> dict[str, Path]:
-    """For several videos, `out.mp4` stands for `out/<id>.mp4`."""
-    if len(names) == 1:
-        return {names[0]: path}
-    stems = [name.removesuffix(VIDEO_SUFFIX) for name in names]
-    stems = stems if len(set(stems)) == len(names) else list(names)
+def _files_by_video(path: Path, ids: Collection[str], is_shard: bool = False) -> dict[str, Path]:
+    """For several videos, `out.vtt` stands for `out/<id>.vtt`. A shard has only some of them."""
+    if not format_of(path).is_per_video:
+        return {}
+    if len(ids) < 2 and not is_shard:
+        return {next(iter(ids), path.stem): path}
+    ending = formats.ending_of(path, OUTPUTS)
+    stems = [name.removesuffix(ending) for name in ids]  # `cam.mp4`, and not `cam.mp4.mp4`
+    stems = stems if len(set(stems)) == len(ids) else list(ids)
     return {
-        name: path.with_suffix("") / (file_path(stem) + path.suffix)
-        for name, stem in zip(names, stems, strict=True)
+        name: _folder_for(path) / (file_path(stem) + ending)
+        for name, stem in zip(ids, stems, strict=True)
     }
+
+
+def _folder_for(path: Path) -> Path:
+    ending = formats.ending_of(path, OUTPUTS)
+    return path.with_name(path.name[: -len(ending)] or ending[1:])

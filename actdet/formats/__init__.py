@@ -1,286 +1,158 @@
-"""Reads and writes timeline files. `FORMATS` chooses the format by the file extension.
+"""The table of formats, and reading a timeline from any of them.
 
-Formats that share an extension, such as the CSV dialects, are told apart in `by_content.py`.
+A file's ending narrows the choice, and its content decides. `api/writing.py` writes the files.
 """
 
-import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from actdet.errors import InputError, UsageError
-from actdet.formats import (
-    activitynet,
-    boris,
-    by_content,
-    charades,
-    dataframe,
-    elan,
-    folder,
-    frame_writer,
-    label_studio,
-    marks,
-    merging,
-    players,
-    sheet,
-    thumos,
-    workbook,
-)
-from actdet.formats.read_options import NotLabelsError, ReadOptions
+from actdet.formats import fields, folder, frames, marks, merging, workbook
+from actdet.formats.benchmarks import activitynet, charades, dense_json, thumos, tsu
+from actdet.formats.format import Document, TableWith
+from actdet.formats.players import chapters, otio, subtitles
+from actdet.formats.read_options import ReadOptions
+from actdet.formats.reading import NotLabelsError, Reading
+from actdet.formats.sheets import dataframe, sheet
+from actdet.formats.tools import boris, boris_export, elan, elan_export, label_studio, via
 from actdet.inputs import DataFrame
-from actdet.support import outputs
-from actdet.support.files import PathLike, refuse_to_replace
-from actdet.support.text import file_path
-from actdet.timeline import Region, Timeline, VideoTimeline
+from actdet.support.files import PathLike
+from actdet.timeline import Timeline
 
 STANDARD_OUTPUT = Path("-")
 
 TimelineLike = PathLike | Timeline | DataFrame
-Content = str | bytes
-# Takes a timeline, the output's name and any --label-rate. Returns each file's content.
-Writer = Callable[[Timeline, Path, float | None], Mapping[Path, Content]]
 
+# The first that recognises a file reads it.
+FORMATS = (
+    dense_json.FORMAT,
+    activitynet.FORMAT,
+    label_studio.FORMAT,
+    via.PROJECT,
+    frames.FORMAT,
+    sheet.FORMAT,
+    boris_export.FORMAT,
+    via.EXPORT,
+    charades.LABELS,
+    tsu.FORMAT,
+    elan_export.FORMAT,
+    charades.SUBMISSION,
+    thumos.FORMAT,
+    elan.FORMAT,
+    boris.FORMAT,
+    subtitles.FORMAT,
+    otio.FORMAT,
+    chapters.FORMAT,
+)
+READ = tuple(dict.fromkeys(ending for form in FORMATS for ending in form.read_from))
+WRITTEN = {ending: form for form in FORMATS for ending in form.written_to}
 
-@dataclass(frozen=True)
-class Format:
-    read: Callable[[Path, ReadOptions], Timeline] | None
-    write: Writer | None
-    counts_frames: bool = False  # so its writer uses --label-rate
-
-
-def in_one_file(render: Callable[[Timeline], Content]) -> Writer:
-    return lambda timeline, path, rate: {path: render(timeline)}
-
-
-def _one_linked_file(render: Callable[[Timeline, Path], Content]) -> Writer:
-    """As `in_one_file`. `render` also gets the folder in which the file will lie."""
-    return lambda timeline, path, rate: {path: render(timeline, path.parent)}
-
-
-def a_file_per_video(render: Callable[[str, VideoTimeline], Content]) -> Writer:
-    """For several videos, `out.vtt` stands for `out/<id>.vtt`."""
-    return _linked_file_per_video(lambda name, video, where: render(name, video))
-
-
-def _linked_file_per_video(render: Callable[[str, VideoTimeline, Path], Content]) -> Writer:
-    """As `a_file_per_video`. `render` also gets the folder in which its file will lie."""
-
-    def write(timeline: Timeline, path: Path, rate: float | None) -> dict[Path, Content]:
-        videos = timeline.videos or {path.stem: VideoTimeline()}
-        names = _names_by_file(videos, path)
-        return {file: render(name, videos[name], file.parent) for file, name in names.items()}
-
-    return write
-
-
-def _names_by_file(names: Collection[str], path: Path) -> dict[Path, str]:
-    if len(names) == 1:
-        return {path: next(iter(names))}
-    ending = _ending(path, list(FORMATS))
-    return {_folder_for(path) / (file_path(name) + ending): name for name in names}
-
-
-def _frame_tables(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path, Content]:
-    return frame_writer.Tables(timeline, _names_by_file(timeline.videos, path), path, rate)
-
-
-def _folder_for(path: Path) -> Path:
-    ending = _ending(path, list(FORMATS))
-    return path.with_name(path.name[: -len(ending)] or ending[1:])
-
-
-def _with_marks(write: Writer) -> Writer:
-    return lambda timeline, path, rate: write(marks.as_segments(timeline), path, rate)
-
-
-def _for_players(render: Callable[[str, VideoTimeline], Content]) -> Format:
-    """Subtitles and chapters, which are only written, and show unreadable spans too."""
-    return Format(None, a_file_per_video(lambda name, v: render(name, marks.with_unreadable(v))))
-
-
-def _figure(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path, Content]:
-    from actdet.formats import figure
-
-    kind = path.suffix[1:].lower()
-    return a_file_per_video(lambda name, video: figure.draw(name, video, kind))(
-        timeline, path, rate
-    )
-
-
-def _ethogram(timeline: Timeline, path: Path, rate: float | None) -> Mapping[Path, Content]:
-    from actdet.formats import ethogram
-
-    return {path: ethogram.draw(timeline, path.suffix[1:].lower())}
-
-
-FORMATS = {
-    ".labelstudio.json": Format(
-        by_content.read_json,
-        lambda timeline, path, rate: {
-            path: label_studio.render(marks.as_segments(timeline), rate, path.parent)
-        },
-        counts_frames=True,
-    ),
-    ".json": Format(by_content.read_json, _one_linked_file(activitynet.render)),
-    ".frames.csv": Format(by_content.read_delimited, _frame_tables, counts_frames=True),
-    ".csv": Format(by_content.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t)))),
-    ".tsv": Format(
-        by_content.read_delimited, in_one_file(lambda t: sheet.render(sheet.cells(t), "\t"))
-    ),
-    ".xlsx": Format(
-        by_content.read_workbook, in_one_file(lambda t: workbook.render(sheet.cells(t)))
-    ),
-    ".eaf": Format(elan.read, _with_marks(_linked_file_per_video(elan.render))),
-    ".boris": Format(by_content.read_boris, _with_marks(_one_linked_file(boris.render))),
-    ".boris.gz": Format(by_content.read_boris, None),
-    ".charades.txt": Format(by_content.read_txt, in_one_file(charades.render_submission)),
-    ".txt": Format(
-        by_content.read_txt, lambda timeline, path, rate: thumos.results(timeline, path)
-    ),
-    ".vtt": _for_players(players.webvtt),
-    ".srt": _for_players(players.srt),
-    ".otio": Format(
-        None,
-        _linked_file_per_video(
-            lambda name, v, where: players.otio(name, marks.with_unreadable(v), where)
-        ),
-    ),
-    ".ffmetadata": _for_players(players.chapters),
-    ".ffmeta": _for_players(players.chapters),
-    ".ethogram.png": Format(None, _ethogram),
-    ".ethogram.svg": Format(None, _ethogram),
-    ".ethogram.pdf": Format(None, _ethogram),
-    ".png": Format(None, _figure),
-    ".svg": Format(None, _figure),
+_TABLES = [form.recognise for form in FORMATS if form is not sheet.FORMAT]
+# A sheet accepts so many titles that the other tables' headers could pass for one.
+_LAYOUTS = [
+    sheet.EXACT,
+    *(layout for table in _TABLES if isinstance(table, TableWith) for layout in table.layouts),
+    sheet.LAYOUT,
+]
+_NOT_LABELS = {
+    ".json": "has neither `results` (predictions) nor `database` (labels) at its top, and is not "
+    "the file of an annotation tool or a benchmark that docs/formats.md lists.",
+    ".txt": "is none of the text files that hold labels: a sheet whose header names video, label, "
+    "start_s and end_s, ELAN's tab-delimited export, or rows of `video start end`.",
 }
-
-
-def writer_of(path: Path) -> Writer:
-    writable = {ending: form.write for ending, form in FORMATS.items() if form.write}
-    return writable[".csv" if path == STANDARD_OUTPUT else _ending(path, list(writable))]
-
-
-def has_timeline_name(path: Path) -> bool:
-    return path.name.lower().endswith(tuple(FORMATS))
-
-
-def holds_label_files(folder: Path) -> bool:
-    """By their names alone."""
-    return any(file.name.lower().endswith(tuple(_readers())) for file in files_of(folder))
-
-
-def counts_frames(path: Path) -> bool:
-    """Whether an output of this name counts frames, and so has a use for --label-rate."""
-    name = path.name.lower()
-    return any(form.counts_frames and name.endswith(ending) for ending, form in FORMATS.items())
-
-
-def can_mark_training_videos(path: Path) -> bool:
-    """Whether a file of this name can say which videos the detector was trained on."""
-    name = path.name.lower()
-    return name.endswith((".json", ".csv", ".tsv", ".xlsx")) and not counts_frames(path)
-
-
-def is_figure(path: Path) -> bool:
-    return path.suffix.lower() in (".png", ".svg") and writer_of(path) is _figure
-
-
-def need_a_figure(paths: Iterable[Path]) -> None:
-    if not any(map(is_figure, paths)):
-        raise UsageError("--labels: are drawn in a figure. Name a .png or .svg file as the output.")
 
 
 def read(source: TimelineLike, read_options: ReadOptions | None = None) -> Timeline:
     if isinstance(source, Timeline):
         return source
-    read_options = replace(read_options or ReadOptions())
+    reading = Reading(path_of(source) or dataframe.NAME, read_options or ReadOptions())
     if isinstance(source, DataFrame):
-        name, timeline = dataframe.NAME, dataframe.parse(source, read_options)
-        _clean_up(timeline, read_options)
+        timeline = _cleaned(dataframe.parse(source, reading), reading)
         dataframe.restore_details(timeline, source)
-    elif (name := Path(source)).is_dir():
-        timeline = folder.read(name, files_of(name), _read_file, read_options)
+    elif reading.path.is_dir():
+        timeline = folder.read(files_of(source), _read_file, reading)
+    elif ending_of(reading.path, READ):
+        timeline = _read_file(reading)
     else:
-        _ending(name, list(_readers()))
-        timeline = _read_file(name, read_options)
-    read_options.refuse_unused_options(name)
-    read_options.remarks.log(name)
-    return Timeline(timeline.videos, timeline.made_by)
-
-
-def read_predictions(source: TimelineLike, read_options: ReadOptions | None = None) -> Timeline:
-    """Most formats hold only a video's id, and lack the videos in which nothing was found.
-
-    For files that actdet wrote, its cache holds more.
-    """
-    timeline = read(source, read_options)
-    about = (outputs.annotation_of(file) if (file := path_of(source)) else None) or {}
-    has_the_same_ids = timeline.videos.keys() <= about.keys()
-    for name, known in about.items():
-        if has_the_same_ids:
-            timeline.videos.setdefault(name, VideoTimeline())
-        if (video := timeline.videos.get(name)) and not video.fingerprint:
-            regions = [Region(own, tuple(box)) for own, box in known["regions"]]
-            known |= {"regions": regions, "duration": video.duration or known["duration"]}
-            timeline.videos[name] = replace(video, **known)
+        raise UsageError(f"{reading.path}: a timeline's name must end in {', '.join(READ)}.")
+    reading.refuse_unused_options()
+    reading.remarks.log(reading.path)
     return timeline
 
 
-def _annotation(video: VideoTimeline) -> dict[str, object]:
-    known = {
-        name: getattr(video, name) for name in ("path", "fingerprint", "trained_on", "duration")
-    }
-    return known | {"regions": list(map(astuple, video.regions))}
-
-
-def _readers() -> dict[str, Callable[[Path, ReadOptions], Timeline]]:
-    return {ending: form.read for ending, form in FORMATS.items() if form.read}
-
-
-def _read_file(path: Path, read_options: ReadOptions) -> Timeline:
-    readers = _readers()
-    if not path.name.lower().endswith(tuple(readers)):
+def _read_file(reading: Reading) -> Timeline:
+    path = reading.path
+    if not (ending := ending_of(path, READ)):
         raise NotLabelsError(path)
     try:
-        timeline = readers[_ending(path, list(readers))](path, read_options)
+        if ending == ".xlsx":
+            return _cleaned(_read_workbook(reading), reading)
+        return _cleaned(_parse(Document(path, _LAYOUTS), reading), reading)
     except MemoryError as error:
         raise InputError(f"{path}: is too large for the memory. Split it.") from error
-    _clean_up(timeline, read_options)
+
+
+def _parse(document: Document, reading: Reading) -> Timeline:
+    """Reads the document in the first format that recognises it."""
+    path = document.path
+    for form in (form for form in FORMATS if ending_of(path, form.read_from)):
+        if form.read and (found := form.recognise(document)) is not None:
+            return form.read(found, reading)
+    ending = ending_of(path, _NOT_LABELS)
+    if ending == ".json" or (ending and not document.has_header):
+        raise NotLabelsError(f"{path}: {_NOT_LABELS[ending]}")
+    assert isinstance(document.table, InputError)
+    raise document.table
+
+
+def _read_workbook(reading: Reading) -> Timeline:
+    """Every sheet that has a header is read."""
+    path, remarks = reading.path, reading.remarks
+    timelines: dict[str, Timeline] = {}
+    others = []
+    with fields.Faults() as faults:
+        for title, cells in workbook.sheets(path, remarks).items():
+            with faults.collected():
+                try:
+                    timelines[title] = _parse(Document(path, _LAYOUTS, title, cells), reading)
+                except NotLabelsError as error:
+                    if any(map(any, cells)):
+                        others.append((title, error))
+        parts = [p for title, t in timelines.items() for p in merging.parts_of(t, f"sheet {title}")]
+        timeline = merging.timeline_of(parts, reading, may_choose=False)
+    if not timelines:
+        raise others[0][1] if others else NotLabelsError(f"{path}: its visible sheets are empty.")
+    for title, _ in others:
+        remarks.add("left out {} without a header for labels", "sheet", title)
+    return replace(timeline, made_by=[*timelines.values()][-1].made_by)
+
+
+def _cleaned(timeline: Timeline, reading: Reading) -> Timeline:
+    for video in timeline.videos.values():
+        marks.from_segments(video)
+    merging.drop_repeated_rows(timeline, reading.remarks, reading.keeps_repeats)
     return timeline
 
 
-def _clean_up(timeline: Timeline, read_options: ReadOptions) -> None:
-    for video in timeline.videos.values():
-        marks.from_segments(video)
-    merging.drop_repeated_rows(timeline, read_options.remarks, read_options.keeps_repeats)
+def ending_of(path: Path, endings: Iterable[str]) -> str:
+    """The longest of the endings that its name has, or else nothing."""
+    return max(filter(path.name.lower().endswith, endings), key=len, default="")
 
 
-def write(
-    timeline: Timeline,
-    path: PathLike,
-    *,
-    label_rate: float | None = None,
-    inputs: Iterable[Path] = (),
-    is_shard: bool = False,
-) -> list[Path]:
-    """Writes the format that the extension names, or CSV to standard output for `-`.
+def has_timeline_name(path: Path) -> bool:
+    return bool(ending_of(path, [*READ, *WRITTEN]))
 
-    Returns the files that it wrote, none of which may be among `inputs`.
-    """
-    path = Path(path)
-    files = writer_of(path)(timeline, path, label_rate)
-    if path == STANDARD_OUTPUT:
-        sys.stdout.write(str(files[path]))
-        return []
-    refuse_to_replace(files, inputs)
-    if path in files:
-        for target, content in files.items():
-            outputs.write_output(target, content)
-        if timeline.is_scored:
-            outputs.annotate(path, {name: _annotation(v) for name, v in timeline.videos.items()})
-    else:
-        outputs.write_folder(path, _folder_for(path), files, is_shard)
-    return list(files)
+
+def holds_label_files(folder: Path) -> bool:
+    """By their names alone."""
+    return any(ending_of(file, READ) for file in files_of(folder))
+
+
+def holds_trained_on(path: Path) -> bool:
+    """Whether a file of this name can say which videos the detector was trained on."""
+    form = WRITTEN.get(ending_of(path, WRITTEN))
+    return bool(form and form.holds_trained_on)
 
 
 def path_of(source: TimelineLike | None) -> Path | None:
@@ -304,10 +176,3 @@ def files_of(source: TimelineLike | None) -> list[Path]:
 def folders_near(*sources: TimelineLike) -> list[Path]:
     """Where videos may lie beside these timelines: the folder of each one's first file."""
     return [file.parent for source in sources for file in files_of(source)[:1]]
-
-
-def _ending(path: Path, endings: list[str]) -> str:
-    for ending in endings:
-        if path.name.lower().endswith(ending):
-            return ending
-    raise UsageError(f"{path}: a timeline's name must end in {', '.join(endings)}.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from actdet.errors import InputError
-from actdet.formats.read_options import Remarks
+from actdet.formats.reading import Remarks
 from actdet.support.files import read_text
 from actdet.support.text import counted, tidy
 from actdet.timeline import Span, Timeline

@@ -6,43 +6,42 @@ from dataclasses import replace
 from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.formats import fields, media, merging, thumos
-from actdet.formats.read_options import NotLabelsError, ReadOptions
+from actdet.formats import fields, media, merging
+from actdet.formats.benchmarks import thumos
+from actdet.formats.reading import NotLabelsError, Reading
 from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES
 from actdet.timeline import MadeBy, Timeline
 
 # What actdet, browsers and file managers put before the extension of a second file of one name.
 _COPY = re.compile(r"(?: ?\(\d+\)|\.\d+|(?: -)? copy(?: \d+)?)+(?=(?:\.[a-z]+)+$)", re.IGNORECASE)
 
-FileReader = Callable[[Path, ReadOptions], Timeline]
+FileReader = Callable[[Reading], Timeline]
 
 
-def read(
-    folder: Path, files: Sequence[Path], read_file: FileReader, read_options: ReadOptions
-) -> Timeline:
+def read(files: Sequence[Path], read_file: FileReader, reading: Reading) -> Timeline:
+    folder, remarks = reading.path, reading.remarks
     timelines: dict[Path, Timeline] = {}
     skipped: list[Path] = []
     with fields.Faults() as faults:
         for path in files:
-            own = replace(read_options)
+            of_file = Reading(path, reading.options, options_used=reading.options_used)
             with faults.collected():
                 try:
-                    timelines[path] = _labels_in(path, read_file, own)
+                    timelines[path] = _labels_in(of_file, read_file)
                 except NotLabelsError:
                     skipped.append(path)
-            read_options.remarks.include(own.remarks, _within(folder, path))
-            read_options.options_used |= own.options_used
+            remarks.include(of_file.remarks, _within(folder, path))
         # Videos and features come last, so that the note names the likely label files.
         for path in sorted(skipped, key=lambda p: p.suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES):
-            read_options.remarks.add("skipped {} without labels", "file", _within(folder, path), 5)
+            remarks.add("skipped {} without labels", "file", _within(folder, path), 5)
         if any(t.videos and not t.is_scored for t in timelines.values()):
             for path in [path for path, timeline in timelines.items() if timeline.made_by]:
-                read_options.remarks.add("skipped {} of predictions", "file", _within(folder, path))
+                remarks.add("skipped {} of predictions", "file", _within(folder, path))
                 del timelines[path]
         parts = _parts(folder, timelines)
-        videos = merging.timeline_of(parts, folder, read_options.remarks, may_choose=False).videos
+        videos = merging.timeline_of(parts, reading, may_choose=False).videos
     if not timelines:
-        read_options.remarks.log(folder)
+        remarks.log(folder)
         raise InputError(
             f"{folder}: this folder holds no label files. Name a file to learn why it is not one."
         )
@@ -52,11 +51,12 @@ def read(
     )
 
 
-def _labels_in(path: Path, read_file: FileReader, read_options: ReadOptions) -> Timeline:
+def _labels_in(reading: Reading, read_file: FileReader) -> Timeline:
+    path = reading.path
     is_class_list = path.name.lower().endswith(".classes.txt")
     if is_class_list or path.stem.lower() in thumos.NOT_LABELS:
         raise NotLabelsError(path)
-    return read_file(path, read_options)
+    return read_file(reading)
 
 
 def _parts(folder: Path, timelines: dict[Path, Timeline]) -> list[merging.Part]:
@@ -65,8 +65,9 @@ def _parts(folder: Path, timelines: dict[Path, Timeline]) -> list[merging.Part]:
         original = path.with_name(_COPY.sub("", path.name))
         copy_of = str(original) if original in timelines else None
         for part in merging.parts_of(timeline, _within(folder, path)):
-            location = part.location or media.local_path(part.name, path.parent)
-            parts.append(replace(part, location=location, copy_of=copy_of))
+            if not (part.video.path or part.video.stated_path):
+                part.video.stated_path = media.local_path(part.name, path.parent)
+            parts.append(replace(part, copy_of=copy_of))
     return parts
 
 

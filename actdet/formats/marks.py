@@ -30,9 +30,9 @@ def _to_end(start: float, video: VideoTimeline) -> Segment:
     return Segment(CODED_TO_END, start, max([start + 1, *(s.end for s in video.segments)]))
 
 
-def with_unreadable(video: VideoTimeline) -> VideoTimeline:
+def with_unreadable(video: VideoTimeline) -> list[Segment]:
     """For subtitles and the like, where a lost span must not look as if nothing happens in it."""
-    return replace(video, segments=video.segments + [Segment(UNREADABLE, *s) for s in video.lost])
+    return video.segments + [Segment(UNREADABLE, *span) for span in video.lost]
 
 
 def from_segments(video: VideoTimeline) -> None:

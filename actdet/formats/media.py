@@ -3,22 +3,14 @@
 import logging
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from actdet.sources import path_parts
-from actdet.support.files import fingerprint_if_readable, from_portable, portable_path
+from actdet.support.files import from_portable, portable_path
 from actdet.support.text import tidy
-from actdet.timeline import Timeline, VideoTimeline
+from actdet.timeline import VideoTimeline
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class LocatedTimeline(Timeline):
-    """Knows each video's whole path, by which a folder of files tells two of one name apart."""
-
-    locations: dict[str, str] = field(default_factory=dict)
 
 
 def base_name(file: str) -> str:
@@ -39,9 +31,9 @@ def local_path(file: str, folder: Path) -> str | None:
     return os.path.realpath(path) if is_there else None
 
 
-def video_at(path: str | None) -> VideoTimeline:
-    """Empty labels with the video's fingerprint, so that they never match another video."""
-    return VideoTimeline(path=path, fingerprint=path and fingerprint_if_readable(Path(path)))
+def video_at(file: str, folder: Path) -> VideoTimeline:
+    """Empty labels for the video that a file in `folder` names."""
+    return VideoTimeline(path=local_path(file, folder), stated_path=file)
 
 
 def link_to(name: str, video: VideoTimeline, folder: Path) -> str:

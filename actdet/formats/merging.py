@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from actdet.errors import InputError
-from actdet.formats import fields, marks, media
-from actdet.formats.read_options import Remarks
-from actdet.sources import distinct_names
+from actdet.formats import fields, marks
+from actdet.formats.reading import Reading, Remarks
+from actdet.sources import Source, distinct_names
 from actdet.timeline import Span, Timeline, VideoTimeline, merged
 
 
@@ -23,7 +23,6 @@ class Part:
     source: str  # as a message calls it
     name: str  # of the video
     video: VideoTimeline
-    location: str | None = None  # the video's path, if it says more than the name
     copy_of: str | None = None  # the same for a file and its numbered copies
 
     @cached_property
@@ -56,7 +55,7 @@ def join_spellings(spellings: Mapping[str, VideoTimeline], name: str) -> VideoTi
     """
     parts, remarks = [Part(source, name, video) for source, video in spellings.items()], Remarks()
     pairs = itertools.combinations(parts, 2)
-    if not any(_shared(own, b.spans.get(k, [])) for a, b in pairs for k, own in a.spans.items()):
+    if not any(_shared(a.spans[key], b.spans.get(key, [])) for a, b in pairs for key in a.spans):
         return _joined(parts) if parts[1:] else parts[0].video
     video = _one_video(name, parts, remarks, may_choose=False, place="The labels")
     remarks.log("The labels")
@@ -64,22 +63,16 @@ def join_spellings(spellings: Mapping[str, VideoTimeline], name: str) -> VideoTi
 
 
 def parts_of(timeline: Timeline, source: str) -> list[Part]:
-    locations = timeline.locations if isinstance(timeline, media.LocatedTimeline) else {}
-    return [
-        Part(source, name, video, locations.get(name) or video.path)
-        for name, video in timeline.videos.items()
-    ]
+    return [Part(source, name, video) for name, video in timeline.videos.items()]
 
 
-def timeline_of(
-    parts: Sequence[Part], place: object, remarks: Remarks, *, may_choose: bool
-) -> media.LocatedTimeline:
+def timeline_of(parts: Sequence[Part], reading: Reading, *, may_choose: bool) -> Timeline:
     """If parts conflict, `may_choose` takes the one with the most segments. Otherwise it fails.
 
     Choosing suits coders within one file. Of two files, either may be the outdated one.
     """
-    timeline, by_video = media.LocatedTimeline(), defaultdict(list)
-    names = distinct_names([(part.name, part.location) for part in parts])
+    timeline, by_video, remarks = Timeline(), defaultdict(list), reading.remarks
+    names = distinct_names([(p.name, p.video.path or p.video.stated_path) for p in parts])
     changed = (
         new for new, part in zip(names, parts, strict=True) if new.count("/") > part.name.count("/")
     )
@@ -88,12 +81,12 @@ def timeline_of(
     for name, part in zip(names, parts, strict=True):
         marks.from_segments(part.video)
         by_video[name].append(part)
-        if part.location:
-            timeline.locations[name] = part.location
     with fields.Faults() as faults:
-        for name, own in by_video.items():
+        for name, of_video in by_video.items():
             with faults.collected():
-                timeline.videos[name] = _one_video(name, own, remarks, may_choose, place)
+                timeline.videos[name] = _one_video(
+                    name, of_video, remarks, may_choose, reading.path
+                )
     return timeline
 
 
@@ -115,12 +108,11 @@ def _one_video(
     if len(parts) == 1:
         return parts[0].video
     for a, b in itertools.combinations(parts, 2):
-        for what in ("subset", "fingerprint"):
-            if len({getattr(a.video, what), getattr(b.video, what)} - {None}) > 1:
-                raise InputError(
-                    f"{place}: {name} has another {what} in {a.source} than in {b.source}. "
-                    "Remove one, or give the videos distinct names."
-                )
+        if what := _contradiction(a, b):
+            raise InputError(
+                f"{place}: {name} has another {what} in {a.source} than in {b.source}. "
+                "Remove one, or give the videos distinct names."
+            )
     taken: dict[int, Part] = {}
     # A second coder often checks only a sample, so the part with most segments comes first.
     for index in sorted(range(len(parts)), key=lambda i: (-len(parts[i].content), -i)):
@@ -146,6 +138,17 @@ def _one_video(
     if sum(bool(part.video.segments) for part in taken.values()) > 1:
         remarks.add("joined parts for other subjects, behaviours or times in {}", "video", name)
     return _joined([taken[index] for index in sorted(taken)])
+
+
+def _contradiction(a: Part, b: Part) -> str | None:
+    """What shows that they are not of one video. Its file is asked only if they disagree on it."""
+    if len({a.video.subset, b.video.subset} - {None}) > 1:
+        return "subset"
+    references = {Source("", part.video.path, part.video.fingerprint) for part in (a, b)}
+    known = references - {Source("")}
+    if len(known) > 1 and len({reference.content for reference in known} - {None}) > 1:
+        return "fingerprint"
+    return None
 
 
 def _conflict(a: Part, b: Part) -> bool:

@@ -13,12 +13,13 @@ from pathlib import Path
 
 from actdet.errors import InputError
 from actdet.formats import fields
-from actdet.formats.read_options import NotLabelsError
+from actdet.formats.reading import NotLabelsError
 from actdet.support.text import listed, tidy
 
 HEADER_WITHIN_ROWS = 200
 CHARACTERS_AT_ONCE = 1 << 16
 
+Cell = str | float | None
 Row = dict[str, str]
 Rows = Callable[
     [int], Iterable[list[str]]

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from actdet.errors import ActdetError, InputError
-from actdet.formats.read_options import Remarks
-from actdet.formats.sheet import Cell
-from actdet.formats.table import Number
+from actdet.formats.reading import Remarks
+from actdet.formats.table import Cell, Number
 from actdet.support.files import MAX_TEXT_BYTES, unreadable
 
 MAX_ROWS, MAX_COLUMNS = 1_048_576, 256

@@ -19,9 +19,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
-from actdet.formats import ethogram, figure
-from actdet.formats.ethogram import Palette
-from actdet.formats.players import JOINER
+from actdet.formats.players.subtitles import JOINER
+from actdet.reports import ethogram, figure
+from actdet.reports.ethogram import Palette
 from actdet.reports.frame_grid import warn_of_outside
 from actdet.support import progress
 from actdet.support.arrays import Pixels

@@ -8,18 +8,20 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from actdet.errors import ActdetError
+from actdet.errors import ActdetError, Failures
 from actdet.support.files import (
     cache_folder,
     checksum,
     encoded,
     free_numbered_name,
     keep_under_number,
+    locked,
     replacing,
     unwritable,
 )
@@ -28,6 +30,9 @@ from actdet.support.text import counted, listed
 log = logging.getLogger(__name__)
 
 Keep = Literal["always", "foreign", "never"]
+Content = (
+    str | bytes | Callable[[Path], None]
+)  # or what writes a large file at the path it is given
 
 
 def check_writable(path: Path) -> None:
@@ -42,11 +47,8 @@ def check_writable(path: Path) -> None:
 
 
 @contextmanager
-def writing(path: Path, part_of: Path | None = None, keep: Keep = "foreign") -> Iterator[Path]:
-    """As `replacing`. `part_of` is the name that was asked for, if it stands for several files.
-
-    An earlier file is kept under a number: `always`, `never`, or if it is `foreign`.
-    """
+def writing(path: Path, keep: Keep = "foreign") -> Iterator[Path]:
+    """As `replacing`. An earlier file is kept under a number: `always`, `never` or if `foreign`."""
     with replacing(path) as scratch:
         yield scratch
         content = checksum(scratch)
@@ -55,76 +57,89 @@ def writing(path: Path, part_of: Path | None = None, keep: Keep = "foreign") -> 
             kept = keep_under_number(path.resolve() if path.is_symlink() else path)
             why = ", since it may hold someone's work" * is_foreign
             log.info("Kept the earlier %s as %s%s", path, kept, why)
-    # Without a record, the next run keeps this file too, which loses nothing.
-    with suppress(OSError):
-        _record_of(path).parent.mkdir(parents=True, exist_ok=True)
-        record = {"checksum": content, "part_of": part_of and str(part_of.resolve())}
-        _record_of(path).write_text(json.dumps(record))
+    _remember(path, content)
 
 
-def write_output(
-    path: Path, content: str | bytes, part_of: Path | None = None, keep: Keep = "foreign"
-) -> None:
-    with writing(path, part_of, keep) as scratch:
-        scratch.write_bytes(encoded(content))
+def write_output(path: Path, content: Content, keep: Keep = "foreign") -> None:
+    with writing(path, keep) as scratch:
+        _fill(scratch, content)
+
+
+def write_shared(path: Path, files: Mapping[Path, Content]) -> None:
+    """Writes the files of an output that other shards write too, and keeps what they wrote."""
+    with locked(path):
+        # All are kept or none, so that a list of classes gets the number of its results.
+        are_there = all(_holds(file, content) for file, content in files.items())
+        for file, content in files.items():
+            write_output(file, content, "foreign" if are_there else "always")
 
 
 def write_folder(
-    asked: Path, folder: Path, files: Mapping[Path, str | bytes], is_shard: bool = False
-) -> None:
-    """Writes `out/<id>.eaf` for `out.eaf`. Edited and left-over files move to `out.1/`.
+    asked: Path,
+    folder: Path,
+    files: Mapping[Path, Content],
+    failures: Failures,
+    spared: Container[Path],
+    is_shard: bool,
+) -> list[Path]:
+    """Writes `out/<id>.eaf` for `out.eaf`, and returns the files that did not fail.
 
-    If they stayed, they would be read as labels with the rest.
-    """
-    edited = [
-        path
-        for path, content in files.items()
-        if _is_foreign(path, hashlib.sha256(encoded(content)).hexdigest())
-    ]
-    with filling_folder(asked, folder, files, is_shard, edited) as written:
-        for path, content in files.items():
-            write_output(path, content, asked)
-            written.append(path)
-
-
-@contextmanager
-def filling_folder(
-    asked: Path, folder: Path, needed: Container[Path], is_shard: bool, edited: Sequence[Path] = ()
-) -> Iterator[list[Path]]:
-    """Moves away `edited`, and the files of an earlier run that are not `needed` in this one.
-
-    Yields a list for the files that the block writes. Shards share the folder, so a shard moves
-    no left-over files.
+    Edited and left-over files move to `out.1/`, or they would be read as labels with the rest.
+    Those that are `spared` stay. Shards share the folder, so a shard moves no left-over files.
     """
     present = [] if is_shard else sorted(folder.rglob(f"*{asked.suffix}"))
-    others = [path for path in present if path not in needed and path.is_file()]
-    earlier = [path for path in others if _record(path).get("part_of") == str(asked.resolve())]
-    if moved := [*earlier, *edited]:
-        kept_in = free_numbered_name(folder, suffix="")
-        for path in moved:
-            (kept_in / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-            path.rename(kept_in / path.relative_to(folder))
-        log.warning(
-            "Moved %s to %s, as left from an earlier run or changed since: %s.",
-            *(counted(len(moved), "file"), kept_in, listed(path.name for path in moved)),
-        )
-    written: list[Path] = []
-    yield written
+    others = [p for p in present if p not in files and p.resolve() not in spared and p.is_file()]
+    part_of, moved = str(asked.resolve()), list[Path]()
+    kept_in = cache(lambda: free_numbered_name(folder, suffix=""))
+
+    def move_away(path: Path) -> None:
+        (target := kept_in() / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)
+        moved.append(path)
+
+    def write(path: Path) -> Path:
+        check_writable(path)
+        with replacing(path) as scratch:
+            _fill(scratch, files[path])
+            if _is_foreign(path, content := checksum(scratch)):
+                move_away(path)
+        _remember(path, content, part_of)
+        return path
+
+    try:
+        for path in others:
+            if _record(path).get("part_of") == part_of:
+                move_away(path)
+        written = list(failures.each(write, files))
+    finally:
+        if moved:
+            log.warning(
+                "Moved %s to %s, as left from an earlier run or changed since: %s.",
+                *(counted(len(moved), "file"), kept_in(), listed(path.name for path in moved)),
+            )
     log.info("Wrote %s in %s, one for each video", counted(len(written), "file"), folder)
-    if unknown := [path.name for path in others if path not in earlier]:
+    if unknown := [path.name for path in others if path.exists()]:
         log.warning("%s also holds files that are not from this run: %s.", folder, listed(unknown))
+    return written
 
 
-def annotate(path: Path, about: Any) -> None:
-    """Remembers JSON values about an output that its format has no place for."""
+def _fill(scratch: Path, content: Content) -> None:
+    if callable(content):
+        content(scratch)
+    else:
+        scratch.write_bytes(encoded(content))
+
+
+def _holds(path: Path, content: Content) -> bool:
+    return not callable(content) and path.is_file() and path.read_bytes() == encoded(content)
+
+
+def _remember(path: Path, content: str, part_of: str | None = None) -> None:
+    """Records a file's checksum, and the name that was asked for if that stands for several."""
+    # Without a record, the next run keeps this file too, which loses nothing.
     with suppress(OSError):
-        _record_of(path).write_text(json.dumps(_record(path) | {"videos": about}))
-
-
-def annotation_of(path: Path) -> Any:
-    """What `annotate` was given, if the file is still as it was written."""
-    record = _record(path)
-    return record["videos"] if "videos" in record and is_as_written(path) else None
+        _record_of(path).parent.mkdir(parents=True, exist_ok=True)
+        _record_of(path).write_text(json.dumps({"checksum": content, "part_of": part_of}))
 
 
 def is_as_written(path: Path) -> bool:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.api.gathering import add_videos, gather_into
-from actdet.formats import activitynet
+from actdet.formats.benchmarks import activitynet
 from actdet.timeline import MadeBy
 
 PATH, MADE_BY = Path("preds.json"), MadeBy(kind="trained")

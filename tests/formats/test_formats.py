@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.errors import InputError
-from actdet.formats import FORMATS
+from actdet.formats import WRITTEN
 from actdet.formats.marks import CODED_TO_END
 from actdet.formats.media import base_name
 from actdet.support.text import tidy
@@ -40,7 +40,7 @@ predictions = st.builds(
     *(labels, st.floats(0.001, 1).map(lambda score: round(score, 5)), spans, spans),
 )
 WITHOUT_SEGMENTS = ".charades.txt", ".frames.csv"
-TWO_WAY = [e for e, f in FORMATS.items() if f.read and f.write and e not in WITHOUT_SEGMENTS]
+TWO_WAY = [e for e, f in WRITTEN.items() if f.read and e not in WITHOUT_SEGMENTS]
 NOT_HELD = dict.fromkeys(
     [".eaf", ".boris", ".labelstudio.json"], ("start_interval", "end_interval")
 )

@@ -6,12 +6,13 @@ import pytest
 from factories import grey, write_video
 
 import actdet
-from actdet import Segment, Timeline, VideoTimeline, formats
+from actdet import Segment, Timeline, VideoTimeline
+from actdet.api.writing import format_of
 from actdet.errors import ActdetError, InputError, UsageError
 from actdet.formats import workbook
-from actdet.formats.frame_clock import clock_of
 from actdet.timeline import MadeBy, Region
 from actdet.video import Video, picture
+from actdet.video.frame_clock import clock_of
 
 DEEPETHOGRAM = """\
 ,background,groom,rear
@@ -246,8 +247,8 @@ def test_absurd_sizes_are_refused():
 
 
 def test_which_outputs_count_frames():
-    names = "a.frames.csv", "A.LabelStudio.json", "a.csv", "folder"
-    assert [formats.counts_frames(Path(name)) for name in names] == [True, True, False, False]
+    names = "a.frames.csv", "A.LabelStudio.json", "a.csv", "a.mp4"
+    assert [format_of(Path(name)).counts_frames for name in names] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("seed", range(30))

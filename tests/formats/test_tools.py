@@ -19,7 +19,7 @@ from python_calamine import CalamineWorkbook
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.errors import InputError
-from actdet.formats.players import JOINER
+from actdet.formats.players.subtitles import JOINER
 
 HOSTILE = ["=1+1", "<b>", 'a, "b"', "歩く & 走る", r"{\an8}a\Nb --> c;#", "$x$\\"]
 SEGMENTS = [Segment(label, index, index + 1.5, 0.5) for index, label in enumerate(HOSTILE)]

@@ -14,7 +14,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.image import imread
 
 from actdet import Segment, Timeline, VideoTimeline
-from actdet.formats import ethogram, figure
+from actdet.reports import ethogram, figure
 from actdet.timeline import Lane, Region, StepScores
 
 BLUE, ORANGE, NOT_CODED = "#0072B2", "#E69F00", "#dcdfe4"

@@ -12,6 +12,8 @@ import numpy as np
 
 from actdet.errors import InputError
 from actdet.formats import fields
+from actdet.formats.format import Format, json_that, one_file
+from actdet.formats.reading import Reading
 from actdet.support.arrays import Floats
 from actdet.support.files import encoded, from_portable, portable_path, read_text
 from actdet.support.text import tidy
@@ -33,12 +35,14 @@ def fits(document: Any) -> bool:
     return _has_object(document, "results") or _has_object(document, "database")
 
 
+def read(document: dict[str, Any], reading: Reading) -> Timeline:
+    # The official scorer requires a version, so labels without one are not a benchmark's.
+    reading.keeps_repeats = "version" in document or "results" in document
+    return parse(document, reading.path)
+
+
 def parse(document: Any, path: Path) -> Timeline:
-    layout = next((key for key in ("results", "database") if _has_object(document, key)), None)
-    if layout is None:
-        raise InputError(
-            f"{path}: has neither `results` (predictions) nor `database` (labels) at its top."
-        )
+    layout = "results" if _has_object(document, "results") else "database"
     version = document.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"{path}: was written by a newer actdet. Upgrade actdet to read it.")
@@ -288,3 +292,14 @@ def _video_class(entry: dict[str, Any]) -> Segment:
     if not 0 <= (score := fields.number(entry["score"])) <= 1:
         raise ValueError(f"the score {score:g} is not between 0 and 1")
     return Segment(fields.name(entry["label"], "label"), 0, math.inf, score)
+
+
+FORMAT = Format(
+    "ActivityNet JSON",
+    read_from=(".json",),
+    recognise=json_that(fits),
+    read=read,
+    written_to=(".json",),
+    write=one_file(render),
+    holds_trained_on=True,
+)

@@ -7,15 +7,14 @@ import re
 from array import array
 from dataclasses import dataclass
 from operator import itemgetter
-from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 import numpy as np
 
 from actdet.errors import InputError, UsageError
 from actdet.formats import fields, media
-from actdet.formats.frame_clock import FrameClock, clock_of, videos_named
-from actdet.formats.frame_header import (
+from actdet.formats.frames.header import (
     ABSENT,
     BLANK,
     INVALID,
@@ -25,10 +24,14 @@ from actdet.formats.frame_header import (
     label_and_subject,
     state_of,
 )
-from actdet.formats.read_options import NotLabelsError, ReadOptions, Remarks
+from actdet.formats.reading import NotLabelsError, Reading, Remarks
+from actdet.sources import Source, file_of
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.support.text import counted, shortened, tidy
 from actdet.timeline import MadeBy, Segment, Timeline, VideoTimeline
+
+if TYPE_CHECKING:
+    from actdet.video.frame_clock import FrameClock
 
 SPARE_FRAMES = 3  # programs differ by a few frames in how many they find in a video
 LAST_FRAME = 10**9  # over a year at 30 a second
@@ -55,9 +58,10 @@ class _Runs:
     invalid: dict[int, tuple[int, str]]  # the row and the text of a column's first invalid cell
 
 
-def parse(header: Header, path: Path, read_options: ReadOptions, sheet: str = "") -> Timeline:
+def parse(header: Header, reading: Reading) -> Timeline:
+    path, sheet = reading.path, header.sheet
     place = f"{path}: sheet {sheet}, row" if sheet else f"{path}: row"
-    remarks, runs = read_options.remarks, _runs(header, place)
+    remarks, runs = reading.remarks, _runs(header, place)
     columns = _behaviours(header, runs, place, remarks)
     is_coded = _coded(runs, list(columns.values()) or [0], remarks)
     first, stop = runs.first, runs.stop
@@ -70,7 +74,7 @@ def parse(header: Header, path: Path, read_options: ReadOptions, sheet: str = ""
     suffix = _SUFFIX.search(path.stem)
     kind, stem = (suffix[1].lower(), path.stem[: suffix.start()]) if suffix else ("", path.stem)
     name = unquote(stem) if kind == ".frames" else stem
-    clock, video = _clock(path, [path.stem, name], int(stop[-1]), is_whole, read_options)
+    clock, video = _clock([path.stem, name], int(stop[-1]), is_whole, reading)
     starts, ends = clock.starts(first).tolist(), clock.starts(stop).tolist()
     if video.duration is None and is_whole:
         video.duration = ends[-1]
@@ -88,8 +92,8 @@ def parse(header: Header, path: Path, read_options: ReadOptions, sheet: str = ""
     is_predicted = header.probabilities or kind in ("_predictions", "_machine_results")
     labels = sorted({label_and_subject(title)[0] for title in columns})
     made_by = MadeBy(kind="per-frame table", labels=labels) if is_predicted else MadeBy()
-    location = video.path or str(path.resolve().parent / stem)
-    return media.LocatedTimeline({tidy(name): video}, made_by, {tidy(name): location})
+    video.stated_path = str(path.resolve().parent / stem)
+    return Timeline({tidy(name): video}, made_by)
 
 
 def _runs(header: Header, place: str) -> _Runs:
@@ -233,27 +237,31 @@ def _bouts(runs: _Runs, chosen: Flags) -> list[tuple[int, int]]:
 
 
 def _clock(
-    path: Path, names: list[str], count: int, is_whole: bool, read_options: ReadOptions
-) -> tuple[FrameClock, VideoTimeline]:
+    names: list[str], count: int, is_whole: bool, reading: Reading
+) -> tuple["FrameClock", VideoTimeline]:
     """The times of the table's `count` frames, and empty labels for its video.
 
     A table that `is_whole` leaves out no frames, so one that is too short may have another rate.
     """
+    from actdet.video.frame_clock import FrameClock, clock_of  # PyAV is slow to import
+
+    path = reading.path
     folders = [(path.absolute().parent / folder).resolve() for folder in _VIDEO_FOLDERS]
-    file = next((f for name in names for f in videos_named(media.base_name(name), folders)), None)
-    rate = read_options.stated_rate()
+    files = (file_of(Source(media.base_name(name)), folders) for name in dict.fromkeys(names))
+    file = next(filter(None, files), None)
+    rate = reading.stated_rate()
     try:
         own = clock_of(file) if file else None
     except InputError as error:
         hint = f" Its video gives none: {error}"
-        return FrameClock(read_options.frames_a_second(path, hint), count), VideoTimeline()
+        return FrameClock(reading.frames_a_second(hint), count), VideoTimeline()
     if own is None:
         hint = f" Or put the video {names[-1]} in the same folder."
-        return FrameClock(read_options.frames_a_second(path, hint), count), VideoTimeline()
+        return FrameClock(reading.frames_a_second(hint), count), VideoTimeline()
 
     video = VideoTimeline(path=str(file), duration=own.duration)
     fits = count <= own.count + SPARE_FRAMES and (count >= own.count - SPARE_FRAMES or not is_whole)
-    if fits and (rate is None or read_options.rate_is_for_output):
+    if fits and (rate is None or reading.options.rate_is_for_output):
         return own, video
     frames = f"{counted(own.count, 'frame')} in {own.duration:g} s"
     if rate is None:
@@ -270,6 +278,6 @@ def _clock(
     if not (are_frames if count == own.count else spans_it):
         uneven = " at a varying rate" * (own.edges is not None)
         where = f"{counted(count, 'row')} in {stated.duration:g} s, but {file} has {frames}{uneven}"
-        read_options.remarks.add("read {} at --label-rate, unlike the video", "table", where)
+        reading.remarks.add("read {} at --label-rate, unlike the video", "table", where)
         video.duration = None
     return stated, video

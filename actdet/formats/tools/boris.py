@@ -1,10 +1,12 @@
 """BORIS projects. An observation has one clock, which runs through all the files of its player."""
 
 import datetime
+import gzip
 import json
 import logging
 import math
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,9 +14,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from actdet.errors import ActdetError
+from actdet.errors import ActdetError, InputError
 from actdet.formats import fields, marks, media, merging
-from actdet.formats.read_options import NotLabelsError, ReadOptions
+from actdet.formats.format import Format, one_file
+from actdet.formats.reading import NotLabelsError, Reading
+from actdet.support.files import MAX_TEXT_BYTES, read_text
 from actdet.support.text import counted, listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes, without
 
@@ -77,17 +81,15 @@ def event(code: str, span: Span, subject: str, modifier: str, comment: str, plac
     )
 
 
-def timeline_of(
-    observations: Sequence[Observation], path: Path, read_options: ReadOptions
-) -> Timeline:
+def timeline_of(observations: Sequence[Observation], reading: Reading) -> Timeline:
     if not observations:
-        read_options.remarks.log(path)
-        raise NotLabelsError(f"{path}: has no observation of a video with events.")
+        reading.remarks.log(reading.path)
+        raise NotLabelsError(f"{reading.path}: has no observation of a video with events.")
     parts = []
     for observation in observations:
         source = f"observation {tidy(observation.name)}"
         for code, start in observation.open_states:
-            read_options.remarks.add(
+            reading.remarks.add(
                 "left out {} without an end, and the time from there on counts as not coded. In "
                 "BORIS, use 'Fix unpaired events'",
                 "state",
@@ -98,17 +100,17 @@ def timeline_of(
             if not any(
                 observation.in_file(i, segment.start, segment.end) for i in observation.indices
             ):
-                read_options.remarks.add("left out {} before the video's start", "event", source)
+                reading.remarks.add("left out {} before the video's start", "event", source)
         for index, file in enumerate(observation.files):
             is_own = observation.description in (OWN, UNMEASURED) and len(observation.files) == 1
             name = tidy(fields.repeated_key(observation.name)) if is_own else media.name_of(file)
-            video = _video(observation, index, path.parent)
-            parts.append(merging.Part(source, name, video, video.path or file))
-    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
+            video = _video(observation, index, reading.path.parent)
+            parts.append(merging.Part(source, name, video))
+    return merging.timeline_of(parts, reading, may_choose=True)
 
 
 def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
-    video = media.video_at(media.local_path(observation.files[index], folder))
+    video = media.video_at(observation.files[index], folder)
     if observation.description != UNMEASURED:
         video.duration = observation.lengths[index]
     # The observation's own `date` is no substitute: it defaults to the time of the coding.
@@ -127,8 +129,24 @@ def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
     return video
 
 
-def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
-    observations = []
+def document_at(path: Path) -> Any:
+    text = _unpacked(path) if path.suffix.lower() == ".gz" else read_text(path)
+    return fields.json_document(text, path, keep_repeats=True)
+
+
+def _unpacked(path: Path) -> str:
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MAX_TEXT_BYTES + 1)
+        if len(content) > MAX_TEXT_BYTES:
+            raise InputError(f"{path}: unpacks to over the limit of 1 GiB.")
+        return content.decode("utf-8-sig")
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be unpacked: {error}.") from error
+
+
+def read(path: Path, reading: Reading) -> Timeline:
+    document, observations = document_at(path), []
     with fields.errors_in(path, "a BORIS project"), fields.Faults() as faults:
         conf = document["behaviors_conf"].values()
         points = {tidy(kind["code"]) for kind in conf if kind["type"].lower().startswith("point")}
@@ -136,29 +154,27 @@ def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
             with faults.at(place := f"{path}: observation {tidy(name)}", "an observation"):
                 description = entry.get("description", "")
                 if entry["type"] != "MEDIA":
-                    leave_out_without_video(name, read_options)
+                    leave_out_without_video(name, reading)
                 elif not entry["events"] and description not in (OWN, UNMEASURED):
                     # An observation without events was set up, but never coded.
-                    read_options.remarks.add(
-                        "left out {} without events", "observation", tidy(name)
-                    )
+                    reading.remarks.add("left out {} without events", "observation", tidy(name))
                 else:
                     observation = replace(observation_of(entry), name=name, description=description)
                     others = (files for player, files in entry["file"].items() if player != "1")
-                    leave_out_other_players(others, read_options)
-                    _add_events(observation, entry["events"], points, read_options, place)
+                    leave_out_other_players(others, reading)
+                    _add_events(observation, entry["events"], points, reading, place)
                     observations.append(observation)
-    return timeline_of(observations, path, read_options)
+    return timeline_of(observations, reading)
 
 
-def leave_out_without_video(name: str, read_options: ReadOptions) -> None:
-    read_options.remarks.add("left out {} without video", "observation", tidy(name))
+def leave_out_without_video(name: str, reading: Reading) -> None:
+    reading.remarks.add("left out {} without video", "observation", tidy(name))
 
 
-def leave_out_other_players(players: Iterable[list[str]], read_options: ReadOptions) -> None:
+def leave_out_other_players(players: Iterable[list[str]], reading: Reading) -> None:
     for files in players:
         for file in files:
-            read_options.remarks.add("left out {} in other players", "video", media.base_name(file))
+            reading.remarks.add("left out {} in other players", "video", media.base_name(file))
 
 
 def observation_of(entry: dict[str, Any]) -> Observation:
@@ -182,7 +198,7 @@ def _add_events(
     observation: Observation,
     events: Sequence[list[Any]],
     points: set[str],
-    read_options: ReadOptions,
+    reading: Reading,
     place: str,
 ) -> None:
     timed = []
@@ -195,7 +211,7 @@ def _add_events(
     for time, subject, code, modifier, comment in sorted(timed, key=lambda row: row[0]):
         span = None
         if code in points:
-            span = read_options.span_of_point(time, code)
+            span = reading.span_of_point(time, code)
         elif (key := (subject, code, modifier)) in begun:
             start, comment = begun.pop(key)
             span = start, time
@@ -294,3 +310,13 @@ def _events(video: VideoTimeline) -> list[list[Any]]:
                 events.append([round(s.start, 3), s.subject or "", s.label, modifier, comment])
                 events.append([round(s.end, 3), s.subject or "", s.label, modifier, ""])
     return sorted(events, key=lambda row: row[0])
+
+
+FORMAT = Format(
+    "BORIS project",
+    read_from=(".boris", ".boris.gz"),
+    read=read,
+    written_to=(".boris",),
+    write=one_file(render),
+    needs_marks=True,
+)

@@ -3,17 +3,18 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from actdet.formats import fields, media, merging
-from actdet.formats.read_options import ReadOptions
+from actdet.formats.format import TABLES, Format, TableWith, json_that
+from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
 from actdet.support.text import tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
 _TIMES = {"times": [["temporal_coordinates"], ["temporal_segment_start"]]}
-EXPORT: Layout = {**named("file_list", "metadata"), **_TIMES}
+_COLUMNS: Layout = {**named("file_list", "metadata"), **_TIMES}
 _ATTRIBUTES = "# ATTRIBUTE = "
 _CHECKBOX = 2
 
@@ -22,19 +23,19 @@ def fits(document: Any) -> bool:
     return isinstance(document, dict) and {"attribute", "view", "metadata"} <= document.keys()
 
 
-def parse_project(document: dict[str, Any], path: Path, read_options: ReadOptions) -> Timeline:
+def parse_project(document: dict[str, Any], reading: Reading) -> Timeline:
     videos: dict[str, VideoTimeline] = defaultdict(VideoTimeline)
-    with fields.errors_in(path, "a VIA 3 project"), fields.Faults() as faults:
+    with fields.errors_in(reading.path, "a VIA 3 project"), fields.Faults() as faults:
         for key, entry in document["metadata"].items():
-            with faults.at(place := f"{path}: segment {key}", "a segment"):
+            with faults.at(place := f"{reading.path}: segment {key}", "a segment"):
                 view = document["view"][str(entry["vid"])]
                 file = fields.name(document["file"][str(view["fid_list"][0])]["fname"], "video")
                 labels = list(_labels(entry["av"], document["attribute"]))
-                _add(videos, file, [] if entry["xy"] else entry["z"], labels, place, read_options)
-    return _timeline(videos, path, read_options)
+                _add(videos, file, [] if entry["xy"] else entry["z"], labels, place, reading)
+    return _timeline(videos, reading)
 
 
-def parse_export(table: Table, read_options: ReadOptions) -> Timeline:
+def parse_export(table: Table, reading: Reading) -> Timeline:
     videos: dict[str, VideoTimeline] = defaultdict(VideoTimeline)
     with fields.errors_in(table.path, "a VIA 3 export"):
         lines = table.text.splitlines()[: table.header_row]
@@ -49,10 +50,10 @@ def parse_export(table: Table, read_options: ReadOptions) -> Timeline:
             times = [fields.seconds(cell, "a time") for cell in (row["times"], end)] if end else []
         file = fields.name(_value(row, "file_list")[0], "video")
         labels = list(_labels(_value(row, "metadata"), attributes))
-        _add(videos, file, times, labels, f"{table.path}: {place}", read_options)
+        _add(videos, file, times, labels, f"{table.path}: {place}", reading)
 
-    table.read([*EXPORT, "temporal_segment_end", "spatial_coordinates"], add)
-    return _timeline(videos, table.path, read_options)
+    table.read([*_COLUMNS, "temporal_segment_end", "spatial_coordinates"], add)
+    return _timeline(videos, reading)
 
 
 def _value(row: Row, column: str) -> Any:
@@ -70,21 +71,22 @@ def _add(
     times: list[float],
     labels: list[str],
     place: str,
-    read_options: ReadOptions,
+    reading: Reading,
 ) -> None:
     if not times:
-        read_options.remarks.add("left out {} without a span of time, such as shapes", "mark", file)
+        reading.remarks.add("left out {} without a span of time, such as shapes", "mark", file)
     elif not labels:
-        read_options.remarks.add("left out {} without a label", "segment", file)
-    elif (
-        span := fields.span(times) if times[1:] else read_options.span_of_point(times[0], labels[0])
-    ):
+        reading.remarks.add("left out {} without a label", "segment", file)
+    elif span := fields.span(times) if times[1:] else reading.span_of_point(times[0], labels[0]):
         videos[file].segments += [Segment(label, *span, place=place) for label in labels]
 
 
-def _timeline(videos: dict[str, VideoTimeline], path: Path, read_options: ReadOptions) -> Timeline:
-    parts = [merging.Part(file, media.base_name(file), v, file) for file, v in videos.items()]
-    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
+def _timeline(videos: dict[str, VideoTimeline], reading: Reading) -> Timeline:
+    parts = [
+        merging.Part(file, media.base_name(file), replace(video, stated_path=file))
+        for file, video in videos.items()
+    ]
+    return merging.timeline_of(parts, reading, may_choose=True)
 
 
 def _labels(values: dict[str, str], attributes: dict[str, Any]) -> Iterator[str]:
@@ -93,3 +95,7 @@ def _labels(values: dict[str, str], attributes: dict[str, Any]) -> Iterator[str]
         chosen = str(value).split(",") if attribute.get("type") == _CHECKBOX else [str(value)]
         options = attribute.get("options") or {}
         yield from filter(None, (tidy(options.get(choice, choice)) for choice in chosen))
+
+
+PROJECT = Format("VIA project", (".json",), json_that(fits), parse_project)
+EXPORT = Format("VIA export", TABLES, TableWith(_COLUMNS), parse_export)

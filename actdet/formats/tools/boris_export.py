@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.formats import boris, fields, media
-from actdet.formats.boris import Observation
-from actdet.formats.read_options import ReadOptions
+from actdet.formats import fields, media
+from actdet.formats.format import TABLES, Format, TableWith
+from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
-from actdet.support.files import read_text
+from actdet.formats.tools import boris
+from actdet.formats.tools.boris import Observation
 from actdet.support.text import tidy
 from actdet.timeline import Timeline
 
@@ -21,14 +22,14 @@ _MEDIA: tuple[Layout, ...] = (
     {"media": [["media_file_name"], ["media_file_path"], ["media_file"]]},
     named("source", "observation_id"),  # BORIS 8 names the media nowhere else
 )
-LAYOUTS: list[Layout] = [{**times, **where, **_KIND} for where in _MEDIA for times in _TIMES]
+_LAYOUTS: list[Layout] = [{**times, **where, **_KIND} for where in _MEDIA for times in _TIMES]
 _OBSERVATION = ("observation_id", "observation_date", "source")
 _OTHERS = ("observation_type", "description", "time_offset_s", "media_duration_s", "subject")
 _COMMENTS = ("comment", "comment_start")
 _PLAYER = re.compile(r"\|?\s*player #\d+:", re.IGNORECASE)
 
 
-def parse(table: Table, read_options: ReadOptions) -> Timeline:
+def parse(table: Table, reading: Reading) -> Timeline:
     modifiers = [name for name in table.header if re.fullmatch(r"modifiers?(_\d+)?", name)]
     by_observation: dict[tuple[str, ...], list[tuple[Row, str]]] = defaultdict(list)
     preamble = {cells[0].lower(): cells[1] for cells in table.above() if len(cells) > 1}
@@ -50,23 +51,21 @@ def parse(table: Table, read_options: ReadOptions) -> Timeline:
             is_other = first["observation_type"].lower().startswith(("live", "from"))
             named_media = {row[column] for row, _ in rows for column in ("media", "source")}
             if is_other or named_media <= {"", "NA", "LIVE"}:
-                boris.leave_out_without_video(name, read_options)
+                boris.leave_out_without_video(name, reading)
                 continue
             with faults.at(f"{table.path}: observation {name}", "an observation"):
-                observation = _observation(name, [row for row, _ in rows], table, read_options)
+                observation = _observation(name, [row for row, _ in rows], table, reading)
                 observation = replace(observation, name=name, description=first["description"])
-                _add_events(observation, rows, read_options)
+                _add_events(observation, rows, reading)
                 observations.append(observation)
-    return boris.timeline_of(observations, table.path, read_options)
+    return boris.timeline_of(observations, reading)
 
 
-def _observation(
-    name: str, rows: list[Row], table: Table, read_options: ReadOptions
-) -> Observation:
+def _observation(name: str, rows: list[Row], table: Table, reading: Reading) -> Observation:
     first = rows[0]
     listings = (text.split(";") for text in _PLAYER.split(first["source"]))
     players = list(filter(None, ([f.strip() for f in files if f.strip()] for files in listings)))
-    boris.leave_out_other_players(players[1:], read_options)
+    boris.leave_out_other_players(players[1:], reading)
     files = players[0] if players else []
     if files and first["media_duration_s"]:
         stated = re.split(r"[;|]", first["media_duration_s"])[: len(files)]
@@ -100,8 +99,7 @@ def _observation(
 def _in_a_project(name: str, files: list[str], folder: Path) -> Observation | None:
     for path in sorted(folder.glob("*.boris")):
         with suppress(InputError), fields.errors_in(path, "a project"):
-            document = fields.json_document(read_text(path), path, keep_repeats=True)
-            observation = boris.observation_of(document["observations"][name])
+            observation = boris.observation_of(boris.document_at(path)["observations"][name])
             if set(map(media.base_name, files)) <= set(map(media.base_name, observation.files)):
                 return observation
     return None
@@ -117,9 +115,7 @@ def _length(folder: Path, file: str) -> float | None:
     return None
 
 
-def _add_events(
-    observation: Observation, rows: list[tuple[Row, str]], read_options: ReadOptions
-) -> None:
+def _add_events(observation: Observation, rows: list[tuple[Row, str]], reading: Reading) -> None:
     begun: dict[tuple[str, str, str], tuple[float, str]] = {}
     seen: set[tuple[str, ...]] = set()
     with fields.Faults() as faults:
@@ -128,9 +124,7 @@ def _add_events(
             key = tidy(row["behavior"]), tidy(row["subject"]), tidy(row["modifier"])
             comment, span = row["comment"] or row["comment_start"], None
             if kind in ("START", "STOP") and tuple(row.values()) in seen:
-                read_options.remarks.add(
-                    "left out {}", "exactly repeated row", place.split(": ")[-1]
-                )
+                reading.remarks.add("left out {}", "exactly repeated row", place.split(": ")[-1])
                 continue
             seen.add(tuple(row.values()))
             with faults.at(place, "an event"):
@@ -149,9 +143,12 @@ def _add_events(
                 elif kind == "STATE":
                     span = start, fields.seconds(row.get("stop_s", ""), "its stop")
                 elif kind == "POINT":
-                    span = read_options.span_of_point(start, key[0])
+                    span = reading.span_of_point(start, key[0])
                 else:
                     raise ValueError(f"its type is {kind[:40]!r}, not STATE, POINT, START or STOP")
                 if span:
                     observation.segments.append(boris.event(key[0], span, *key[1:], comment, place))
     observation.open_states += [(code, start) for (code, _, _), (start, _) in begun.items()]
+
+
+FORMAT = Format("BORIS export", TABLES, TableWith(*_LAYOUTS), parse)

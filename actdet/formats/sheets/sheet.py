@@ -7,17 +7,18 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from actdet.errors import UsageError
-from actdet.formats import fields, marks, merging
-from actdet.formats.read_options import ReadOptions
-from actdet.formats.table import Layout, Number, Row, Table, column_names, named
+from actdet.formats import fields, marks, merging, workbook
+from actdet.formats.format import TABLES, Format, Output, TableWith
+from actdet.formats.reading import Reading
+from actdet.formats.table import Cell, Layout, Number, Row, Table, column_names, named
 from actdet.support.text import counted, listed, tidy
 from actdet.timeline import CODED, COLUMNS, Segment, Span, Timeline, VideoTimeline, as_table
 
 log = logging.getLogger(__name__)
 
-Cell = str | float | None
 
 REQUIRED, INTERVALS = COLUMNS[:4], COLUMNS[5:9]
 
@@ -68,14 +69,14 @@ LAYOUT: Layout = {
 }
 
 
-def parse(table: Table, read_options: ReadOptions) -> Timeline:
-    optional = {**_CODER, **_group_column(table, read_options.group)}
+def parse(table: Table, reading: Reading) -> Timeline:
+    optional = {**_CODER, **_group_column(table, reading.options.group)}
     table = replace(table, layout={**LAYOUT, **optional})
     by_coder: dict[tuple[str, str], VideoTimeline] = {}
     subsets: dict[str, str | None] = {}
     titles = [table.title_of(column) for column in REQUIRED[2:]]
     decimal_marks = _decimal_marks(table)
-    units = [_per_second(title, table, read_options) for title in titles]
+    units = [_per_second(title, table, reading) for title in titles]
     ends_in_duration = any(word in titles[1] for word in _DURATIONS)
 
     def add(row: Row, place: str) -> None:
@@ -109,7 +110,19 @@ def parse(table: Table, read_options: ReadOptions) -> Timeline:
     ]
     if len(parts) == len(subsets):
         return Timeline({part.name: part.video for part in parts})
-    return merging.timeline_of(parts, table.path, read_options.remarks, may_choose=True)
+    return merging.timeline_of(parts, reading, may_choose=True)
+
+
+def write(timeline: Timeline, output: Output) -> dict[Path, str | bytes]:
+    return {output.path: content(cells(timeline), output.path)}
+
+
+def content(rows: Sequence[Sequence[Cell]], path: Path, title: str = "timeline") -> str | bytes:
+    """The rows as a workbook or TSV, if the name asks for one, and otherwise as CSV."""
+    name = path.name.lower()
+    if name.endswith(".xlsx"):
+        return workbook.render(rows, title)
+    return render(rows, "\t" if name.endswith(".tsv") else ",")
 
 
 def cells(timeline: Timeline) -> list[list[Cell]]:
@@ -155,9 +168,9 @@ def _segment(label: str, span: Span, row: Row, place: str) -> Segment:
     return Segment(label, *span, score, starts, ends, subject, modifier, place)
 
 
-def _per_second(title: str, table: Table, read_options: ReadOptions) -> float:
+def _per_second(title: str, table: Table, reading: Reading) -> float:
     if title.endswith(_FRAMES):
-        return read_options.frames_a_second(table.path)
+        return reading.frames_a_second()
     return 1000 if title.endswith(_MILLISECONDS) else 1
 
 
@@ -192,3 +205,14 @@ def _as_text(cell: Cell) -> Cell:
 
 def from_text(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+FORMAT = Format(
+    "sheet",
+    read_from=TABLES,
+    recognise=TableWith(EXACT, LAYOUT),
+    read=parse,
+    written_to=(".csv", ".tsv", ".xlsx"),
+    write=write,
+    holds_trained_on=True,
+)

@@ -12,6 +12,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from actdet.formats import fields
+from actdet.formats.format import Document, Format, Output
+from actdet.formats.reading import Reading
 from actdet.support.text import counted, file_name, listed, tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
@@ -37,14 +39,16 @@ def class_list_of(path: Path) -> Path:
     return path.with_suffix(".classes.txt")
 
 
-def fits(text: str, path: Path) -> bool:
-    """Whether at least half of the lines start with `video start end`. An empty file fits."""
-    rows = [cells for _, cells in fields.rows_of_words(text)]
+def recognise(document: Document) -> str | None:
+    """Its text, if at least half of the lines start with `video start end`, or if it is empty."""
+    rows = [cells for _, cells in fields.rows_of_words(document.text)]
     timed = sum(len(c) > 2 and None not in map(fields.optional_number, c[1:3]) for c in rows)
-    return 2 * timed >= len(rows) or bool(timed and _SUBSET_IN_FILE.fullmatch(path.stem))
+    fits = 2 * timed >= len(rows) or (timed and _SUBSET_IN_FILE.fullmatch(document.path.stem))
+    return document.text if fits and not document.has_header else None
 
 
-def parse(text: str, path: Path) -> Timeline:
+def parse(text: str, reading: Reading) -> Timeline:
+    path = reading.path
     named = _SUBSET_IN_FILE.fullmatch(path.stem)
     of_file = named[1] if named else path.stem
     rows = list(fields.rows_of_words(text))
@@ -76,9 +80,10 @@ def parse(text: str, path: Path) -> Timeline:
     return timeline
 
 
-def results(timeline: Timeline, path: Path) -> dict[Path, str]:
+def write_results(timeline: Timeline, output: Output) -> dict[Path, str]:
     """The file, and beside it the classes' names unless they are THUMOS14's own."""
     _warn_of_coded_spans(timeline)
+    path = output.path
     is_official = timeline.labels <= set(CLASSES.values()) and _classes(path) == CLASSES
     classes = CLASSES if is_official else dict(enumerate(sorted(timeline.labels), 1))
     numbers = {label: number for number, label in classes.items()}
@@ -128,3 +133,6 @@ def _classes(path: Path) -> dict[int, str]:
         if listing.is_file():
             return fields.class_names(listing)
     return CLASSES
+
+
+FORMAT = Format("THUMOS14", (".txt",), recognise, parse, (".txt",), write_results)

@@ -4,7 +4,7 @@ import mimetypes
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
@@ -12,7 +12,8 @@ from xml.etree import ElementTree
 
 from actdet.errors import ActdetError, InputError
 from actdet.formats import fields, media, merging
-from actdet.formats.read_options import ReadOptions
+from actdet.formats.format import Format, each_video
+from actdet.formats.reading import Reading
 from actdet.support.files import MAX_TEXT_BYTES, unreadable
 from actdet.support.text import printable, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes
@@ -35,23 +36,21 @@ class Annotation:
     modifier: str = ""
 
 
-def read(path: Path, read_options: ReadOptions) -> Timeline:
+def read(path: Path, reading: Reading) -> Timeline:
     from pympi import Eaf
 
     _check_xml(path)
     with fields.errors_in(path, "an ELAN file"):
         document = Eaf(path, suppress_version_warning=True)
-        tiers = read_options.chosen_tiers(path, list(document.tiers))
+        tiers = reading.chosen_tiers(list(document.tiers))
         linked = sorted(document.media_descriptors, key=lambda m: "audio" in m.get("MIME_TYPE", ""))
         first = linked[0] if linked else {}
         for other in linked[1:]:
             if "audio" not in other.get("MIME_TYPE", ""):
                 sentence = "labelled only the first linked video, and not {}"
-                read_options.remarks.add(
-                    sentence, "other", media.base_name(other.get("MEDIA_URL", ""))
-                )
+                reading.remarks.add(sentence, "other", media.base_name(other.get("MEDIA_URL", "")))
         addresses = [first.get(key) or "" for key in ("MEDIA_URL", "RELATIVE_MEDIA_URL")]
-        name, location, found = video_of(addresses, path)
+        name, video = video_of(addresses, path)
         name = tidy(dict(document.properties).get(VIDEO_ID) or name)
         annotations = list(_annotations(document, tiers, int(first.get("TIME_ORIGIN", 0)), path))
         # A blank tier is no label if it only segments time for other tiers, or depends on one.
@@ -59,28 +58,27 @@ def read(path: Path, read_options: ReadOptions) -> Timeline:
         structure = {parents[a.tier] for a in annotations if a.value}
         if structure:
             structure |= {tier for tier, parent in parents.items() if parent}
-        parts = parts_of(annotations, name, location, found, read_options, structure)
-    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
+        parts = parts_of(annotations, name, video, reading, structure)
+    return merging.timeline_of(parts, reading, may_choose=True)
 
 
-def video_of(addresses: Sequence[str], path: Path, file: str = "") -> tuple[str, str, str | None]:
-    """Returns the linked video's name, its location, and its path if it is on this machine."""
+def video_of(addresses: Sequence[str], path: Path, file: str = "") -> tuple[str, VideoTimeline]:
+    """The linked video's name, and empty labels for it."""
     links = [re.sub(r"^file:/*(?=[A-Za-z]:|\.\.?/)|^file:(//(?=/))?", "", a) for a in addresses]
     if not (links := [link for link in links if media.base_name(link)]):
-        location = (file or str(path.resolve())).rpartition(".")[0]
-        return media.base_name(location) if file else tidy(path.stem), location, None
+        stem = (file or str(path.resolve())).rpartition(".")[0]
+        return media.base_name(stem) if file else tidy(path.stem), VideoTimeline(stated_path=stem)
     # ELAN does not escape what it writes, and other programs do.
     present = (media.local_path(f, path.parent) for link in links for f in (link, unquote(link)))
-    found = next(filter(None, present), None)
-    return media.base_name(unquote(links[0])), found or unquote(links[0]), found
+    found, stated = next(filter(None, present), None), unquote(links[0])
+    return media.base_name(stated), VideoTimeline(path=found, stated_path=stated)
 
 
 def parts_of(
     annotations: Sequence[Annotation],
     name: str,
-    location: str,
-    found: str | None,
-    read_options: ReadOptions,
+    video: VideoTimeline,
+    reading: Reading,
     structure: Collection[str | None] = (),
 ) -> list[merging.Part]:
     """A part for each annotator. Some people name a tier for a behaviour, and leave it blank."""
@@ -88,10 +86,10 @@ def parts_of(
     by_annotator: dict[str, list[Segment]] = defaultdict(list)
     for a in annotations:
         if not a.value and (a.tier in with_values or a.tier in structure):
-            read_options.remarks.add("left out {}", "blank annotation", f"tier {a.tier}")
+            reading.remarks.add("left out {}", "blank annotation", f"tier {a.tier}")
             continue
         if not a.value:
-            read_options.remarks.add("took the tier's name for {}", "blank annotation", a.tier)
+            reading.remarks.add("took the tier's name for {}", "blank annotation", a.tier)
         by_annotator[a.annotator].append(
             Segment(
                 a.value or tidy(a.tier),
@@ -106,10 +104,9 @@ def parts_of(
         merging.Part(
             f"annotator {who or '(none)'}",
             name,
-            replace(media.video_at(found), segments=own),
-            location,
+            VideoTimeline(segments, path=video.path, stated_path=video.stated_path),
         )
-        for who, own in (by_annotator or {"": []}).items()
+        for who, segments in (by_annotator or {"": []}).items()
     ]
 
 
@@ -190,13 +187,13 @@ def _align(times: dict[str, Any], following: dict[str, str]) -> None:
                 )
 
 
-def render(name: str, video: VideoTimeline, folder: Path) -> bytes:
+def render(name: str, video: VideoTimeline, file: Path) -> bytes:
     from pympi import Elan
 
     document = Elan.Eaf(author="actdet")
     document.remove_tier("default")
     document.add_property(VIDEO_ID, _checked(name))
-    link = media.link_to(name, video, folder)
+    link = media.link_to(name, video, file.parent)
     if not (link.startswith("../") or PureWindowsPath(link).anchor):
         link = f"./{link}"
     kind = mimetypes.guess_type(media.base_name(link))[0] or "video/*"
@@ -238,3 +235,14 @@ def _checked(text: str) -> str:
     if printable(text) != text:
         raise ActdetError(f"An ELAN file cannot hold {text!r}. Write a .csv or .json file.")
     return text
+
+
+FORMAT = Format(
+    "ELAN",
+    read_from=(".eaf",),
+    read=read,
+    written_to=(".eaf",),
+    write=each_video(render),
+    is_per_video=True,
+    needs_marks=True,
+)

@@ -1,7 +1,11 @@
 """Toyota Smarthome Untrimmed's labels: a CSV per video, which counts frames."""
 
-from actdet.formats import fields, media
-from actdet.formats.read_options import ReadOptions
+from dataclasses import replace
+
+from actdet.formats import fields
+from actdet.formats.format import TABLES, Format, TableWith
+from actdet.formats.reading import Reading
+from actdet.formats.sheets import sheet
 from actdet.formats.table import Row, Table, named
 from actdet.support.text import tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
@@ -9,9 +13,11 @@ from actdet.timeline import Segment, Timeline, VideoTimeline
 COLUMNS = named("event", "start_frame", "end_frame")
 
 
-def parse(table: Table, read_options: ReadOptions) -> Timeline:
-    path, video = table.path, VideoTimeline(exhaustive=True)
-    rate = read_options.frames_a_second(path)
+def parse(table: Table, reading: Reading) -> Timeline:
+    if replace(table, layout=sheet.LAYOUT).has("video"):  # which makes it an ordinary sheet
+        return sheet.parse(table, reading)
+    video = VideoTimeline(exhaustive=True, stated_path=str(table.path.resolve().with_suffix("")))
+    rate = reading.frames_a_second()
 
     def add(row: Row, place: str) -> None:
         start, end = (fields.number(row[column]) for column in ("start_frame", "end_frame"))
@@ -22,6 +28,7 @@ def parse(table: Table, read_options: ReadOptions) -> Timeline:
         )
 
     table.read(list(COLUMNS), add)
-    name, location = tidy(path.stem), str(path.resolve().with_suffix(""))
-    timeline = media.LocatedTimeline({name: video}, locations={name: location})
-    return fields.without_empty_segments(timeline, read_options.remarks)
+    return fields.without_empty_segments(Timeline({tidy(table.path.stem): video}), reading.remarks)
+
+
+FORMAT = Format("TSU labels", TABLES, TableWith(COLUMNS), parse)

@@ -1,24 +1,29 @@
 """Writes per-frame tables. A frame belongs to a segment if the frame's middle lies in it."""
 
-import io
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from actdet.errors import ActdetError, InputError, UsageError
-from actdet.formats import media, sheet
-from actdet.formats.frame_clock import FrameClock, clock_of, videos_named
-from actdet.formats.frame_header import BACKGROUND, FRAME, UNLABELLED, title_of
-from actdet.formats.read_options import Remarks, check_rate
-from actdet.inputs import FEATURE_SUFFIXES
+from actdet.formats.format import Output
+from actdet.formats.frames.header import BACKGROUND, FRAME, UNLABELLED, title_of
+from actdet.formats.read_options import check_rate
+from actdet.formats.reading import Remarks
+from actdet.formats.sheets import sheet
 from actdet.support.arrays import Flags, Integers
-from actdet.support.files import MAX_TEXT_BYTES, encoded, fingerprint_if_readable
+from actdet.support.files import MAX_TEXT_BYTES, encoded
+from actdet.support.outputs import Content
 from actdet.timeline import Span, Timeline, VideoTimeline, spans_of, within
+
+if TYPE_CHECKING:
+    from actdet.video.frame_clock import FrameClock
 
 ROWS_AT_ONCE = 50_000
 
@@ -32,34 +37,19 @@ class _FrameRanges:
     by_title: dict[str, Integers]
 
 
-class Tables(Mapping[Path, bytes]):
-    """Each file's content, made only when it is needed, since a day of video takes some 50 MB."""
-
-    def __init__(
-        self, timeline: Timeline, names: Mapping[Path, str], output: Path, rate: float | None
-    ) -> None:
-        check_rate(rate)
-        if not timeline.videos:
-            raise ActdetError(f"{output}: a per-frame table needs a video, and there is none.")
-        self._titles, self._ranges, remarks = _titles(timeline), {}, Remarks()
-        for file, name in names.items():
-            video = timeline.videos[name]
-            clock = _clock(name, video, rate, output.parent, remarks)
-            _check_size(name, clock.count, len(self._titles))
-            self._ranges[file] = _frame_ranges(name, video, clock, remarks)
-        remarks.log(output)
-
-    def __getitem__(self, file: Path) -> bytes:
-        return _render(self._ranges[file], self._titles)
-
-    def __contains__(self, file: object) -> bool:
-        return file in self._ranges
-
-    def __iter__(self) -> Iterator[Path]:
-        return iter(self._ranges)
-
-    def __len__(self) -> int:
-        return len(self._ranges)
+def write(timeline: Timeline, output: Output) -> dict[Path, Content]:
+    """Each table is made only as it is written, since a day of video takes some 50 MB."""
+    check_rate(output.rate)
+    if not timeline.videos:
+        raise ActdetError(f"{output.path}: a per-frame table needs a video, and there is none.")
+    titles, remarks, tables = _titles(timeline), Remarks(), dict[Path, Content]()
+    for name, file in output.files.items():
+        video = timeline.videos[name]
+        clock = _clock(name, video, output, remarks)
+        _check_size(name, clock.count, len(titles))
+        tables[file] = partial(_write_table, _frame_ranges(name, video, clock, remarks), titles)
+    remarks.log(output.path)
+    return tables
 
 
 def _titles(timeline: Timeline) -> list[str]:
@@ -72,11 +62,12 @@ def _titles(timeline: Timeline) -> list[str]:
     return sorted({title_of(*lane) for lane in lanes})
 
 
-def _clock(
-    name: str, video: VideoTimeline, rate: float | None, folder: Path, remarks: Remarks
-) -> FrameClock:
-    duration, cause = video.duration, f"{name} is not at hand to give their rate."
-    if not (rate and duration) and (file := _file_of(name, video, folder)):
+def _clock(name: str, video: VideoTimeline, output: Output, remarks: Remarks) -> "FrameClock":
+    from actdet.video.frame_clock import FrameClock, clock_of  # PyAV is slow to import
+
+    rate, duration = output.rate, video.duration
+    cause = f"{name} is not at hand to give their rate."
+    if not (rate and duration) and (file := output.videos.get(name)):
         try:
             own = clock_of(file, video.fps)
         except InputError as error:
@@ -97,17 +88,6 @@ def _clock(
     return FrameClock(rate, max(round(min(duration * rate, MAX_TEXT_BYTES)), 1))
 
 
-def _file_of(name: str, video: VideoTimeline, folder: Path) -> Path | None:
-    if video.path:
-        found = [Path(file) for file in [media.local_path(video.path, Path())] if file]
-    else:
-        found = list(videos_named(media.name_of(name), [Path(), folder]))
-    videos = (file for file in found if file.suffix.lower() not in FEATURE_SUFFIXES)
-    return next(
-        (f for f in videos if video.fingerprint in (None, fingerprint_if_readable(f))), None
-    )
-
-
 def _check_size(name: str, rows: int, labels: int) -> None:
     if rows * (len(str(rows)) + 2 * labels + 3) > MAX_TEXT_BYTES:
         raise ActdetError(
@@ -117,7 +97,7 @@ def _check_size(name: str, rows: int, labels: int) -> None:
 
 
 def _frame_ranges(
-    name: str, video: VideoTimeline, clock: FrameClock, remarks: Remarks
+    name: str, video: VideoTimeline, clock: "FrameClock", remarks: Remarks
 ) -> _FrameRanges:
     coded = video.observed
     observed = clock.frames_before(np.array(coded, float).reshape(-1, 2))
@@ -148,23 +128,22 @@ def _first(pair: tuple[list[int], object]) -> int:
     return pair[0][0]
 
 
-def _render(ranges: _FrameRanges, titles: Sequence[str]) -> bytes:
+def _write_table(ranges: _FrameRanges, titles: Sequence[str], file: Path) -> None:
     """Between two edges of any range, rows differ only in their frame."""
     all_ranges = [ranges.observed, *ranges.by_title.values()]
     steps = [*range(0, ranges.count, ROWS_AT_ONCE), ranges.count]
-    edges = np.unique(np.concatenate([steps, *(own.ravel() for own in all_ranges)]))
+    edges = np.unique(np.concatenate([steps, *(spans.ravel() for spans in all_ranges)]))
     states = np.zeros((len(edges) - 1, 1 + len(titles)), np.int8)
     for column, title in enumerate(titles, 1):
         if title in ranges.by_title:
             states[:, column] = _are_inside(edges[:-1], ranges.by_title[title])
     states[:, 0] = ~states.any(axis=1)
     states[~_are_inside(edges[:-1], ranges.observed)] = UNLABELLED
-    content = io.BytesIO()
-    content.write(encoded(sheet.render([[FRAME, BACKGROUND, *titles]])))
-    for (first, stop), row in zip(itertools.pairwise(edges.tolist()), states, strict=True):
-        cells = "".join(f",{state}" for state in row.tolist()) + "\n"
-        content.write((cells.join(map(str, range(first, stop))) + cells).encode())
-    return content.getvalue()
+    with file.open("wb") as table:
+        table.write(encoded(sheet.render([[FRAME, BACKGROUND, *titles]])))
+        for (first, stop), row in zip(itertools.pairwise(edges.tolist()), states, strict=True):
+            cells = "".join(f",{state}" for state in row.tolist()) + "\n"
+            table.write((cells.join(map(str, range(first, stop))) + cells).encode())
 
 
 def _are_inside(frames: Integers, ranges: Integers) -> Flags:

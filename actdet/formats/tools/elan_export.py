@@ -10,12 +10,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.formats import elan, fields, merging
-from actdet.formats.elan import Annotation
-from actdet.formats.read_options import ReadOptions
+from actdet.formats import fields, merging
+from actdet.formats.format import TEXT_TABLES, Document, Format
+from actdet.formats.reading import Reading
+from actdet.formats.table import Table
+from actdet.formats.tools import elan
+from actdet.formats.tools.elan import Annotation
 from actdet.support.text import tidy
 from actdet.timeline import Timeline
 
@@ -34,7 +36,7 @@ class Columns:
     tiers: dict[int, str] | None = None  # by column, if each tier has its own
 
 
-def columns_of(text: str) -> Columns | None:
+def _columns_of(text: str) -> Columns | None:
     """Where the export's columns are, or None if the text is no such export."""
     rows = [cells for _, cells in _rows(text)]
     if not rows:
@@ -62,7 +64,13 @@ def columns_of(text: str) -> Columns | None:
     return None
 
 
-def parse(text: str, columns: Columns, path: Path, read_options: ReadOptions) -> Timeline:
+def recognise(document: Document) -> tuple[str, Columns] | None:
+    columns = None if isinstance(document.table, Table) else _columns_of(document.text)
+    return (document.text, columns) if columns else None
+
+
+def parse(export: tuple[str, Columns], reading: Reading) -> Timeline:
+    (text, columns), path = export, reading.path
     linked = list(filter(None, (_MEDIA.match(line.lstrip('"')) for line in text.splitlines())))
     if linked and int(linked[0][2]):
         raise InputError(
@@ -75,7 +83,7 @@ def parse(text: str, columns: Columns, path: Path, read_options: ReadOptions) ->
             with faults.at(place := f"{path}: line {number}", "a row of ELAN's export"):
                 times = (_time(cells[i], columns.unit) for i in (columns.begin, columns.end))
                 span = fields.span(list(times))
-                # An export of several files ends each row with the name or path of its own.
+                # An export of several files ends each row with the name or reading.path of its own.
                 file = cells[-1] if cells[-1].lower().endswith(".eaf") else ""
                 if columns.tiers is None:
                     value = tidy("".join(cells[columns.value : columns.value + 1]))
@@ -86,14 +94,14 @@ def parse(text: str, columns: Columns, path: Path, read_options: ReadOptions) ->
                     if value := tidy("".join(cells[index : index + 1])):
                         by_file[file].append(Annotation(tier, value, span, place))
     present = {a.tier for annotations in by_file.values() for a in annotations}
-    tiers = read_options.chosen_tiers(path, sorted(present | set((columns.tiers or {}).values())))
+    tiers = reading.chosen_tiers(sorted(present | set((columns.tiers or {}).values())))
     parts = []
     for file, annotations in by_file.items():
         addresses = [linked[0][1]] if linked and not file else []
-        name, location, found = elan.video_of(addresses, path, file)
+        name, video = elan.video_of(addresses, path, file)
         chosen = [annotation for annotation in annotations if annotation.tier in tiers]
-        parts += elan.parts_of(chosen, name, location, found, read_options)
-    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
+        parts += elan.parts_of(chosen, name, video, reading)
+    return merging.timeline_of(parts, reading, may_choose=True)
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
@@ -122,3 +130,6 @@ def _adds_up(rows: list[list[str]], begin: int, end: int, unit: str) -> bool:
 
 def _time(cell: str, unit: str) -> float:
     return fields.number(cell) / 1000 if unit == "msec" else fields.seconds(cell, "a time")
+
+
+FORMAT = Format("ELAN export", TEXT_TABLES, recognise, parse)

@@ -9,7 +9,8 @@ from typing import Any
 
 from actdet.errors import InputError, UsageError
 from actdet.formats import fields
-from actdet.formats.read_options import ReadOptions
+from actdet.formats.format import Format, json_that
+from actdet.formats.reading import Reading
 from actdet.support.text import tidy
 from actdet.timeline import Segment, Timeline, VideoTimeline
 
@@ -21,11 +22,11 @@ def fits(document: Any) -> bool:
     return isinstance(first, dict) and "actions" in first
 
 
-def parse(document: dict[str, Any], path: Path, read_options: ReadOptions) -> Timeline:
-    timeline, rate = Timeline(), read_options.stated_rate()
+def parse(document: dict[str, Any], reading: Reading) -> Timeline:
+    timeline, rate = Timeline(), reading.stated_rate()
     with fields.Faults() as faults:
         for key, entry in document.items():
-            with faults.at(f"{path}: video {key}", "a video with a list of `actions`"):
+            with faults.at(f"{reading.path}: video {key}", "a video with a list of `actions`"):
                 segments = [_segment(action, rate or 1) for action in entry["actions"]]
                 duration = entry.get("duration") and fields.number(entry["duration"]) / (rate or 1)
                 subset = entry.get("subset") and tidy(str(entry["subset"]))
@@ -35,12 +36,12 @@ def parse(document: dict[str, Any], path: Path, read_options: ReadOptions) -> Ti
     times = [time for _, s in timeline.rows() for time in (s.start, s.end)]
     if rate is None and times and all(time.is_integer() for time in times):
         raise UsageError(
-            f"{path}: all its times are whole numbers, so they may be frames, as in TSU. "
+            f"{reading.path}: all its times are whole numbers, so they may be frames, as in TSU. "
             "State the frames a second with --label-rate, or --label-rate 1 for seconds."
         )
-    if (listing := path.with_name(CLASS_LIST)).is_file():
+    if (listing := reading.path.with_name(CLASS_LIST)).is_file():
         _name_classes(timeline, listing)
-    return fields.without_empty_segments(timeline, read_options.remarks)
+    return fields.without_empty_segments(timeline, reading.remarks)
 
 
 def _segment(action: Any, rate: float) -> Segment:
@@ -67,3 +68,6 @@ def _name_classes(timeline: Timeline, listing: Path) -> None:
         )
     for video in timeline.videos.values():
         video.segments = [replace(s, label=fitting[0][s.label]) for s in video.segments]
+
+
+FORMAT = Format("JSON of dense labels", (".json",), json_that(fits), parse)

@@ -11,7 +11,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from actdet.errors import ActdetError, UsageError
 from actdet.formats import fields, media, merging
-from actdet.formats.read_options import NotLabelsError, ReadOptions
+from actdet.formats.format import Format, Output, json_that
+from actdet.formats.reading import NotLabelsError, Reading
 from actdet.support.text import listed, tidy
 from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
@@ -31,8 +32,8 @@ def fits(document: Any) -> bool:
     return is_full or "annotation_id" in task or {"annotation", "task"} <= task.keys()
 
 
-def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
-    parts = []
+def parse(document: Any, reading: Reading) -> Timeline:
+    parts, path = [], reading.path
     with fields.errors_in(path, "a Label Studio export"), fields.Faults() as faults:
         if isinstance(document, dict) and "annotation" in document:  # a webhook's payload
             stated = _RATE.search(document.get("project", {}).get("label_config", ""))
@@ -49,28 +50,28 @@ def parse(document: Any, path: Path, read_options: ReadOptions) -> Timeline:
         # In a file with annotations, predictions are only the suggestions that the annotator saw.
         annotated = any(task.get("annotations") for task in tasks.values())
         # --label-rate overrides the tasks' own rate only if they all have the same one.
-        is_stated = read_options.stated_rate() and not read_options.rate_is_for_output
+        is_stated = reading.stated_rate() and not reading.options.rate_is_for_output
         overrides = is_stated and len({_own_rate(task) for task in tasks.values()}) == 1
         for (key, file), task in tasks.items():
-            chosen = _chosen(task, "annotations" if annotated else "predictions", read_options)
+            chosen = _chosen(task, "annotations" if annotated else "predictions", reading)
             if chosen is None:
                 sentence = "left out {} that nobody has submitted"
-                read_options.remarks.add(sentence, "task", media.base_name(file))
+                reading.remarks.add(sentence, "task", media.base_name(file))
                 continue
             own = _own_rate(task)
-            if is_stated and own and own != read_options.rate:
+            if is_stated and own and own != reading.options.rate:
                 whose = "--label-rate, and not their own" if overrides else "their own rate"
-                read_options.remarks.add(f"read {{}} at {whose}", "task", media.base_name(file))
-            video = media.video_at(media.local_path(file, path.parent))
+                reading.remarks.add(f"read {{}} at {whose}", "task", media.base_name(file))
+            video = media.video_at(file, path.parent)
             for number, region in enumerate(chosen["result"], 1):
                 with faults.at(f"{path}: task {key}, region {number}", "a region"):
-                    spans = _spans(region, None if overrides else own, path, read_options)
+                    spans = _spans(region, None if overrides else own, reading)
                     video.segments += _segments(region, spans, annotated, f"{path}: task {key}")
             name = (task.get("meta") or {}).get("actdet_video") or media.base_name(file)
-            parts.append(merging.Part(f"task {key}", name, video, video.path or file))
+            parts.append(merging.Part(f"task {key}", name, video))
     if not parts:
         raise NotLabelsError(f"{path}: none of its tasks has been annotated.")
-    return merging.timeline_of(parts, path, read_options.remarks, may_choose=True)
+    return merging.timeline_of(parts, reading, may_choose=True)
 
 
 def _full(task: dict[str, Any]) -> dict[str, Any]:
@@ -101,28 +102,26 @@ def _own_rate(task: dict[str, Any]) -> float | None:
     return next((rate for rate in map(fields.optional_number, stated) if rate and rate > 0), None)
 
 
-def _chosen(task: dict[str, Any], kind: str, read_options: ReadOptions) -> dict[str, Any] | None:
+def _chosen(task: dict[str, Any], kind: str, reading: Reading) -> dict[str, Any] | None:
     """One annotation of the task, since several people's would count each action twice."""
     done = [entry for entry in task.get(kind) or [] if not entry.get("was_cancelled")]
     chosen = ([entry for entry in done if entry.get("ground_truth")] or done or [None])[-1]
     for _ in done[1:]:
         sentence = "left out {}. A task's ground truth is read, or else its last"
-        read_options.remarks.add(sentence, f"further {kind[:-1]}", media.base_name(_media(task)))
+        reading.remarks.add(sentence, f"further {kind[:-1]}", media.base_name(_media(task)))
     return chosen
 
 
-def _spans(
-    region: dict[str, Any], rate: float | None, path: Path, read_options: ReadOptions
-) -> list[Span]:
+def _spans(region: dict[str, Any], rate: float | None, reading: Reading) -> list[Span]:
     value = region.get("value", {})
     if value.get("ranges") and value.get("timelinelabels"):
-        rate = rate or read_options.frames_a_second(path, _WHICH_RATE)
+        rate = rate or reading.frames_a_second(_WHICH_RATE)
         frames = [fields.span([part["start"], part["end"]]) for part in value["ranges"]]
         return [(round((first - 1) / rate, 6), round(last / rate, 6)) for first, last in frames]
     if {"start", "end"} <= value.keys() and value.get("labels"):
         return [fields.span([value["start"], value["end"]])]
     sentence = "left out {} without a label and a span of time"
-    read_options.remarks.add(sentence, "region", str(region.get("type", "of unknown type")))
+    reading.remarks.add(sentence, "region", str(region.get("type", "of unknown type")))
     return []
 
 
@@ -138,16 +137,16 @@ def _segments(
             yield Segment(name, *span, score, subject=subject, modifier=modifier, place=place)
 
 
-def render(timeline: Timeline, rate: float | None, folder: Path) -> str:
-    tasks, files = [], _served_files(timeline, folder)
+def write(timeline: Timeline, output: Output) -> dict[Path, str]:
+    tasks, files = [], _served_files(timeline, output.path.parent)
     kind = "predictions" if timeline.is_scored else "annotations"
     for name, video in timeline.videos.items():
-        own_rate = rate or _rate_of(name, video)
-        result = [_region(index, s, own_rate) for index, s in enumerate(video.segments)]
+        rate = output.rate or _rate_of(name, video)
+        result = [_region(index, s, rate) for index, s in enumerate(video.segments)]
         address = f"/data/local-files/?d={quote(files[name], errors='replace')}"
-        task = {"data": {"video": address, "frame_rate": own_rate}, kind: [{"result": result}]}
-        tasks.append(task | {"meta": {"frame_rate": own_rate, "actdet_video": name}})
-    return json.dumps(tasks, ensure_ascii=False, indent=1) + "\n"
+        task = {"data": {"video": address, "frame_rate": rate}, kind: [{"result": result}]}
+        tasks.append(task | {"meta": {"frame_rate": rate, "actdet_video": name}})
+    return {output.path: json.dumps(tasks, ensure_ascii=False, indent=1) + "\n"}
 
 
 def _served_files(timeline: Timeline, folder: Path) -> dict[str, str]:
@@ -162,7 +161,7 @@ def _served_files(timeline: Timeline, folder: Path) -> dict[str, str]:
     if not paths:
         return files
     folders, root, home = {path.parent for path in paths.values()}, folder.resolve(), Path.home()
-    if not all(root in own.parents for own in folders) or root in home.parents:
+    if not all(root in parent.parents for parent in folders) or root in home.parents:
         try:
             root = Path(os.path.commonpath(folders))
         except ValueError as error:
@@ -209,3 +208,15 @@ def _region(index: int, segment: Segment, rate: float) -> dict[str, Any]:
         **({} if segment.score is None else {"score": segment.score}),
         **({"meta": {"text": notes}} if notes else {}),
     }
+
+
+FORMAT = Format(
+    "Label Studio",
+    read_from=(".json",),
+    recognise=json_that(fits),
+    read=parse,
+    written_to=(".labelstudio.json",),
+    write=write,
+    counts_frames=True,
+    needs_marks=True,
+)

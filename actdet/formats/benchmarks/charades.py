@@ -7,7 +7,9 @@ import numpy as np
 
 from actdet.errors import ActdetError, InputError
 from actdet.formats import fields
-from actdet.formats.read_options import ReadOptions
+from actdet.formats.benchmarks import thumos
+from actdet.formats.format import TABLES, Document, Format, Output, TableWith
+from actdet.formats.reading import Reading
 from actdet.formats.table import Row, Table, named
 from actdet.support.text import listed
 from actdet.timeline import (
@@ -24,7 +26,7 @@ CLASSES = [fields.numbered_class(index) for index in range(157)]
 COLUMNS = named("id", "length", "actions")
 
 
-def parse_labels(table: Table, read_options: ReadOptions) -> Timeline:
+def parse_labels(table: Table, reading: Reading) -> Timeline:
     timeline = Timeline()
 
     def add(row: Row, place: str) -> None:
@@ -40,10 +42,10 @@ def parse_labels(table: Table, read_options: ReadOptions) -> Timeline:
         )
 
     table.read(list(COLUMNS), add)
-    return fields.without_empty_segments(timeline, read_options.remarks)
+    return fields.without_empty_segments(timeline, reading.remarks)
 
 
-def render_submission(timeline: Timeline) -> str:
+def write_submission(timeline: Timeline, output: Output) -> dict[Path, str]:
     lines = []
     for name, video in timeline.videos.items():
         if video.steps is None:
@@ -54,10 +56,17 @@ def render_submission(timeline: Timeline) -> str:
             raise ActdetError(f"{name}: a Charades submission cannot hold an id with spaces.")
         for number, scores in enumerate(video.steps.sampled(CLASSES, CHARADES_SAMPLES), 1):
             lines.append(f"{name} {number} {' '.join(f'{score:g}' for score in scores)}\n")
-    return "".join(lines)
+    return {output.path: "".join(lines)}
 
 
-def parse_submission(text: str, path: Path) -> Timeline:
+def recognise_submission(document: Document) -> str | None:
+    """Its rows begin as THUMOS14's do, and have a score for each class."""
+    is_wide = len(document.text.partition("\n")[0].split()) > len(CLASSES)
+    return thumos.recognise(document) if is_wide else None
+
+
+def parse_submission(text: str, reading: Reading) -> Timeline:
+    path = reading.path
     by_video: dict[str, list[list[float]]] = defaultdict(list)
     with fields.Faults() as faults:
         for number, cells in fields.rows_of_words(text):
@@ -80,3 +89,14 @@ def parse_submission(text: str, path: Path) -> Timeline:
             )
             timeline.videos[name] = VideoTimeline(steps=steps)
     return timeline
+
+
+LABELS = Format("Charades labels", TABLES, TableWith(COLUMNS), parse_labels)
+SUBMISSION = Format(
+    "Charades submission",
+    read_from=(".txt",),
+    recognise=recognise_submission,
+    read=parse_submission,
+    written_to=(".charades.txt",),
+    write=write_submission,
+)

@@ -1,23 +1,21 @@
-"""When each frame of a video is shown, and where the video of a per-frame table lies."""
+"""When each frame of a video is shown, for tables that have a row for each."""
 
 import math
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import av
 import numpy as np
+from av.format import Flags
 
 from actdet.errors import InputError
-from actdet.inputs import VIDEO_SUFFIXES
 from actdet.support.arrays import Floats, Integers
-
-if TYPE_CHECKING:
-    import av
-
-    from actdet.video.clock import Timebase
+from actdet.video import SHORTEST_DELAY_S
+from actdet.video.clock import GAP_S, Timebase, display_spans
+from actdet.video.opening import open_video
+from actdet.video.packets import Packets
 
 JITTER = 0.1  # of a frame. Containers round their timestamps, often to milliseconds
 CHECKED_INDEX_ENTRIES = 2000
@@ -48,23 +46,8 @@ class FrameClock:
         return np.searchsorted((self.edges[:-1] + self.edges[1:]) / 2, times - _TIE)
 
 
-def videos_named(name: str, folders: Iterable[Path]) -> Iterator[Path]:
-    """The videos of this name in the folders. The name may lack its extension."""
-    suffixes = [form for suffix in sorted(VIDEO_SUFFIXES) for form in (suffix, suffix.upper())]
-    has_suffix = Path(name).suffix.lower() in VIDEO_SUFFIXES
-    for folder in folders:
-        paths = (folder / (name + suffix) for suffix in ([""] if has_suffix else suffixes))
-        yield from filter(os.path.isfile, paths)  # `Path.is_file` raises for odd names
-
-
 def clock_of(path: Path, fps: float | None = None) -> FrameClock:
     """Reads the timestamps without decoding. `fps` is the true rate, if the file's is wrong."""
-    import av
-
-    from actdet.video import SHORTEST_DELAY_S
-    from actdet.video.clock import Timebase
-    from actdet.video.opening import open_video
-
     with ExitStack() as stack:
         container, stream = open_video(path, stack)
         timebase = Timebase.of(path, stream, fps)
@@ -85,7 +68,7 @@ def clock_of(path: Path, fps: float | None = None) -> FrameClock:
     return FrameClock(timebase.fps, len(ends), None if is_even else edges)
 
 
-def _has_even_index(stream: "av.VideoStream", timebase: "Timebase") -> bool:
+def _has_even_index(stream: av.VideoStream, timebase: Timebase) -> bool:
     """MP4 and AVI list every frame in an index, which saves reading the whole file."""
     entries, count = stream.index_entries, stream.frames
     per_tick = timebase.tick * timebase.fps
@@ -98,16 +81,8 @@ def _has_even_index(stream: "av.VideoStream", timebase: "Timebase") -> bool:
 
 
 def _frame_ends(
-    path: Path,
-    container: "av.container.InputContainer",
-    stream: "av.VideoStream",
-    timebase: "Timebase",
+    path: Path, container: av.container.InputContainer, stream: av.VideoStream, timebase: Timebase
 ) -> Iterator[float]:
-    from av.format import Flags
-
-    from actdet.video.clock import GAP_S, display_spans
-    from actdet.video.packets import Packets
-
     packets = (checked.packet for checked in Packets(path, container, stream, timebase))
     stamps = (p.pts if timebase.tick else None for p in packets if not p.is_discard)
     times = np.fromiter((math.nan if stamp is None else stamp for stamp in stamps), float)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from actdet.formats import sheet
-from actdet.formats.read_options import ReadOptions
+from actdet.formats.reading import Reading
+from actdet.formats.sheets import sheet
 from actdet.formats.table import Number, Table, find_table
 from actdet.timeline import MadeBy, Timeline, VideoTimeline
 
@@ -24,7 +24,7 @@ class _IndexedTable(Table):
         return f"index {self.index[number - 2]}" if number > 1 else "columns"
 
 
-def parse(frame: Any, read_options: ReadOptions) -> Timeline:
+def parse(frame: Any, reading: Reading) -> Timeline:
     index = frame.index
     if levels := [name for name in index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
@@ -34,7 +34,7 @@ def parse(frame: Any, read_options: ReadOptions) -> Timeline:
     table = find_table({"": lambda _: [header]}, NAME, [sheet.EXACT, sheet.LAYOUT])
     # As in a workbook, and unlike in a CSV file, no apostrophe protects a formula.
     table = replace(table, rows=lambda _: rows, sheet=str(NAME))
-    return sheet.parse(_IndexedTable(**vars(table), index=index), read_options)
+    return sheet.parse(_IndexedTable(**vars(table), index=index), reading)
 
 
 def restore_details(timeline: Timeline, frame: Any) -> None:

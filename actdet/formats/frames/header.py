@@ -2,15 +2,17 @@
 
 import configparser
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.formats import fields, sheet
-from actdet.formats.read_options import NotLabelsError
+from actdet.formats import fields, workbook
+from actdet.formats.format import Document
+from actdet.formats.reading import NotLabelsError
+from actdet.formats.sheets import sheet
 from actdet.formats.table import Rows, column_names, first_rows, titles_among
 from actdet.support.files import read_text
 from actdet.support.text import tidy
@@ -44,6 +46,7 @@ class Header:
     behaviours: list[int]  # as far as the first rows show
     probabilities: dict[int, int]  # by behaviour
     follows_features: bool = False  # so only its place at the end marks a column as a behaviour
+    sheet: str | None = None  # of a workbook
 
 
 @lru_cache(maxsize=256)
@@ -72,19 +75,26 @@ def label_and_subject(title: str) -> tuple[str, str | None]:
     return label, subject[0] or None if subject else None
 
 
-def find(readings: Mapping[str, Rows], path: Path) -> Header | None:
+def find(document: Document) -> Header | None:
     """The header of a per-frame table, if the rows are one. A title may stand above it."""
-    for rows in readings.values():
+    for rows in document.rows(strip=False).values():
         numbered = enumerate(first_rows(rows), 1)
         filled = [(number, cells) for number, cells in numbered if "".join(cells).strip()]
         for position, (number, cells) in enumerate(filled[:-1], 1):
             if _may_be_header(cells, filled[position][1]):
                 below = [row for _, row in filled[position:] if row != cells]
-                if header := _header(rows, number, cells, below, path):
-                    return header
+                if header := _header(rows, number, cells, below, document.path):
+                    return _in_sheet(header, document) if document.sheet else header
             if len(_sheet_columns(column_names(cells))) > 1:
                 return None
     return None
+
+
+def _in_sheet(header: Header, document: Document) -> Header:
+    if any(header.titles[workbook.MAX_COLUMNS - 1 :]):
+        place = f"{document.path}: sheet {document.sheet}"
+        raise InputError(f"{place}: has too many columns. Save it as a .csv file.")
+    return replace(header, sheet=document.sheet)
 
 
 def _may_be_header(cells: list[str], next_row: list[str]) -> bool:

@@ -12,7 +12,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from actdet.formats import figure
+from actdet.reports import figure
 from actdet.support.text import counted, listed, shortened
 from actdet.timeline import Segment, Timeline, VideoTimeline
 

@@ -1,0 +1,1 @@
+"""The files of the published data sets and their scorers."""

@@ -1,0 +1,1 @@
+"""What players and editors show. These formats are only written."""

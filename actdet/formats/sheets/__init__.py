@@ -1,0 +1,1 @@
+"""A row for each segment, in a file or in a DataFrame."""

@@ -1,0 +1,1 @@
+"""The projects and exports of annotation tools."""
