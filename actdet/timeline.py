@@ -119,6 +119,13 @@ class StepScores:
             curves[new] = np.maximum(curves[new], curve) if new in curves else curve
         return replace(self, curves=curves)
 
+    def joined(self, other: "StepScores | None") -> "StepScores":
+        """With the further lanes of `other`, if it has the same steps."""
+        if other is None or not np.array_equal(self.edges, other.edges):
+            return self
+        further = {lane: curve for lane, curve in other.curves.items() if lane not in self.curves}
+        return replace(self, curves=self.curves | further)
+
     def sampled(self, labels: Sequence[str], count: int) -> Floats:
         """The scores at j/count of the video, for j from 0: samples × labels."""
         instants = np.arange(count) * self.edges[-1] / count
@@ -175,15 +182,26 @@ class VideoTimeline:
         # Without any mark, "none of it was coded" would be read as "all of it".
         coded = [] if self.coded is None else self.coded or [(0.0, 0.0)]
         spans = {CODED: coded, AMBIGUOUS: self.ambiguous, UNREADABLE: self.lost}
-        marks = [Segment(label, *span) for label, own in spans.items() for span in own]
+        marks = [Segment(label, *span) for label in spans for span in spans[label]]
         return replace(self, segments=self.segments + marks)
 
     def joined(self, other: "VideoTimeline") -> "VideoTimeline":
-        """The labels of one video that were given in two parts."""
+        """The timeline of one video that was given in two parts, such as a file for each region."""
         stated = [part.coded for part in (self, other) if part.coded is not None]
+        steps = self.steps.joined(other.steps) if self.steps else other.steps
+        regions = list(dict.fromkeys(self.regions + other.regions))
+        segments = self.segments + other.segments
+        if self.regions and regions != self.regions:  # as one run on all of them lists them
+            segments.sort(key=lambda segment: -segment.rank)
         return replace(
             self,
-            segments=self.segments + other.segments,
+            segments=segments,
+            regions=regions,
+            steps=steps,
+            subset=self.subset or other.subset,
+            exhaustive=self.exhaustive or other.exhaustive,
+            trained_on=self.trained_on or other.trained_on,
+            unseen=self.unseen or other.unseen,
             duration=self.duration or other.duration,
             path=self.path or other.path,
             stated_path=self.stated_path or other.stated_path,
@@ -219,6 +237,16 @@ class MadeBy:
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         return cls(**{key: values[key] for key in values.keys() & vars(cls())})
+
+    @classmethod
+    def of_all(cls, makers: Iterable["MadeBy"]) -> "MadeBy":
+        """That of runs which differ only in their regions, as if they were one. Otherwise empty."""
+        stated = list(filter(None, makers))
+        # A sheet names only actdet's version, and so contradicts no other file.
+        stated = [m for m in stated if m != cls(actdet=m.actdet)] or stated[:1]
+        crop = list(dict.fromkeys(text for maker in stated for text in maker.crop or ()))
+        joint = [replace(maker, crop=crop or None) for maker in stated]
+        return joint[0] if joint and all(maker == joint[0] for maker in joint) else cls()
 
     def as_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}

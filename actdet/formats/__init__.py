@@ -18,7 +18,7 @@ from actdet.formats.sheets import dataframe, sheet
 from actdet.formats.tools import boris, boris_export, elan, elan_export, label_studio, via
 from actdet.inputs import DataFrame
 from actdet.support.files import PathLike
-from actdet.timeline import Timeline
+from actdet.timeline import MadeBy, Timeline
 
 STANDARD_OUTPUT = Path("-")
 
@@ -125,7 +125,7 @@ def _read_workbook(reading: Reading) -> Timeline:
         raise others[0][1] if others else NotLabelsError(f"{path}: its visible sheets are empty.")
     for title, _ in others:
         remarks.add("left out {} without a header for labels", "sheet", title)
-    return replace(timeline, made_by=[*timelines.values()][-1].made_by)
+    return replace(timeline, made_by=MadeBy.of_all(t.made_by for t in timelines.values()))
 
 
 def _cleaned(timeline: Timeline, reading: Reading) -> Timeline:

@@ -45,10 +45,7 @@ def read(files: Sequence[Path], read_file: FileReader, reading: Reading) -> Time
         raise InputError(
             f"{folder}: this folder holds no label files. Name a file to learn why it is not one."
         )
-    makers = [timeline.made_by for timeline in timelines.values() if timeline.made_by]
-    return Timeline(
-        videos, makers[0] if makers and all(m == makers[0] for m in makers) else MadeBy()
-    )
+    return Timeline(videos, MadeBy.of_all(timeline.made_by for timeline in timelines.values()))
 
 
 def _labels_in(reading: Reading, read_file: FileReader) -> Timeline:

@@ -170,10 +170,6 @@ def _conflict(a: Part, b: Part) -> bool:
 def _joined(parts: Sequence[Part]) -> VideoTimeline:
     videos = [part.video for part in parts]
     video = reduce(VideoTimeline.joined, videos)
-    known = {
-        what: next(filter(None, (getattr(v, what) for v in videos)), getattr(video, what))
-        for what in ("subset", "steps", "trained_on", "exhaustive")
-    }
     coded = video.coded
     if coded is not None:
         # One part's coded span must not hide another part that lies elsewhere.
@@ -184,7 +180,7 @@ def _joined(parts: Sequence[Part]) -> VideoTimeline:
             ]
         coded = merged(coded)
     lost, ambiguous = (list(dict.fromkeys(spans)) for spans in (video.lost, video.ambiguous))
-    return replace(video, **known, coded=coded, lost=lost, ambiguous=ambiguous)
+    return replace(video, coded=coded, lost=lost, ambiguous=ambiguous)
 
 
 def _hull(spans: Sequence[Span]) -> list[Span]:

@@ -195,3 +195,11 @@ def test_the_shared_cases(data):
     actdet.convert(cases / "scored-labels.csv", "t.csv")
     coded = {name: video.coded for name, video in actdet.read("t.csv").videos.items()}
     assert coded == {"cam": [(0, 10)], "quiet": [(0, 60)]}
+
+
+def test_files_for_two_contents_at_one_path_are_refused():
+    (path := Path("cam.mp4").resolve()).write_text("the second recording")
+    write("new.eaf", "cam", WALK, path=str(path))
+    write("old.json", "cam", [Segment("sit", 1, 2)], path=str(path), fingerprint="the first")
+    with pytest.raises(InputError, match="cam has another fingerprint"):
+        actdet.read("l")
