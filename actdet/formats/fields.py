@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -125,6 +125,18 @@ def name(value: Any, of: str) -> str:
     if not isinstance(value, str | int) or not (text := tidy(str(value))):
         raise ValueError(f"the {of} is missing")
     return text
+
+
+def optional_name(value: Any) -> str | None:
+    return tidy(str(value)) or None
+
+
+def optional(entry: dict[str, Any], key: str, convert: Callable[[Any], Any]) -> Any:
+    return None if entry.get(key) is None else convert(entry[key])
+
+
+def stated(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def row_name(cell: str, of: str) -> str:

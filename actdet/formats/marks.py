@@ -8,6 +8,10 @@ from actdet.timeline import AMBIGUOUS, CODED, UNREADABLE, Segment, Timeline, Vid
 CODED_TO_END = "(coded to the end)"  # for formats in which every span needs an end
 
 
+def is_mark(label: str) -> bool:
+    return label.lower() in (CODED, CODED_TO_END, AMBIGUOUS, UNREADABLE)
+
+
 def as_segments(timeline: Timeline, open_ends: bool = False) -> Timeline:
     """Turns marks into segments. Without `open_ends`, an unknown end needs `CODED_TO_END`."""
     videos, is_scored = {}, timeline.is_scored

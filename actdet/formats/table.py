@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from actdet.errors import InputError
@@ -81,22 +81,28 @@ class Table:
         """Calls `take` with each row and its place. Any ValueError is reported with that place."""
         titles = {column: self.title_of(column) for column in columns}
         rows = itertools.islice(enumerate(self.rows(self.header_row), 1), self.header_row, None)
-        number = self.header_row
+        number, header = self.header_row, self.header
+        required = [self.title_of(column) for column in self.layout if self.has(column)]
+        first = min(map(header.index, required))
         with fields.Faults() as faults:
             try:
                 for number, cells in rows:
-                    if not any(cells) or _is_header(cells, self.header):
+                    if not any(cells):
+                        continue
+                    # Files that were concatenated repeat the header, perhaps with other columns.
+                    if _is_header(cells, first, required):
+                        header = column_names(cells)
                         continue
                     with faults.at(f"{self.path}: {self.place(number)}", "a row of its table"):
-                        take(self._row(cells, titles), self.place(number))
+                        take(self._row(cells, header, titles), self.place(number))
             except csv.Error as error:
                 cause = f"{self.path}: row {number + 1}: has a quote out of place."
                 raise InputError(cause) from error
 
-    def _row(self, cells: list[str], titles: Mapping[str, str]) -> Row:
-        if any(cells[len(self.header) :]) and not self.sheet:
+    def _row(self, cells: list[str], header: list[str], titles: Mapping[str, str]) -> Row:
+        if any(cells[len(header) :]) and not self.sheet:
             raise ValueError("it has more cells than the header; put quotes around any commas")
-        row = dict(zip(self.header, cells, strict=False))
+        row = dict(zip(header, cells, strict=False))
         return {name: row.get(title, "") for name, title in titles.items()}
 
 
@@ -151,13 +157,19 @@ def find_table(
 
 
 def column_names(cells: list[str]) -> list[str]:
-    spaced = (re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", tidy(cell)) for cell in cells)
-    return [re.sub(r"[\W_]+", "_", cell.lower()).strip("_") for cell in spaced]
+    return list(map(_column_name, cells))
 
 
-def _is_header(cells: list[str], header: list[str]) -> bool:
-    """Whether the row repeats the header, as in files that were concatenated."""
-    return column_names(cells[-1:]) == header[-1:] and column_names(cells) == header
+@lru_cache(maxsize=1024)
+def _column_name(cell: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", tidy(cell))
+    return re.sub(r"[\W_]+", "_", spaced.lower()).strip("_")
+
+
+def _is_header(cells: list[str], first: int, titles: list[str]) -> bool:
+    """Whether the row has all the titles. Its cell `first` settles that for nearly every row."""
+    may_be = first < len(cells) and _column_name(cells[first]) in titles
+    return may_be and set(titles) <= set(column_names(cells))
 
 
 def titles_among(header: list[str], groups: Sequence[Sequence[str]]) -> list[str]:

@@ -245,7 +245,9 @@ def test_a_workbook_holds_text_and_no_formula():
         .get_sheet_by_index(0, load_merged_cells=False)
         .to_python()
     )
-    assert rows[1:] == [["v", s.label, s.start, s.end, s.score] for s in SEGMENTS]
+    assert [row[:-1] for row in rows[1:]] == [
+        ["v", s.label, s.start, s.end, s.score] for s in SEGMENTS
+    ]
 
 
 def test_elan_opens_in_pympi_with_no_overlap_in_a_tier():

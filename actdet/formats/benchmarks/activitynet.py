@@ -3,21 +3,20 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from actdet.errors import InputError
-from actdet.formats import fields
+from actdet.formats import fields, video_info
 from actdet.formats.format import Format, json_that, one_file
 from actdet.formats.reading import Reading
 from actdet.support.arrays import Floats
-from actdet.support.files import encoded, from_portable, portable_path, read_text
-from actdet.support.text import tidy
-from actdet.timeline import Lane, MadeBy, Region, Segment, StepScores, Timeline, VideoTimeline
+from actdet.support.files import encoded, read_text
+from actdet.timeline import MadeBy, Segment, Timeline, VideoTimeline
 
 FORMAT_VERSION = 1
 DEFAULT_SUBSET = "validation"
@@ -79,7 +78,7 @@ def render(timeline: Timeline, folder: Path) -> bytes:
     unstated = {"subset": DEFAULT_SUBSET, "subset_is_default": True}
     database = {
         name: ({} if video.subset else unstated)
-        | _video_fields(video, folder)
+        | video_info.of(video, folder)
         | {"annotations": list(map(_segment_fields, video.segments))}
         for name, video in timeline.videos.items()
     }
@@ -101,7 +100,7 @@ class ResultLines:
     def of(cls, timeline: Timeline, folder: Path) -> Self:
         def lines(name: str, video: VideoTimeline) -> tuple[bytes, bytes]:
             key, segments = _json(name) + b":", list(map(_segment_fields, video.segments))
-            return key + _json(segments), key + _json(_video_fields(video, folder))
+            return key + _json(segments), key + _json(video_info.of(video, folder))
 
         return cls({name: lines(name, v) for name, v in timeline.videos.items()}, timeline.made_by)
 
@@ -154,90 +153,24 @@ def _has_object(document: Any, key: str) -> bool:
     return isinstance(document, dict) and isinstance(document.get(key), dict)
 
 
-def _optional(entry: dict[str, Any], key: str, convert: Callable[[Any], Any]) -> Any:
-    return None if entry.get(key) is None else convert(entry[key])
-
-
-def _text(value: Any) -> str | None:
-    return tidy(str(value)) or None
-
-
-def _rate(value: Any) -> float:
-    if (rate := fields.number(value)) <= 0:
-        raise ValueError(f"its fps is {rate:g}, and not above 0")
-    return rate
-
-
-def _spans(values: Any) -> list[tuple[float, float]]:
-    return [fields.span(value) for value in values]
-
-
-def _coded(values: Any) -> list[tuple[float, float]]:
-    """An end of null means the end of the video."""
-    return [
-        (fields.number(start), math.inf) if end is None else fields.span([start, end])
-        for start, end in values
-    ]
-
-
 def _video(about: dict[str, Any], segments: list[Any], folder: Path) -> VideoTimeline:
-    regions = [_region(entry) for entry in about.get("regions") or []]
-    return VideoTimeline(
-        segments=[_segment(entry) for entry in segments],
-        duration=_optional(about, "duration", fields.number),
-        path=_optional(about, "path", lambda path: from_portable(str(path), folder)),
-        fingerprint=_optional(about, "fingerprint", str),
-        fps=_optional(about, "fps", _rate),
-        regions=regions,
-        lost=_optional(about, "lost", _spans) or [],
-        trained_on=about.get("trained_on") is True,
-        unseen=_optional(about, "unseen", _spans) or [],
-        steps=_optional(about, "steps", lambda entry: _steps(entry, regions)),
-        subset=None if about.get("subset_is_default") else _optional(about, "subset", _text),
-        coded=_optional(about, "coded", _coded),
-        ambiguous=_optional(about, "ambiguous", _spans) or [],
-    )
-
-
-def _region(entry: dict[str, Any]) -> Region:
-    box = [int(fields.number(value)) for value in entry["box"]]
-    if len(box) != 4 or min(box) < 0 or 0 in box[2:]:
-        raise ValueError("a region's box is not x, y, width and height")
-    left, top, width, height = box
-    return Region(_optional(entry, "name", _text), (left, top, width, height))
+    return replace(video_info.parse(about, folder), segments=list(map(_segment, segments)))
 
 
 def _segment(entry: dict[str, Any]) -> Segment:
     return Segment(
         fields.name(entry["label"], "label"),
         *fields.span(entry["segment"]),
-        score=_optional(entry, "score", fields.number),
-        start_interval=_optional(entry, "start_interval", fields.span),
-        end_interval=_optional(entry, "end_interval", fields.span),
-        subject=_optional(entry, "subject", _text),
-        modifier=_optional(entry, "modifier", _text),
+        score=fields.optional(entry, "score", fields.number),
+        start_interval=fields.optional(entry, "start_interval", fields.span),
+        end_interval=fields.optional(entry, "end_interval", fields.span),
+        subject=fields.optional(entry, "subject", fields.optional_name),
+        modifier=fields.optional(entry, "modifier", fields.optional_name),
     )
 
 
-def _lane(name: str, regions: list[Region]) -> Lane:
-    """The reverse of `str(lane)`. A subject, like a label, may hold a colon itself."""
-    subjects = [x.name for x in regions if x.name and name.startswith(f"{x.name}: ")]
-    subject = max(subjects, key=len, default=None)
-    return Lane(subject, name.removeprefix(f"{subject}: ") if subject else name)
-
-
-def _steps(entry: dict[str, Any], regions: list[Region]) -> StepScores:
-    edges = np.array(entry["edges"], float)
-    scores = {_lane(tidy(k), regions): np.array(x, float) for k, x in entry["scores"].items()}
-    if len(edges) < 2 or any(values.shape != (edges.size - 1,) for values in scores.values()):
-        raise ValueError("its per-step scores do not fit its step edges")
-    if not all(np.isfinite(values).all() for values in (edges, *scores.values())):
-        raise ValueError("its per-step scores are not all numbers")
-    return StepScores(edges, scores)
-
-
 def _segment_fields(segment: Segment) -> dict[str, Any]:
-    return _stated(
+    return fields.stated(
         label=segment.label,
         segment=[segment.start, segment.end],
         score=segment.score,
@@ -246,28 +179,6 @@ def _segment_fields(segment: Segment) -> dict[str, Any]:
         subject=segment.subject,
         modifier=segment.modifier,
     )
-
-
-def _video_fields(video: VideoTimeline, folder: Path) -> dict[str, Any]:
-    steps = video.steps and {"edges": video.steps.edges, "scores": video.steps.scores}
-    return _stated(
-        path=video.path and portable_path(video.path, folder),
-        duration=video.duration,
-        fingerprint=video.fingerprint,
-        fps=video.fps,
-        regions=[asdict(region) for region in video.regions] or None,
-        lost=video.lost or None,
-        trained_on=video.trained_on or None,
-        unseen=video.unseen or None,
-        subset=video.subset,
-        coded=video.coded and [(a, None if b == math.inf else b) for a, b in video.coded],
-        ambiguous=video.ambiguous or None,
-        steps=steps,
-    )
-
-
-def _stated(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
 
 
 def read_video_classes(path: Path) -> Timeline:

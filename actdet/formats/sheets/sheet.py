@@ -13,6 +13,7 @@ from actdet.errors import UsageError
 from actdet.formats import fields, marks, merging, workbook
 from actdet.formats.format import TABLES, Format, Output, TableWith
 from actdet.formats.reading import Reading
+from actdet.formats.sheets import info_column
 from actdet.formats.table import Cell, Layout, Number, Row, Table, column_names, named
 from actdet.support.text import counted, listed, tidy
 from actdet.timeline import CODED, COLUMNS, Segment, Span, Timeline, VideoTimeline, as_table
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 
 REQUIRED, INTERVALS = COLUMNS[:4], COLUMNS[5:9]
+NOTHING_FOUND = "(nothing found)"  # the label in the one row of a video without detections
 
 _SECONDS = ("", "_s", "_sec", "_secs", "_second", "_seconds", "_mm_ss", "_hh_mm_ss", "_h_mm_ss")
 _MILLISECONDS = ("_ms", "_msec", "_milliseconds")
@@ -73,8 +75,10 @@ def parse(table: Table, reading: Reading) -> Timeline:
     optional = {**_CODER, **_group_column(table, reading.options.group)}
     table = replace(table, layout={**LAYOUT, **optional})
     by_coder: dict[tuple[str, str], VideoTimeline] = {}
+    quiet: set[str] = set()
     subsets: dict[str, str | None] = {}
     titles = [table.title_of(column) for column in REQUIRED[2:]]
+    infos, has_infos = info_column.Infos(table.path.parent), table.has(info_column.TITLE)
     decimal_marks = _decimal_marks(table)
     units = [_per_second(title, table, reading) for title in titles]
     ends_in_duration = any(word in titles[1] for word in _DURATIONS)
@@ -83,6 +87,8 @@ def parse(table: Table, reading: Reading) -> Timeline:
         if not table.sheet:
             row |= {name: from_text(cell) for name, cell in row.items() if cell[:1] == "'"}
         name, label = fields.name(row["video"], "video"), fields.name(row["label"], "label")
+        if has_infos or row[info_column.TITLE]:  # the latter below a later header
+            infos.take(name, row)
         subset = tidy(row["subset"]) or None
         if subset != subsets.setdefault(name, subset):
             raise ValueError(
@@ -92,6 +98,9 @@ def parse(table: Table, reading: Reading) -> Timeline:
         video.trained_on |= row["trained_on"].lower() in ("yes", "true", "1")
         if group := tidy(row.get("group", "")).casefold():
             video.groups |= {group}
+        if label.lower() == NOTHING_FOUND:
+            quiet.add(name)
+            return
         is_coded = label.lower() == CODED
         start = _time(
             row["start_s"] or ("0" if is_coded else ""), titles[0], units[0], decimal_marks
@@ -103,18 +112,26 @@ def parse(table: Table, reading: Reading) -> Timeline:
             span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
         video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
 
-    table.read([*COLUMNS, *optional], add)
+    table.read([*COLUMNS, info_column.TITLE, *optional], add)
     parts = [
-        merging.Part(f"coder {coder or '(none)'}", name, video)
+        merging.Part(f"coder {coder or '(none)'}", name, infos.completed(name, video))
         for (name, coder), video in by_coder.items()
     ]
     if len(parts) == len(subsets):
-        return Timeline({part.name: part.video for part in parts})
-    return merging.timeline_of(parts, reading, may_choose=True)
+        timeline = Timeline({part.name: part.video for part in parts})
+    else:
+        timeline = merging.timeline_of(parts, reading, may_choose=True)
+    # Without their scores, predictions are labels, in which a video without rows is unlabelled.
+    are_scored = {
+        s.score is not None for p in parts for s in p.video.segments if not marks.is_mark(s.label)
+    } or {table.has("score")}
+    if True not in are_scored:
+        timeline.videos = {k: v for k, v in timeline.videos.items() if v.segments or k not in quiet}
+    return replace(timeline, made_by=infos.made_by) if all(are_scored) else timeline
 
 
 def write(timeline: Timeline, output: Output) -> dict[Path, str | bytes]:
-    return {output.path: content(cells(timeline), output.path)}
+    return {output.path: content(_cells(timeline, output.path.parent), output.path)}
 
 
 def content(rows: Sequence[Sequence[Cell]], path: Path, title: str = "timeline") -> str | bytes:
@@ -125,10 +142,14 @@ def content(rows: Sequence[Sequence[Cell]], path: Path, title: str = "timeline")
     return render(rows, "\t" if name.endswith(".tsv") else ",")
 
 
-def cells(timeline: Timeline) -> list[list[Cell]]:
+def _cells(timeline: Timeline, folder: Path) -> list[list[Cell]]:
     """The header and the rows. A column that would be empty is left out."""
     is_scored, videos = timeline.is_scored, marks.as_segments(timeline, open_ends=True).videos
-    if not is_scored and (silent := [name for name, v in videos.items() if not v.segments]):
+    silent = [name for name, video in videos.items() if not video.segments]
+    if is_scored:
+        for name in silent:
+            videos[name].segments.append(Segment(NOTHING_FOUND, 0.0, 0.0))
+    elif silent:
         log.warning(
             "No row for %s without segments: %s. To train on one as empty, add a %s row.",
             *(counted(len(silent), "video"), listed(silent, 3), CODED),
@@ -136,6 +157,8 @@ def cells(timeline: Timeline) -> list[list[Cell]]:
     header, *rows = as_table(videos, always=len(REQUIRED) + is_scored)
     if timeline.made_by.top:
         rows.sort(key=lambda row: -(row[header.index("score")] or 0))
+    if is_scored and (infos := info_column.cells(timeline, folder)):
+        return [[*header, info_column.TITLE], *([*row, infos[row[0]]] for row in rows)]
     return [header, *rows]
 
 

@@ -1,0 +1,96 @@
+"""What actdet's own files say of a video besides its segments, as JSON."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actdet.formats import fields
+from actdet.support.files import from_portable, portable_path
+from actdet.support.text import tidy
+from actdet.timeline import Lane, Region, StepScores, VideoTimeline
+
+
+def of(video: VideoTimeline, folder: Path) -> dict[str, Any]:
+    """Its path starts from `folder`, which will hold the file."""
+    steps = video.steps and {"edges": video.steps.edges, "scores": video.steps.scores}
+    return fields.stated(
+        path=video.path and portable_path(video.path, folder),
+        duration=video.duration,
+        fingerprint=video.fingerprint,
+        fps=video.fps,
+        regions=[asdict(region) for region in video.regions] or None,
+        lost=video.lost or None,
+        trained_on=video.trained_on or None,
+        unseen=video.unseen or None,
+        subset=video.subset,
+        coded=video.coded and [(a, None if b == math.inf else b) for a, b in video.coded],
+        ambiguous=video.ambiguous or None,
+        steps=steps,
+    )
+
+
+def parse(about: dict[str, Any], folder: Path) -> VideoTimeline:
+    """The reverse of `of`. The video has no segments."""
+    regions = [_region(entry) for entry in about.get("regions") or []]
+    return VideoTimeline(
+        duration=fields.optional(about, "duration", fields.number),
+        path=fields.optional(about, "path", lambda path: from_portable(str(path), folder)),
+        fingerprint=fields.optional(about, "fingerprint", str),
+        fps=fields.optional(about, "fps", _rate),
+        regions=regions,
+        lost=fields.optional(about, "lost", _spans) or [],
+        trained_on=about.get("trained_on") is True,
+        unseen=fields.optional(about, "unseen", _spans) or [],
+        steps=fields.optional(about, "steps", lambda entry: _steps(entry, regions)),
+        subset=None
+        if about.get("subset_is_default")
+        else fields.optional(about, "subset", fields.optional_name),
+        coded=fields.optional(about, "coded", _coded),
+        ambiguous=fields.optional(about, "ambiguous", _spans) or [],
+    )
+
+
+def _rate(value: Any) -> float:
+    if (rate := fields.number(value)) <= 0:
+        raise ValueError(f"its fps is {rate:g}, and not above 0")
+    return rate
+
+
+def _spans(values: Any) -> list[tuple[float, float]]:
+    return [fields.span(value) for value in values]
+
+
+def _coded(values: Any) -> list[tuple[float, float]]:
+    """An end of null means the end of the video."""
+    return [
+        (fields.number(start), math.inf) if end is None else fields.span([start, end])
+        for start, end in values
+    ]
+
+
+def _region(entry: dict[str, Any]) -> Region:
+    box = [int(fields.number(value)) for value in entry["box"]]
+    if len(box) != 4 or min(box) < 0 or 0 in box[2:]:
+        raise ValueError("a region's box is not x, y, width and height")
+    left, top, width, height = box
+    return Region(fields.optional(entry, "name", fields.optional_name), (left, top, width, height))
+
+
+def _lane(name: str, regions: list[Region]) -> Lane:
+    """The reverse of `str(lane)`. A subject, like a label, may hold a colon itself."""
+    subjects = [x.name for x in regions if x.name and name.startswith(f"{x.name}: ")]
+    subject = max(subjects, key=len, default=None)
+    return Lane(subject, name.removeprefix(f"{subject}: ") if subject else name)
+
+
+def _steps(entry: dict[str, Any], regions: list[Region]) -> StepScores:
+    edges = np.array(entry["edges"], float)
+    scores = {_lane(tidy(k), regions): np.array(x, float) for k, x in entry["scores"].items()}
+    if len(edges) < 2 or any(values.shape != (edges.size - 1,) for values in scores.values()):
+        raise ValueError("its per-step scores do not fit its step edges")
+    if not all(np.isfinite(values).all() for values in (edges, *scores.values())):
+        raise ValueError("its per-step scores are not all numbers")
+    return StepScores(edges, scores)
