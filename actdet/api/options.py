@@ -376,7 +376,7 @@ class WriteFileOptions:
     _: KW_ONLY
     label_rate: LabelRate = None
     is_shard: Annotated[
-        bool, Option("", "In a format with a file per video, leave other videos' files in place.")
+        bool, Option("", "Other runs write other videos to the same path, so keep their files.")
     ] = False
 
 

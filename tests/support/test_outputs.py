@@ -81,6 +81,28 @@ def test_a_folder_of_files_holds_one_run():
     assert len(names_in("out")) == 5
 
 
+def test_two_shards_of_one_video_each_keep_both_results():
+    for seed, name in enumerate("ab"):
+        noise_video(f"in/{name}.mp4", seed=seed)
+    for shard in ("0/2", "1/2", "1/2"):
+        actdet.detect("in", shard=shard, output=["out/t.vtt", "out/t.csv"])
+    assert (names_in("out"), names_in("out/t")) == (["t", "t.1.csv", "t.csv"], ["a.vtt", "b.vtt"])
+    assert [list(actdet.read(f"out/{name}").videos) for name in ("t.1.csv", "t.csv")] == [
+        ["a"],
+        ["b"],
+    ]
+
+
+@pytest.mark.parametrize("ending", [".mp4", ".eaf"])
+def test_a_file_per_video_that_would_replace_an_input_is_refused_at_once(cli, extracted, ending):
+    for seed, name in enumerate("ab"):
+        noise_video(f"falls/{name}.mp4", seed=seed)
+    actdet.write(timeline("a"), "falls/a.eaf")
+    labels = ["--labels", "falls/a.eaf", "-o", "x.png"] * (ending == ".eaf")
+    status, _, messages = cli("detect", "falls/", "-o", f"falls{ending}", *labels)
+    assert (status, f"a{ending}: is an input" in messages, extracted) == (2, True, [])
+
+
 def test_gathering_keeps_a_result_that_was_corrected():
     path = Path("preds.json")
     gather_into(path, timeline("a", end=5))
@@ -201,7 +223,7 @@ def test_a_lock_excludes_other_caches_and_ends_with_its_holder(monkeypatch):
         Path("end").unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize("ending", [".json", ".otio"])
+@pytest.mark.parametrize("ending", [".json", ".csv", ".otio"])
 @pytest.mark.parametrize("folder", ["home/ann/study", "share"])
 def test_shared_files_do_not_hold_the_users_name(monkeypatch, ending, folder):
     monkeypatch.setenv("HOME", str(Path("home/ann").resolve()))
@@ -210,5 +232,5 @@ def test_shared_files_do_not_hold_the_users_name(monkeypatch, ending, folder):
     [path] = actdet.write(found, Path(folder, f"p{ending}"))
     assert "ann" not in path.read_text()
     assert ("../videos/v.mp4" if folder != "share" else "~/videos/v.mp4") in path.read_text()
-    if ending == ".json":
+    if ending != ".otio":
         assert actdet.read(path).videos["v"].path == found.videos["v"].path
