@@ -212,7 +212,7 @@ def test_converted_labels_belong_to_no_subset():
 
 
 @pytest.mark.parametrize("name", ["p.csv", "p.boris"])
-def test_eval_knows_which_video_its_own_unedited_file_speaks_of(two_days, name):
+def test_eval_knows_which_video_a_written_file_speaks_of(two_days, name):
     labels = write_labels("l.csv", [("day1/cam.mp4", "walk", 0, 0.2)])
     actdet.write(found_in("day1/cam.mp4"), name)
     assert actdet.evaluate(name, labels).average_map == 1

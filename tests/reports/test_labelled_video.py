@@ -156,8 +156,8 @@ def test_several_videos_fill_a_folder_and_a_missing_one_stops_no_other(cli):
     write_labels("l.csv", [("gone", "x", 0, 1), ("a.mp4", "x", 0, 1), ("b", "y", 0, 1)])
     status, _, messages = cli("convert", "l.csv", "out.mp4", "--videos", "in")
     assert (status, "gone: its video was not found" in messages) == (1, True)
-    assert sorted(path.name for path in Path("out").iterdir()) == ["a.1.mp4", "a.mp4", "b.mp4"]
-    assert Path("out/a.1.mp4").read_text() == "mine"
+    assert sorted(path.name for path in Path("out").iterdir()) == ["a.mp4", "b.mp4"]
+    assert Path("out.1/a.mp4").read_text() == "mine"
     assert where(frames_of("out/b.mp4")[0][:HEIGHT], ORANGE)  # a label has one colour in all
 
 
