@@ -15,7 +15,8 @@ from actdet.detectors.pdan import read_pdan
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.features.npy import ArrayTiming, untimed_recipe
 from actdet.features.recipe import Recipe, check_streams
-from actdet.formats import activitynet, fields
+from actdet.formats import fields
+from actdet.formats.benchmarks import activitynet
 from actdet.labels import read_labels
 from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from actdet.formats import ethogram, figure
+from actdet.reports import ethogram, figure
 from actdet.support.arrays import Pixels
 from actdet.support.text import clock_time, shortened
 from actdet.timeline import Region
