@@ -374,16 +374,14 @@ def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict
     if problems:
         raise ActdetError(problems[0])
     references = Source.named_in(timeline)
-    by_content = {x.content: x for x in offered} if any(r.fingerprint for r in references) else {}
-    unknown = {name: replace(v, path=None) for name, v in timeline.videos.items()}
-    names = match_names(Timeline({k: v for k, v in unknown.items() if not v.fingerprint}), offered)
+    by_content = {x.content: x for x in offered} if any(r.content for r in references) else {}
+    unknown = {r.id: replace(timeline.videos[r.id], path=None) for r in references if not r.content}
+    names = match_names(Timeline(unknown), offered)
     by_name = {name: offered[index] for index, own in names.items() for name in own}
     folders, listing, found = [*near, Path()], cache(_videos_by_stem), {}
     for reference in references:
         name, fps = reference.id, reference.fps
-        given = (
-            by_content.get(reference.fingerprint) if reference.fingerprint else by_name.get(name)
-        )
+        given = by_content.get(reference.content) if reference.content else by_name.get(name)
         if given and given.content:
             found[name] = replace(given, fps=fps, fingerprint=given.content)
         elif file := file_of(reference, folders, listing):

@@ -50,9 +50,10 @@ def code(project, days, delay=0):
 
 def test_the_study_leads_from_videos_to_tables_and_figures(cli, monkeypatch):
     monkeypatch.setattr("actdet.backbones.i3d.I3D.side", 64)
-    for day in range(1, 5):
+    for day in range(1, 7):
         write_video(f"videos/day{day}.mp4", film(day), rate=10)
-    code("coded.boris", [1, 2]), code("check.boris", [3, 4]), code("second.boris", [3, 4], 0.5)
+    code("coded.boris", [1, 2, 5, 6])
+    code("check.boris", [3, 4]), code("second.boris", [3, 4], 0.5)
     page = (ROOT / "docs/study.md").read_text(encoding="utf-8")
     section = page.split("\n## From videos to a paper\n")[1].split("\n## ")[0]
     for line in re.findall(r"^actdet .*", section, re.MULTILINE):

@@ -18,6 +18,7 @@ from factories import labelled_features, moving, write_labels
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.features import file
+from actdet.timeline import MadeBy
 
 COLUMNS = ["video", "label", "start_s", "end_s"]
 
@@ -157,7 +158,7 @@ def test_to_dataframe_keeps_what_scoring_needs():
             "nothing found": VideoTimeline([], 30),
             "nothing happens": VideoTimeline([replace(found, score=0.99)], 30),
         },
-        {"threshold": 0.3},
+        MadeBy(threshold=0.3),
     )
     both = [Segment("a", 1, 3.5), Segment("a", 7, 9)]
     labels = Timeline(

@@ -23,6 +23,7 @@ from factories import (
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.features import file
+from actdet.sources import locate
 from actdet.support.files import fingerprint
 from actdet.training import trainer
 
@@ -89,6 +90,13 @@ def test_clips_come_from_the_video_that_the_labels_name():
     shutil.rmtree("day1")
     with pytest.raises(actdet.IncompleteError, match="not where it was"):
         actdet.clips(labels)
+
+
+def test_a_project_never_takes_a_namesake_of_the_video_that_it_links_to(two_days):
+    video = VideoTimeline([Segment("walk", 0, 0.2)], path=str(two_days[0].resolve()))
+    actdet.write(Timeline({"cam": video}), "p.eaf")
+    [source] = locate(actdet.read("p.eaf"), "day2").values()
+    assert source.path == video.path
 
 
 def test_detect_says_that_a_video_was_replaced_after_its_extraction(cli):

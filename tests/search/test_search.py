@@ -132,8 +132,11 @@ def test_a_phrase_is_found_whatever_else_is_asked_for(backbone, request, monkeyp
     among = actdet.detect(find_file="phrases.txt")  # the stored features decide the backbone
     assert among.labels == {RABBIT}
     assert among.rows()[0][1].score == pytest.approx(alone.rows()[0][1].score, abs=1e-4)
-    with pytest.raises(actdet.IncompleteError, match=re.escape(f"backbone {backbone}, not i3d.")):
-        actdet.detect()
+    if backbone == "i3d+siglip2":
+        assert actdet.detect().rows() == actdet.detect(BUNNY).rows()
+    else:
+        with pytest.raises(actdet.IncompleteError, match=f"backbone {backbone}, not i3d."):
+            actdet.detect()
     monkeypatch.delattr(TextBackbone, "model")  # a search that is repeated does not load it
     assert actdet.detect(find=RABBIT).rows() == alone.rows()
 
@@ -197,7 +200,8 @@ def test_top_gives_the_best_of_the_whole_ranking_in_order(cli):
     output = cli("detect", "videos", "--like", like, "--top", 4, "-o", "t.csv")[1]
     expected = [(name, segment.score) for name, segment in ranked[:4]]
     with Path("t.csv").open() as sheet:
-        assert [(row["video"], float(row["score"])) for row in csv.DictReader(sheet)] == expected
+        rows = [row for row in csv.DictReader(sheet) if row["label"] != "(nothing found)"]
+    assert [(row["video"], float(row["score"])) for row in rows] == expected
     assert re.findall(r"videos\d", output) == [name for name, _ in expected]
     assert cli("detect", "videos", "--top", 0)[0] == 2
 

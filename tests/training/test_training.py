@@ -108,7 +108,7 @@ def test_a_fast_detector_takes_the_rate_that_its_labels_need_and_remembers_it(
         assert cli("detect", video, "--model", "detector.safetensors", *options)[0] == 0
         [features] = map(file.load, Path("features").glob(f"{seed}.*"))
         recipe = features.header.recipe
-        assert (recipe.backbone, recipe.sampling.rate, features.rgb.shape[1]) == (
+        assert (str(recipe), recipe.sampling.rate, features.rgb.shape[1]) == (
             "i3d-small",
             rate,
             832,
@@ -142,7 +142,7 @@ def test_only_coded_and_readable_steps_are_trained_on():
     features = file.load(write_features("v.npz", np.ones((100, 2)), lost=[(6.4, 12.8)]))
     labels = VideoTimeline([Segment("a", 3.2, 16), Segment("b", 13, 13.1)], coded=[(0, 32)])
     whole = LabelledSpan("v", features.streams, features.edges, labels.segments)
-    runs = coded_steps(whole, features.header.source, labels)
+    runs = coded_steps(whole, features.header.decoding.lost, labels)
     first, second = (whole.part(*run).training_example(["a", "b"], "rgb") for run in runs)
     assert (len(first.features), len(second.features)) == (10, 30)
     np.testing.assert_allclose(first.spans, [[5, 10]])
