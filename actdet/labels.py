@@ -127,10 +127,10 @@ def match(
     """The labels of each video, and the labels that fit no video."""
     names = match_names(labels, sources)
     matched = {
-        sources[index]: join_spellings({x: labels.videos[x] for x in own}, sources[index].id)
-        for index, own in names.items()
+        sources[index]: join_spellings({x: labels.videos[x] for x in spellings}, sources[index].id)
+        for index, spellings in names.items()
     }
-    used = {name for own in names.values() for name in own}
+    used = {name for spellings in names.values() for name in spellings}
     return matched, {name: video for name, video in labels.videos.items() if name not in used}
 
 
@@ -142,7 +142,7 @@ class LabelledView(NamedTuple):
 
 def labelled_views(matched: Mapping[Source, VideoTimeline]) -> list[LabelledView]:
     """Gives each region the labels of its own subject. The videos have distinct ids."""
-    regions = {x.id: own for x in matched if (own := [r.name for r in x.regions if r.name])}
+    regions = {x.id: names for x in matched if (names := [r.name for r in x.regions if r.name])}
     pairing = Pairing.of(regions, {source.id: labels for source, labels in matched.items()})
     views = []
     for source, labels in matched.items():
@@ -157,7 +157,7 @@ def labelled_views(matched: Mapping[Source, VideoTimeline]) -> list[LabelledView
                 views.append(LabelledView(source, view, labels))
             elif view and view.name in kept:
                 views.append(LabelledView(source, view, of_subject(labels, view.name)))
-    strays = [segment for own in pairing.strays.values() for segment in own]
+    strays = [segment for segments in pairing.strays.values() for segment in segments]
     for left_out, noun, reason in (
         (
             {str(segment.subject) for segment in strays},

@@ -14,9 +14,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Self
+from typing import NamedTuple, Self
 
-from actdet.errors import ActdetError
+from actdet.errors import ActdetError, InputError
 from actdet.inputs import (
     FEATURE_SUFFIXES,
     NPY_SUFFIX,
@@ -26,7 +26,7 @@ from actdet.inputs import (
     check_fps,
     expand,
 )
-from actdet.support.files import fingerprint_if_readable
+from actdet.support.files import checksum, fingerprint_if_readable
 from actdet.support.text import counted, listed, tidy
 from actdet.timeline import Region, Timeline, VideoTimeline
 
@@ -37,6 +37,11 @@ Parts = tuple[str, ...]  # of a path
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio puts before a file's name
 _ID_SUFFIX = re.compile(r"(~[0-9a-f]{8})+$")
+
+
+class VideoHeader(NamedTuple):
+    duration: float  # 0 if it states none
+    pixels: int
 
 
 @dataclass(frozen=True)
@@ -86,11 +91,23 @@ class Source:
         return self.fingerprint or (fingerprint_if_readable(file) if file else None)
 
     @cached_property
-    def stated_duration(self) -> float:
-        """The length in its file's header, or 0."""
-        from actdet.video import stated_duration  # PyAV is slow to import
+    def checksum(self) -> str:
+        """Of all its file's bytes, where the fingerprint takes samples."""
+        return checksum(self.video)
 
-        return stated_duration(self.file, self.fps) if self.file else 0
+    @cached_property
+    def header(self) -> VideoHeader:
+        """Raises `InputError` if its file is no video."""
+        from actdet.video import Video  # PyAV is slow to import
+
+        with Video(self.video, fps=self.fps) as video:
+            return VideoHeader(video.claimed_duration or 0, video.pixels)
+
+    @property
+    def stated_duration(self) -> float:
+        with suppress(InputError):
+            return self.header.duration
+        return 0
 
     @cached_property
     def is_in_place(self) -> bool:
@@ -154,8 +171,8 @@ def each_once(sources: Iterable[Source]) -> dict[Source, Source]:
     """For each source, the one that stands for its video. Among equals, that is the last one."""
 
     def preference(source: Source) -> tuple[bool, bool, int]:
-        own = _without_suffix(source.id)
-        return source.is_in_place, _ends_with(_without_suffix(_place(source)), own), len(own.parts)
+        name, place = _without_suffix(source.id), _without_suffix(_place(source))
+        return source.is_in_place, _ends_with(place, name), len(name.parts)
 
     by_content, chosen = defaultdict(list), {}
     for source in sources:
@@ -186,7 +203,7 @@ def distinct_names(videos: Sequence[tuple[str, str | None]]) -> list[str]:
     paths: dict[str, set[Parts]] = defaultdict(set)
     for name, parts in mentions:
         paths[name] |= {parts} if parts else set()
-    shorter = {end for own in paths.values() for parts in own for end in _ends(parts[1:])}
+    shorter = {end for known in paths.values() for parts in known for end in _ends(parts[1:])}
     ending_in: dict[Parts, set[Parts]] = defaultdict(set)
     for parts in set().union(*paths.values()) - shorter:
         for end in _ends(parts):
@@ -194,12 +211,12 @@ def distinct_names(videos: Sequence[tuple[str, str | None]]) -> list[str]:
 
     def shortest_end(parts: Parts) -> str:
         whole = min(ending_in[parts]) if len(ending_in[parts]) == 1 else parts
-        own = ("/".join(end) for end in _ends(whole) if len(ending_in[end]) == 1)
-        return next((end for end in own if end not in paths), "/".join(whole))
+        ends = ("/".join(end) for end in _ends(whole) if len(ending_in[end]) == 1)
+        return next((end for end in ends if end not in paths), "/".join(whole))
 
     longer: dict[tuple[str, Parts], str] = {}
-    for name, own in paths.items():
-        ends = {(name, parts): shortest_end(parts) for parts in own} if len(own) > 1 else {}
+    for name, known in paths.items():
+        ends = {(name, parts): shortest_end(parts) for parts in known} if len(known) > 1 else {}
         longer |= ends if len(set(ends.values())) > 1 else {}
     names = [longer.get(mention, mention[0]) for mention in mentions]
     present = set(names)
@@ -377,7 +394,7 @@ def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict
     by_content = {x.content: x for x in offered} if any(r.content for r in references) else {}
     unknown = {r.id: replace(timeline.videos[r.id], path=None) for r in references if not r.content}
     names = match_names(Timeline(unknown), offered)
-    by_name = {name: offered[index] for index, own in names.items() for name in own}
+    by_name = {name: offered[index] for index, fitting in names.items() for name in fitting}
     folders, listing, found = [*near, Path()], cache(_videos_by_stem), {}
     for reference in references:
         name, fps = reference.id, reference.fps

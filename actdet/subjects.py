@@ -20,15 +20,15 @@ def of_views(found: Mapping[Region | None, VideoTimeline]) -> VideoTimeline:
     """One video's timeline, from the predictions on each of its views."""
     if None in found:
         return found[None]
-    named = [(region.name, own) for region, own in found.items() if region]
+    named = [(region.name, part) for region, part in found.items() if region]
     first_name, first = named[0]
-    segments = [replace(s, subject=name) for name, own in named for s in own.segments]
-    dense = [(name, own.steps) for name, own in named if own.steps]
+    segments = [replace(s, subject=name) for name, part in named for s in part.segments]
+    dense = [(name, part.steps) for name, part in named if part.steps]
     curves = {Lane(name, k.label): x for name, steps in dense for k, x in steps.curves.items()}
     return replace(
         first,
         segments=sorted(segments, key=lambda s: -s.rank) if named[1:] else segments,
-        near_misses=[replace(s, subject=name) for name, own in named for s in own.near_misses],
+        near_misses=[replace(s, subject=name) for name, part in named for s in part.near_misses],
         steps=StepScores(dense[0][1].edges, curves) if dense else None,
         regions=list(filter(None, found)),
         attention=None if first_name else first.attention,
@@ -65,12 +65,12 @@ class Pairing:
     ) -> "Pairing":
         """Takes the names of each video's regions. One counts if any video's labels name it."""
         pairing, subjects = cls(), subjects_of(*labels.values())
-        for name, own in regions.items():
+        for name, names in regions.items():
             segments = labels[name].segments
             if not subjects or (segments and not subjects_of(labels[name])):
                 pairing.kept[name] = None
                 continue
-            kept = pairing.kept[name] = subjects.intersection(own)
-            pairing.unlabelled |= set(own) - kept
+            kept = pairing.kept[name] = subjects.intersection(names)
+            pairing.unlabelled |= set(names) - kept
             pairing.strays[name] = [s for s in segments if s.subject not in kept]
         return pairing

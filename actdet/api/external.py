@@ -22,7 +22,9 @@ class SegmentsByVideo:
     """The segments that a timeline has for each video of a run."""
 
     def __init__(self, timeline: Timeline, name: str, videos: Iterable[Source]) -> None:
-        self._by_id = {source.id: own for source, own in match(timeline, list(videos))[0].items()}
+        self._by_id = {
+            source.id: video for source, video in match(timeline, list(videos))[0].items()
+        }
         self._name, self.labels = name, sorted(timeline.labels)
 
     def of(self, source: Source, view: View) -> list[Segment]:

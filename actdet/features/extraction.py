@@ -5,30 +5,27 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from actdet.errors import InputError
-from actdet.features.clips import Shown
 from actdet.features.file import Decoding, Header, NewFeatures
 from actdet.features.networks import Network, Networks
-from actdet.features.reading import Reader, Reading
+from actdet.features.reading import Reading
 from actdet.features.recipe import STREAM_ENDINGS, Pass, Recipe, Sampling
 from actdet.features.resume import PartialFeatures, discard
-from actdet.features.steps import NotFiniteError, steps_of
+from actdet.features.steps import NotFiniteError, StepStream
 from actdet.sources import Source, View
 from actdet.support import progress
 from actdet.support.concurrency import usable_cores
 from actdet.support.processes import Child, ChildDiedError, Children
 from actdet.support.text import clock_time, listed_spans
-from actdet.video import Video
 
 log = logging.getLogger(__name__)
 
-BUFFERED_STEPS = 16
 GPU_DECODES_FROM = 1280 * 720  # pixels. For fewer, the copy from the GPU outweighs the gain
 GPU_DECODES_UP_TO = 5  # cores for the video. More of them are faster than NVDEC
 
@@ -60,9 +57,11 @@ class Extracted:
         done, mains = self.views[self.work.views.index(view)], recipe.by_stream.items()
         streams = {
             main + part: done.streams[name + part]
-            for (main, own), (name, computed) in itertools.product(mains, self.work.passes.items())
+            for (main, pass_), (name, computed) in itertools.product(
+                mains, self.work.passes.items()
+            )
             for part in STREAM_ENDINGS
-            if own == computed and name + part in done.streams
+            if pass_ == computed and name + part in done.streams
         }
         times = np.minimum(recipe.sampling.times(done.steps), self.decoding.duration)
         header = Header(recipe, self.work.source, self.decoding, self.device, self.precision)
@@ -84,7 +83,7 @@ class Extractor:
         self._children.close()
 
     def __call__(self, work: Work, device: str) -> Extracted:
-        needs_torch = any(own.flow == "raft" for own in work.passes.values())
+        needs_torch = any(pass_.flow == "raft" for pass_ in work.passes.values())
         in_child = _needs_a_child(device, len(self._under_way)) and not needs_torch
         self._under_way.append(work)
         try:
@@ -100,9 +99,7 @@ class Extractor:
 
     def _in_a_precision_that_works(self, work: Work, device: str, child: Child | None) -> Extracted:
         asked = self._precision
-        if device.startswith("cuda") or not self._networks.are_loaded:
-            with Video(work.source.video, fps=work.source.fps) as video:  # fails before any loading
-                is_large = video.pixels >= GPU_DECODES_FROM
+        is_large = work.source.header.pixels >= GPU_DECODES_FROM  # a bad file fails before loading
         while True:
             networks = self._networks.of(work.passes, device, asked)
             cores = max(usable_cores() // len(self._under_way), 1)
@@ -147,36 +144,17 @@ class Extractor:
             PartialFeatures(work.chunks, sampling, runtime.precision, index)
             for index in range(len(work.views))
         ]
-        least = min(done, key=lambda own: own.steps)
-        if least.steps:
-            log.info("%s: resuming at %s", source, clock_time(least.steps * sampling.step_s))
-        shown = [
-            Shown(networks[name].backbone.seen_frames, own.flow, own.is_mirrored)
-            for name, own in work.passes.items()
-        ]
-        reading = Reading(
-            path=source.video,
-            fps=source.fps,
-            sampling=sampling,
-            passes=shown,
-            views=work.views,
-            first_steps=[own.steps for own in done],
-            resume_point=least.resume_point,
-            cores=cores,
-            gpu=gpu,
-            raft=next((own.raft for own in networks.values() if own.raft), None),
-        )
-        ahead = BUFFERED_STEPS // len({own.is_mirrored for own in shown})
+        if least := min(view.steps for view in done):
+            log.info("%s: resuming at %s", source, clock_time(least * sampling.step_s))
+        views = dict(zip(work.views, done, strict=True))
         with (
-            self._counting_steps(work, done) as count_step,
-            closing(Reader(reading, child, count_step, ahead)) as reader,
+            self._counting_steps(work, done) as count,
+            StepStream(source, work.passes, networks, views, cores, gpu, child, count) as stream,
         ):
-            backgrounds = [own.backgrounds for own in done]
-            computed = sum(len(own.computed) for own in done)
-            for steps in steps_of(reader, networks, sampling, backgrounds, computed):
-                done[steps.view].add(steps, reader.resume_points)
-                count_step()
-        decoding, gaps = reader.end
+            for steps in stream:
+                done[steps.view].add(steps, stream.reader.resume_points)
+                count()
+        decoding, gaps = stream.reader.end
         if gaps and not decoding.lost:
             log.warning(
                 "%s: has no new picture at %s. The last one stays, as in a player.",
@@ -189,7 +167,7 @@ class Extractor:
         self, work: Work, done: Sequence[PartialFeatures]
     ) -> Iterator[Callable[[], None]]:
         """Yields a function that any thread calls when a step is finished or skipped."""
-        source, finished = work.source, itertools.count(sum(own.steps for own in done) + 1)
+        source, finished = work.source, itertools.count(sum(view.steps for view in done) + 1)
 
         def count_step() -> None:
             if self._cancelled.is_set():
@@ -197,8 +175,9 @@ class Extractor:
             report(seconds := next(finished) * work.sampling.step_s / len(done))
             self.on_progress(source, seconds)
 
-        total = (source.stated_duration or None) if progress.is_shown() else None
-        with progress.bar(source.video.name, total, is_video=True) as report:
+        with progress.bar(
+            source.video.name, source.stated_duration or None, is_video=True
+        ) as report:
             yield count_step
 
 

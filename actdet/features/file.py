@@ -100,21 +100,21 @@ class Features:
         """
         names = streams_in(reads)
         self.check_has(names)
-        own = {name: self.finest({name}) for name in names}
+        per_step = {name: self.finest({name}) for name in names}
         parts = rows_per_step or self.finest(names)
         times = self.times if parts == 1 else self._subdivided(parts)
 
         def aligned(name: str, steps: slice) -> Floats:
-            rows = self.streams[name][steps.start * own[name] : steps.stop * own[name]]
-            common = math.lcm(parts, own[name])
-            if common > own[name]:
-                rows = rows.repeat(common // own[name], axis=0)
+            rows = self.streams[name][steps.start * per_step[name] : steps.stop * per_step[name]]
+            common = math.lcm(parts, per_step[name])
+            if common > per_step[name]:
+                rows = rows.repeat(common // per_step[name], axis=0)
             if common > parts:
                 rows = rows.reshape(-1, common // parts, rows.shape[1]).mean(1, np.float32)
             return rows
 
         def joined(members: list[str]) -> Floats:
-            if len(members) == 1 and own[members[0]] == parts:
+            if len(members) == 1 and per_step[members[0]] == parts:
                 return np.asarray(self.streams[members[0]][: len(times)], np.float32)
             width = sum(self.streams[name].shape[1] for name in members)
             rows = np.empty((len(self.times) * parts, width), np.float32)

@@ -53,7 +53,7 @@ def _opencv(method: str) -> Estimator:
             "--flow tvl1 needs OpenCV's contrib modules. "
             "Run `pip install --force-reinstall --no-deps opencv-contrib-python-headless`."
         )
-    own = threading.local()  # the algorithms keep buffers
+    local = threading.local()  # the algorithms keep buffers
 
     def algorithm() -> Any:
         if method == "dis":
@@ -61,9 +61,9 @@ def _opencv(method: str) -> Estimator:
         return cv2.optflow.DualTVL1OpticalFlow.create()
 
     def estimate(*pair: Pixels) -> Floats:
-        if not hasattr(own, "algorithm"):
-            own.algorithm = algorithm()
-        return own.algorithm.calc(*(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in pair), None)
+        if not hasattr(local, "algorithm"):
+            local.algorithm = algorithm()
+        return local.algorithm.calc(*(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) for rgb in pair), None)
 
     return estimate
 

@@ -63,8 +63,10 @@ class Target:
 
     def write(self, source: Source, features: NewFeatures) -> FeatureFile:
         """Chooses the name again under a lock, because another process may have taken it."""
-        own = replace(source, fingerprint=source.content, regions=(self.view,) if self.view else ())
-        header = replace(features.header, recipe=self.recipe, source=own)
+        shown = replace(
+            source, fingerprint=source.content, regions=(self.view,) if self.view else ()
+        )
+        header = replace(features.header, recipe=self.recipe, source=shown)
         while True:
             with locked(self.folder / "names"), suppress(NameTakenError):
                 path = self.replaces or self.place(source)[0]

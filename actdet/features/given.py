@@ -1,7 +1,7 @@
 """The videos of a run. Each is given as its own file, or as feature files that stand for it."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -67,10 +67,13 @@ def _by_video(
     by_video: dict[Source, list[FeatureFile]] = defaultdict(list)
     for source, chosen in each_once(by_source).items():
         by_video[chosen] += by_source[source]
+    # If a video has replaced another at its path, it comes first, and so gets the plain id.
+    ids = Counter(source.id for source in by_video)
+    sources = sorted(by_source, key=lambda source: ids[source.id] > 1 and not source.is_in_place)
     return [
-        (replace(source, fps=fps or source.fps, regions=_regions_of(own)), own)
-        for source in by_source
-        if (own := by_video.get(source))
+        (replace(source, fps=fps or source.fps, regions=_regions_of(stored)), stored)
+        for source in sources
+        if (stored := by_video.get(source))
     ]
 
 

@@ -33,11 +33,11 @@ class Request:
 
         def differences(stored: FeatureFile) -> list[str]:
             recipe = stored.header.recipe
-            for name, own in wanted.by_stream.items():
+            for name, pass_ in wanted.by_stream.items():
                 if name not in recipe.by_stream:
                     key = "streams" if name in ("rgb", "flow") else "backbone"
                     return [f"{key} {recipe.as_json()[key]}, not {wanted.as_json()[key]}"]
-                if found := recipe.by_stream[name].differences(own, self.indifferent_to):
+                if found := recipe.by_stream[name].differences(pass_, self.indifferent_to):
                     return found
             return []
 
@@ -71,18 +71,18 @@ class Holding:
             recipe = stored.header.recipe
             return recipe != wanted, recipe.sampling != wanted.sampling, len(recipe.tag)
 
-        def fits(own: Pass, name: str, main: str) -> bool:
-            is_other_stream = own.backbone == OUTSIDE and name != main
-            return not (is_other_stream or own.differences(wanted.by_stream[main], ignoring))
+        def fits(pass_: Pass, name: str, main: str) -> bool:
+            is_other_stream = pass_.backbone == OUTSIDE and name != main
+            return not (is_other_stream or pass_.differences(wanted.by_stream[main], ignoring))
 
         files, best = sorted(files, key=distance), cls(wanted, {})
         for sampling in dict.fromkeys(stored.header.recipe.sampling for stored in files):
             passes = {k: replace(x, sampling=sampling) for k, x in wanted.by_stream.items()}
             places = {}
             for stored in (x for x in reversed(files) if x.header.recipe.sampling == sampling):
-                for name, own in stored.header.recipe.by_stream.items():
-                    for main in (main for main in passes if fits(own, name, main)):
-                        passes[main], places[main] = own, (stored, name)
+                for name, pass_ in stored.header.recipe.by_stream.items():
+                    for main in (main for main in passes if fits(pass_, name, main)):
+                        passes[main], places[main] = pass_, (stored, name)
             if len(places) > len(best.places):
                 in_order = {main: places[main] for main in passes if main in places}
                 best = cls(Recipe(tuple(passes.values())), in_order)
@@ -94,7 +94,7 @@ class Holding:
 
     @property
     def lacking(self) -> list[Pass]:
-        return [own for main, own in self.recipe.by_stream.items() if main not in self.places]
+        return [pass_ for main, pass_ in self.recipe.by_stream.items() if main not in self.places]
 
     def names_in(self, stored: FeatureFile) -> dict[str, str]:
         """For each stream that the file gives, or would give if it were new, its name there."""
@@ -112,11 +112,18 @@ class Holding:
             for stored in self.files
         ]
         if needed and needed <= set().union(*names):
-            names = [{new: old for new, old in own.items() if new in needed} for own in names]
-        parts = [(x.load({*own.values()}), own) for x, own in zip(self.files, names, strict=True)]
+            names = [
+                {new: old for new, old in renames.items() if new in needed} for renames in names
+            ]
+        parts = [
+            (x.load({*renames.values()}), renames)
+            for x, renames in zip(self.files, names, strict=True)
+        ]
         first = parts[0][0]
         if any(len(part.times) != len(first.times) for part, _ in parts):
             paths = " and ".join(str(stored.path) for stored in self.files)
             raise InputError(f"{paths}: differ in their number of steps. Name the video instead.")
-        streams = {new: part.streams[old] for part, own in parts for new, old in own.items()}
+        streams = {
+            new: part.streams[old] for part, renames in parts for new, old in renames.items()
+        }
         return replace(first, header=replace(first.header, recipe=self.recipe), streams=streams)

@@ -38,16 +38,12 @@ class Networks:
         self._loaded: dict[tuple[Pass, str, str], Network] = {}
         self._faults: dict[str, DeviceError] = {}
 
-    @property
-    def are_loaded(self) -> bool:
-        return bool(self._loaded)
-
     def of(self, passes: Mapping[str, Pass], device: str, precision: str) -> dict[str, Network]:
         """Raises `DeviceError` if the device fails its check."""
-        return {name: self._network(own, device, precision) for name, own in passes.items()}
+        return {name: self._network(pass_, device, precision) for name, pass_ in passes.items()}
 
-    def _network(self, own: Pass, device: str, precision: str) -> Network:
-        key = replace(own, sampling=Sampling(), is_mirrored=False), device, precision
+    def _network(self, pass_: Pass, device: str, precision: str) -> Network:
+        key = replace(pass_, sampling=Sampling(), is_mirrored=False), device, precision
         with nullcontext() if key in self._loaded else LOADING:
             if device in self._faults:  # found while this thread waited
                 raise self._faults[device]
@@ -60,17 +56,17 @@ class Networks:
             return self._loaded[key]
 
 
-def _checked(own: Pass, device: str, precision: str) -> Network:
-    if different := with_present_weights(own).differences(own):
+def _checked(pass_: Pass, device: str, precision: str) -> Network:
+    if different := with_present_weights(pass_).differences(pass_):
         raise ActdetError(
-            f"The detector needs other {own.backbone} weights: in use are {different[0]}. Set "
+            f"The detector needs other {pass_.backbone} weights: in use are {different[0]}. Set "
             "ACTDET_WEIGHTS to the folder of those it was trained with."
         )
     if device.startswith("cuda"):
         devices.probe(device)  # finds the usual faults before any network is loaded
-    backbone = own.load()
+    backbone = pass_.load()
     runtime = backbone.runtime(device, precision)
-    raft = flow.estimator("raft", device) if own.flow == "raft" else None
+    raft = flow.estimator("raft", device) if pass_.flow == "raft" else None
     if device != "cpu":
         _check_backbone(device, backbone, runtime)
         if raft:

@@ -54,10 +54,10 @@ class ArrayTiming:
 
     def or_that_of(self, recipe: Recipe | None) -> "ArrayTiming":
         """Fills in the timing from a detector's recipe, if it was trained on `.npy` features."""
-        if recipe is None or not recipe.is_external or not (own := recipe.sampling).rate:
+        if recipe is None or not recipe.is_external or not (trained := recipe.sampling).rate:
             return self
-        rate, stride = self.rate or own.rate, self.stride or own.stride
-        return ArrayTiming(rate, stride, self.window or own.window)
+        rate, stride = self.rate or trained.rate, self.stride or trained.stride
+        return ArrayTiming(rate, stride, self.window or trained.window)
 
 
 def untimed_recipe(streams: str) -> Recipe:

@@ -69,7 +69,7 @@ class Reading:
 
     def _read(self) -> Generator[Clips | End | None, None, None]:
         sampling, reported = self.sampling, 0
-        methods = {own.flow_method for own in self.passes if own.flow_method}
+        methods = {shown.flow_method for shown in self.passes if shown.flow_method}
         estimators = {x: (x == "raft" and self.raft) or flow.estimator(x, "cpu") for x in methods}
 
         def stacked(of_view: tuple[int, Run | None]) -> Clips | None:
@@ -105,12 +105,18 @@ class Reading:
     ) -> Iterator[tuple[int, Run | None]]:
         """The views take turns, step by step, so that few pictures wait for any of them."""
 
-        def of_view(index: int, own: Iterator[Picture]) -> Iterator[tuple[int, Run | None] | None]:
+        def of_view(
+            index: int, of_region: Iterator[Picture]
+        ) -> Iterator[tuple[int, Run | None] | None]:
             first_step, stride = self.first_steps[index], self.sampling.stride
             for left in range(first_tick(self.sampling, first_step) - start, 0, -stride):
-                deque(itertools.islice(own, min(left, stride)), maxlen=0)  # these were done before
+                deque(
+                    itertools.islice(of_region, min(left, stride)), maxlen=0
+                )  # these were done before
                 yield None
-            yield from ((index, run) for run in runs(own, self.sampling, first_step, has_flow))
+            yield from (
+                (index, run) for run in runs(of_region, self.sampling, first_step, has_flow)
+            )
 
         each = itertools.starmap(of_view, enumerate(unzip(pictures, len(self.views))))
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*each)))

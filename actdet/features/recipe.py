@@ -81,11 +81,11 @@ class Pass:
             ignoring |= {"rate", "window", "stride"}
         if "view" in ignoring or self.sampling.view != wanted.sampling.view:
             ignoring |= {"picture"}
-        own, other = self._settings(), wanted._settings()
+        present, other = self._settings(), wanted._settings()
         different = {
-            name: f"{name} {_brief(own[name])}, not {_brief(other[name])}"
-            for name in own
-            if name not in ignoring and own[name] != other[name]
+            name: f"{name} {_brief(present[name])}, not {_brief(other[name])}"
+            for name in present
+            if name not in ignoring and present[name] != other[name]
         }
         # Each of these also changes the weights, so only the first is reported.
         causes = [different[name] for name in ("backbone", "streams", "flow") if name in different]
@@ -121,16 +121,18 @@ class Recipe:
             for name, is_flow in [*shown, *((name, False) for name in others)]
         ]
         estimator = {"flow": values["flow"], "flow_weights": next(checksums)}
-        return cls(tuple(replace(own, **estimator) if own.is_flow else own for own in passes))
+        return cls(
+            tuple(replace(pass_, **estimator) if pass_.is_flow else pass_ for pass_ in passes)
+        )
 
     def as_json(self) -> dict[str, Any]:
         passes, sampling = self.passes, self.sampling
-        checksums = [own.weights for own in passes] + [own.flow_weights for own in passes]
+        checksums = [pass_.weights for pass_ in passes] + [pass_.flow_weights for pass_ in passes]
         return {
             "weights": "+".join(filter(None, checksums)),
             "backbone": "+".join(self.backbones),
             "streams": "+".join(name for name in self.by_stream if name in STREAMS),
-            "flow": next((own.flow for own in passes if own.flow), None),
+            "flow": next((pass_.flow for pass_ in passes if pass_.flow), None),
             "view": sampling.view + _MIRRORED * passes[0].is_mirrored,
             "rate": sampling.rate,
             "window": sampling.window,
@@ -146,15 +148,15 @@ class Recipe:
 
     @property
     def backbones(self) -> list[str]:
-        return list(dict.fromkeys(own.backbone for own in self.passes))
+        return list(dict.fromkeys(pass_.backbone for pass_ in self.passes))
 
     @property
     def by_stream(self) -> dict[str, Pass]:
         """Each pass, under the name of its main stream."""
         first = self.passes[0].backbone
         return {
-            "flow" if own.is_flow else "rgb" if own.backbone == first else own.backbone: own
-            for own in self.passes
+            "flow" if pass_.is_flow else "rgb" if pass_.backbone == first else pass_.backbone: pass_
+            for pass_ in self.passes
         }
 
     @property
@@ -162,8 +164,8 @@ class Recipe:
         """For each main stream whose backbone has a feature map, the `reads` entry of its actor."""
         return {
             main: f"{main}{ACTOR}+{main}{POSITION}"
-            for main, own in self.by_stream.items()
-            if (kind := _backbone_class(own.backbone)) and kind.feature_map
+            for main, pass_ in self.by_stream.items()
+            if (kind := _backbone_class(pass_.backbone)) and kind.feature_map
         }
 
     @property
@@ -186,11 +188,11 @@ class Recipe:
 
     @property
     def mirrored(self) -> "Recipe":
-        return Recipe(tuple(replace(own, is_mirrored=True) for own in self.passes))
+        return Recipe(tuple(replace(pass_, is_mirrored=True) for pass_ in self.passes))
 
     def sampled(self, **changes: Any) -> "Recipe":
         sampling = replace(self.sampling, **changes)
-        return Recipe(tuple(replace(own, sampling=sampling) for own in self.passes))
+        return Recipe(tuple(replace(pass_, sampling=sampling) for pass_ in self.passes))
 
     def narrowed(self, backbones: str | None, streams: str | None) -> "Recipe | None":
         """The part of it that --backbone and --streams ask for, if it has all of that."""
@@ -220,7 +222,7 @@ def recipe_for(
     if stride < 1:
         raise UsageError(f"--stride {stride}: give a number of frames, 1 or more.")
     names = backbone.split("+")
-    timings = {(own.rate, own.window) for own in map(load_backbone, names)}
+    timings = {(pass_.rate, pass_.window) for pass_ in map(load_backbone, names)}
     if len(set(names)) < len(names) or len(timings) > 1:
         raise UsageError(f"--backbone {backbone}: name different ones of the same rate and window.")
     [(rate, window)] = timings
@@ -230,9 +232,9 @@ def recipe_for(
     return Recipe(tuple(map(with_present_weights, recipe.passes)))
 
 
-def with_present_weights(own: Pass) -> Pass:
-    raft = weights.identity(weights.sources()[flow.RAFT_WEIGHTS]) if own.flow == "raft" else ""
-    return replace(own, weights=own.load().checksum, flow_weights=raft)
+def with_present_weights(pass_: Pass) -> Pass:
+    raft = weights.identity(weights.sources()[flow.RAFT_WEIGHTS]) if pass_.flow == "raft" else ""
+    return replace(pass_, weights=pass_.load().checksum, flow_weights=raft)
 
 
 def commonest_recipe(
@@ -245,7 +247,7 @@ def commonest_recipe(
 
     It must fit the options. A tie goes to the one of most files, and then to the plainest.
     """
-    held = [(recipes, {own for x in recipes for own in x.passes}) for recipes in videos]
+    held = [(recipes, {pass_ for x in recipes for pass_ in x.passes}) for recipes in videos]
     narrowed = (x.narrowed(backbone, streams) for recipes, _ in held for x in recipes)
     fitting = [x for x in narrowed if x and (x.is_fast or not only_fast)]
 

@@ -17,7 +17,7 @@ import numpy as np
 from actdet.features.clips import first_tick
 from actdet.features.pooling import Background
 from actdet.features.recipe import Sampling
-from actdet.features.steps import Steps
+from actdet.features.steps import Progress, Steps
 from actdet.support.arrays import Flags, Floats
 from actdet.support.files import replacing
 from actdet.support.spool import SpooledRows
@@ -38,18 +38,15 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-class PartialFeatures:
-    """A chunk is named by its first step. Two processes may write the same chunks."""
+class PartialFeatures(Progress):
+    """One view's steps so far. A chunk is named by its first step. Two runs may write the same."""
 
     def __init__(self, folder: Path, sampling: Sampling, precision: str, view: int) -> None:
         """`view` is its number among those that are extracted together."""
         self._folder, self._suffix = folder, f".{view}.{precision}-{__version__}.chunk"
         self._sampling = sampling
-        self.steps = 0
-        self.computed: list[int] = []  # the other steps repeat the one before them
+        super().__init__()
         self.streams: dict[str, SpooledRows] = {}
-        self.backgrounds: dict[str, Background] = {}  # of each backbone's pooling, after `steps`
-        self.resume_point: ResumePoint | None = None
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             while True:
                 self._resume_after_next_chunk()
@@ -87,14 +84,14 @@ class PartialFeatures:
         about = {
             "steps": self.steps,
             "computed": self.computed[bisect_left(self.computed, self._saved) :],
-            "backgrounds": {name: own.steps for name, own in self.backgrounds.items()},
+            "backgrounds": {name: x.steps for name, x in self.backgrounds.items()},
             "resume_point": self.resume_point and asdict(self.resume_point),
         }
         arrays: dict[str, Any] = {
             name: np.concatenate([streams[name] for streams in self._unsaved])
             for name in self._unsaved[0]
         }
-        arrays |= {f"{name} background": own.vectors for name, own in self.backgrounds.items()}
+        arrays |= {f"{name} background": x.vectors for name, x in self.backgrounds.items()}
         with replacing(self._path(self._saved)) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays, about=json.dumps(about))
         self._unsaved, self._saved, self._saved_at = [], self.steps, time.monotonic()

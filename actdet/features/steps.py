@@ -2,19 +2,25 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from actdet.features.clips import Shown
 from actdet.features.networks import Network
 from actdet.features.pooling import Background, Pooled, Pooling
-from actdet.features.reading import Clips
-from actdet.features.recipe import ACTOR, POSITION, Sampling
+from actdet.features.reading import Reader, Reading
+from actdet.features.recipe import ACTOR, POSITION, Pass, Sampling
 from actdet.features.windows import unzip
 from actdet.runtimes import Runtime
+from actdet.sources import Source, View
 from actdet.support.arrays import Floats, Pixels
+from actdet.support.processes import Child
+from actdet.video import ResumePoint
 
+BUFFERED_STEPS = 16
 FLOAT16_MAX = 65504
 MAX_REPEATS = 1000  # steps. A long pause is handed on in parts, which bounds the memory
 
@@ -32,39 +38,88 @@ class Steps(NamedTuple):
     backgrounds: dict[str, Background]  # after them, by main stream. Pooling can resume from these
 
 
-def steps_of(
-    clips: Iterable[Clips],
-    networks: Mapping[str, Network],
-    sampling: Sampling,
-    backgrounds: Sequence[Mapping[str, Background]],
-    computed: int = 0,
-) -> Iterator[Steps]:
-    """`networks` has each pass's under the name of its main stream, and `backgrounds` each view's.
+@dataclass
+class Progress:
+    """How far a view has come, with all that its stream needs to go on from there."""
 
-    A run that resumes has `computed` so many steps before. The views take turns.
+    steps: int = 0
+    computed: list[int] = field(default_factory=list)  # the other steps repeat the one before them
+    backgrounds: dict[str, Background] = field(default_factory=dict)
+    resume_point: ResumePoint | None = None
+
+
+class StepStream:
+    """Within its `with` block, it yields a video's steps. The views take turns.
+
+    `networks` has each pass's under the name of its main stream, and `views` has where each starts.
+    The other arguments are those of `Reading` and `Reader`.
     """
-    makers = [
-        [_PassSteps(view, main, x, sampling, own.get(main)) for main, x in networks.items()]
-        for view, own in enumerate(backgrounds)
-    ]
-    given: deque[tuple[int, int, list[tuple[int, ...]]]] = deque()  # the runtimes read ahead
 
-    def pixels() -> Iterator[list[Pixels]]:
-        for step in clips:
-            given.append((step.view, step.steps, [clip.shape for clip in step.pixels]))
-            yield step.pixels
+    def __init__(
+        self,
+        source: Source,
+        passes: Mapping[str, Pass],
+        networks: Mapping[str, Network],
+        views: Mapping[View, Progress],
+        cores: int = 1,
+        gpu: str | None = None,
+        child: Child | None = None,
+        on_skip: Callable[[], None] = lambda: None,
+    ) -> None:
+        sampling, starts = next(iter(passes.values())).sampling, list(views.values())
+        self._networks, self._computed = networks, sum(len(start.computed) for start in starts)
+        self._makers = [
+            [
+                _PassSteps(index, main, x, sampling, start.backgrounds)
+                for main, x in networks.items()
+            ]
+            for index, start in enumerate(starts)
+        ]
+        shown = [
+            Shown(networks[main].backbone.seen_frames, pass_.flow, pass_.is_mirrored)
+            for main, pass_ in passes.items()
+        ]
+        reading = Reading(
+            path=source.video,
+            fps=source.fps,
+            sampling=sampling,
+            passes=shown,
+            views=list(views),
+            first_steps=[start.steps for start in starts],
+            resume_point=min(starts, key=lambda start: start.steps).resume_point,
+            cores=cores,
+            gpu=gpu,
+            raft=next((network.raft for network in networks.values() if network.raft), None),
+        )
+        ahead = BUFFERED_STEPS // len({pass_.is_mirrored for pass_ in shown})
+        self.reader = Reader(reading, child, on_skip, ahead)
 
-    fed = zip(networks.values(), unzip(pixels(), len(networks)), strict=True)
-    for outputs in zip(*(_outputs(x.runtime, own, computed) for x, own in fed), strict=True):
-        view, length, shapes = given.popleft()
-        for first in range(0, length, MAX_REPEATS):
-            for maker, output, shape in zip(makers[view], outputs, shapes, strict=True):
-                maker.add(output, shape, min(length - first, MAX_REPEATS))
-            yield from _joined(makers[view])
-    for own_makers in makers:
-        for maker in own_makers:
-            maker.finish()
-        yield from _joined(own_makers)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.reader.close()
+
+    def __iter__(self) -> Iterator[Steps]:
+        given: deque[tuple[int, int, list[tuple[int, ...]]]] = deque()  # the runtimes read ahead
+
+        def pixels() -> Iterator[list[Pixels]]:
+            for step in self.reader:
+                given.append((step.view, step.steps, [clip.shape for clip in step.pixels]))
+                yield step.pixels
+
+        fed = zip(self._networks.values(), unzip(pixels(), len(self._networks)), strict=True)
+        each = (_outputs(network.runtime, clips, self._computed) for network, clips in fed)
+        for outputs in zip(*each, strict=True):
+            view, length, shapes = given.popleft()
+            for first in range(0, length, MAX_REPEATS):
+                for maker, output, shape in zip(self._makers[view], outputs, shapes, strict=True):
+                    maker.add(output, shape, min(length - first, MAX_REPEATS))
+                yield from _joined(self._makers[view])
+        for makers in self._makers:
+            for maker in makers:
+                maker.finish()
+            yield from _joined(makers)
 
 
 def _outputs(runtime: Runtime, clips: Iterable[Pixels], before: int) -> Iterator[Floats]:
@@ -87,14 +142,14 @@ class _PassSteps:
         main: str,
         network: Network,
         sampling: Sampling,
-        background: Background | None,
+        backgrounds: Mapping[str, Background],
     ) -> None:
         self._view, self._main, self._backbone = view, main, network.backbone
         self.ready: deque[Steps] = deque()
         self._unpooled: deque[Steps] = deque()
         self._pooling = None
         if shape := network.backbone.feature_map:
-            self._pooling = Pooling(shape.new_shot_distance, background)
+            self._pooling = Pooling(shape.new_shot_distance, backgrounds.get(main))
             # Where windows overlap, a step is the middle of its window.
             rows = shape.rows_per_step
             kept = min(max(rows * sampling.stride // sampling.window, 1), rows)
@@ -122,10 +177,10 @@ class _PassSteps:
             self.ready.append(steps._replace(streams=streams, backgrounds={self._main: background}))
 
 
-def _joined(passes: Sequence[_PassSteps]) -> Iterator[Steps]:
+def _joined(makers: Sequence[_PassSteps]) -> Iterator[Steps]:
     """The steps that all of one view's passes have ready."""
-    while all(own.ready for own in passes):
-        parts = [own.ready.popleft() for own in passes]
+    while all(maker.ready for maker in makers):
+        parts = [maker.ready.popleft() for maker in makers]
         yield parts[0]._replace(
             streams={name: x for part in parts for name, x in part.streams.items()},
             backgrounds={name: x for part in parts for name, x in part.backgrounds.items()},

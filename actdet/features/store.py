@@ -1,11 +1,12 @@
 """The store: decides which stored passes are outdated, and has only the lacking ones computed."""
 
+import itertools
 import logging
 import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,7 +23,7 @@ from actdet.features.holdings import Holding, Request
 from actdet.features.recipe import Recipe, Sampling
 from actdet.runtimes.devices import DeviceError
 from actdet.sources import Source, View, file_of
-from actdet.support.files import BLOCK, SAMPLES, checksum, fingerprint, unreadable
+from actdet.support.files import BLOCK, SAMPLES, fingerprint, unreadable
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted
 from actdet.video import Video
@@ -63,11 +64,13 @@ class FeatureStore:
         return self._of_files(job, device) if job.files else self._of_video(job.source, device)
 
     def _why_outdated(self, stored: FeatureFile, source: Source, verify: bool) -> str | None:
-        """Why a file with the fingerprint of a video that is at hand no longer serves for it.
+        """Why a file no longer serves for a video that is at hand.
 
         Without `verify`, damage shows only when the file is loaded.
         """
         header, request = stored.header, self._request
+        if _has_changed(source, stored):
+            return "is of an earlier version of its video"
         if header.source.fps != source.fps:
             return "was made with another --fps"
         if header.decoding.reader < Video.REVISION:
@@ -75,7 +78,7 @@ class FeatureStore:
                 if header.decoding.lost or video.was_misread_by(header.decoding.reader):
                     return "was made by a release that misread its video"
         holdings = (Holding.of(x, [stored], request.indifferent_to) for x in request.recipes)
-        names = (pair for own in holdings for pair in own.names_in(stored).items())
+        names = (pair for holding in holdings for pair in holding.names_in(stored).items())
         needed = {old for new, old in names if new in request.needed}
         if needed & file.streams_in(header.recipe.actor_reads.values()) - {*stored.stream_names}:
             return _LACKS_ACTOR
@@ -90,77 +93,70 @@ class FeatureStore:
         """Each view gets a file of each recipe in the folder, under the video's own id."""
         if self._request.recipes[0].is_external:
             raise self._request.refusal(source, [])
-        source = replace(source, fingerprint=source.content or fingerprint(source.video))
-        result, targets = Stored(source), []
+        if not source.content:
+            fingerprint(source.video)  # which says why it cannot be read
+        result, files, targets = Stored(source), [], []
         name = source.video.stem if source.is_array else source.id
-        for view in source.views:
-            for recipe in self._request.recipes:
-                path, own = (target := Target(view, recipe, self._folder, name)).place(source)
-                if own and self._serves(own, source, view):
-                    result.holdings[view, recipe] = Holding.of(
-                        recipe, [_updated(own, source, target)]
-                    )
-                    result.how = result.how or f"reusing {path}"
-                else:
-                    check_writable(path)
-                    targets.append(target)
+        for view, recipe in itertools.product(source.views, self._request.recipes):
+            target = Target(view, recipe, self._folder, name)
+            path, stored = target.place(source)
+            if stored and self._serves(stored, source, [target]):
+                files.append(_with_present_path(stored, source, target))
+                result.how = result.how or f"reusing {path}"
+            else:
+                check_writable(path)
+                targets.append(target)
         if targets:
-            passes = {own for target in targets for own in target.recipe.passes}
-            same = self._by_content[source.content]
-            paths = (x.path for x in same if passes.intersection(x.header.recipe.passes))
-            usable = _opened(dict.fromkeys(paths))  # anew, since they may have been replaced
-            usable = [x for x in usable if any(self._serves(x, source, t.view) for t in targets)]
-            for made in self._make(result, targets, usable, device):
-                header = made.header
-                result.holdings[header.view, header.recipe] = Holding.of(header.recipe, [made])
-                same.append(made)
+            paths = self._by_content[source.content]
+            usable = [x for x in _opened(paths) if self._serves(x, source, targets)]
+            files += self._make(result, targets, usable, device)
+            paths += [stored.path for stored in files if stored.path not in paths]
+        for stored in files:
+            recipe = stored.header.recipe
+            result.holdings[stored.header.view, recipe] = Holding.of(recipe, [stored])
         return result
 
-    def _serves(self, stored: FeatureFile, source: Source, view: View) -> bool:
+    def _serves(self, stored: FeatureFile, source: Source, targets: Sequence[Target]) -> bool:
+        """Whether one of the targets can take a pass from the file."""
+        passes = {
+            x for target in targets if _shows(stored, target.view) for x in target.recipe.passes
+        }
         with suppress(InputError):
             return (
-                stored.header.source.content == source.content
-                and _shows(stored, view)
+                not passes.isdisjoint(stored.header.recipe.passes)
                 and self._precision in ("auto", stored.header.precision)
-                and not _has_changed(source.video, stored)
                 and not self._why_outdated(stored, source, verify=True)
             )
         return False
 
     def _of_files(self, job: Job, device: str) -> Stored:
         """If the video is at hand, outdated files are made again, and lacking passes are added."""
-        source = _located(job.source, job.files)
+        source = _located(job.source, job.files[0])
         result = Stored(source, self._held(source, job.files))
-        causes: dict[Target, tuple[Path, str]] = {}
+        causes: dict[Target, str] = {}
         for holding in result.holdings.values():
             for stored in holding.files:
+                path, recipe = stored.path, stored.header.recipe
                 if source.file and (cause := self._why_outdated(stored, source, job.is_suspect)):
-                    causes[Target.beside(stored, stored.header.recipe)] = stored.path, cause
+                    causes[Target.beside(stored, recipe)] = f"{path}: {cause}"
                 elif stored.header.source.fps != source.fps:
-                    raise InputError(
-                        f"{stored.path}: was not made with this --fps. Name its video."
-                    )
-            if lacking := holding.lacking:
-                cause = f"lacks the features of {Recipe(tuple(lacking))}"
-                causes[Target.beside(holding.files[0], holding.recipe)] = (
-                    holding.files[0].path,
-                    cause,
-                )
+                    raise InputError(f"{path}: was not made with this --fps. Name its video.")
+            if holding.lacking:
+                cause = f"lacks the features of {Recipe(tuple(holding.lacking))}"
+                causes[Target.beside(stored, holding.recipe)] = f"{path}: {cause}"
         if not causes:
             return result
-        outdated = {target.replaces for target in causes}
-        usable = [x for x in job.files if x.path not in outdated]
-        usable = [x for x in usable if not self._why_outdated(x, source, verify=True)]
+        usable = [x for x in job.files if not self._why_outdated(x, source, verify=True)]
         try:
-            for path, cause in causes.values():
-                log.info("%s: %s. Extracting %s again.", path, cause, source)
-                check_writable(path)
+            for target, cause in causes.items():
+                log.info("%s. Extracting %s again.", cause, source)
+                check_writable(target.replaces or target.place(source)[0])
             made = self._make(result, list(causes), usable, device)
         except DeviceError:
             raise
         except ActdetError as error:
-            problem = f"{path}: {cause}, and cannot be made again. {error}"
-            if any(cause != _LACKS_ACTOR for _, cause in causes.values()):
+            problem = f"{cause}, and cannot be made again. {error}"
+            if not all(cause.endswith(_LACKS_ACTOR) for cause in causes.values()):
                 raise InputError(problem) from error
             log.warning("%s", problem)  # training can do without them
             return result
@@ -172,11 +168,11 @@ class FeatureStore:
         """The files must hold the first recipe, or a part of it if the video is at hand."""
         held, (first, *others) = {}, self._request.recipes
         for view in source.views:
-            own = [stored for stored in files if stored.header.view == view]
-            holding = held[view, first] = Holding.of(first, own, self._request.indifferent_to)
+            of_view = [stored for stored in files if stored.header.view == view]
+            holding = held[view, first] = Holding.of(first, of_view, self._request.indifferent_to)
             if not holding.places or (holding.lacking and not source.file):
-                raise self._request.refusal(source, own)
-            further = {(view, recipe): Holding.of(recipe, own) for recipe in others}
+                raise self._request.refusal(source, of_view)
+            further = {(view, recipe): Holding.of(recipe, of_view) for recipe in others}
             held |= {key: holding for key, holding in further.items() if not holding.lacking}
         return held
 
@@ -194,75 +190,74 @@ class FeatureStore:
                 made.append(target.write(source, _copied(holding, source)))
                 result.how = f"reusing {holding.files[0].path}"
         for holdings in by_sampling.values():
-            started, modified, whole = (
-                time.monotonic(),
-                _modified(source.video),
-                checksum(source.video),
-            )
+            started, modified = time.monotonic(), _modified(source.video)
             views = list(dict.fromkeys(target.view for target in holdings))
-            lacking = dict.fromkeys(own for holding in holdings.values() for own in holding.lacking)
-            passes = {f"pass {index}": own for index, own in enumerate(lacking)}
-            chunks = resume.folder_for(targets[0].folder, whole, source.fps, views, passes)
+            lacking = dict.fromkeys(x for holding in holdings.values() for x in holding.lacking)
+            passes = {f"pass {index}": pass_ for index, pass_ in enumerate(lacking)}
+            chunks = resume.folder_for(
+                targets[0].folder, source.checksum, source.fps, views, passes
+            )
             new = self.extractor(Work(source, views, passes, chunks), device)
-            new.decoding = replace(new.decoding, checksum=whole, modified_ns=modified)
-            made += [x.write(source, _completed(own, new, x.view)) for x, own in holdings.items()]
+            new.decoding = replace(new.decoding, checksum=source.checksum, modified_ns=modified)
+            for target, holding in holdings.items():
+                made.append(target.write(source, _completed(holding, new, target.view)))
             resume.discard(chunks)
             result.extracted_s = new.decoding.duration
             result.how = _described(new, time.monotonic() - started)
         return made
 
     @cached_property
-    def _by_content(self) -> dict[str | None, list[FeatureFile]]:
+    def _by_content(self) -> dict[str | None, list[Path]]:
         """A video may have features under another id, of another recipe or of a renamed region."""
         found = defaultdict(list)
         for stored in _opened(sorted(self._folder.rglob("*.npz"))):
-            found[stored.header.source.content].append(stored)
+            found[stored.header.source.content].append(stored.path)
         return found
 
 
-def _opened(paths: Iterable[Path]) -> list[FeatureFile]:
-    """Those that are feature files."""
-    files = []
+def _opened(paths: Iterable[Path]) -> Iterator[FeatureFile]:
     for path in paths:
         with suppress(InputError):
-            files.append(FeatureFile.open(path))
-    return files
+            yield FeatureFile.open(path)
 
 
-def _has_changed(video: Path, stored: FeatureFile) -> bool:
-    """Whether the video has changed in the bytes that its fingerprint does not sample."""
-    decoding = stored.header.decoding
+def _has_changed(source: Source, stored: FeatureFile) -> bool:
+    """Whether the video has changed, if only in the bytes that its fingerprint does not sample."""
+    video, recorded, decoding = source.video, stored.header.source, stored.header.decoding
+    if source.content != recorded.content:
+        return True
     if video.stat().st_size <= SAMPLES * BLOCK or _modified(video) == decoding.modified_ns:
         return False
     if decoding.checksum:
-        return checksum(video) != decoding.checksum
-    is_same_file = stored.header.source.path == str(video.resolve())
-    return is_same_file and _modified(video) > _modified(stored.path)
+        return source.checksum != decoding.checksum
+    return source.path == recorded.path and _modified(video) > _modified(stored.path)
 
 
-def _located(source: Source, files: Sequence[FeatureFile]) -> Source:
+def _located(source: Source, stored: FeatureFile) -> Source:
     """With its file, if the video is where it was or has moved along with its features."""
-    video = file_of(source, files[0].path.resolve().parents)
-    if video and not _has_changed(video, files[0]):
-        return replace(source, path=str(video), file=video)
+    if video := file_of(source, stored.path.resolve().parents):
+        found = replace(source, path=str(video), file=video)
+        if not _has_changed(found, stored):
+            return found
     if not source.is_array and os.path.isfile(source.path or ""):  # noqa: PTH113
         log.warning(
             "%s: has changed since %s was made, so the results are those of the earlier video. For "
             "the present one, name it as the input.",
-            *(source.path, files[0].path),
+            *(source.path, stored.path),
         )
     return source
 
 
-def _updated(stored: FeatureFile, source: Source, target: Target) -> FeatureFile:
+def _with_present_path(stored: FeatureFile, source: Source, target: Target) -> FeatureFile:
     """Records a moved video's path, or a new video at the old one would replace the file."""
     recorded, decoding = stored.header.source, stored.header.decoding
-    if recorded.path == source.path:
-        if decoding.checksum and decoding.modified_ns != _modified(source.video):
-            with suppress(ActdetError):  # this only lets the next run skip the checksum
-                return target.write(source, _copied(Holding.of(target.recipe, [stored]), source))
-    elif not recorded.is_in_place:  # or else this is a copy, and the original is still there
-        return target.write(source, _copied(Holding.of(target.recipe, [stored]), source))
+    holding = Holding.of(target.recipe, [stored])
+    if recorded.path != source.path and not recorded.is_in_place:  # if it is, this is a copy
+        return target.write(source, _copied(holding, source))
+    is_touched = decoding.checksum and decoding.modified_ns != _modified(source.video)
+    if recorded.path == source.path and is_touched:
+        with suppress(ActdetError):  # this only lets the next run skip the checksum
+            return target.write(source, _copied(holding, source))
     return stored
 
 
@@ -296,8 +291,8 @@ def _described(new: Extracted, seconds: float) -> str:
 
 def _shows(stored: FeatureFile, view: View) -> bool:
     """Whether it has that part of the picture, under any name."""
-    own = stored.header.view
-    return (own and own.box) == (view and view.box)
+    shown = stored.header.view
+    return (shown and shown.box) == (view and view.box)
 
 
 def _modified(path: Path) -> int:

@@ -25,13 +25,13 @@ def unzip(items: Iterator[Sequence[Item]], count: int) -> list[Iterator[Item]]:
     """An iterator for each column. Unlike `itertools.tee`, it frees each item once it is read."""
     waiting: list[deque[Item]] = [deque() for _ in range(count)]
 
-    def column(own: deque[Item]) -> Iterator[Item]:
+    def column(unread: deque[Item]) -> Iterator[Item]:
         while True:
-            if not own:
+            if not unread:
                 if (item := next(items, None)) is None:
                     return
                 for line, part in zip(waiting, item, strict=True):
                     line.append(part)
-            yield own.popleft()
+            yield unread.popleft()
 
-    return [column(own) for own in waiting]
+    return [column(unread) for unread in waiting]

@@ -46,7 +46,9 @@ class Batch:
             folder = frames.video.parent
         self._folder = folder
         self._hardware = hardware
-        if not wanted.is_external and any(x.is_external for own in recipes_of(given) for x in own):
+        if not wanted.is_external and any(
+            x.is_external for recipes in recipes_of(given) for x in recipes
+        ):
             log.warning(
                 ".npy files and arrays do not say what made them: they are taken for %s features.",
                 wanted,

@@ -208,7 +208,7 @@ class _Worker(executor.RemoteWorker):
             for stream, (stored, name) in holding.places.items():
                 path = self._folder / stored.path.relative_to(self._folder.absolute())
                 holding.places[stream] = replace(stored, path=path), name
-        source = replace(result.source, file=video)
+        source = replace(result.source, file=video, fingerprint=result.source.content)
         return replace(result, source=source, how=self._respelt(result.how, video))
 
     def _relay_messages(self, video: Path) -> None:

@@ -121,7 +121,7 @@ class Search:
 
     def _of_phrases(self, searched: Given) -> Evidence:
         """Unless a backbone is named, it is the best one of which feature files were given."""
-        stored = {name for own in recipes_of(searched) for x in own for name in x.backbones}
+        stored = {name for recipes in recipes_of(searched) for x in recipes for name in x.backbones}
         backbone = self.backbone or min(
             PHRASE_EVIDENCE, key=lambda x: not {*x.split("+")} <= stored
         )

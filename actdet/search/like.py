@@ -115,4 +115,4 @@ def example_videos(
             if not (matched or located):
                 raise ActdetError(f"{problem}: {listed(missing)}. Add them to the inputs.")
             log.warning("%s, so their labels are left out: %s.", problem, listed(missing))
-    return views, {own.source: given[own.source] for own in views}
+    return views, {view.source: given[view.source] for view in views}
