@@ -235,10 +235,6 @@ class MadeBy:
     examples: list[str] | None = None
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> Self:
-        return cls(**{key: values[key] for key in values.keys() & vars(cls())})
-
-    @classmethod
     def of_all(cls, makers: Iterable["MadeBy"]) -> "MadeBy":
         """That of runs which differ only in their regions, as if they were one. Otherwise empty."""
         stated = list(filter(None, makers))

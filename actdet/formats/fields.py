@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,8 @@ from actdet.support.text import counted, tidy
 from actdet.timeline import Span, Timeline
 
 MOST_FAULTS = 20
+
+Converters = Mapping[str, Callable[[Any], Any]]  # by the key of a JSON object
 
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 # A number such as 1,200.5, where both marks show which one separates the thousands.
@@ -128,15 +130,16 @@ def name(value: Any, of: str) -> str:
 
 
 def optional_name(value: Any) -> str | None:
-    return tidy(str(value)) or None
+    return None if value is None else tidy(str(value)) or None
 
 
-def optional(entry: dict[str, Any], key: str, convert: Callable[[Any], Any]) -> Any:
-    return None if entry.get(key) is None else convert(entry[key])
-
-
-def stated(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
+def converted(entry: Mapping[str, Any], converters: Converters) -> dict[str, Any]:
+    """The checked values of a JSON object. Keys that are unknown or null are left out."""
+    return {
+        key: convert(entry[key])
+        for key, convert in converters.items()
+        if entry.get(key) is not None
+    }
 
 
 def row_name(cell: str, of: str) -> str:

@@ -14,43 +14,34 @@ from actdet.timeline import Lane, Region, StepScores, VideoTimeline
 
 
 def of(video: VideoTimeline, folder: Path) -> dict[str, Any]:
-    """Its path starts from `folder`, which will hold the file."""
-    steps = video.steps and {"edges": video.steps.edges, "scores": video.steps.scores}
-    return fields.stated(
-        path=video.path and portable_path(video.path, folder),
-        duration=video.duration,
-        fingerprint=video.fingerprint,
-        fps=video.fps,
-        regions=[asdict(region) for region in video.regions] or None,
-        lost=video.lost or None,
-        trained_on=video.trained_on or None,
-        unseen=video.unseen or None,
-        subset=video.subset,
-        coded=video.coded and [(a, None if b == math.inf else b) for a, b in video.coded],
-        ambiguous=video.ambiguous or None,
-        steps=steps,
-    )
+    """The JSON object for a file in `folder`, from which the video's path starts."""
+    about: dict[str, Any] = {
+        "path": video.path and portable_path(video.path, folder),
+        "duration": video.duration,
+        "fingerprint": video.fingerprint,
+        "fps": video.fps,
+        "regions": [asdict(region) for region in video.regions] or None,
+        "lost": video.lost or None,
+        "trained_on": video.trained_on or None,
+        "unseen": video.unseen or None,
+        "subset": video.subset,
+        "coded": video.coded and [(a, None if b == math.inf else b) for a, b in video.coded],
+        "ambiguous": video.ambiguous or None,
+        "steps": video.steps and {"edges": video.steps.edges, "scores": video.steps.scores},
+    }
+    return {key: value for key, value in about.items() if value is not None}
 
 
 def parse(about: dict[str, Any], folder: Path) -> VideoTimeline:
     """The reverse of `of`. The video has no segments."""
-    regions = [_region(entry) for entry in about.get("regions") or []]
-    return VideoTimeline(
-        duration=fields.optional(about, "duration", fields.number),
-        path=fields.optional(about, "path", lambda path: from_portable(str(path), folder)),
-        fingerprint=fields.optional(about, "fingerprint", str),
-        fps=fields.optional(about, "fps", _rate),
-        regions=regions,
-        lost=fields.optional(about, "lost", _spans) or [],
-        trained_on=about.get("trained_on") is True,
-        unseen=fields.optional(about, "unseen", _spans) or [],
-        steps=fields.optional(about, "steps", lambda entry: _steps(entry, regions)),
-        subset=None
-        if about.get("subset_is_default")
-        else fields.optional(about, "subset", fields.optional_name),
-        coded=fields.optional(about, "coded", _coded),
-        ambiguous=fields.optional(about, "ambiguous", _spans) or [],
-    )
+    video = VideoTimeline(**fields.converted(about, FIELDS))
+    if video.path is not None:
+        video.path = from_portable(video.path, folder)
+    if about.get("steps") is not None:
+        video.steps = _steps(about["steps"], video.regions)
+    if about.get("subset_is_default"):
+        video.subset = None
+    return video
 
 
 def _rate(value: Any) -> float:
@@ -64,7 +55,7 @@ def _spans(values: Any) -> list[tuple[float, float]]:
 
 
 def _coded(values: Any) -> list[tuple[float, float]]:
-    """An end of null means the end of the video."""
+    """The coded spans, in which an end of null means the end of the video."""
     return [
         (fields.number(start), math.inf) if end is None else fields.span([start, end])
         for start, end in values
@@ -76,7 +67,7 @@ def _region(entry: dict[str, Any]) -> Region:
     if len(box) != 4 or min(box) < 0 or 0 in box[2:]:
         raise ValueError("a region's box is not x, y, width and height")
     left, top, width, height = box
-    return Region(fields.optional(entry, "name", fields.optional_name), (left, top, width, height))
+    return Region(fields.optional_name(entry.get("name")), (left, top, width, height))
 
 
 def _lane(name: str, regions: list[Region]) -> Lane:
@@ -94,3 +85,18 @@ def _steps(entry: dict[str, Any], regions: list[Region]) -> StepScores:
     if not all(np.isfinite(values).all() for values in (edges, *scores.values())):
         raise ValueError("its per-step scores are not all numbers")
     return StepScores(edges, scores)
+
+
+FIELDS: fields.Converters = {
+    "regions": lambda entries: list(map(_region, entries or [])),
+    "duration": fields.number,
+    "path": str,
+    "fingerprint": str,
+    "fps": _rate,
+    "lost": _spans,
+    "trained_on": lambda value: value is True,
+    "unseen": _spans,
+    "subset": fields.optional_name,
+    "coded": _coded,
+    "ambiguous": _spans,
+}

@@ -1,6 +1,8 @@
 """Predictions mean the same wherever their files are, and whatever is done to a sheet's rows."""
 
 import csv
+import json
+import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -171,6 +173,21 @@ def test_a_cell_that_cannot_be_right_is_refused(old, new, cause):
 def test_a_column_of_that_name_in_a_persons_sheet_is_ignored():
     Path("l.csv").write_text("video,label,start,end,video_info\na,walk,1,2,{blurred}\n")
     assert actdet.read("l.csv") == Timeline({"a": VideoTimeline([Segment("walk", 1, 2)])})
+
+
+@pytest.mark.parametrize("value", [3, "x", [1], [["a"]], {"a": math.nan}, True, math.nan], ids=str)
+@pytest.mark.parametrize("key", vars(MadeBy()))
+def test_a_made_by_of_the_wrong_type_is_read_or_named(key, value, labels):
+    results = {"a": [{"label": "walk", "segment": [1, 2], "score": 0.5}]}
+    Path("p.json").write_text(json.dumps({"results": results, "made_by": {key: value}}))
+    try:
+        timeline = actdet.read("p.json")
+    except InputError as error:
+        assert str(error).startswith("p.json: made_by: ")
+    else:
+        assert actdet.evaluate(timeline, labels).average_map == 0.5
+        actdet.write(timeline, "q.json")
+        assert actdet.read("q.json") == timeline
 
 
 def in_regions(*regions):

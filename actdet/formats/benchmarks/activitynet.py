@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,6 +28,13 @@ _BEFORE_RESULTS = (
 _BEFORE_VIDEOS, _BEFORE_MADE_BY = b'},"videos":{', b'},"made_by":'
 _FINGERPRINT = re.compile(rb'[{,]"fingerprint":"([^"]*)"')
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"')
+_SEGMENT_FIELDS: fields.Converters = {  # the optional ones
+    "score": fields.number,
+    "start_interval": fields.span,
+    "end_interval": fields.span,
+    "subject": fields.optional_name,
+    "modifier": fields.optional_name,
+}
 
 
 def fits(document: Any) -> bool:
@@ -49,29 +56,28 @@ def parse(document: Any, path: Path) -> Timeline:
     timeline = Timeline()
     about = document["videos"] if _has_object(document, "videos") else {}
     with fields.Faults() as faults:
-        with faults.at(f"{path}: made_by", "a detector's description"):
-            stated = document["made_by"] if _has_object(document, "made_by") else {}
-            for key in ("threshold", "default_threshold"):
-                if isinstance(stated.get(key), str):
-                    stated[key] = fields.number(stated[key])
-            timeline.made_by = MadeBy.from_json(stated)
+        if _has_object(document, "made_by"):
+            with faults.at(f"{path}: made_by", "a detector's description"):
+                timeline.made_by = MadeBy(**fields.converted(document["made_by"], _MADE_BY_FIELDS))
         for key, entry in document[layout].items():
             with faults.at(f"{path}: video {key}", "an entry of ActivityNet's layout"):
                 name = fields.name(key, "video's name")
                 if name in timeline.videos:
                     raise ValueError("it is listed twice")
-                if layout == "results":
-                    # The proposal task's results have no labels.
-                    if all("label" not in found and "score" in found for found in entry):
-                        entry = [found | {"label": PROPOSAL} for found in entry]
-                    timeline.videos[name] = _video(about.get(key, {}), entry, path.parent)
+                if layout == "database":
+                    info, found = entry, entry["annotations"]
                 else:
-                    timeline.videos[name] = _video(entry, entry["annotations"], path.parent)
+                    info, found = about.get(key, {}), entry
+                    # The proposal task's results have no labels.
+                    if all("label" not in segment and "score" in segment for segment in found):
+                        found = [segment | {"label": PROPOSAL} for segment in found]
+                timeline.videos[name] = video = video_info.parse(info, path.parent)
+                video.segments = list(map(_segment, found))
     return timeline
 
 
 def render(timeline: Timeline, folder: Path) -> bytes:
-    """Video paths are written relative to `folder`, which will hold the file."""
+    """The JSON for a file in `folder`, from which the videos' paths start."""
     if timeline.is_scored:
         return ResultLines.of(timeline, folder).joined()
     # The official scorer needs a subset on every video, and takes this one by default.
@@ -79,7 +85,7 @@ def render(timeline: Timeline, folder: Path) -> bytes:
     database = {
         name: ({} if video.subset else unstated)
         | video_info.of(video, folder)
-        | {"annotations": list(map(_segment_fields, video.segments))}
+        | {"annotations": list(map(_entry, video.segments))}
         for name, video in timeline.videos.items()
     }
     version: dict[str, Any] = {"version": "actdet", "format_version": FORMAT_VERSION}
@@ -99,14 +105,14 @@ class ResultLines:
     @classmethod
     def of(cls, timeline: Timeline, folder: Path) -> Self:
         def lines(name: str, video: VideoTimeline) -> tuple[bytes, bytes]:
-            key, segments = _json(name) + b":", list(map(_segment_fields, video.segments))
+            key, segments = _json(name) + b":", list(map(_entry, video.segments))
             return key + _json(segments), key + _json(video_info.of(video, folder))
 
         return cls({name: lines(name, v) for name, v in timeline.videos.items()}, timeline.made_by)
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """For a file that `joined` may have written, and that has not been changed since."""
+        """Splits an unchanged file of actdet's into its lines, if `joined` wrote it."""
         with path.open("rb") as file:
             lines = [line.removesuffix(b"\n").removesuffix(b",") for line in file]
         count = (len(lines) - 3) // 2
@@ -118,9 +124,8 @@ class ResultLines:
             return None
         pairs = zip(lines[1 : count + 1], lines[count + 2 : -1], strict=True)
         by_video = {json.loads(next(_STRING.finditer(pair[0]))[0]): pair for pair in pairs}
-        return cls(
-            by_video, MadeBy.from_json(json.loads(lines[-1].removeprefix(_BEFORE_MADE_BY)[:-1]))
-        )
+        made_by = json.loads(lines[-1].removeprefix(_BEFORE_MADE_BY)[:-1])
+        return cls(by_video, MadeBy(**fields.converted(made_by, _MADE_BY_FIELDS)))
 
     def fingerprint_of(self, name: str) -> str | None:
         found = _FINGERPRINT.search(self.by_video[name][1])
@@ -143,7 +148,7 @@ def _json(value: Any) -> bytes:
 
 
 def _listed(values: Floats) -> list[float]:
-    """A ready detector's scores are mostly zeros, which are shortest as integers."""
+    """Scores for JSON. A ready detector's are mostly zeros, which are shortest as integers."""
     numbers = np.zeros(len(values), object)
     numbers[values != 0] = values[values != 0]
     return numbers.tolist()
@@ -153,50 +158,26 @@ def _has_object(document: Any, key: str) -> bool:
     return isinstance(document, dict) and isinstance(document.get(key), dict)
 
 
-def _video(about: dict[str, Any], segments: list[Any], folder: Path) -> VideoTimeline:
-    return replace(video_info.parse(about, folder), segments=list(map(_segment, segments)))
-
-
 def _segment(entry: dict[str, Any]) -> Segment:
-    return Segment(
-        fields.name(entry["label"], "label"),
-        *fields.span(entry["segment"]),
-        score=fields.optional(entry, "score", fields.number),
-        start_interval=fields.optional(entry, "start_interval", fields.span),
-        end_interval=fields.optional(entry, "end_interval", fields.span),
-        subject=fields.optional(entry, "subject", fields.optional_name),
-        modifier=fields.optional(entry, "modifier", fields.optional_name),
-    )
+    label, span = fields.name(entry["label"], "label"), fields.span(entry["segment"])
+    return Segment(label, *span, **fields.converted(entry, _SEGMENT_FIELDS))
 
 
-def _segment_fields(segment: Segment) -> dict[str, Any]:
-    return fields.stated(
-        label=segment.label,
-        segment=[segment.start, segment.end],
-        score=segment.score,
-        start_interval=segment.start_interval,
-        end_interval=segment.end_interval,
-        subject=segment.subject,
-        modifier=segment.modifier,
-    )
+def _entry(segment: Segment) -> dict[str, Any]:
+    stated = {key: value for key in _SEGMENT_FIELDS if (value := getattr(segment, key)) is not None}
+    return {"label": segment.label, "segment": [segment.start, segment.end], **stated}
 
 
 def read_video_classes(path: Path) -> Timeline:
-    """Each class of a video becomes a segment without an end."""
+    """Reads the classes of whole videos. Each becomes a segment without an end."""
     document = fields.json_document(read_text(path), path)
-    try:
+    with fields.errors_in(path, '{"results": {VIDEO: [{"label", "score"}]}}'):
         return Timeline(
             {
                 fields.name(video, "video's name"): VideoTimeline(list(map(_video_class, entries)))
                 for video, entries in document["results"].items()
             }
         )
-    except ValueError as error:
-        raise InputError(f"{path}: {error}.") from error
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f'{path}: is not of the form {{"results": {{VIDEO: [{{"label", "score"}}]}}}}.'
-        ) from error
 
 
 def _video_class(entry: dict[str, Any]) -> Segment:
@@ -205,6 +186,20 @@ def _video_class(entry: dict[str, Any]) -> Segment:
     return Segment(fields.name(entry["label"], "label"), 0, math.inf, score)
 
 
+def _names(values: Any) -> list[str]:
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise ValueError(f"{str(values)[:40]} is not a list of names")
+    return values
+
+
+_MADE_BY_FIELDS: fields.Converters = {
+    **dict.fromkeys(vars(MadeBy()), str),
+    **dict.fromkeys(["threshold", "default_threshold"], fields.number),
+    **dict.fromkeys(["crop", "labels", "examples"], _names),
+    "top": lambda count: int(fields.number(count)),
+    "phrases": lambda phrases: {label: _names(wordings) for label, wordings in phrases.items()},
+    "recipe": lambda recipe: json.loads(_json({**recipe})),  # refuses what could not be written
+}
 FORMAT = Format(
     "ActivityNet JSON",
     read_from=(".json",),

@@ -45,7 +45,7 @@ def restore_details(timeline: Timeline, frame: Any) -> None:
     # Without their scores, predictions are labels, in which a video without rows is unlabelled.
     are_predictions = details["made_by"] and all(s.score is not None for _, s in timeline.rows())
     if are_predictions:
-        timeline.made_by = MadeBy.from_json(details["made_by"])
+        timeline.made_by = MadeBy(**details["made_by"])
     timeline.videos = {
         name: replace(timeline.videos.get(name, VideoTimeline()), **about)
         for name, about in details["videos"].items()

@@ -6,7 +6,6 @@ which a spreadsheet never takes for a number or a date.
 
 import json
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from actdet.formats import fields, video_info
@@ -74,12 +73,11 @@ class Infos:
         self._videos[name] = earlier.joined(video)
 
     def completed(self, name: str, video: VideoTimeline) -> VideoTimeline:
-        info = self._videos.get(name)
-        return replace(video, **{key: getattr(info, key) for key in _KEYS}) if info else video
+        return video.joined(self._videos[name]) if name in self._videos else video
 
     @property
     def made_by(self) -> MadeBy:
-        """Empty unless the sheet still has every video of the runs that it came from.
+        """What made the sheet, if it still has every video of the runs that it came from.
 
         A video whose rows were all deleted must not pass for one that the detector never ran on.
         """
