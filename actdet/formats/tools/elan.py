@@ -4,9 +4,9 @@ import mimetypes
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
@@ -24,16 +24,10 @@ VIDEO_ID = "actdet video"
 _FIELDS = {"actdet score": "score", "actdet modifier": "modifier"}
 
 
-@dataclass(frozen=True)
-class Annotation:
+class Annotation(NamedTuple):
     tier: str
-    value: str
-    span: Span
-    place: str
-    subject: str = ""
+    segment: Segment  # whose label may be blank
     annotator: str = ""
-    score: str = ""
-    modifier: str = ""
 
 
 def read(path: Path, reading: Reading) -> Timeline:
@@ -55,7 +49,7 @@ def read(path: Path, reading: Reading) -> Timeline:
         annotations = list(_annotations(document, tiers, int(first.get("TIME_ORIGIN", 0)), path))
         # A blank tier is no label if it only segments time for other tiers, or depends on one.
         parents = {tier: about.get("PARENT_REF") for tier, (*_, about, _) in document.tiers.items()}
-        structure = {parents[a.tier] for a in annotations if a.value}
+        structure = {parents[a.tier] for a in annotations if a.segment.label}
         if structure:
             structure |= {tier for tier, parent in parents.items() if parent}
         parts = parts_of(annotations, name, video, reading, structure)
@@ -82,24 +76,16 @@ def parts_of(
     structure: Collection[str | None] = (),
 ) -> list[merging.Part]:
     """A part for each annotator. Some people name a tier for a behaviour, and leave it blank."""
-    with_values = {annotation.tier for annotation in annotations if annotation.value}
+    with_values = {a.tier for a in annotations if a.segment.label}
     by_annotator: dict[str, list[Segment]] = defaultdict(list)
-    for a in annotations:
-        if not a.value and (a.tier in with_values or a.tier in structure):
-            reading.remarks.add("left out {}", "blank annotation", f"tier {a.tier}")
-            continue
-        if not a.value:
-            reading.remarks.add("took the tier's name for {}", "blank annotation", a.tier)
-        by_annotator[a.annotator].append(
-            Segment(
-                a.value or tidy(a.tier),
-                *a.span,
-                score=fields.optional_number(a.score),
-                subject=a.subject or None,
-                modifier=tidy(a.modifier) or None,
-                place=a.place,
-            )
-        )
+    for tier, segment, annotator in annotations:
+        if segment.label:
+            by_annotator[annotator].append(segment)
+        elif tier in with_values or tier in structure:
+            reading.remarks.add("left out {}", "blank annotation", f"tier {tier}")
+        else:
+            reading.remarks.add("took the tier's name for {}", "blank annotation", tier)
+            by_annotator[annotator].append(replace(segment, label=tidy(tier)))
     return [
         merging.Part(
             f"annotator {who or '(none)'}",
@@ -136,11 +122,12 @@ def _annotations(
     document: Any, tiers: Sequence[str], origin: int, path: Path
 ) -> Iterator[Annotation]:
     spans = _spans(document)
-    extras: dict[str, dict[str, str]] = defaultdict(dict)
+    extras: dict[str, dict[str, Any]] = defaultdict(dict)
     for _, referring, about, _ in document.tiers.values():
         if field := _FIELDS.get(about.get("LINGUISTIC_TYPE_REF")):
+            convert = fields.optional_number if field == "score" else fields.optional_name
             for parent, value, *_ in referring.values():
-                extras[parent][field] = value
+                extras[parent][field] = convert(value)
     with fields.Faults() as faults:
         for tier, (aligned, referring, about, _) in document.tiers.items():
             if tier not in tiers or about.get("LINGUISTIC_TYPE_REF") in _FIELDS:
@@ -148,13 +135,15 @@ def _annotations(
             values = {key: row[2] for key, row in aligned.items()}
             values |= {key: row[1] for key, row in referring.items()}
             place = f"{path}: tier {tier}"
-            people = [tidy(about.get(key) or "") for key in ("PARTICIPANT", "ANNOTATOR")]
+            subject = fields.optional_name(about.get("PARTICIPANT"))
+            annotator = tidy(about.get("ANNOTATOR") or "")
             for key, value in values.items():
                 with faults.at(f"{place}, annotation {key}", "an annotation"):
                     if None in spans.get(key, [None]):
                         raise ValueError("it has no time. Align it in ELAN, or choose other tiers")
                     span = fields.span([round((time + origin) / 1000, 6) for time in spans[key]])
-                    yield Annotation(tier, tidy(value), span, place, *people, **extras[key])
+                    found = Segment(tidy(value), *span, subject=subject, place=place, **extras[key])
+                    yield Annotation(tier, found, annotator)
 
 
 def _spans(document: Any) -> dict[str, Span]:
@@ -180,11 +169,9 @@ def _align(times: dict[str, Any], following: dict[str, str]) -> None:
         chain = [following[first]]
         while times[chain[-1]] is None and chain[-1] in following and len(chain) <= len(following):
             chain.append(following[chain[-1]])
-        if times[chain[-1]] is not None:
+        if (last := times[chain[-1]]) is not None:
             for number, slot in enumerate(chain[:-1], 1):
-                times[slot] = times[first] + (times[chain[-1]] - times[first]) * number // len(
-                    chain
-                )
+                times[slot] = times[first] + (last - times[first]) * number // len(chain)
 
 
 def render(name: str, video: VideoTimeline, file: Path) -> bytes:

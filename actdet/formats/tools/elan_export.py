@@ -19,7 +19,7 @@ from actdet.formats.table import Table
 from actdet.formats.tools import elan
 from actdet.formats.tools.elan import Annotation
 from actdet.support.text import tidy
-from actdet.timeline import Timeline
+from actdet.timeline import Segment, Timeline
 
 # In the order of their columns.
 _UNITS = {"hh:mm:ss.ms": r"\d+:\d\d:\d\d[.,]\d+", "ss.msec": r"\d+[.,]\d+", "msec": r"\d+"}
@@ -83,16 +83,16 @@ def parse(export: tuple[str, Columns], reading: Reading) -> Timeline:
             with faults.at(place := f"{path}: line {number}", "a row of ELAN's export"):
                 times = (_time(cells[i], columns.unit) for i in (columns.begin, columns.end))
                 span = fields.span(list(times))
-                # An export of several files ends each row with the name or reading.path of its own.
+                # An export of several files ends each row with the name or the path of its file.
                 file = cells[-1] if cells[-1].lower().endswith(".eaf") else ""
                 if columns.tiers is None:
                     value = tidy("".join(cells[columns.value : columns.value + 1]))
-                    subject = tidy(cells[1]) if columns.begin > 1 else ""
-                    tier = fields.name(cells[0], "tier")
-                    by_file[file].append(Annotation(tier, value, span, place, subject))
+                    subject = fields.optional_name(cells[1]) if columns.begin > 1 else None
+                    segment = Segment(value, *span, subject=subject, place=place)
+                    by_file[file].append(Annotation(fields.name(cells[0], "tier"), segment))
                 for index, tier in (columns.tiers or {}).items():
                     if value := tidy("".join(cells[index : index + 1])):
-                        by_file[file].append(Annotation(tier, value, span, place))
+                        by_file[file].append(Annotation(tier, Segment(value, *span, place=place)))
     present = {a.tier for annotations in by_file.values() for a in annotations}
     tiers = reading.chosen_tiers(sorted(present | set((columns.tiers or {}).values())))
     parts = []
