@@ -82,13 +82,8 @@ class Output:
 Writer = Callable[[Timeline, Output], Mapping[Path, Content]]
 
 
-def one_file(render: Callable[[Timeline, Path], Content]) -> Writer:
-    """`render` also gets the folder in which the file will lie, from which paths start."""
-    return lambda timeline, output: {output.path: render(timeline, output.path.parent)}
-
-
 def each_video(render: Callable[[str, VideoTimeline, Path], Content]) -> Writer:
-    """`render` gets a video's name, its timeline and the path of its file."""
+    """The writer of a file for each video. `render` gets its name, timeline and file."""
     return lambda timeline, output: {
         file: render(name, timeline.videos.get(name, VideoTimeline()), file)
         for name, file in output.files.items()

@@ -21,9 +21,8 @@ CHARACTERS_AT_ONCE = 1 << 16
 
 Cell = str | float | None
 Row = dict[str, str]
-Rows = Callable[
-    [int], Iterable[list[str]]
-]  # takes the number of leading rows that may have stray quotes
+# Takes the number of leading rows that may have stray quotes.
+Rows = Callable[[int], Iterable[list[str]]]
 # Maps each required column to groups of accepted titles. A later group counts only if the header
 # has no title from an earlier one.
 Layout = Mapping[str, Sequence[Sequence[str]]]
@@ -37,6 +36,11 @@ class Number(str):
 
 def named(*columns: str) -> Layout:
     return {column: [[column]] for column in columns}
+
+
+def row_in(path: Path, sheet: str | None) -> str:
+    """How a message names a row, up to its number."""
+    return f"{path}: sheet {sheet}, row" if sheet else f"{path}: row"
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,8 @@ class Table:
         if len(titles) > 1:
             both = f"{titles[0]} twice" if titles[0] == titles[1] else " and ".join(titles[:2])
             raise InputError(
-                f"{self.path}: {self.place(self.header_row)}: has the column {both}, of which "
-                f"either could be the {column}. Remove or rename one."
+                f"{self.place(self.header_row)}: has the column {both}, of which either could be "
+                f"the {column}. Remove or rename one."
             )
         return titles[0] if titles else column
 
@@ -68,7 +72,7 @@ class Table:
         return list(itertools.islice(self.rows(self.header_row), self.header_row - 1))
 
     def place(self, number: int) -> str:
-        return f"sheet {self.sheet}, row {number}" if self.sheet else f"row {number}"
+        return f"{row_in(self.path, self.sheet)} {number}"
 
     def cells_of(self, columns: Sequence[str]) -> Iterator[str]:
         """Yields the cells of these columns, up to the first row that cannot be parsed."""
@@ -93,11 +97,10 @@ class Table:
                     if _is_header(cells, first, required):
                         header = column_names(cells)
                         continue
-                    with faults.at(f"{self.path}: {self.place(number)}", "a row of its table"):
-                        take(self._row(cells, header, titles), self.place(number))
+                    with faults.at(place := self.place(number), "a row of its table"):
+                        take(self._row(cells, header, titles), place)
             except csv.Error as error:
-                cause = f"{self.path}: row {number + 1}: has a quote out of place."
-                raise InputError(cause) from error
+                raise InputError(f"{self.place(number + 1)}: has a quote out of place.") from error
 
     def _row(self, cells: list[str], header: list[str], titles: Mapping[str, str]) -> Row:
         if any(cells[len(header) :]) and not self.sheet:

@@ -12,7 +12,7 @@ import numpy as np
 
 from actdet.errors import InputError
 from actdet.formats import fields, video_info
-from actdet.formats.format import Format, json_that, one_file
+from actdet.formats.format import Format, json_that
 from actdet.formats.reading import Reading
 from actdet.support.arrays import Floats
 from actdet.support.files import encoded, read_text
@@ -206,6 +206,6 @@ FORMAT = Format(
     recognise=json_that(fits),
     read=read,
     written_to=(".json",),
-    write=one_file(render),
+    write=lambda timeline, output: {output.path: render(timeline, output.path.parent)},
     holds_trained_on=True,
 )

@@ -25,6 +25,7 @@ from actdet.formats.frames.header import (
     state_of,
 )
 from actdet.formats.reading import NotLabelsError, Reading, Remarks
+from actdet.formats.table import row_in
 from actdet.sources import Source, file_of
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.support.text import counted, shortened, tidy
@@ -59,8 +60,7 @@ class _Runs:
 
 
 def parse(header: Header, reading: Reading) -> Timeline:
-    path, sheet = reading.path, header.sheet
-    place = f"{path}: sheet {sheet}, row" if sheet else f"{path}: row"
+    path, place = reading.path, row_in(reading.path, header.sheet)
     remarks, runs = reading.remarks, _runs(header, place)
     columns = _behaviours(header, runs, place, remarks)
     is_coded = _coded(runs, list(columns.values()) or [0], remarks)

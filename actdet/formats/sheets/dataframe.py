@@ -21,7 +21,7 @@ class _IndexedTable(Table):
     index: Any = None
 
     def place(self, number: int) -> str:
-        return f"index {self.index[number - 2]}" if number > 1 else "columns"
+        return f"{NAME}: index {self.index[number - 2]}" if number > 1 else f"{NAME}: columns"
 
 
 def parse(frame: Any, reading: Reading) -> Timeline:

@@ -110,7 +110,7 @@ def parse(table: Table, reading: Reading) -> Timeline:
         else:
             end = _time(row["end_s"], titles[1], units[1], decimal_marks)
             span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
-        video.segments.append(_segment(label, span, row, f"{table.path}: {place}"))
+        video.segments.append(_segment(label, span, row, place))
 
     table.read([*COLUMNS, info_column.TITLE, *optional], add)
     parts = [

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from actdet.errors import ActdetError, InputError
 from actdet.formats import fields, marks, media, merging
-from actdet.formats.format import Format, one_file
+from actdet.formats.format import Format, Output
 from actdet.formats.reading import NotLabelsError, Reading
 from actdet.support.files import MAX_TEXT_BYTES, read_text
 from actdet.support.text import counted, listed, tidy
@@ -24,8 +24,8 @@ from actdet.timeline import Segment, Span, Timeline, VideoTimeline, in_lanes, wi
 
 log = logging.getLogger(__name__)
 
-OWN = "Written by actdet"  # the description of an observation whose id is its video's id
-UNMEASURED = f"{OWN}, which could not measure the video's length"
+BY_ACTDET = "Written by actdet"  # describes an observation whose id is its video's id
+UNMEASURED = f"{BY_ACTDET}, which could not measure the video's length"
 ASSUMED_FPS = 25.0
 NO_SUBJECT = "No focal subject"
 # BORIS stores a time offset that is given as a date in Unix time. These are 1980 and its own limit.
@@ -35,18 +35,27 @@ _OVERLAP = re.compile(r"(?:^|\|)overlap \d+$")
 _SCORE = re.compile(r"score (\S+)")
 
 
+class Action(NamedTuple):
+    """What happens in an event. A state's start and its stop have it in common."""
+
+    code: str
+    subject: str
+    modifier: str
+
+
 @dataclass
 class Observation:
-    """`starts` holds each file's start on the observation's clock. An unknown length is None."""
+    """One coding of the files that a player shows in a row. Its times are on its own clock."""
 
     files: list[str]
-    starts: list[float]
+    starts: list[float]  # of each file
     lengths: list[float | None]
     segments: list[Segment] = field(default_factory=list)
     coded: Span | None = None
     name: str = ""
     description: str = ""
-    open_states: list[tuple[str, float]] = field(default_factory=list)  # code and start
+    under_way: dict[Action, tuple[float, str]] = field(default_factory=dict)  # start and comment
+    unpaired: list[tuple[str, float]] = field(default_factory=list)  # code and start
     is_dated: bool = False  # the coder has set its clock to the date and time of the recording
 
     @classmethod
@@ -56,9 +65,33 @@ class Observation:
         starts = [offset + sum(filter(None, lengths[:index])) for index in range(len(files))]
         return cls(files, starts, list(lengths), is_dated=EARLIEST_DATE <= offset < LATEST_DATE)
 
+    def start(self, action: Action, time: float, comment: str) -> None:
+        if action in self.under_way:
+            self.unpaired.append((action.code, self.under_way[action][0]))
+        self.under_way[action] = time, comment
+
+    def stop(self, action: Action, time: float, place: str) -> None:
+        if action not in self.under_way:
+            raise ValueError(f"the state {action.code} stops, and has not started")
+        start, comment = self.under_way.pop(action)
+        self.add(action, (start, time), comment, place)
+
+    def add(self, action: Action, span: Span, comment: str, place: str) -> None:
+        modifier, scored = _OVERLAP.sub("", action.modifier), _SCORE.fullmatch(comment)
+        segment = Segment(
+            fields.name(action.code, "behaviour"),
+            *fields.span(span),
+            score=fields.optional_number(scored and scored[1]),
+            subject=None if action.subject in ("", NO_SUBJECT) else action.subject,
+            modifier=None if set(modifier.split("|")) <= {"", "None"} else modifier,
+            place=place,
+        )
+        self.segments.append(segment)
+
     @property
-    def indices(self) -> range:
-        return range(len(self.files))
+    def open_states(self) -> list[tuple[str, float]]:
+        """The code and the start of each state that has no end."""
+        return self.unpaired + [(a.code, start) for a, (start, _) in self.under_way.items()]
 
     def in_file(self, index: int, start: float, end: float) -> Span | None:
         """The part of a span in one file. A file excludes its end, and the last one has no end."""
@@ -66,19 +99,6 @@ class Observation:
         if start >= stop or end < first or (end == first and start < end):
             return None
         return round(max(start, first) - first, 6), round(min(end, stop) - first, 6)
-
-
-def event(code: str, span: Span, subject: str, modifier: str, comment: str, place: str) -> Segment:
-    modifier = _OVERLAP.sub("", tidy(modifier))
-    scored = _SCORE.fullmatch(comment)
-    return Segment(
-        fields.name(code, "behaviour"),
-        *fields.span(span),
-        score=fields.optional_number(scored and scored[1]),
-        subject=None if tidy(subject) in ("", NO_SUBJECT) else tidy(subject),
-        modifier=None if set(modifier.split("|")) <= {"", "None"} else modifier,
-        place=place,
-    )
 
 
 def timeline_of(observations: Sequence[Observation], reading: Reading) -> Timeline:
@@ -96,14 +116,13 @@ def timeline_of(observations: Sequence[Observation], reading: Reading) -> Timeli
                 f"{code} from {start:g} s in {source}",
                 most=None,
             )
+        indices = range(len(observation.files))
         for segment in observation.segments:
-            if not any(
-                observation.in_file(i, segment.start, segment.end) for i in observation.indices
-            ):
+            if not any(observation.in_file(i, segment.start, segment.end) for i in indices):
                 reading.remarks.add("left out {} before the video's start", "event", source)
         for index, file in enumerate(observation.files):
-            is_own = observation.description in (OWN, UNMEASURED) and len(observation.files) == 1
-            name = tidy(fields.repeated_key(observation.name)) if is_own else media.name_of(file)
+            is_id = observation.description in (BY_ACTDET, UNMEASURED) and len(indices) == 1
+            name = tidy(fields.repeated_key(observation.name)) if is_id else media.name_of(file)
             video = _video(observation, index, reading.path.parent)
             parts.append(merging.Part(source, name, video))
     return merging.timeline_of(parts, reading, may_choose=True)
@@ -155,7 +174,7 @@ def read(path: Path, reading: Reading) -> Timeline:
                 description = entry.get("description", "")
                 if entry["type"] != "MEDIA":
                     leave_out_without_video(name, reading)
-                elif not entry["events"] and description not in (OWN, UNMEASURED):
+                elif not entry["events"] and description not in (BY_ACTDET, UNMEASURED):
                     # An observation without events was set up, but never coded.
                     reading.remarks.add("left out {} without events", "observation", tidy(name))
                 else:
@@ -202,33 +221,27 @@ def _add_events(
     place: str,
 ) -> None:
     timed = []
-    begun: dict[tuple[str, str, str], tuple[float, str]] = {}
     with fields.Faults() as faults:
         for number, row in enumerate(events, 1):
             with faults.at(f"{place}, event {number}", "an event"):
-                code = fields.name(row[2], "behaviour")
-                timed.append((fields.number(row[0]), tidy(row[1]), code, tidy(row[3]), row[4]))
-    for time, subject, code, modifier, comment in sorted(timed, key=lambda row: row[0]):
-        span = None
-        if code in points:
-            span = reading.span_of_point(time, code)
-        elif (key := (subject, code, modifier)) in begun:
-            start, comment = begun.pop(key)
-            span = start, time
-        else:
-            begun[key] = time, comment
-        if span:
-            observation.segments.append(event(code, span, subject, modifier, comment, place))
-    observation.open_states = [(code, start) for (_, code, _), (start, _) in begun.items()]
+                code, time = fields.name(row[2], "behaviour"), fields.number(row[0])
+                timed.append((time, Action(code, tidy(row[1]), tidy(row[3])), row[4]))
+    for time, action, comment in sorted(timed, key=lambda row: row[0]):
+        if action in observation.under_way:
+            observation.stop(action, time, place)
+        elif action.code not in points:
+            observation.start(action, time, comment)
+        elif span := reading.span_of_point(time, action.code):
+            observation.add(action, span, comment, place)
 
 
-def render(timeline: Timeline, folder: Path) -> str:
+def write(timeline: Timeline, output: Output) -> dict[Path, str]:
     now = datetime.datetime.now().isoformat(timespec="seconds")
     observations: dict[str, dict[str, Any]] = {}
     guessed = []
     for name, video in timeline.videos.items():
         length, fps, has_sound = _measured(video)
-        file, events = media.link_to(name, video, folder), _events(video)
+        file, events = media.link_to(name, video, output.path.parent), _events(video)
         if not (length and fps):
             guessed.append(name)
         # BORIS's exports fail without these values, and leave out events after the stated length.
@@ -239,7 +252,7 @@ def render(timeline: Timeline, folder: Path) -> str:
         observations[name] = {
             "type": "MEDIA",
             "date": now,
-            "description": OWN if length else UNMEASURED,
+            "description": BY_ACTDET if length else UNMEASURED,
             "file": {str(player): [file] * (player == 1) for player in range(1, 9)},
             "time offset": 0.0,
             "events": events,
@@ -276,7 +289,7 @@ def render(timeline: Timeline, folder: Path) -> str:
         "behavioral_categories": [],
         **{key: {} for key in ("independent_variables", "coding_map", "converters")},
     }
-    return json.dumps(project, indent=1) + "\n"
+    return {output.path: json.dumps(project, indent=1) + "\n"}
 
 
 def _behaviour(code: str, modifiers: dict[int, set[str]]) -> dict[str, Any]:
@@ -317,6 +330,6 @@ FORMAT = Format(
     read_from=(".boris", ".boris.gz"),
     read=read,
     written_to=(".boris",),
-    write=one_file(render),
+    write=write,
     needs_marks=True,
 )

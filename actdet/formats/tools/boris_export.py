@@ -12,7 +12,7 @@ from actdet.formats.format import TABLES, Format, TableWith
 from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
 from actdet.formats.tools import boris
-from actdet.formats.tools.boris import Observation
+from actdet.formats.tools.boris import Action, Observation
 from actdet.support.text import tidy
 from actdet.timeline import Timeline
 
@@ -38,7 +38,7 @@ def parse(table: Table, reading: Reading) -> Timeline:
         row["modifier"] = "|".join(row[name] for name in modifiers).rstrip("|")
         row["observation_id"] = row["observation_id"] or preamble.get("observation id", "")
         key = tuple(row[name] for name in _OBSERVATION)  # two may have one name
-        by_observation[key].append((row, f"{table.path}: {place}"))
+        by_observation[key].append((row, place))
 
     observations = []
     with fields.Faults() as faults:
@@ -116,39 +116,30 @@ def _length(folder: Path, file: str) -> float | None:
 
 
 def _add_events(observation: Observation, rows: list[tuple[Row, str]], reading: Reading) -> None:
-    begun: dict[tuple[str, str, str], tuple[float, str]] = {}
     seen: set[tuple[str, ...]] = set()
     with fields.Faults() as faults:
         for row, place in rows:
-            kind = row["kind"].upper()
-            key = tidy(row["behavior"]), tidy(row["subject"]), tidy(row["modifier"])
-            comment, span = row["comment"] or row["comment_start"], None
+            kind, comment = row["kind"].upper(), row["comment"] or row["comment_start"]
+            action = Action(tidy(row["behavior"]), tidy(row["subject"]), tidy(row["modifier"]))
             if kind in ("START", "STOP") and tuple(row.values()) in seen:
                 reading.remarks.add("left out {}", "exactly repeated row", place.split(": ")[-1])
                 continue
             seen.add(tuple(row.values()))
             with faults.at(place, "an event"):
-                start = fields.seconds(row.get("start_s") or row.get("time", ""), "its time")
+                time = fields.seconds(row.get("start_s") or row.get("time", ""), "its time")
                 if kind == "START":
-                    if key in begun:
-                        observation.open_states.append((key[0], begun[key][0]))
-                    begun[key] = start, comment
+                    observation.start(action, time, comment)
                 elif kind == "STOP":
-                    if key not in begun:
-                        raise ValueError(f"the state {key[0]} stops, and has not started")
-                    began, comment = begun.pop(key)
-                    span = began, start
+                    observation.stop(action, time, place)
                 elif kind == "STATE" and row.get("stop_s") in ("NA", "UNPAIRED"):
-                    observation.open_states.append((key[0], start))
+                    observation.unpaired.append((action.code, time))
                 elif kind == "STATE":
-                    span = start, fields.seconds(row.get("stop_s", ""), "its stop")
-                elif kind == "POINT":
-                    span = reading.span_of_point(start, key[0])
-                else:
+                    stop = fields.seconds(row.get("stop_s", ""), "its stop")
+                    observation.add(action, (time, stop), comment, place)
+                elif kind != "POINT":
                     raise ValueError(f"its type is {kind[:40]!r}, not STATE, POINT, START or STOP")
-                if span:
-                    observation.segments.append(boris.event(key[0], span, *key[1:], comment, place))
-    observation.open_states += [(code, start) for (code, _, _), (start, _) in begun.items()]
+                elif span := reading.span_of_point(time, action.code):
+                    observation.add(action, span, comment, place)
 
 
 FORMAT = Format("BORIS export", TABLES, TableWith(*_LAYOUTS), parse)

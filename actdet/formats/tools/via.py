@@ -50,7 +50,7 @@ def parse_export(table: Table, reading: Reading) -> Timeline:
             times = [fields.seconds(cell, "a time") for cell in (row["times"], end)] if end else []
         file = fields.name(_value(row, "file_list")[0], "video")
         labels = list(_labels(_value(row, "metadata"), attributes))
-        _add(videos, file, times, labels, f"{table.path}: {place}", reading)
+        _add(videos, file, times, labels, place, reading)
 
     table.read([*_COLUMNS, "temporal_segment_end", "spatial_coordinates"], add)
     return _timeline(videos, reading)
