@@ -38,6 +38,10 @@ COLUMNS = (
     *("start_low_s", "start_high_s", "end_low_s", "end_high_s"),
     *("subject", "modifier", "subset", "trained_on"),
 )
+_FROM_EITHER_PART = (  # the fields of a video that need no joining, as either part may state them
+    *("duration", "path", "stated_path", "fingerprint", "fps", "started"),
+    *("subset", "exhaustive", "trained_on", "unseen"),
+)
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -112,7 +116,7 @@ class StepScores:
         return replace(self, curves={k: curve for k, curve in self.curves.items() if k in lanes})
 
     def renamed(self, new_lane: Callable[[Lane], Lane]) -> "StepScores":
-        """Curves that come to share a lane become their maximum."""
+        """The curves in new lanes. Those that come to share one become their maximum."""
         curves: dict[Lane, Floats] = {}
         for old, curve in self.curves.items():
             new = new_lane(old)
@@ -120,7 +124,7 @@ class StepScores:
         return replace(self, curves=curves)
 
     def joined(self, other: "StepScores | None") -> "StepScores":
-        """With the further lanes of `other`, if it has the same steps."""
+        """These curves and the further ones of `other`, if it has the same steps."""
         if other is None or not np.array_equal(self.edges, other.edges):
             return self
         further = {lane: curve for lane, curve in other.curves.items() if lane not in self.curves}
@@ -174,7 +178,7 @@ class VideoTimeline:
         return without([(0, math.inf)] if self.coded is None else self.coded, self.lost)
 
     def region_of(self, segment: Segment) -> Region | None:
-        """That of its subject, or one without a name."""
+        """The region in which a segment was found: that of its subject, or one without a name."""
         return next((x for x in self.regions if x.name in (None, segment.subject)), None)
 
     def with_marks(self) -> "VideoTimeline":
@@ -198,20 +202,11 @@ class VideoTimeline:
             segments=segments,
             regions=regions,
             steps=steps,
-            subset=self.subset or other.subset,
-            exhaustive=self.exhaustive or other.exhaustive,
-            trained_on=self.trained_on or other.trained_on,
-            unseen=self.unseen or other.unseen,
-            duration=self.duration or other.duration,
-            path=self.path or other.path,
-            stated_path=self.stated_path or other.stated_path,
-            fingerprint=self.fingerprint or other.fingerprint,
-            fps=self.fps or other.fps,
-            started=self.started or other.started,
             lost=self.lost + other.lost,
             groups=self.groups | other.groups,
             ambiguous=self.ambiguous + other.ambiguous,
             coded=[span for coded in stated for span in coded] if stated else None,
+            **{name: getattr(self, name) or getattr(other, name) for name in _FROM_EITHER_PART},
         )
 
 
@@ -236,7 +231,7 @@ class MadeBy:
 
     @classmethod
     def of_all(cls, makers: Iterable["MadeBy"]) -> "MadeBy":
-        """That of runs which differ only in their regions, as if they were one. Otherwise empty."""
+        """What made several runs, if they differ only in their regions. Otherwise it is empty."""
         stated = list(filter(None, makers))
         # A sheet names only actdet's version, and so contradicts no other file.
         stated = [m for m in stated if m != cls(actdet=m.actdet)] or stated[:1]
@@ -276,7 +271,7 @@ class Timeline:
 
     @property
     def sought_labels(self) -> set[str]:
-        """With those that the detector never found, except in search by name, which has 400."""
+        """The labels found or sought. Of the 400 that search by name seeks, only those found."""
         made_by = self.made_by
         is_by_name = made_by.is_search and not (made_by.phrases or made_by.examples)
         return self.labels | set(() if is_by_name else made_by.labels or ())
@@ -419,7 +414,7 @@ def within(segments: Iterable[Segment], spans: Sequence[Span]) -> list[Segment]:
 
 
 def bouts_of(segments: Iterable[Segment], point_width: float) -> list[Span]:
-    """Overlapping segments are one bout, but each point event stays a bout of its own."""
+    """The bouts: overlapping segments are one, but each point event stays one of its own."""
     points, bouts = list[Span](), list[Span]()
     for segment in sorted(segments, key=lambda s: (s.start, s.end)):
         start, end = segment.start, segment.end

@@ -132,7 +132,7 @@ def write_timeline(
 
 
 def _files_by_video(path: Path, ids: Collection[str], is_shard: bool = False) -> dict[str, Path]:
-    """For several videos, `out.vtt` stands for `out/<id>.vtt`. A shard has only some of them."""
+    """Each video's file. For several videos, or for a shard, `out.vtt` means `out/<id>.vtt`."""
     if not format_of(path).is_per_video:
         return {}
     if len(ids) < 2 and not is_shard:

@@ -107,7 +107,7 @@ def _parse(document: Document, reading: Reading) -> Timeline:
 
 
 def _read_workbook(reading: Reading) -> Timeline:
-    """Every sheet that has a header is read."""
+    """Joins the labels of all sheets that have a header."""
     path, remarks = reading.path, reading.remarks
     timelines: dict[str, Timeline] = {}
     others = []
@@ -145,7 +145,7 @@ def has_timeline_name(path: Path) -> bool:
 
 
 def holds_label_files(folder: Path) -> bool:
-    """By their names alone."""
+    """Whether any of its files may hold labels, by its name alone."""
     return any(ending_of(file, READ) for file in files_of(folder))
 
 

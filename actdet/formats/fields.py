@@ -51,10 +51,10 @@ class Faults:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._faults and (error is None or isinstance(error, InputError)):
             if error:
-                self.add(error)
+                self._add(error)
             raise FaultsError(list(dict.fromkeys(self._faults))) from error
 
-    def add(self, error: InputError) -> None:
+    def _add(self, error: InputError) -> None:
         self._faults += error.faults if isinstance(error, FaultsError) else [str(error)]
 
     @contextmanager
@@ -62,11 +62,11 @@ class Faults:
         try:
             yield
         except InputError as error:
-            self.add(error)
+            self._add(error)
 
     @contextmanager
     def at(self, place: Path | str, kind: str) -> Iterator[None]:
-        """As `errors_in`, but the reader goes on after the block."""
+        """Notes a fault in the block under its `place`, and lets the reader go on after it."""
         with self.collected(), errors_in(place, kind):
             yield
 
@@ -143,7 +143,7 @@ def converted(entry: Mapping[str, Any], converters: Converters) -> dict[str, Any
 
 
 def row_name(cell: str, of: str) -> str:
-    """As `name`, but it also refuses the word that starts a spreadsheet's row of totals."""
+    """The name in a row's first cell, unless that starts a spreadsheet's row of totals."""
     if (text := name(cell, of)).lower() in ("total", "totals", "sum"):
         raise ValueError("it is a row of totals. Remove it")
     return text
@@ -171,17 +171,16 @@ def rows_of_words(text: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def without_empty_segments(timeline: Timeline, remarks: Remarks) -> Timeline:
-    """Published label files hold a few segments that end where they start, or earlier."""
-    for name, segment in timeline.rows():
-        if segment.end <= segment.start:
+    """Leaves out the segments that end where they start, or earlier, as some published ones do."""
+    for name, video in timeline.videos.items():
+        for _ in (segment for segment in video.segments if segment.end <= segment.start):
             remarks.add("left out {} of no length", "segment", name)
-    for video in timeline.videos.values():
         video.segments = [segment for segment in video.segments if segment.start < segment.end]
     return timeline
 
 
 def json_document(text: str, path: Path, keep_repeats: bool = False) -> Any:
-    """With `keep_repeats`, a key that comes again gets a number, which `repeated_key` removes."""
+    """Parses JSON, and refuses a key that comes again. `keep_repeats` gives it a number instead."""
 
     def entries_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         # A plain dict would keep the last of two entries for a video, and lose the first.
@@ -203,4 +202,5 @@ def json_document(text: str, path: Path, keep_repeats: bool = False) -> Any:
 
 
 def repeated_key(key: str) -> str:
+    """The key without the number that `json_document` may have given it."""
     return key.partition("\0")[0]

@@ -24,10 +24,13 @@ def read(files: Sequence[Path], read_file: FileReader, reading: Reading) -> Time
     skipped: list[Path] = []
     with fields.Faults() as faults:
         for path in files:
+            if path.name.lower().endswith(".classes.txt") or path.stem.lower() in thumos.NOT_LABELS:
+                skipped.append(path)
+                continue
             of_file = Reading(path, reading.options, options_used=reading.options_used)
             with faults.collected():
                 try:
-                    timelines[path] = _labels_in(of_file, read_file)
+                    timelines[path] = read_file(of_file)
                 except NotLabelsError:
                     skipped.append(path)
             remarks.include(of_file.remarks, _within(folder, path))
@@ -46,14 +49,6 @@ def read(files: Sequence[Path], read_file: FileReader, reading: Reading) -> Time
             f"{folder}: this folder holds no label files. Name a file to learn why it is not one."
         )
     return Timeline(videos, MadeBy.of_all(timeline.made_by for timeline in timelines.values()))
-
-
-def _labels_in(reading: Reading, read_file: FileReader) -> Timeline:
-    path = reading.path
-    is_class_list = path.name.lower().endswith(".classes.txt")
-    if is_class_list or path.stem.lower() in thumos.NOT_LABELS:
-        raise NotLabelsError(path)
-    return read_file(reading)
 
 
 def _parts(folder: Path, timelines: dict[Path, Timeline]) -> list[merging.Part]:

@@ -35,7 +35,7 @@ def _to_end(start: float, video: VideoTimeline) -> Segment:
 
 
 def with_unreadable(video: VideoTimeline) -> list[Segment]:
-    """For subtitles and the like, where a lost span must not look as if nothing happens in it."""
+    """The segments for a player, in which a lost span must not look as if nothing happens."""
     return video.segments + [Segment(UNREADABLE, *span) for span in video.lost]
 
 

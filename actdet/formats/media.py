@@ -18,7 +18,7 @@ def base_name(file: str) -> str:
 
 
 def name_of(file: str) -> str:
-    """Keeps the folders of a relative path. An absolute path's may be another machine's."""
+    """A video's name. It lacks an absolute path's folders, which may be another machine's."""
     is_absolute = PureWindowsPath(file).anchor or "://" in file
     return base_name(file) if is_absolute else "/".join(path_parts(file))
 

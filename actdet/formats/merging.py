@@ -20,6 +20,8 @@ from actdet.timeline import Span, Timeline, VideoTimeline, merged
 
 @dataclass(frozen=True)
 class Part:
+    """The labels of one video in one file, sheet, observation or task, or by one coder."""
+
     source: str  # as a message calls it
     name: str  # of the video
     video: VideoTimeline
@@ -27,7 +29,7 @@ class Part:
 
     @cached_property
     def content(self) -> set[tuple[object, ...]]:
-        """To the millisecond, which every tool keeps."""
+        """Its segments, to the millisecond, which every tool keeps."""
         return {
             (s.label, s.subject, s.modifier, round(s.start, 3), round(s.end, 3))
             for s in self.video.segments
@@ -35,7 +37,7 @@ class Part:
 
     @cached_property
     def spans(self) -> dict[tuple[str, str | None], list[Span]]:
-        """By behaviour and subject."""
+        """Its segments' spans, by behaviour and subject."""
         spans = defaultdict(list)
         for s in self.video.segments:
             spans[s.label.casefold(), s.subject and s.subject.casefold()].append((s.start, s.end))
@@ -67,7 +69,7 @@ def parts_of(timeline: Timeline, source: str) -> list[Part]:
 
 
 def timeline_of(parts: Sequence[Part], reading: Reading, *, may_choose: bool) -> Timeline:
-    """If parts conflict, `may_choose` takes the one with the most segments. Otherwise it fails.
+    """Joins the parts of each video. A conflict fails, unless it `may_choose` the fuller part.
 
     Choosing suits coders within one file. Of two files, either may be the outdated one.
     """
@@ -91,7 +93,7 @@ def timeline_of(parts: Sequence[Part], reading: Reading, *, may_choose: bool) ->
 
 
 def drop_repeated_rows(timeline: Timeline, remarks: Remarks, is_benchmark: bool) -> None:
-    """The official scorers count a benchmark's repeats, and our scores must equal theirs."""
+    """Reads a repeated segment once, except in a benchmark, whose official scorer counts it."""
     for name, video in timeline.videos.items():
         distinct = list(dict.fromkeys(video.segments))
         is_kept = is_benchmark or video.exhaustive

@@ -45,6 +45,8 @@ def row_in(path: Path, sheet: str | None) -> str:
 
 @dataclass(frozen=True)
 class Table:
+    """The rows under a header that has all the columns of `layout`."""
+
     rows: Rows
     path: Path
     layout: Layout

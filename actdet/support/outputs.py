@@ -30,13 +30,11 @@ from actdet.support.text import counted, listed
 log = logging.getLogger(__name__)
 
 Keep = Literal["always", "foreign", "never"]
-Content = (
-    str | bytes | Callable[[Path], None]
-)  # or what writes a large file at the path it is given
+Content = str | bytes | Callable[[Path], None]  # the last writes a large file at the path it gets
 
 
 def check_writable(path: Path) -> None:
-    """Fails now, and not after hours of work."""
+    """Fails if the file cannot be written: now, and not after hours of work."""
     if path.is_dir():
         raise ActdetError(f"{path}: cannot be written, as it is a folder. Choose another name.")
     try:
@@ -48,7 +46,7 @@ def check_writable(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path, keep: Keep = "foreign") -> Iterator[Path]:
-    """As `replacing`. An earlier file is kept under a number: `always`, `never` or if `foreign`."""
+    """Yields a scratch path that becomes `path`. `keep` says if an earlier file gets a number."""
     with replacing(path) as scratch:
         yield scratch
         content = checksum(scratch)

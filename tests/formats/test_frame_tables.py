@@ -287,5 +287,8 @@ def test_a_round_trip_is_exact(seed):
     assert len({file.read_bytes().splitlines()[0] for file in files}) == 1
     again = actdet.read("out", label_rate=rate)
     assert set(again.rows()) == set(timeline.rows())
-    for name, own in timeline.videos.items():
-        assert (again.videos[name].coded, again.videos[name].duration) == (own.coded, own.duration)
+    for name, written in timeline.videos.items():
+        assert (again.videos[name].coded, again.videos[name].duration) == (
+            written.coded,
+            written.duration,
+        )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from actdet.errors import ActdetError, InputError
+from actdet.errors import ActdetError
 from actdet.formats import fields
 from actdet.formats.benchmarks import thumos
 from actdet.formats.format import TABLES, Document, Format, Output, TableWith
@@ -60,7 +60,7 @@ def write_submission(timeline: Timeline, output: Output) -> dict[Path, str]:
 
 
 def recognise_submission(document: Document) -> str | None:
-    """Its rows begin as THUMOS14's do, and have a score for each class."""
+    """Its text, if the rows begin as THUMOS14's do, and have a score for each class."""
     is_wide = len(document.text.partition("\n")[0].split()) > len(CLASSES)
     return thumos.recognise(document) if is_wide else None
 
@@ -75,19 +75,15 @@ def parse_submission(text: str, reading: Reading) -> Timeline:
                     raise ValueError("it is not an id, a frame number and 157 scores")
                 by_video[cells[0]].append([fields.number(cell) for cell in cells[1:]])
     timeline = Timeline(made_by=MadeBy(kind=CHARADES_SUBMISSION, labels=CLASSES))
+    edges = np.arange(CHARADES_SAMPLES + 1.0)
     with fields.Faults() as faults:
         for name, rows in by_video.items():
-            numbers, *scores = np.array(sorted(rows)).T
-            if numbers[0] not in (0, 1) or list(numbers - numbers[0]) != list(
-                range(CHARADES_SAMPLES)
-            ):
-                faults.add(
-                    InputError(f"{path}: {name}: its frame numbers are not 1 to 25, each once.")
-                )
-            steps = StepScores.of_labels(
-                np.arange(CHARADES_SAMPLES + 1.0), dict(zip(CLASSES, scores, strict=True))
-            )
-            timeline.videos[name] = VideoTimeline(steps=steps)
+            with faults.at(f"{path}: {name}", "a video's scores"):
+                numbers, *scores = np.array(sorted(rows)).T
+                if numbers.tolist() not in (list(edges[:-1]), list(edges[1:])):  # from 0 or from 1
+                    raise ValueError("its frame numbers are not 1 to 25, each once")
+                steps = StepScores.of_labels(edges, dict(zip(CLASSES, scores, strict=True)))
+                timeline.videos[name] = VideoTimeline(steps=steps)
     return timeline
 
 

@@ -54,7 +54,7 @@ def _segment(action: Any, rate: float) -> Segment:
 
 
 def _name_classes(timeline: Timeline, listing: Path) -> None:
-    """MultiTHUMOS's list counts from 1. Some copies of its JSON do too, and others count from 0."""
+    """Names the classes. MultiTHUMOS's list counts from 1, and its JSON from 0 or from 1."""
     names, used = fields.class_names(listing), timeline.labels
     readings = [
         {fields.numbered_class(number - shift): name for number, name in names.items()}

@@ -36,7 +36,7 @@ _SUBJECT_END = re.compile(r"(?<!\\): ")
 
 @dataclass(frozen=True)
 class Header:
-    """The fields after `titles` are positions in it."""
+    """Which column of a per-frame table holds what, as positions in `titles`."""
 
     rows: Rows
     row: int
@@ -66,7 +66,7 @@ def frame_number(cell: str) -> int | None:
 
 
 def title_of(label: str, subject: str | None) -> str:
-    """A backslash keeps a colon within a name from ending the subject."""
+    """A column's title. A backslash keeps a colon within a name from ending the subject."""
     return str(Lane(subject and subject.replace(": ", "\\: "), label.replace(": ", "\\: ")))
 
 
@@ -84,21 +84,17 @@ def find(document: Document) -> Header | None:
             if _may_be_header(cells, filled[position][1]):
                 below = [row for _, row in filled[position:] if row != cells]
                 if header := _header(rows, number, cells, below, document.path):
-                    return _in_sheet(header, document) if document.sheet else header
+                    if document.sheet and any(header.titles[workbook.MAX_COLUMNS - 1 :]):
+                        place = f"{document.path}: sheet {document.sheet}"
+                        raise InputError(f"{place}: has too many columns. Save it as a .csv file.")
+                    return replace(header, sheet=document.sheet)
             if len(_sheet_columns(column_names(cells))) > 1:
                 return None
     return None
 
 
-def _in_sheet(header: Header, document: Document) -> Header:
-    if any(header.titles[workbook.MAX_COLUMNS - 1 :]):
-        place = f"{document.path}: sheet {document.sheet}"
-        raise InputError(f"{place}: has too many columns. Save it as a .csv file.")
-    return replace(header, sheet=document.sheet)
-
-
 def _may_be_header(cells: list[str], next_row: list[str]) -> bool:
-    """A quick test. Only a table that begins as DeepEthogram's may have numbers for titles."""
+    """Rules out most rows quickly. Only DeepEthogram's tables may have numbers for titles."""
     if BACKGROUND in cells[:2]:
         return True
     if len(cells) == 1 and re.search("[,;\t]", cells[0]):  # it has another delimiter

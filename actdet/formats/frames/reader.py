@@ -119,7 +119,9 @@ def _runs(header: Header, place: str) -> _Runs:
                 if not "".join(cells).strip():
                     empty_row, previous = number, None
                     continue
-                if state_of(cells[positions[0]]) == INVALID and _is_repeated(header, cells):
+                # Files that were concatenated repeat the header.
+                is_text = state_of(cells[positions[0]]) == INVALID
+                if is_text and list(map(tidy, cells)) == header.titles:
                     continue
                 if frame_at is None and empty_row:
                     raise InputError(
@@ -156,11 +158,6 @@ def _runs(header: Header, place: str) -> _Runs:
             "Give each video its own file, and each subject columns such as `Ann: walk`."
         )
     return runs
-
-
-def _is_repeated(header: Header, cells: list[str]) -> bool:
-    """Whether the row is the header again, as in files that were concatenated."""
-    return list(map(tidy, cells)) == header.titles
 
 
 def _frame(cell: str, place: str, number: int) -> int:
@@ -213,7 +210,7 @@ def _behaviours(header: Header, runs: _Runs, place: str, remarks: Remarks) -> di
 
 
 def _coded(runs: _Runs, columns: list[int], remarks: Remarks) -> Flags:
-    """A run is coded if it says something of every behaviour."""
+    """Which runs count as coded: those that say something of every behaviour."""
     states = runs.states[:, columns]
     is_known = states >= ABSENT
     if (states == BLANK).any() and (states == PRESENT).any() and not (states == ABSENT).any():
@@ -250,33 +247,32 @@ def _clock(
     files = (file_of(Source(media.base_name(name)), folders) for name in dict.fromkeys(names))
     file = next(filter(None, files), None)
     rate = reading.stated_rate()
+    clock, hint = None, f" Or put the video {names[-1]} in the same folder."
     try:
-        own = clock_of(file) if file else None
+        clock = clock_of(file) if file else None
     except InputError as error:
         hint = f" Its video gives none: {error}"
-        return FrameClock(reading.frames_a_second(hint), count), VideoTimeline()
-    if own is None:
-        hint = f" Or put the video {names[-1]} in the same folder."
+    if clock is None:
         return FrameClock(reading.frames_a_second(hint), count), VideoTimeline()
 
-    video = VideoTimeline(path=str(file), duration=own.duration)
-    fits = count <= own.count + SPARE_FRAMES and (count >= own.count - SPARE_FRAMES or not is_whole)
+    video = VideoTimeline(path=str(file), duration=clock.duration)
+    fits = (abs(count - clock.count) if is_whole else count - clock.count) <= SPARE_FRAMES
     if fits and (rate is None or reading.options.rate_is_for_output):
-        return own, video
-    frames = f"{counted(own.count, 'frame')} in {own.duration:g} s"
+        return clock, video
+    frames = f"{counted(clock.count, 'frame')} in {clock.duration:g} s"
     if rate is None:
         raise UsageError(
             f"{path}: has {counted(count, 'frame')}, but {file} has {frames}. If it is the right "
             "video, state the table's rows a second with --label-rate: "
-            + (f"{own.rate:g} if only the start was coded, or " if count < own.count else "")
-            + f"{count / own.duration:g} if the rows span the whole video."
+            + (f"{clock.rate:g} if only the start was coded, or " if count < clock.count else "")
+            + f"{count / clock.duration:g} if the rows span the whole video."
         )
     stated, every = FrameClock(rate, count), np.linspace(0, count, 1000).astype(int)
     # A row may be a frame of the video, or the rows may sample all of it at another rate.
-    are_frames = abs(own.starts(every) - stated.starts(every)).max() <= 1 / rate
-    spans_it = abs(stated.duration - own.duration) <= SPARE_FRAMES / min(rate, own.rate)
-    if not (are_frames if count == own.count else spans_it):
-        uneven = " at a varying rate" * (own.edges is not None)
+    are_frames = abs(clock.starts(every) - stated.starts(every)).max() <= 1 / rate
+    spans_it = abs(stated.duration - clock.duration) <= SPARE_FRAMES / min(rate, clock.rate)
+    if not (are_frames if count == clock.count else spans_it):
+        uneven = " at a varying rate" * (clock.edges is not None)
         where = f"{counted(count, 'row')} in {stated.duration:g} s, but {file} has {frames}{uneven}"
         reading.remarks.add("read {} at --label-rate, unlike the video", "table", where)
         video.duration = None

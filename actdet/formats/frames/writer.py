@@ -3,8 +3,6 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,17 +26,8 @@ if TYPE_CHECKING:
 ROWS_AT_ONCE = 50_000
 
 
-@dataclass(frozen=True)
-class _FrameRanges:
-    """A video's spans, each as its first frame and the frame after its last."""
-
-    count: int
-    observed: Integers
-    by_title: dict[str, Integers]
-
-
 def write(timeline: Timeline, output: Output) -> dict[Path, Content]:
-    """Each table is made only as it is written, since a day of video takes some 50 MB."""
+    """A table for each video, made only as it is written, since a day takes some 50 MB."""
     check_rate(output.rate)
     if not timeline.videos:
         raise ActdetError(f"{output.path}: a per-frame table needs a video, and there is none.")
@@ -46,14 +35,21 @@ def write(timeline: Timeline, output: Output) -> dict[Path, Content]:
     for name, file in output.files.items():
         video = timeline.videos[name]
         clock = _clock(name, video, output, remarks)
-        _check_size(name, clock.count, len(titles))
-        tables[file] = partial(_write_table, _frame_ranges(name, video, clock, remarks), titles)
+        if clock.count * (len(str(clock.count)) + 2 * len(titles) + 3) > MAX_TEXT_BYTES:
+            raise ActdetError(
+                f"{name}: its per-frame table would be over the limit of 1 GiB. Check its times, "
+                "or write fewer rows a second with `actdet convert --label-rate`."
+            )
+        observed = clock.frames_before(np.array(video.observed, float).reshape(-1, 2))
+        by_title = _frame_ranges(name, video, clock, remarks)
+        columns = {title: np.array(by_title[title], int).reshape(-1, 2) for title in titles}
+        tables[file] = partial(_write_table, clock.count, observed, columns)
     remarks.log(output.path)
     return tables
 
 
 def _titles(timeline: Timeline) -> list[str]:
-    """A detector's labels get columns even if none was found, so that its runs have the same."""
+    """The behaviours' columns, with all that a detector sought, so that its runs have the same."""
     lanes = {(segment.label, segment.subject) for _, segment in timeline.rows()}
     if timeline.made_by.labels and (sought := timeline.sought_labels):
         regions = {region.name for video in timeline.videos.values() for region in video.regions}
@@ -69,13 +65,13 @@ def _clock(name: str, video: VideoTimeline, output: Output, remarks: Remarks) ->
     cause = f"{name} is not at hand to give their rate."
     if not (rate and duration) and (file := output.videos.get(name)):
         try:
-            own = clock_of(file, video.fps)
+            clock = clock_of(file, video.fps)
         except InputError as error:
             cause = f"the video gives no rate: {error}"
         else:
             if not rate:
-                return own
-            duration = own.duration
+                return clock
+            duration = clock.duration
     if not (rate := rate or video.fps):
         raise UsageError(
             f"A per-frame table counts frames, and {cause} "
@@ -88,24 +84,17 @@ def _clock(name: str, video: VideoTimeline, output: Output, remarks: Remarks) ->
     return FrameClock(rate, max(round(min(duration * rate, MAX_TEXT_BYTES)), 1))
 
 
-def _check_size(name: str, rows: int, labels: int) -> None:
-    if rows * (len(str(rows)) + 2 * labels + 3) > MAX_TEXT_BYTES:
-        raise ActdetError(
-            f"{name}: its per-frame table would be over the limit of 1 GiB. Check its times, or "
-            "write fewer rows a second with `actdet convert --label-rate`."
-        )
-
-
 def _frame_ranges(
     name: str, video: VideoTimeline, clock: "FrameClock", remarks: Remarks
-) -> _FrameRanges:
+) -> dict[str, list[Span]]:
+    """The segments of each column, as their first frame and the frame after their last."""
     coded = video.observed
-    observed = clock.frames_before(np.array(coded, float).reshape(-1, 2))
-    ranges = clock.frames_before(spans_of(video.segments)).tolist()
+    frames = clock.frames_before(spans_of(video.segments)).tolist()
+    ranges = zip(frames, video.segments, strict=True)
     by_title: dict[str, list[Span]] = defaultdict(list)
     reached: dict[str, int] = {}
     end = clock.duration + 1 / clock.rate
-    for (first, stop), segment in sorted(zip(ranges, video.segments, strict=True), key=_first):
+    for (first, stop), segment in sorted(ranges, key=lambda pair: pair[0][0]):
         title = title_of(segment.label, segment.subject)
         where = f"{name} at {segment.start:g} s"
         if first < stop and not within([segment], coded):
@@ -121,26 +110,20 @@ def _frame_ranges(
             by_title[title].append((first, stop))
     if video.ambiguous or any(segment.modifier for segment in video.segments):
         remarks.add("left out the modifiers and ambiguous spans of {}", "video", name)
-    return _FrameRanges(clock.count, observed, {k: np.array(v) for k, v in by_title.items()})
+    return by_title
 
 
-def _first(pair: tuple[list[int], object]) -> int:
-    return pair[0][0]
-
-
-def _write_table(ranges: _FrameRanges, titles: Sequence[str], file: Path) -> None:
-    """Between two edges of any range, rows differ only in their frame."""
-    all_ranges = [ranges.observed, *ranges.by_title.values()]
-    steps = [*range(0, ranges.count, ROWS_AT_ONCE), ranges.count]
-    edges = np.unique(np.concatenate([steps, *(spans.ravel() for spans in all_ranges)]))
-    states = np.zeros((len(edges) - 1, 1 + len(titles)), np.int8)
-    for column, title in enumerate(titles, 1):
-        if title in ranges.by_title:
-            states[:, column] = _are_inside(edges[:-1], ranges.by_title[title])
+def _write_table(count: int, observed: Integers, columns: dict[str, Integers], file: Path) -> None:
+    """Writes the rows in blocks. Between two edges of any range, they differ only in the frame."""
+    steps = [*range(0, count, ROWS_AT_ONCE), count]
+    edges = np.unique(np.concatenate([steps, observed, *columns.values()], axis=None))
+    states = np.zeros((len(edges) - 1, 1 + len(columns)), np.int8)
+    for column, ranges in enumerate(columns.values(), 1):
+        states[:, column] = _are_inside(edges[:-1], ranges)
     states[:, 0] = ~states.any(axis=1)
-    states[~_are_inside(edges[:-1], ranges.observed)] = UNLABELLED
+    states[~_are_inside(edges[:-1], observed)] = UNLABELLED
     with file.open("wb") as table:
-        table.write(encoded(sheet.render([[FRAME, BACKGROUND, *titles]])))
+        table.write(encoded(sheet.render([[FRAME, BACKGROUND, *columns]])))
         for (first, stop), row in zip(itertools.pairwise(edges.tolist()), states, strict=True):
             cells = "".join(f",{state}" for state in row.tolist()) + "\n"
             table.write((cells.join(map(str, range(first, stop))) + cells).encode())

@@ -13,7 +13,7 @@ from actdet.timeline import VideoTimeline
 
 
 def render(name: str, video: VideoTimeline, file: Path) -> str:
-    """Chapters cannot overlap, so a new one begins wherever the actions under way change."""
+    """A chapter wherever the actions under way change, since chapters cannot overlap."""
     changes: dict[int, Counter[str]] = defaultdict(Counter)
     for segment in marks.with_unreadable(video):
         start, end = milliseconds(segment)

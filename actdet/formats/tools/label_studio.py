@@ -51,21 +51,21 @@ def parse(document: Any, reading: Reading) -> Timeline:
         annotated = any(task.get("annotations") for task in tasks.values())
         # --label-rate overrides the tasks' own rate only if they all have the same one.
         is_stated = reading.stated_rate() and not reading.options.rate_is_for_output
-        overrides = is_stated and len({_own_rate(task) for task in tasks.values()}) == 1
+        overrides = is_stated and len({_rate_in(task) for task in tasks.values()}) == 1
         for (key, file), task in tasks.items():
             chosen = _chosen(task, "annotations" if annotated else "predictions", reading)
             if chosen is None:
                 sentence = "left out {} that nobody has submitted"
                 reading.remarks.add(sentence, "task", media.base_name(file))
                 continue
-            own = _own_rate(task)
-            if is_stated and own and own != reading.options.rate:
+            rate = _rate_in(task)
+            if is_stated and rate and rate != reading.options.rate:
                 whose = "--label-rate, and not their own" if overrides else "their own rate"
                 reading.remarks.add(f"read {{}} at {whose}", "task", media.base_name(file))
             video = media.video_at(file, path.parent)
             for number, region in enumerate(chosen["result"], 1):
                 with faults.at(f"{path}: task {key}, region {number}", "a region"):
-                    spans = _spans(region, None if overrides else own, reading)
+                    spans = _spans(region, None if overrides else rate, reading)
                     video.segments += _segments(region, spans, annotated, f"{path}: task {key}")
             name = (task.get("meta") or {}).get("actdet_video") or media.base_name(file)
             parts.append(merging.Part(f"task {key}", name, video))
@@ -75,7 +75,7 @@ def parse(document: Any, reading: Reading) -> Timeline:
 
 
 def _full(task: dict[str, Any]) -> dict[str, Any]:
-    """JSON-MIN flattens a task and one of its annotations."""
+    """A task in the full layout. JSON-MIN flattens a task and one of its annotations."""
     if "data" in task:
         return task
     values = [v for field in task.values() if isinstance(field, list) for v in field]
@@ -95,8 +95,8 @@ def _media(task: dict[str, Any]) -> str:
     return file
 
 
-def _own_rate(task: dict[str, Any]) -> float | None:
-    """A labelling configuration can take it from the task, as in `frameRate="$fps"`."""
+def _rate_in(task: dict[str, Any]) -> float | None:
+    """The frame rate that a task states, for a configuration with `frameRate="$fps"`."""
     data = {key.lower().replace("_", ""): value for key, value in task["data"].items()}
     stated = [(task.get("meta") or {}).get("frame_rate"), *map(data.get, _RATE_KEYS)]
     return next((rate for rate in map(fields.optional_number, stated) if rate and rate > 0), None)
