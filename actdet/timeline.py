@@ -42,6 +42,9 @@ _FROM_EITHER_PART = (  # the fields of a video that need no joining, as either p
     *("duration", "path", "stated_path", "fingerprint", "fps", "started"),
     *("subset", "exhaustive", "trained_on", "unseen"),
 )
+_IN_ATTRS = (  # the fields of a video that a DataFrame has beside its rows
+    *("duration", "path", "fingerprint", "fps", "regions", "trained_on", "unseen", "exhaustive"),
+)
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -344,10 +347,10 @@ class Timeline:
         header, *rows = as_table({name: marked(video) for name, video in self.videos.items()}, 5)
         table = pandas.DataFrame(rows, columns=header)
         table = table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
+        videos = {name: {f: getattr(v, f) for f in _IN_ATTRS} for name, v in self.videos.items()}
+        details = {"made_by": self.made_by.as_json(), "videos": videos}
         # As text, because pandas copies `attrs` in every operation.
-        fields = "duration", "path", "fingerprint", "fps", "trained_on", "unseen", "exhaustive"
-        videos = {name: {f: getattr(v, f) for f in fields} for name, v in self.videos.items()}
-        table.attrs["actdet"] = json.dumps({"made_by": self.made_by.as_json(), "videos": videos})
+        table.attrs["actdet"] = json.dumps(details, default=asdict)
         return table
 
 

@@ -77,6 +77,10 @@ def test_standard_output_is_the_same_sheet(capsys):
     assert actdet.read("p.csv").videos == run().videos
 
 
+def test_a_dataframe_keeps_what_a_sheet_keeps():
+    assert actdet.read(run().to_dataframe()) == run()
+
+
 def test_the_earlier_columns_come_first_and_labels_gain_none():
     actdet.write(run(), "p.csv")
     header, *rows = rows_of("p.csv")

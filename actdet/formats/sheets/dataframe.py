@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from actdet.formats import fields, video_info
 from actdet.formats.reading import Reading
 from actdet.formats.sheets import sheet
 from actdet.formats.table import Number, Table, find_table
 from actdet.timeline import MadeBy, Timeline, VideoTimeline
 
 NAME = Path("DataFrame")  # stands in messages where a file's name would
+_NOT_PLAIN = {key: video_info.FIELDS[key] for key in ("regions", "unseen")}  # JSON changes these
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,12 @@ def restore_details(timeline: Timeline, frame: Any) -> None:
     are_predictions = details["made_by"] and all(s.score is not None for _, s in timeline.rows())
     if are_predictions:
         timeline.made_by = MadeBy(**details["made_by"])
-    timeline.videos = {
-        name: replace(timeline.videos.get(name, VideoTimeline()), **about)
-        for name, about in details["videos"].items()
-        if are_predictions or name in timeline.videos
-    }
+    videos = {}
+    for name, about in details["videos"].items():
+        if are_predictions or name in timeline.videos:
+            about |= fields.converted(about, _NOT_PLAIN)
+            videos[name] = replace(timeline.videos.get(name, VideoTimeline()), **about)
+    timeline.videos = videos
 
 
 def _cell(value: Any) -> str:
