@@ -9,6 +9,7 @@ from actdet import formats
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.formats import STANDARD_OUTPUT, marks
 from actdet.formats.format import Format, Output, each_video
+from actdet.formats.read_options import check_rate
 from actdet.inputs import Paths
 from actdet.labels import with_sources
 from actdet.sources import locate
@@ -106,6 +107,7 @@ def write_timeline(
     `videos` and in the folders `near`. If some of several fail, they are reported to `failures`.
     """
     check_output(path)
+    check_rate(label_rate)
     form, found = format_of(path), {}
     if form is VIDEO:
         found = locate(timeline, videos, near)

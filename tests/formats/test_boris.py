@@ -56,6 +56,12 @@ def test_an_observation_is_split_into_its_files():
     assert [video.coded for video in timeline.videos.values()] == [[(5, 10)], [(0, 15)]]
 
 
+def test_an_interval_that_is_no_time_is_named():
+    entry = observation(states("eat", 1, 2), **{"observation time interval": ["a", "b"]})
+    with pytest.raises(InputError, match="observation o: 'a' is not a number"):
+        actdet.read(write_project(o=entry))
+
+
 def test_of_two_coders_the_fuller_is_read_or_else_the_last(caplog):
     first, second = (
         observation(states("eat", 2, 8, 20, 26)),

@@ -288,7 +288,5 @@ def test_a_round_trip_is_exact(seed):
     again = actdet.read("out", label_rate=rate)
     assert set(again.rows()) == set(timeline.rows())
     for name, written in timeline.videos.items():
-        assert (again.videos[name].coded, again.videos[name].duration) == (
-            written.coded,
-            written.duration,
-        )
+        read = again.videos[name]
+        assert (read.coded, read.duration) == (written.coded, written.duration)

@@ -215,6 +215,18 @@ def test_label_studio_gets_its_rate_from_the_video_or_the_user():
     assert actdet.read("b.labelstudio.json").rows() == ONE_VIDEO.rows()
 
 
+@pytest.mark.parametrize("rate", [-5, 0, math.nan])
+def test_label_studio_is_not_written_at_an_impossible_rate(rate):
+    with pytest.raises(actdet.UsageError, match="give a number above 0"):
+        actdet.write(ONE_VIDEO, "a.labelstudio.json", label_rate=rate)
+
+
+def test_a_label_studio_task_may_name_its_video_by_a_number():
+    tasks = [task("v.mp4", 1, 2, fps=2) | {"meta": {"actdet_video": 3}}]
+    Path("a.json").write_text(json.dumps(tasks))
+    assert list(actdet.read("a.json").videos) == ["3"]
+
+
 def test_a_label_studio_upload_finds_its_video():
     found = Timeline({"clip": VideoTimeline([Segment("a", 1, 2, 1.0)])})
     truth = Timeline({"3f2a9c1e-clip.mp4": VideoTimeline([Segment("a", 1, 2)])})

@@ -12,7 +12,6 @@ import numpy as np
 from actdet.errors import ActdetError, InputError, UsageError
 from actdet.formats.format import Output
 from actdet.formats.frames.header import BACKGROUND, FRAME, UNLABELLED, title_of
-from actdet.formats.read_options import check_rate
 from actdet.formats.reading import Remarks
 from actdet.formats.sheets import sheet
 from actdet.support.arrays import Flags, Integers
@@ -28,7 +27,6 @@ ROWS_AT_ONCE = 50_000
 
 def write(timeline: Timeline, output: Output) -> dict[Path, Content]:
     """A table for each video, made only as it is written, since a day takes some 50 MB."""
-    check_rate(output.rate)
     if not timeline.videos:
         raise ActdetError(f"{output.path}: a per-frame table needs a video, and there is none.")
     titles, remarks, tables = _titles(timeline), Remarks(), dict[Path, Content]()

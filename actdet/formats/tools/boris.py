@@ -207,7 +207,7 @@ def observation_of(entry: dict[str, Any]) -> Observation:
     )
     if entry.get("media_creation_date_as_offset"):
         observation.starts = [offset + about["media_creation_time"][file] for file in files]
-    start, end = entry.get("observation time interval") or (0, 0)
+    start, end = (fields.number(x or 0) for x in entry.get("observation time interval") or (0, 0))
     if start or end:
         observation.coded = start, end or math.inf
     return observation

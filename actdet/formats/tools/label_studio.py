@@ -67,7 +67,7 @@ def parse(document: Any, reading: Reading) -> Timeline:
                 with faults.at(f"{path}: task {key}, region {number}", "a region"):
                     spans = _spans(region, None if overrides else rate, reading)
                     video.segments += _segments(region, spans, annotated, f"{path}: task {key}")
-            name = (task.get("meta") or {}).get("actdet_video") or media.base_name(file)
+            name = str((task.get("meta") or {}).get("actdet_video") or media.base_name(file))
             parts.append(merging.Part(f"task {key}", name, video))
     if not parts:
         raise NotLabelsError(f"{path}: none of its tasks has been annotated.")
