@@ -10,10 +10,10 @@ from actdet.inputs import check_fps
 from actdet.sources import locate
 from actdet.support import progress
 from actdet.support.files import refuse_to_replace
+from actdet.support.outputs import writing
 from actdet.support.text import choose_labels, file_name, file_path
 from actdet.timeline import Segment
-from actdet.video import Video
-from actdet.video.excerpts import Excerpts, cut, full_size
+from actdet.video.excerpts import Excerpts, encode
 
 
 @takes(ClipsOptions)
@@ -41,15 +41,18 @@ def clips(options: ClipsOptions) -> list[Path]:
             advice = "No video in --videos fits it" if options.videos else "Say where with --videos"
             raise InputError(f"{name}: its video is not where it was. {advice}.")
         about = timeline.videos[name]
-        with Video(found[name].video) as video:
-            view = full_size(video.pixels)
         with (
-            Excerpts(found[name].video, view, about.duration, about.fps) as excerpts,
+            Excerpts(found[name].video, about.duration, about.fps) as video,
             progress.bar(name, len(plans[name])) as report,
         ):
+            video.note_assumed_rate()
             in_order = sorted(plans[name].items(), key=lambda pair: pair[1].start)
             for done, (path, segment) in enumerate(in_order, 1):
-                cut(excerpts, *_span(segment, margin), path, about.region_of(segment))
+                start, end = _span(segment, margin)
+                pictures = video.between(start, end, video.pixels, about.region_of(segment))
+                # Encoded anew, because a stream copy could only begin at a key frame.
+                with writing(path) as scratch:
+                    encode(video, pictures, scratch, start, end)
                 written.append(path)
                 report(done)
 

@@ -10,7 +10,7 @@ from actdet import formats
 from actdet.api.keywords import takes
 from actdet.api.options import InfoOptions
 from actdet.errors import InputError, UsageError
-from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, check_fps, note_assumed_rate
+from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, check_fps
 from actdet.support.files import refuse_to_replace
 from actdet.support.outputs import check_writable, write_output
 from actdet.timeline import Region
@@ -135,8 +135,7 @@ def _video(path: Path, fps: float | None) -> Facts:
 
     with Video(path, fps=fps) as video:
         width, height = video.shown_size()
-        if video.assumed_fps:
-            note_assumed_rate(path, video.assumed_fps)
+        video.note_assumed_rate()
         return {
             "kind": "video",
             "stated_duration_s": video.claimed_duration and round(video.claimed_duration, 3),

@@ -122,7 +122,7 @@ class Reading:
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*each)))
 
 
-def framing_of(sampling: Sampling) -> picture.View:
+def framing_of(sampling: Sampling) -> picture.Framer:
     side, *short_side = sampling.sides
     if short_side:
         return partial(picture.centre, short_side=short_side[0], side=side)

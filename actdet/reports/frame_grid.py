@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,7 @@ from actdet.reports import ethogram, figure
 from actdet.support.arrays import Pixels
 from actdet.support.text import clock_time, shortened
 from actdet.timeline import Region
-from actdet.video import Video
-from actdet.video.excerpts import Excerpts, full_size
+from actdet.video.excerpts import Excerpts
 
 log = logging.getLogger(__name__)
 
@@ -77,13 +77,11 @@ def _misfit(region: Region, size: Size) -> str | None:
 
 def _frame(path: Path, fps: float | None) -> tuple[Pixels, float, Size]:
     """The middle frame if seeking can reach it, since many videos begin in the dark."""
-    with Video(path, fps=fps) as video:
-        size, fps = video.shown_size(), fps or video.assumed_fps
-    with Excerpts(path, full_size(size[0] * size[1]), None, fps) as excerpts:
-        middle = 0 if excerpts.origin is None else (excerpts.claimed_duration or 0) / 2
-        shown = (frame for time in (middle, 0) for frame in excerpts.between(time, time))
-        pixels, time, _ = next(shown)
-    return pixels, time, size
+    with Excerpts(path, None, fps) as video:
+        middle = 0 if video.origin is None else (video.claimed_duration or 0) / 2
+        area = math.prod(video.size)
+        pixels, time, _ = next(frame for at in (middle, 0) for frame in video.between(at, at, area))
+        return pixels, time, video.size
 
 
 def _draw_grid(axes: Any, width: float, height: float) -> None:

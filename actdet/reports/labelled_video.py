@@ -6,7 +6,7 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
@@ -28,8 +28,8 @@ from actdet.support.arrays import Pixels
 from actdet.support.concurrency import Prefetched
 from actdet.support.text import counted, printable, shortened
 from actdet.timeline import Segment, VideoTimeline, within
-from actdet.video import Video
-from actdet.video.excerpts import Cue, Excerpts, TimedPixels, encode, full_size
+from actdet.video.excerpts import Cue, Excerpts, TimedPixels, encode
+from actdet.video.picture import of_area
 
 log = logging.getLogger(__name__)
 
@@ -49,38 +49,37 @@ Tag = tuple[Pixels, int, int]  # with its left and top
 
 
 def write(source: Path, video: VideoTimeline, palette: Palette, path: Path) -> None:
-    with Video(source, fps=video.fps) as opened:
-        size, assumed_fps = opened.shown_size(), opened.assumed_fps
+    with Excerpts(source, None, video.fps) as excerpts:
+        warn_of_outside(source, video.regions, size := excerpts.size)
+        duration = _duration(excerpts, video)
     enlarged = min(FEWEST_PIXELS, LONGEST_ENLARGED**2 * min(size) // max(size))
-    view = full_size(min(max(size[0] * size[1], enlarged), MOST_PIXELS))
-    warn_of_outside(source, video.regions, size)
-    duration = _duration(source, video, video.fps or assumed_fps)
+    area = min(max(size[0] * size[1], enlarged), MOST_PIXELS)
     if late := sum(segment.start >= duration for segment in video.segments):
         log.warning("%s: ends at %.1f s, before %s.", source, duration, counted(late, "segment"))
     segments = within(video.segments, [(0, duration)])
     video = replace(video, segments=segments, duration=duration)
     texts = {*(s.caption for s in segments), *(region.name or "" for region in video.regions)}
     with (
-        Excerpts(source, view, duration, video.fps) as excerpts,
-        closing(Prefetched(excerpts.between(0, math.inf), ahead=4)) as decoded,
+        Excerpts(source, duration, video.fps) as excerpts,
+        closing(Prefetched(excerpts.between(0, math.inf, area), ahead=4)) as decoded,
         progress.bar(source.name, duration, is_video=True) as report,
         figure.styled(texts, "png", 10) as legible,
     ):
+        excerpts.note_assumed_rate()
         if excerpts.has_sound and not excerpts.can_align_sound:
             log.warning("%s: its sound is left out, as the timestamps cannot align it.", source)
-        overlay = Overlay(video, size, view(size[0] / size[1]).kept, palette, legible)
-        pictures = overlay.drawn_on(decoded, report)
-        encode(excerpts, pictures, path, subtitles=overlay.subtitles(), crf=CRF)
+        overlay = Overlay(video, size, of_area(size[0] / size[1], area).kept, palette, legible)
+        pictures = overlay.drawn_on(decoded)
+        encode(excerpts, pictures, path, subtitles=overlay.subtitles(), crf=CRF, report=report)
 
 
-def _duration(source: Path, video: VideoTimeline, fps: float | None) -> float:
+def _duration(excerpts: Excerpts, video: VideoTimeline) -> float:
     """As `detect` measured it, or else from the header, unless there is a reason to doubt that."""
     if video.fingerprint and video.duration:
         return video.duration
-    with Excerpts(source, full_size(4), None, fps) as excerpts:
-        claimed = excerpts.claimed_duration or 0
-        is_doubtful = excerpts.origin is None or any(s.start >= claimed for s in video.segments)
-        return excerpts.decoded_duration() if is_doubtful else claimed
+    claimed = excerpts.claimed_duration or 0
+    is_doubtful = excerpts.origin is None or any(s.start >= claimed for s in video.segments)
+    return excerpts.decoded_duration() if is_doubtful else claimed
 
 
 class Overlay:
@@ -134,9 +133,7 @@ class Overlay:
             cues.append((text, start, end))
         return cues
 
-    def drawn_on(
-        self, pictures: Iterable[TimedPixels], report: Callable[[float], None]
-    ) -> Iterator[TimedPixels]:
+    def drawn_on(self, pictures: Iterable[TimedPixels]) -> Iterator[TimedPixels]:
         """Yields the same array each time."""
         tags: list[Tag] = []
         drawn_for = None
@@ -149,7 +146,6 @@ class Overlay:
                 self._draw(pixels, tags)
                 self._move_cursor(start)
                 yield self._canvas, start, end
-            report(until)
 
     def _instants(self, since: float, until: float) -> list[float]:
         """Where a picture is held, as in a time-lapse or a gap, the labels and the cursor go on."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from actdet.errors import InputError
-from actdet.inputs import COPIES_FOLDER, note_assumed_rate
+from actdet.inputs import COPIES_FOLDER
 from actdet.sources import Source
 from actdet.support import progress
 from actdet.support.files import replacing
@@ -43,8 +43,7 @@ class Playable:
 def made_playable(source: Source, folder: Path) -> Playable:
     """Measures the video, and copies it if browsers need that. `folder` holds the page."""
     with Playback(path := source.video, source.fps) as video:
-        if video.assumed_fps:
-            note_assumed_rate(path, video.assumed_fps)
+        video.note_assumed_rate()
         for region in source.regions:
             video.first_picture(region)  # which refuses one that reaches outside
         measured = _measured(video, source, folder)

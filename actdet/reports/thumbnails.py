@@ -10,7 +10,7 @@ import cv2
 from actdet.errors import InputError
 from actdet.support import progress
 from actdet.timeline import Region, Segment, VideoTimeline
-from actdet.video.excerpts import Excerpts, full_size
+from actdet.video.excerpts import Excerpts
 
 log = logging.getLogger(__name__)
 
@@ -34,16 +34,17 @@ def _pictures(
     name: str, video: VideoTimeline, source: Path, instants: list[Instant]
 ) -> dict[int, bytes]:
     """The picture of each instant that has one, by its index."""
-    view = full_size(FEWER_PIXELS if len(instants) > MANY else PIXELS)
+    area = FEWER_PIXELS if len(instants) > MANY else PIXELS
     pictures, problems = {}, []
     try:
         with (
-            Excerpts(source, view, video.duration, video.fps) as excerpts,
+            Excerpts(source, video.duration, video.fps) as excerpts,
             progress.bar(name, len(instants)) as report,
         ):
+            excerpts.note_assumed_rate()
             for index, (time, region) in enumerate(instants):
                 try:
-                    for pixels, _, _ in excerpts.between(time, time, region):
+                    for pixels, _, _ in excerpts.between(time, time, area, region):
                         quality = [cv2.IMWRITE_JPEG_QUALITY, QUALITY]
                         _, jpeg = cv2.imencode(".jpg", pixels[..., ::-1], quality)
                         pictures[index] = jpeg.tobytes()

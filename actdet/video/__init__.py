@@ -2,17 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import av
 from av.codec.hwaccel import HWAccel
 from av.format import Flags
 
 from actdet.errors import InputError
+from actdet.inputs import note_assumed_rate
 from actdet.support.arrays import Pixels
 from actdet.support.concurrency import usable_cores
 from actdet.timeline import Region, Span
@@ -21,7 +22,7 @@ from actdet.video.clock import GAP_S, Timebase, display_spans, ticks_before
 from actdet.video.decoding import LEADING_FRAMES, DecodedFrame, Decoder, cropped, deinterlaced
 from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
 from actdet.video.packets import CheckedPacket, Packets, Rewindable
-from actdet.video.picture import Picture, Pictures, Renderer, Renderers, View, whole
+from actdet.video.picture import Framer, Picture, Pictures, Render, Renderer, whole
 from actdet.video.spans import SpanDecoder, is_same
 
 MAX_GAPS_S = 24 * 3600
@@ -30,7 +31,6 @@ SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.03, 60
 RESUME_POINTS_APART_S = 5
 SPLIT_ATTEMPTS = 3  # after so many irregular spans in a row, the rest is decoded serially
 
-Rendered = TypeVar("Rendered")
 TimedFrame = tuple[DecodedFrame, float, float]  # with its start and end in seconds
 
 
@@ -75,34 +75,28 @@ class Video:
         """The frame rate in use, if neither the user nor the file states one."""
         return None if self.stated_fps or self.timebase.file_fps else self.frame_rate
 
+    def note_assumed_rate(self) -> None:
+        if self.assumed_fps:
+            note_assumed_rate(self.path, self.assumed_fps)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._close()
 
-    def frames(
-        self, rate: float, view: View, first_tick: int = 0, resume_point: ResumePoint | None = None
-    ) -> Iterator[Pixels]:
-        return (picture.pixels for picture in self.pictures(rate, view, first_tick, resume_point))
+    def frames(self, rate: float, framer: Framer) -> Iterator[Pixels]:
+        return (picture.pixels for picture in self.pictures(rate, framer))
 
-    def pictures(
-        self,
-        rate: float,
-        view: View,
-        first_tick: int = 0,
-        resume_point: ResumePoint | None = None,
-        cores: int | None = None,
-    ) -> Generator[Picture, None, None]:
+    def pictures(self, rate: float, framer: Framer) -> Iterator[Picture]:
         """As `pictures_of`, for the whole frame."""
-        with closing(self.pictures_of([None], rate, view, first_tick, resume_point, cores)) as each:
-            yield from (picture for [picture] in each)
+        return (picture for [picture] in self.pictures_of([None], rate, framer))
 
     def pictures_of(
         self,
         regions: Sequence[Region | None],
         rate: float,
-        view: View,
+        framer: Framer,
         first_tick: int = 0,
         resume_point: ResumePoint | None = None,
         cores: int | None = None,
@@ -112,8 +106,10 @@ class Video:
         A picture that lasts for several ticks is yielded as the same object each time. A resume
         point before `first_tick` saves decoding. `cores` is this video's share of the machine.
         """
-        first_frame, shown = self._begin(resume_point)
-        render = Renderers(self._renderer(first_frame, view, region) for region in regions)
+        shown = self._begin()
+        if resume_point:
+            shown = self._frames_from(resume_point) or self._from_the_start()
+        render = self._renderer(framer, regions)
         ticks = first_tick
         with closing(self._with_spans(shown, rate, render, cores or usable_cores())) as timed:
             for frame, end in timed:
@@ -124,25 +120,30 @@ class Video:
         if ticks <= 1 and self._container.format.name == JPEG_OR_MJPEG:
             raise not_a_video(self.path)
         if ticks == 0:
-            yield self._rendered(render, first_frame)
+            yield self._rendered(render, self._first)
         self._check_against_header()
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and the height in a player, once the first frame has been read."""
+        return Renderer(self._first.frame, self._first.pixel_aspect, whole).shown_size
+
     def shown_size(self) -> tuple[int, int]:
-        """The width and the height in a player. This reads a frame, so `frames` cannot follow."""
-        first_frame = self._first_of(self._decoded(self._packets))
-        return Renderer(first_frame.frame, first_frame.pixel_aspect, whole).shown_size
+        """Reads the first frame for its `size`, so `frames` cannot follow."""
+        self._begin()
+        return self.size
 
     def was_misread_by(self, revision: int) -> bool:
         """Whether an earlier `REVISION` gave other frames or times for this video."""
         if revision >= self.REVISION:
             return False
-        first_frame = self._first_of(self._decoded(self._packets))
+        self._begin()
         return (
-            scaling.needs_tone_mapping(first_frame.frame)
-            or first_frame.frame.interlaced_frame
+            scaling.needs_tone_mapping(self._first.frame)
+            or self._first.frame.interlaced_frame
             or any(self._margins)
             or not self.timebase.tick
-            or self._delay(first_frame) > self._missed_start(first_frame) + SHORTEST_DELAY_S
+            or self._first_frame_at > self._missed_s + SHORTEST_DELAY_S
         )
 
     def _open(self) -> None:
@@ -169,36 +170,32 @@ class Video:
     def _decoded(self, packets: Iterable[CheckedPacket]) -> Iterator[DecodedFrame]:
         return cropped(self._decoder.frames(packets), self._margins)
 
-    def _first_of(self, decoded: Iterator[DecodedFrame]) -> DecodedFrame:
-        if (first_frame := next(decoded, None)) is None:
+    def _begin(self) -> Iterator[TimedFrame]:
+        """Reads the first frame, which sets the size and the clock. Returns all frames, lazily."""
+        self._unread = Rewindable(self._packets)
+        decoded = self._decoded(self._unread)
+        if (first := next(decoded, None)) is None:
+            self._close()  # a constructor that fails here never reaches its `with` block
             raise InputError(
                 f"{self.path}: no frame of it can be decoded. It is damaged, or its picture is "
                 f"over {PICTURE_LIMIT}."
             )
-        return first_frame
-
-    def _begin(self, resume_point: ResumePoint | None) -> tuple[DecodedFrame, Iterator[TimedFrame]]:
-        """Returns the first frame, which sets the size, and the frames from the resume point on."""
-        self._unread = Rewindable(self._packets)
-        first_frame = self._first_of(decoded := self._decoded(self._unread))
-        if resume_point is None:
-            self._first_frame_at = self._start_of(first_frame)
-            if self._missed_start(first_frame):
-                self._lost.add((0.0, self._first_frame_at))
-            shown = self._timed(itertools.chain([first_frame], decoded), self._first_frame_at)
-            # The first frame also fills the time before the picture begins.
-            first, _, end = next(shown)
-            return first_frame, itertools.chain([(first, 0.0, end)], shown)
-        return first_frame, self._frames_from(resume_point) or self._from_the_start()
+        self._first, self._missed_s = first, self._missed_start(first)
+        self._first_frame_at = max(self._missed_s, self._delay(first))
+        if self._missed_s:
+            self._lost.add((0.0, self._first_frame_at))
+        shown = enumerate(self._timed(itertools.chain([first], decoded), self._first_frame_at))
+        # The first frame also fills the time before the picture begins.
+        return ((frame, start if index else 0.0, end) for index, (frame, start, end) in shown)
 
     def _from_the_start(self) -> Iterator[TimedFrame]:
         self._reopen()
         self._lost = damage.LostSpans(1 / self.frame_rate, [])
         self.gaps, self._attempts_left = [], 0
-        return self._begin(None)[1]
+        return self._begin()
 
     def _with_spans(
-        self, shown: Iterator[TimedFrame], rate: float, render: Renderers, cores: int
+        self, shown: Iterator[TimedFrame], rate: float, render: Render, cores: int
     ) -> Generator[tuple[DecodedFrame | Pictures, float], None, None]:
         """Each frame with its end. From a resume point on, regular spans are decoded in parallel.
 
@@ -231,9 +228,6 @@ class Video:
         is_plain = not (self._hardware_decoder or any(self._margins) or key.suspect)
         return self._attempts_left > 0 and has_true_times and is_plain
 
-    def _start_of(self, first_frame: DecodedFrame) -> float:
-        return max(self._missed_start(first_frame), self._delay(first_frame))
-
     def _missed_start(self, first_frame: DecodedFrame) -> float:
         """The seconds of picture before the first frame that could be decoded."""
         first = self._decoder.expected_start
@@ -242,10 +236,12 @@ class Video:
 
     def _delay(self, first_frame: DecodedFrame) -> float:
         """The seconds from the start of the file to the first frame, if the audio starts first."""
-        file_start, own_start = self._container.start_time, self._stream.start_time
-        if file_start is None or own_start is None or first_frame.time is None:
+        file_start, stream_start = self._container.start_time, self._stream.start_time
+        if file_start is None or stream_start is None or first_frame.time is None:
             return 0.0
-        first = first_frame.time if self._decoder.times_are_true else own_start * self.timebase.tick
+        first = (
+            first_frame.time if self._decoder.times_are_true else stream_start * self.timebase.tick
+        )
         delay = first - file_start / av.time_base * self.timebase.stretch
         # Some cameras use a separate clock for the audio.
         longest = LONGEST_DELAY_S if self._may_be_concatenated else MAX_GAPS_S
@@ -297,20 +293,19 @@ class Video:
         self.duration = max(self.duration, end)
         return point
 
-    def _renderer(self, first: DecodedFrame, view: View, region: Region | None) -> Renderer:
-        if region:
-            left, top, width, height = region.box
-            size = Renderer(first.frame, first.pixel_aspect, view).shown_size
+    def _renderer(self, framer: Framer, regions: Sequence[Region | None]) -> Render:
+        for region in filter(None, regions):
+            (left, top, width, height), size = region.box, self.size
             if left + width > size[0] or top + height > size[1]:
                 raise InputError(
                     f"{self.path}: is {size[0]}×{size[1]}, so the region {region} reaches outside "
                     "it. `actdet info VIDEO -o frame.png` shows the numbers for --crop."
                 )
-        return Renderer(first.frame, first.pixel_aspect, view, region)
+        first = self._first
+        renderers = [Renderer(first.frame, first.pixel_aspect, framer, x) for x in regions]
+        return lambda frame, pixel_aspect: [render(frame, pixel_aspect) for render in renderers]
 
-    def _rendered(
-        self, render: Callable[[av.VideoFrame, float], Rendered], decoded: DecodedFrame
-    ) -> Rendered:
+    def _rendered(self, render: Render, decoded: DecodedFrame) -> Pictures:
         try:
             return render(decoded.frame, decoded.pixel_aspect)
         except av.FFmpegError as error:

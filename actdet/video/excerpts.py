@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,12 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from actdet.errors import InputError
-from actdet.inputs import note_assumed_rate
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import usable_cores
-from actdet.support.outputs import writing
 from actdet.timeline import Region
 from actdet.video import TimedFrame, Video, damage
 from actdet.video.opening import MOST_THREADS, open_video
-from actdet.video.picture import Framing, Renderer, View
+from actdet.video.picture import Render, of_area
 
 DECODE_THROUGH_S = 4  # a stretch that starts this soon is reached without seeking
 SEEK_BACK_S = (0, 2, 15, 120)  # some formats land after the time that is asked for
@@ -35,20 +34,16 @@ _SUBTITLE_HEADER = b"[Script Info]\nScriptType: v4.00+\n"
 
 TimedPixels = tuple[Pixels, float, float]  # with its start and end in seconds
 Cue = tuple[str, float, float]  # a subtitle, likewise
+Report = Callable[[float], None]  # takes the seconds that are done
 
 
 class Excerpts(Video):
     """A video that is read by seeking. `duration` comes from an earlier full decoding, if any."""
 
-    def __init__(
-        self, path: Path, view: View, duration: float | None, fps: float | None = None
-    ) -> None:
+    def __init__(self, path: Path, duration: float | None, fps: float | None = None) -> None:
         super().__init__(path, fps=fps)
-        if self.assumed_fps:
-            note_assumed_rate(path, self.assumed_fps)
-        first_frame, self._shown = self._begin(None)
-        self._first, self._view = first_frame, view
-        self._renderers: dict[Region | None, Renderer] = {}
+        self._shown = self._begin()
+        self._renderers: dict[tuple[int, Region | None], Render] = {}
         self._current: TimedFrame | None = next(self._shown)
         self._end = math.inf  # until decoding has reached it
         # Where recordings were joined, the timestamps do not span what was decoded.
@@ -56,9 +51,9 @@ class Excerpts(Video):
         fits = (
             abs(claimed - duration) <= damage.SLACK_S if duration else not self._may_be_concatenated
         )
-        is_timed = first_frame.time is not None and claimed > 0 and self._decoder.times_are_true
+        is_timed = self._first.time is not None and claimed > 0 and self._decoder.times_are_true
         # The timestamp of time 0, if all others follow from it.
-        self.origin = (first_frame.time or 0) - self._first_frame_at if is_timed and fits else None
+        self.origin = (self._first.time or 0) - self._first_frame_at if is_timed and fits else None
 
     @property
     def can_align_sound(self) -> bool:
@@ -71,10 +66,10 @@ class Excerpts(Video):
         return max((end for _, _, end in self._shown), default=first[2] if first else 0)
 
     def between(
-        self, start: float, end: float, region: Region | None = None
+        self, start: float, end: float, pixels: int, region: Region | None = None
     ) -> Iterator[TimedPixels]:
-        """Yields the pictures shown from `start` to `end`, each with its own start and end."""
-        render = self._renderer_of(region)
+        """Yields the pictures shown from `start` to `end`, scaled to about so many `pixels`."""
+        render = self._renderer_of(pixels, region)
         start, end = start + ROUNDING_S, end - ROUNDING_S
         if start >= self._end:
             return
@@ -82,7 +77,7 @@ class Excerpts(Video):
         while self._current:
             decoded, since, until = self._current
             if until > start:
-                yield self._rendered(render, decoded).pixels, since, until
+                yield self._rendered(render, decoded)[0].pixels, since, until
                 if until >= end:
                     return
             self._current = None  # so that after an error, the next call starts afresh
@@ -90,13 +85,13 @@ class Excerpts(Video):
             if not self._current:
                 self._end = until
 
-    def _renderer_of(self, region: Region | None) -> Renderer:
+    def _renderer_of(self, pixels: int, region: Region | None) -> Render:
         """A region is never enlarged."""
-        if region not in self._renderers:
-            views = [self._view, *([full_size(math.prod(region.box[2:]))] if region else [])]
-            smaller = min(views, key=lambda view: view(1).kept)
-            self._renderers[region] = self._renderer(self._first, smaller, region)
-        return self._renderers[region]
+        if region and of_area(1, area := math.prod(region.box[2:])).kept < of_area(1, pixels).kept:
+            pixels = area
+        if (key := (pixels, region)) not in self._renderers:
+            self._renderers[key] = self._renderer(partial(of_area, pixels=pixels), [region])
+        return self._renderers[key]
 
     def _move_to(self, time: float) -> None:
         is_ahead = self._current is not None and self._current[1] <= time
@@ -108,7 +103,7 @@ class Excerpts(Video):
                 break
         else:
             self._reopen()
-            _, shown = self._begin(None)
+            shown = self._begin()
         self._shown, self._current = shown, next(shown, None)
 
     def _seek(self, target: float, wanted: float) -> Iterator[TimedFrame] | None:
@@ -125,20 +120,6 @@ class Excerpts(Video):
         return self._timed(itertools.chain([key], decoded), key.time - self.origin)
 
 
-def full_size(pixels: int) -> View:
-    def framing(aspect: float) -> Framing:
-        width, height = (max(2 * round((pixels * a) ** 0.5 / 2), 2) for a in (aspect, 1 / aspect))
-        return Framing((width, height), (width, height))
-
-    return framing
-
-
-def cut(video: Excerpts, start: float, end: float, path: Path, region: Region | None) -> None:
-    """Re-encodes the part, because a stream copy could only begin at a key frame."""
-    with writing(path) as scratch:
-        encode(video, video.between(start, end, region), scratch, start, end)
-
-
 def encode(
     video: Excerpts,
     pictures: Iterable[TimedPixels],
@@ -148,11 +129,12 @@ def encode(
     subtitles: Sequence[Cue] = (),
     crf: int = CLIP_CRF,
     gop: int = CLIP_GOP,
+    report: Report = lambda done: None,
 ) -> None:
     """Writes the pictures as H.264, with the video's sound from `start` to `end` as AAC.
 
-    Times are those of `video`. Subtitles are in order, and do not overlap. All tracks advance
-    together, so that none of them piles up in memory.
+    The pictures' times are those of `video`. Subtitles count from `start`, are in order, and do not
+    overlap. All tracks advance together, so that none of them piles up in memory.
     """
     pictures = iter(pictures)
     if (first := next(pictures, None)) is None:
@@ -164,7 +146,7 @@ def encode(
     ):
         picture = _PictureTrack(output, first[0], video.frame_rate, crf, gop)
         sound = SoundTrack(output, samples)
-        text = _SubtitleTrack(output, [(cue, a - start, b - start) for cue, a, b in subtitles])
+        text = _SubtitleTrack(output, subtitles)
         for index, (pixels, since, until) in enumerate(itertools.chain([first], pictures)):
             since, until = max(since - start, 0), min(until, end) - start
             begins, ends = round(since / TICK), round(until / TICK)
@@ -172,6 +154,7 @@ def encode(
                 picture.write(pixels, begins, ends)
                 sound.write_until(until)
                 text.write_until(until)
+            report(until)
         picture.finish()
         sound.finish()
 
@@ -211,7 +194,7 @@ class _PictureTrack:
 
 
 class SoundTrack:
-    """Adds no stream if there are no samples."""
+    """Encodes samples as the AAC stream of an MP4 file. Without any, it adds no stream."""
 
     def __init__(self, output: Any, samples: Iterator[Floats]) -> None:
         self._output, self._samples, self._written = output, samples, 0
@@ -236,7 +219,7 @@ class SoundTrack:
 
 
 class _SubtitleTrack:
-    """Adds no stream if there are no cues."""
+    """Writes cues as the subtitle stream of an MP4 file. Without any, it adds no stream."""
 
     def __init__(self, output: Any, cues: Sequence[Cue]) -> None:
         self._output, self._waiting = output, list(reversed(cues))

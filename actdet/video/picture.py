@@ -30,7 +30,7 @@ class Framing:
     kept: tuple[int, int]
 
 
-View = Callable[[float], Framing]  # takes the displayed width over the displayed height
+Framer = Callable[[float], Framing]  # takes the displayed width over the displayed height
 
 
 def whole(aspect: float, side: int = SIDE) -> Framing:
@@ -51,6 +51,12 @@ def centre(aspect: float, short_side: int, side: int = SIDE) -> Framing:
     return Framing(scaled, (side, side))
 
 
+def of_area(aspect: float, pixels: int) -> Framing:
+    """The whole picture in about so many pixels, with the even sides that H.264 needs."""
+    width, height = (max(2 * round((pixels * a) ** 0.5 / 2), 2) for a in (aspect, 1 / aspect))
+    return Framing((width, height), (width, height))
+
+
 class Picture:
     """A frame whose pixels are made when they are first needed. In idle footage, few ever are."""
 
@@ -63,7 +69,7 @@ class Picture:
 
     @property
     def pixels(self) -> Pixels:
-        """RGB, as the view frames it."""
+        """RGB, scaled and cropped by its `Framing`."""
         if render := self._render:
             self._pixels, self._render = render(), None
         return self._pixels
@@ -100,7 +106,7 @@ class Renderer:
     """
 
     def __init__(
-        self, first: VideoFrame, pixel_aspect: float, view: View, region: Region | None = None
+        self, first: VideoFrame, pixel_aspect: float, framer: Framer, region: Region | None = None
     ) -> None:
         # The display matrix maps a stored (x, y) to (a·x + c·y, b·x + d·y).
         matrix = first.side_data.get(Type.DISPLAYMATRIX)
@@ -113,7 +119,7 @@ class Renderer:
         self._crop = region and _Crop(self._as_stored(region))
         first = self._crop(first) if self._crop else first
         self._aspect = aspect = first.width * pixel_aspect / first.height
-        self._framing = view(1 / aspect if self._transposed else aspect)
+        self._framing = framer(1 / aspect if self._transposed else aspect)
         self._stored_size = self._framing.scaled[:: -1 if self._transposed else 1]
         self._scaler = lru_cache(maxsize=2)(Scaler)
         cell = SMALLEST_CELL
@@ -151,10 +157,4 @@ class Renderer:
 
 
 Pictures = list[Picture]  # of one frame: one for each region
-
-
-class Renderers(list[Renderer]):
-    """A renderer for each region."""
-
-    def __call__(self, frame: VideoFrame, pixel_aspect: float) -> Pictures:
-        return [render(frame, pixel_aspect) for render in self]
+Render = Callable[[VideoFrame, float], Pictures]  # takes the frame and its pixel aspect

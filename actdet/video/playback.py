@@ -1,10 +1,9 @@
 """Whether browsers play a video on actdet's clock, and an MP4 copy of one that they do not."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +16,9 @@ from actdet.support.concurrency import Prefetched
 from actdet.timeline import Region
 from actdet.video import Video, headers
 from actdet.video.clock import GAP_S, LATE_FRAMES
-from actdet.video.excerpts import (
-    TICK,
-    Excerpts,
-    SoundTrack,
-    TimedPixels,
-    encode,
-    full_size,
-    sound_of,
-)
+from actdet.video.excerpts import TICK, Excerpts, Report, SoundTrack, encode, sound_of
 from actdet.video.opening import open_video
-from actdet.video.picture import whole
+from actdet.video.picture import of_area
 
 # What both Chromium and Firefox play, on any system.
 CODECS = {"mp4": {"h264", "vp9", "av1"}, "webm": {"vp8", "vp9", "av1"}}
@@ -39,8 +30,6 @@ MOST_PIXELS, CRF = 1280 * 720, 23  # of a copy that is encoded anew
 # To step back, a browser decodes from the last key frame. A stream with more frames between two
 # than `LONGEST_GOP` is encoded anew, with `GOP`.
 GOP, LONGEST_GOP = 15, 300
-
-Report = Callable[[float], None]  # takes the seconds that are done
 
 
 @dataclass(frozen=True)
@@ -67,20 +56,11 @@ class Playback(Video):
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
         super().__init__(path, fps=fps)
-        try:
-            self._first = self._first_of(self._decoded(self._packets))
-        except InputError:
-            self._close()
-            raise
-        self._starts_intact = not (self._missed_start(self._first) or self._first.damaged)
-        self._first_frame_at = self._start_of(self._first)
+        self._begin()
+        self._starts_intact = not (self._missed_s or self._first.damaged)
         self._origin = (self._first.time or 0) - self._first_frame_at
         self._format = headers.browser_format(path, self._stream)
         self._is_plain = self._first.frame.format.name in PIXEL_FORMATS and not any(self._margins)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self._renderer(self._first, whole, None).shown_size
 
     @property
     def looks_playable(self) -> bool:
@@ -88,7 +68,7 @@ class Playback(Video):
         sounds = (stream.codec_context for stream in self._container.streams.audio)
         return (
             self._stream.codec_context.codec.canonical_name in CODECS.get(self._format or "", ())
-            and all(own and own.codec.canonical_name in SOUND_CODECS for own in sounds)
+            and all(sound and sound.codec.canonical_name in SOUND_CODECS for sound in sounds)
             and self._stream.index == self._container.streams.video[0].index
             and self._is_plain
             and self._starts_intact
@@ -109,22 +89,22 @@ class Playback(Video):
         return schedule.end if is_whole else None
 
     def first_picture(self, region: Region | None = None) -> Pixels:
-        render = self._renderer(self._first, full_size(64 * 64), region)
-        return self._rendered(render, self._first).pixels
+        render = self._renderer(partial(of_area, pixels=64 * 64), [region])
+        return self._rendered(render, self._first)[0].pixels
 
     def write_copy(self, path: Path, report: Report) -> None:
         """Writes H.264 in MP4, with the stream as it is wherever that is safe."""
-        view = full_size(min(math.prod(self.size), MOST_PIXELS))
+        pixels = min(math.prod(self.size), MOST_PIXELS)
         # If the timestamps are regular, they can align the sound.
         schedule = self._schedule
         duration = self.claimed_duration if schedule else None
-        with Excerpts(self.path, view, duration, self.stated_fps or self.assumed_fps) as excerpts:
+        with Excerpts(self.path, duration, self.stated_fps) as excerpts:
             if schedule and self._can_copy_stream(schedule):
                 with suppress(av.FFmpegError, InputError):
                     if self._copy_stream(schedule, excerpts, path, report):
                         return
-            with closing(Prefetched(excerpts.between(0, math.inf), ahead=4)) as pictures:
-                encode(excerpts, _reported(pictures, report), path, crf=CRF, gop=GOP)
+            with closing(Prefetched(excerpts.between(0, math.inf, pixels), ahead=4)) as pictures:
+                encode(excerpts, pictures, path, crf=CRF, gop=GOP, report=report)
 
     def _can_copy_stream(self, schedule: _Schedule) -> bool:
         return (
@@ -148,11 +128,7 @@ class Playback(Video):
         early = -lengths[0] * np.arange(schedule.reordering, 0, -1)
         decoded = np.append(early, np.sort(shown))
         self._reopen()
-        with (
-            path.open("wb") as file,
-            av.open(file, "w", "mp4") as output,
-            ExitStack() as stack,
-        ):
+        with path.open("wb") as file, av.open(file, "w", "mp4") as output, ExitStack() as stack:
             stream = output.add_stream_from_template(self._stream)
             stream.time_base = TICK
             sound = _sound_track(excerpts, output, schedule.end, stack)
@@ -224,7 +200,7 @@ def _sound_track(
 
 
 class _CopiedSound:
-    """As `SoundTrack`, with the packets as they are. `origin` is the timestamp of time 0."""
+    """Copies AAC packets into an MP4 file, as they are. `origin` is the timestamp of time 0."""
 
     def __init__(self, output: Any, source: Any, origin: float) -> None:
         self._output, self._stream = output, output.add_stream_from_template(source)
@@ -243,9 +219,3 @@ class _CopiedSound:
 
     def finish(self) -> None:
         pass
-
-
-def _reported(pictures: Iterable[TimedPixels], report: Report) -> Iterator[TimedPixels]:
-    for picture in pictures:
-        yield picture
-        report(picture[2])

@@ -20,7 +20,7 @@ from actdet.video.clock import GAP_S, Timebase, ticks_before
 from actdet.video.decoding import LEADING_FRAMES, DecodedFrame
 from actdet.video.opening import MOST_THREADS, configure
 from actdet.video.packets import CheckedPacket, Rewindable
-from actdet.video.picture import Pictures, Renderers
+from actdet.video.picture import Pictures, Render
 
 SPAN_PACKETS, SPAN_BYTES = 240, 8 << 20  # a span ends at the first key frame after either
 MAX_SPAN_BYTES = 64 << 20
@@ -69,7 +69,7 @@ class SpanDecoder:
             pictures.close()
 
     def decode(
-        self, packets: Rewindable, rate: float, render: Renderers
+        self, packets: Rewindable, rate: float, render: Render
     ) -> Iterator[tuple[Span, Iterator[tuple[Pictures, float]]]]:
         """Yields each span with those of its pictures that a tick shows, and their ends."""
         at_once = min(self._cores // self._idle[0].thread_count + 1, MOST_SPANS)
@@ -128,7 +128,7 @@ class SpanDecoder:
         return Span(packets[:needed], stamps[:-1], times[:-1], next_start)
 
     def _pictures(
-        self, span: Span, rate: float, render: Renderers
+        self, span: Span, rate: float, render: Render
     ) -> Iterator[tuple[Pictures, float]]:
         """Stops at the first irregular frame."""
         spans = zip(span.stamps, itertools.pairwise(span.times), strict=False)

@@ -109,12 +109,12 @@ def test_the_sound_is_read_no_further_than_the_picture(monkeypatch):
             yield samples
 
     def pictures():
-        for picture in video.between(0, 8):
+        for picture in video.between(0, 8, 64 * 48):
             assert read[0] < picture[1] + 1
             yield picture
 
     monkeypatch.setattr(excerpts, "sound_of", counting)
-    with excerpts.Excerpts(Path("v.mkv"), excerpts.full_size(64 * 48), None) as video:
+    with excerpts.Excerpts(Path("v.mkv"), None) as video:
         excerpts.encode(video, pictures(), Path("out.mp4"))
     assert read[0] == pytest.approx(8, abs=0.05)
 

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.cli.timeline import print_timeline
 from actdet.detectors.pdan import Pdan
-from actdet.video import picture
+from actdet.video import Video, picture
 from actdet.video.excerpts import Excerpts
 
 LABELS = ["=1+1", "<b>[red]", "歩く & 走る" * 9, "a\x1b[2J"]
@@ -79,10 +79,11 @@ def test_excerpts_show_what_decoding_from_the_start_does(name):
         Path(name).write_bytes(b"".join(part.read_bytes() for part in parts))
     else:
         write_video(name, pictures, 7 + np.arange(500) / 25 if name == "v.mkv" else None)
-    frames, _ = decode(name)
-    with Excerpts(Path(name), picture.whole, 20) as video:
+    with Video(Path(name)) as video:
+        frames = list(video.frames(25, lambda aspect: picture.of_area(aspect, 256 * 192)))
+    with Excerpts(Path(name), 20) as video:
         for tick in (333, 334, 12, 499, 0):
-            [(shown, start, _)] = video.between((tick + 0.5) / 25, (tick + 0.5) / 25)
+            [(shown, start, _)] = video.between((tick + 0.5) / 25, (tick + 0.5) / 25, 256 * 192)
             assert (np.array_equal(shown, frames[tick]), start) == (True, pytest.approx(tick / 25))
 
 

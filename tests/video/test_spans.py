@@ -31,8 +31,8 @@ def in_spans(monkeypatch):
 
 def read(path, rate, cores=4, **start):
     with Video(Path(path)) as video:
-        pictures = video.pictures(rate, lambda _: SMALL, cores=cores, **start)
-        return np.stack([shown.pixels for shown in pictures]), video
+        pictures = video.pictures_of([None], rate, lambda _: SMALL, cores=cores, **start)
+        return np.stack([shown.pixels for [shown] in pictures]), video
 
 
 def assert_as_serial(path, rate=25):
@@ -143,7 +143,7 @@ def test_a_span_that_starts_with_another_picture_is_decoded_serially(monkeypatch
 def test_a_reader_that_stops_early_leaves_no_thread():
     before = set(threading.enumerate())
     with Video(encoded("v.mp4")) as video:
-        pictures = video.pictures(25, picture.whole, cores=4)
+        pictures = video.pictures_of([None], 25, picture.whole, cores=4)
         assert len([next(pictures) for _ in range(60)]) == 60
         pictures.close()
     assert set(threading.enumerate()) <= before

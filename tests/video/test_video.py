@@ -137,9 +137,8 @@ def test_reading_from_a_resume_point_gives_the_same_frames(name, codec, monkeypa
     monkeypatch.setattr(Decoder, "_described", lambda *a: decoded.append(1) or describe(*a))
     for resume_point in (read.resume_points[1], replace(read.resume_points[1], packet=301)):
         with Video(path) as video:
-            assert np.array_equal(
-                list(video.frames(25, picture.whole, 290, resume_point)), whole[290:]
-            )
+            pictures = video.pictures_of([None], 25, picture.whole, 290, resume_point)
+            assert np.array_equal([shown.pixels for [shown] in pictures], whole[290:])
         assert (video.duration, video.lost) == (pytest.approx(read.duration), [])
     assert len(decoded) < 400 + 130  # the wrong resume_point alone costs a whole decoding
 
