@@ -146,22 +146,36 @@ class Video:
             or self._first_frame_at > self._missed_s + SHORTEST_DELAY_S
         )
 
+    def delay(self, first_time: float | None = None) -> float:
+        """The seconds from the start of the file to the first frame, if the audio starts first.
+
+        Without that frame's timestamp, the header's is taken.
+        """
+        file_start, stream_start = self._container.start_time, self.stream.start_time
+        if file_start is None or stream_start is None:
+            return 0.0
+        first = stream_start * self.timebase.tick if first_time is None else first_time
+        delay = first - file_start / av.time_base * self.timebase.stretch
+        # Some cameras use a separate clock for the audio.
+        longest = LONGEST_DELAY_S if self.may_be_concatenated else MAX_GAPS_S
+        return delay if SHORTEST_DELAY_S < delay < longest else 0.0
+
     def _open(self) -> None:
         with ExitStack() as stack:
-            self._container, self._stream = open_video(self.path, stack, self._hardware_decoder)
+            self._container, self.stream = open_video(self.path, stack, self._hardware_decoder)
             self._close = stack.pop_all().close
-        self.timebase = Timebase.of(self.path, self._stream, self.stated_fps)
+        self.timebase = Timebase.of(self.path, self.stream, self.stated_fps)
         # What the header says, which may be wrong.
         in_header = (self._container.duration or 0) / av.time_base if self.timebase.tick else 0
         self.claimed_duration = in_header * self.timebase.stretch or None
         self.frame_rate = self.timebase.fps
         self.has_sound = bool(self._container.streams.audio)
-        self._margins = headers.crop_margins(self.path, self._stream)
-        codec, (top, bottom, left, right) = self._stream.codec_context, self._margins
+        self._margins = headers.crop_margins(self.path, self.stream)
+        codec, (top, bottom, left, right) = self.stream.codec_context, self._margins
         self.pixels = max(codec.width - left - right, 2) * max(codec.height - top - bottom, 2)
-        self._packets = Packets(self.path, self._container, self._stream, self.timebase)
-        self._decoder = Decoder(self._stream, self.timebase)
-        self._may_be_concatenated = Flags.ts_discont in Flags(self._container.format.flags)
+        self.packets = Packets(self.path, self._container, self.stream, self.timebase)
+        self._decoder = Decoder(self.stream, self.timebase)
+        self.may_be_concatenated = Flags.ts_discont in Flags(self._container.format.flags)
 
     def _reopen(self) -> None:
         self._close()
@@ -172,7 +186,7 @@ class Video:
 
     def _begin(self) -> Iterator[TimedFrame]:
         """Reads the first frame, which sets the size and the clock. Returns all frames, lazily."""
-        self._unread = Rewindable(self._packets)
+        self._unread = Rewindable(self.packets)
         decoded = self._decoded(self._unread)
         if (first := next(decoded, None)) is None:
             self._close()  # a constructor that fails here never reaches its `with` block
@@ -181,7 +195,9 @@ class Video:
                 f"over {PICTURE_LIMIT}."
             )
         self._first, self._missed_s = first, self._missed_start(first)
-        self._first_frame_at = max(self._missed_s, self._delay(first))
+        delay = self.delay(first.time if self._decoder.times_are_true else None)
+        self._first_frame_at = max(self._missed_s, 0.0 if first.time is None else delay)
+        self._origin = (first.time or 0) - self._first_frame_at  # the timestamp of time 0
         if self._missed_s:
             self._lost.add((0.0, self._first_frame_at))
         shown = enumerate(self._timed(itertools.chain([first], decoded), self._first_frame_at))
@@ -209,7 +225,7 @@ class Video:
                 yield decoded, end
                 continue
             reached = decoded.frame
-            with SpanDecoder(self._stream, self.timebase, decoded, start, cores) as spans:
+            with SpanDecoder(self.stream, self.timebase, decoded, start, cores) as spans:
                 for span, pictures in spans.decode(self._unread, rate, render):
                     yield from pictures
                     if not span.next_key_frame:
@@ -234,19 +250,6 @@ class Video:
         missed = 0 if first is None or first_frame.time is None else first_frame.time - first
         return missed if 0.5 * first_frame.length < missed < MAX_GAPS_S else 0.0
 
-    def _delay(self, first_frame: DecodedFrame) -> float:
-        """The seconds from the start of the file to the first frame, if the audio starts first."""
-        file_start, stream_start = self._container.start_time, self._stream.start_time
-        if file_start is None or stream_start is None or first_frame.time is None:
-            return 0.0
-        first = (
-            first_frame.time if self._decoder.times_are_true else stream_start * self.timebase.tick
-        )
-        delay = first - file_start / av.time_base * self.timebase.stretch
-        # Some cameras use a separate clock for the audio.
-        longest = LONGEST_DELAY_S if self._may_be_concatenated else MAX_GAPS_S
-        return delay if SHORTEST_DELAY_S < delay < longest else 0.0
-
     def _frames_from(
         self, resume_point: ResumePoint, expected: av.VideoFrame | None = None
     ) -> Iterator[TimedFrame] | None:
@@ -267,7 +270,7 @@ class Video:
     def _timed(self, frames: Iterable[DecodedFrame], origin: float) -> Iterator[TimedFrame]:
         def stamped(frame: DecodedFrame) -> tuple[DecodedFrame, float | None, float, float]:
             may_start_a_recording = (
-                self._may_be_concatenated and frame.frame.key_frame and not frame.damaged
+                self.may_be_concatenated and frame.frame.key_frame and not frame.damaged
             )
             return frame, frame.time, frame.length, GAP_S if may_start_a_recording else math.inf
 
@@ -318,15 +321,15 @@ class Video:
         """Compares what was decoded with what the header states."""
         claimed, stretch = self.claimed_duration, self.timebase.stretch
         is_longer = claimed and self.duration > claimed + damage.slack(claimed)
-        if is_longer and not self._may_be_concatenated:
+        if is_longer and not self.may_be_concatenated:
             self._lost.add(*self.gaps)  # the header's duration omits them, so they are damage
-        if read_up_to := stretch * self._packets.read_up_to:
-            missing = damage.missing_end(self.path, self._container, self._stream, self._packets)
+        if read_up_to := stretch * self.packets.read_up_to:
+            missing = damage.missing_end(self.path, self._container, self.stream, self.packets)
             # If the audio was read further than the picture, that time is missing too.
             lacking = stretch * missing + min(max(read_up_to - self.duration, 0), 1)
             if missing:
                 self._lost.add((self.duration, self.duration + min(lacking, MAX_GAPS_S)))
-        self._lost.check_last_frame(self._packets, self._decoder, self.duration)
+        self._lost.check_last_frame(self.packets, self._decoder, self.duration)
 
 
 def stated_duration(path: Path, fps: float | None) -> float:

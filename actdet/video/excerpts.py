@@ -49,11 +49,10 @@ class Excerpts(Video):
         # Where recordings were joined, the timestamps do not span what was decoded.
         claimed = self.claimed_duration or 0
         fits = (
-            abs(claimed - duration) <= damage.SLACK_S if duration else not self._may_be_concatenated
+            abs(claimed - duration) <= damage.SLACK_S if duration else not self.may_be_concatenated
         )
         is_timed = self._first.time is not None and claimed > 0 and self._decoder.times_are_true
-        # The timestamp of time 0, if all others follow from it.
-        self.origin = (self._first.time or 0) - self._first_frame_at if is_timed and fits else None
+        self.origin = self._origin if is_timed and fits else None  # if all times follow from it
 
     @property
     def can_align_sound(self) -> bool:
@@ -110,10 +109,10 @@ class Excerpts(Video):
         assert self.origin is not None
         try:
             ticks = int((self.origin + target) / self.timebase.tick)
-            self._container.seek(ticks, stream=self._stream)
+            self._container.seek(ticks, stream=self.stream)
         except av.FFmpegError:
             return None
-        decoded = self._decoded(self._packets)
+        decoded = self._decoded(self.packets)
         key = next((frame for frame in decoded if frame.frame.key_frame), None)
         if key is None or key.time is None or key.time - self.origin > wanted:
             return None

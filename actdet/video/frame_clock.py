@@ -2,20 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import av
 import numpy as np
-from av.format import Flags
 
 from actdet.errors import InputError
 from actdet.support.arrays import Floats, Integers
-from actdet.video import SHORTEST_DELAY_S
+from actdet.video import Video
 from actdet.video.clock import GAP_S, Timebase, display_spans
-from actdet.video.opening import open_video
-from actdet.video.packets import Packets
 
 JITTER = 0.1  # of a frame. Containers round their timestamps, often to milliseconds
 CHECKED_INDEX_ENTRIES = 2000
@@ -24,6 +20,8 @@ _TIE = 1e-5  # seconds. Times are stored to the microsecond
 
 @dataclass(frozen=True)
 class FrameClock:
+    """Turns the numbers of a video's frames into times, and times into numbers."""
+
     rate: float
     count: int
     edges: Floats | None = None  # the start of each frame and the last one's end, unless even
@@ -48,24 +46,19 @@ class FrameClock:
 
 def clock_of(path: Path, fps: float | None = None) -> FrameClock:
     """Reads the timestamps without decoding. `fps` is the true rate, if the file's is wrong."""
-    with ExitStack() as stack:
-        container, stream = open_video(path, stack)
-        timebase = Timebase.of(path, stream, fps)
-        if not (fps or timebase.file_fps):
+    with Video(path, fps=fps) as video:
+        if video.assumed_fps:
             raise InputError(f"{path}: states no frame rate.")
-        delay = 0.0
-        if container.start_time is not None and stream.start_time is not None:
-            file_start = container.start_time / av.time_base * timebase.stretch
-            delay = stream.start_time * timebase.tick - file_start
-        if delay <= SHORTEST_DELAY_S and _has_even_index(stream, timebase):
-            return FrameClock(timebase.fps, stream.frames)
-        ends = np.fromiter(_frame_ends(path, container, stream, timebase), float)
+        rate, delay = video.frame_rate, video.delay()
+        if not delay and _has_even_index(video.stream, video.timebase):
+            return FrameClock(rate, video.stream.frames)
+        ends = np.fromiter(_frame_ends(video), float)
     if not len(ends):
         raise InputError(f"{path}: has no frames.")
     # The first frame also fills the time before the picture begins.
-    edges = np.concatenate([[0], ends + (delay if delay > SHORTEST_DELAY_S else 0)])
-    is_even = np.abs(edges * timebase.fps - np.arange(len(edges))).max() < JITTER
-    return FrameClock(timebase.fps, len(ends), None if is_even else edges)
+    edges = np.concatenate([[0], ends + delay])
+    is_even = np.abs(edges * rate - np.arange(len(edges))).max() < JITTER
+    return FrameClock(rate, len(ends), None if is_even else edges)
 
 
 def _has_even_index(stream: av.VideoStream, timebase: Timebase) -> bool:
@@ -80,16 +73,13 @@ def _has_even_index(stream: av.VideoStream, timebase: Timebase) -> bool:
     return all(abs((entries[n].timestamp - first) * per_tick - n) < JITTER for n in checked)
 
 
-def _frame_ends(
-    path: Path, container: av.container.InputContainer, stream: av.VideoStream, timebase: Timebase
-) -> Iterator[float]:
-    packets = (checked.packet for checked in Packets(path, container, stream, timebase))
-    stamps = (p.pts if timebase.tick else None for p in packets if not p.is_discard)
-    times = np.fromiter((math.nan if stamp is None else stamp for stamp in stamps), float)
-    times *= timebase.tick
-    may_be_concatenated = Flags.ts_discont in Flags(container.format.flags)
-    if not (may_be_concatenated or np.isnan(times).any()):
+def _frame_ends(video: Video) -> Iterator[float]:
+    tick, packets = video.timebase.tick, (checked.packet for checked in video.packets)
+    stamps = (packet.pts if tick else None for packet in packets if not packet.is_discard)
+    times = np.fromiter((math.nan if stamp is None else stamp * tick for stamp in stamps), float)
+    if not (video.may_be_concatenated or np.isnan(times).any()):
         times.sort()  # packets come in the order of decoding
-    pause = GAP_S if may_be_concatenated else math.inf
-    frames = ((None, None if math.isnan(t) else float(t), 1 / timebase.fps, pause) for t in times)
+    pause = GAP_S if video.may_be_concatenated else math.inf
+    length = 1 / video.frame_rate
+    frames = ((None, None if math.isnan(t) else float(t), length, pause) for t in times)
     return (end for _, _, end in display_spans(frames))

@@ -58,8 +58,7 @@ class Playback(Video):
         super().__init__(path, fps=fps)
         self._begin()
         self._starts_intact = not (self._missed_s or self._first.damaged)
-        self._origin = (self._first.time or 0) - self._first_frame_at
-        self._format = headers.browser_format(path, self._stream)
+        self._format = headers.browser_format(path, self.stream)
         self._is_plain = self._first.frame.format.name in PIXEL_FORMATS and not any(self._margins)
 
     @property
@@ -67,9 +66,9 @@ class Playback(Video):
         """By the header and the first frame alone."""
         sounds = (stream.codec_context for stream in self._container.streams.audio)
         return (
-            self._stream.codec_context.codec.canonical_name in CODECS.get(self._format or "", ())
+            self.stream.codec_context.codec.canonical_name in CODECS.get(self._format or "", ())
             and all(sound and sound.codec.canonical_name in SOUND_CODECS for sound in sounds)
-            and self._stream.index == self._container.streams.video[0].index
+            and self.stream.index == self._container.streams.video[0].index
             and self._is_plain
             and self._starts_intact
             and bool(self.claimed_duration)  # or else a browser cannot seek
@@ -108,7 +107,7 @@ class Playback(Video):
 
     def _can_copy_stream(self, schedule: _Schedule) -> bool:
         return (
-            self._stream.codec_context.name == "h264"
+            self.stream.codec_context.name == "h264"
             and self._is_plain
             and not self._first.frame.interlaced_frame
             and schedule.longest_gop <= LONGEST_GOP
@@ -129,11 +128,11 @@ class Playback(Video):
         decoded = np.append(early, np.sort(shown))
         self._reopen()
         with path.open("wb") as file, av.open(file, "w", "mp4") as output, ExitStack() as stack:
-            stream = output.add_stream_from_template(self._stream)
+            stream = output.add_stream_from_template(self.stream)
             stream.time_base = TICK
             sound = _sound_track(excerpts, output, schedule.end, stack)
             times = shown.tolist(), decoded.tolist(), lengths.tolist()
-            for checked, pts, dts, length in zip(self._packets, *times, strict=False):
+            for checked, pts, dts, length in zip(self.packets, *times, strict=False):
                 packet = checked.packet
                 packet.stream, packet.time_base = stream, TICK
                 packet.pts, packet.dts, packet.duration = pts, dts, length
@@ -151,7 +150,7 @@ class Playback(Video):
 
     def _read_schedule(self, only_the_end: bool) -> _Schedule | None:
         """None if the stream is damaged or joined from recordings, so that it takes decoding."""
-        has_b_frames = self._stream.codec_context.has_b_frames
+        has_b_frames = self.stream.codec_context.has_b_frames
         is_timed = self._first.time is not None
         if has_b_frames and not (is_timed and self._decoder.times_are_true):
             return None
@@ -159,10 +158,10 @@ class Playback(Video):
         tick, starts, lengths, keys = self.timebase.tick, list[float](), list[float](), [0]
         try:
             if only_the_end:
-                self._container.seek(1 << 60, stream=self._stream)
+                self._container.seek(1 << 60, stream=self.stream)
         except av.FFmpegError:
             return None
-        for checked in self._packets:
+        for checked in self.packets:
             packet = checked.packet
             if checked.follows_damage or checked.has_hole or checked.suspect:
                 return None
@@ -176,13 +175,13 @@ class Playback(Video):
                 starts.append(packet.pts * tick - self._origin)
             lengths.append((packet.duration or 0) * tick or 1 / self.frame_rate)
             keys += [len(starts)] * packet.is_keyframe
-        if not starts or self._packets.ends_in_damage:
+        if not starts or self.packets.ends_in_damage:
             return None
         schedule = _Schedule(
             np.array(starts), np.array(lengths), max(np.diff([*keys, len(starts)]))
         )
         steps = np.diff(np.sort(starts))
-        has_jump = self._may_be_concatenated and (steps > GAP_S).any()
+        has_jump = self.may_be_concatenated and (steps > GAP_S).any()
         is_ordered = schedule.reordering <= LATE_FRAMES * bool(has_b_frames) and (steps > 0).all()
         return schedule if is_ordered and not has_jump else None
 

@@ -20,6 +20,7 @@ import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.features import file
 from actdet.video import Video, picture
+from actdet.video.frame_clock import clock_of
 
 FLASH = [grey(30)] * 240 + [grey(220)] * 30 + [grey(30)] * 30
 
@@ -145,3 +146,9 @@ def test_tags_that_are_not_utf_8_do_no_harm():
     path = write_video("v.mkv", FLASH[:5], configure=lambda s: s.metadata.update(title="caf_"))
     path.write_bytes(path.read_bytes().replace(b"caf_", b"caf\xe9"))
     assert len(decode(path)[0]) == 5
+
+
+@pytest.mark.parametrize("delay", [1.6, 100])  # the second is taken for a separate clock
+def test_frame_tables_count_a_late_picture_as_decoding_does(delay):
+    path = Path(with_late_picture("v.ts", delay))
+    assert clock_of(path).duration == pytest.approx(decode(path)[1].duration, abs=1e-3)
