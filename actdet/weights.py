@@ -1,7 +1,6 @@
 """Finds backbone weights: in $ACTDET_WEIGHTS, then in the cache, and only then by download."""
 
 import errno
-import functools
 import hashlib
 import http.client
 import logging
@@ -21,7 +20,7 @@ from urllib.parse import urlsplit
 
 from actdet.errors import ActdetError
 from actdet.support import progress
-from actdet.support.files import cache_folder, replacing, shipped, write_file
+from actdet.support.files import cache_folder, checksum, replacing, shipped, write_file
 from actdet.support.state_dicts import load_state
 
 log = logging.getLogger(__name__)
@@ -41,6 +40,8 @@ class MissingWeightsError(ActdetError):
 
 @dataclass(frozen=True)
 class Source:
+    """Where a network's weights are published, and how to check them."""
+
     name: str
     about: str
     url: str
@@ -73,8 +74,8 @@ def locate(source: Source) -> Path | None:
 
 def fetch(source: Source) -> Path:
     """The weights, for loading. A download is checked, and repeated if it has been damaged."""
-    if own := own_copy(source):
-        return own
+    if copy := own_copy(source):
+        return copy
     with _fetching:
         found = _cached(source)
         damaged = _damaged_files(found, source) if found else []
@@ -119,7 +120,7 @@ def blob_id(path: Path) -> str:
     return hashed(path.resolve(), status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
 
 
-@functools.cache
+@cache
 def _hashed(path: Path, size: int, times: tuple[int, int]) -> str:
     header = f"blob {size}\0".encode()
     with path.open("rb") as file:
@@ -134,8 +135,8 @@ def _in_own_folder(source: Source) -> Path | None:
 
 def own_copy(source: Source) -> Path | None:
     """The user's copy in $ACTDET_WEIGHTS, if there is one. It is used without a check."""
-    own = _in_own_folder(source)
-    return own if own and own.exists() else None
+    path = _in_own_folder(source)
+    return path if path and path.exists() else None
 
 
 def _in_cache(source: Source) -> Path:
@@ -174,14 +175,9 @@ def _damaged_files(found: Path, source: Source) -> list[Path]:
 
 
 @cache
-def _has_checksum(path: Path, checksum: str, modified_ns: int) -> bool:
+def _has_checksum(path: Path, expected: str, modified_ns: int) -> bool:
     """Cached, because several parts of a model may be loaded from one file."""
-    return checksum == (_sha256(path) if len(checksum) == 64 else blob_id(path))
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return expected == (checksum(path) if len(expected) == 64 else blob_id(path))
 
 
 def _download(source: Source) -> Path:
@@ -203,7 +199,7 @@ def _download(source: Source) -> Path:
 def _is_as_published(path: Path, source: Source) -> bool:
     if source.checksum:
         return blob_id(path) == source.checksum
-    return _sha256(path).startswith(source.sha256)
+    return checksum(path).startswith(source.sha256)
 
 
 def _chunks(source: Source) -> Iterator[bytes]:
@@ -224,10 +220,8 @@ def _chunks(source: Source) -> Iterator[bytes]:
 
 
 def _in_hub_cache(source: Source) -> Path | None:
-    try:
-        from huggingface_hub import try_to_load_from_cache
-    except ImportError:
-        return None
+    from huggingface_hub import try_to_load_from_cache
+
     for name in HUB_WEIGHTS:
         found = try_to_load_from_cache(source.repository, name, revision=source.revision)
         if isinstance(found, str):
@@ -238,9 +232,16 @@ def _in_hub_cache(source: Source) -> Path | None:
 
 
 def _download_from_hub(source: Source, damaged: list[Path]) -> Path:
+    from unittest.mock import patch
+
+    import huggingface_hub as hub
+    from huggingface_hub import constants
+
     again = {path.name for path in damaged}
     try:
-        with _hub_without_telemetry() as hub:
+        # The library reads its variables only at import. Xet is left out, because it reports on
+        # each transfer, from one session whose settings last as long as the process.
+        with patch.multiple(constants, HF_HUB_DISABLE_TELEMETRY=True, HF_HUB_DISABLE_XET=True):
             log.info("Downloading %s from %s", source.name, source.url)
             names = source.files or hub.HfApi().list_repo_files(
                 source.repository, revision=source.revision
@@ -256,9 +257,9 @@ def _download_from_hub(source: Source, damaged: list[Path]) -> Path:
     # The hub's errors have no common base, and differ with its HTTP library.
     except Exception as error:
         if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
-            from huggingface_hub.constants import HF_HUB_CACHE
-
-            raise _unwritable(source, Path(HF_HUB_CACHE), error, "HF_HUB_CACHE") from error
+            raise _unwritable(
+                source, Path(constants.HF_HUB_CACHE), error, "HF_HUB_CACHE"
+            ) from error
         raise _missing(source, str(error).strip().partition("\n")[0]) from error
     folder = Path(path).parent
     if wrong := _damaged_files(folder, source):
@@ -267,22 +268,6 @@ def _download_from_hub(source: Source, damaged: list[Path]) -> Path:
             file.unlink(missing_ok=True)
         raise _missing(source, "what arrived has the wrong checksum")
     return folder
-
-
-@contextmanager
-def _hub_without_telemetry() -> Iterator[Any]:
-    """Yields the Hub's library with telemetry off, and restores the caller's settings afterwards.
-
-    The library reads its variables only at import. Xet is left out, because it reports on each
-    transfer, from one session whose settings last as long as the process.
-    """
-    from unittest.mock import patch
-
-    import huggingface_hub
-    from huggingface_hub import constants
-
-    with patch.multiple(constants, HF_HUB_DISABLE_TELEMETRY=True, HF_HUB_DISABLE_XET=True):
-        yield huggingface_hub
 
 
 def _unwritable(
@@ -296,9 +281,8 @@ def _unwritable(
 
 
 def _missing(source: Source, cause: str) -> MissingWeightsError:
-    own = _in_own_folder(source)
-    if own is not None:
-        place = f"{own.parent} ($ACTDET_WEIGHTS)"
+    if path := _in_own_folder(source):
+        place = f"{path.parent} ($ACTDET_WEIGHTS)"
     elif source.revision:
         place = "a folder, and set ACTDET_WEIGHTS to that folder"
     else:

@@ -6,7 +6,7 @@ import math
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -141,8 +141,7 @@ def draw_marks(axes: Any, marks: dict[str, list[Span]], top: float, height: floa
         axes.broken_barh(bars, (top, height), linewidth=0, **MARKS[name])
 
 
-def keys_of_marks(names: Iterable[str]) -> list[Patch]:
-    drawn = set(names)
+def keys_of_marks(drawn: Container[str]) -> list[Patch]:
     return [Patch(label=name, linewidth=0, **MARKS[name]) for name in MARKS if name in drawn]
 
 
@@ -158,9 +157,7 @@ def draw(name: str, video: VideoTimeline, kind: str) -> bytes:
     heights += [] if video.attention is None else [0.2 * len(video.attention)]
     with styled([name, *map(str, lanes)], kind, 9) as legible:
         figure = Figure((11, sum(heights) + 0.9 + 0.3 * len(heights)), layout="constrained")
-        axes = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[
-            :, 0
-        ]
+        axes = np.ravel(figure.subplots(len(heights), sharex=True, height_ratios=heights))
         keys = _draw_lanes(axes[0], lanes, video, truth)
         names = [shortened(legible(str(lane)), LONGEST_LABEL) for lane in lanes]
         axes[0].set_yticks(np.arange(len(lanes)) + 0.5, names)

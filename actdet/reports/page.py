@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -164,16 +164,7 @@ def _address(source: Path, folder: Path) -> str:
 
 
 def _segment(segment: Segment) -> dict[str, Any]:
-    names = (
-        "label",
-        "start",
-        "end",
-        "score",
-        "start_interval",
-        "end_interval",
-        "subject",
-        "modifier",
-    )
+    names = (x.name for x in fields(segment) if x.compare)  # which leaves out its place in a file
     return {name: value for name in names if (value := getattr(segment, name)) is not None}
 
 

@@ -14,7 +14,7 @@ from torch import nn
 from actdet.errors import UsageError
 from actdet.runtimes import ConversionError
 from actdet.runtimes.devices import relative_error, synthetic_clip
-from actdet.runtimes.openvino import compile_model, int8_is_faster, ops, ov
+from actdet.runtimes.openvino import compile_model, int8_is_faster, int8_weights, ops, ov
 from actdet.support.arrays import Floats, Pixels
 
 log = logging.getLogger(__name__)
@@ -100,12 +100,10 @@ def quantise_linear_layers(graph: Any) -> Any:
             quantised_inputs[x] = _quantise_tokens(x, reach)
         tokens, token_scale, zero_point = quantised_inputs[x]
 
-        scale = np.abs(weight).max(axis=1, keepdims=True).clip(1e-12) / WEIGHT_LIMIT
-        levels = np.rint(weight / scale).astype(np.int8)
-        rounded = ops.multiply(ops.convert(ops.constant(levels), np.float32), scale)
-        y = ops.matmul(tokens, rounded, False, True)
+        weights, rounded = int8_weights(weight, WEIGHT_LIMIT)
+        y = ops.matmul(tokens, weights, False, True)
         if reach:
-            y = ops.subtract(y, ops.multiply(zero_point, (levels * scale).sum(axis=1)))
+            y = ops.subtract(y, ops.multiply(zero_point, rounded.sum(axis=1)))
         node.output(0).replace(ops.multiply(y, token_scale).output(0))
     return graph
 

@@ -33,7 +33,7 @@ finally:
     if _telemetry is not None:
         sys.modules["openvino_telemetry"] = _telemetry
 
-__all__ = ["OpenVinoRuntime", "compile_model", "int8_is_faster", "ops", "ov"]
+__all__ = ["OpenVinoRuntime", "compile_model", "int8_is_faster", "int8_weights", "ops", "ov"]
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,13 @@ _SETTINGS = {
 
 def int8_is_faster() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def int8_weights(weight: Floats, limit: int) -> tuple[Any, Floats]:
+    """Rounds to ±`limit` levels for each output channel. Returns the node, and its values."""
+    step = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True).clip(1e-12) / limit
+    levels = np.ascontiguousarray(np.rint(weight / step), np.int8)
+    return ops.multiply(ops.convert(ops.constant(levels), np.float32), step), levels * step
 
 
 def compile_model(graph: Any, shape: tuple[int, ...]) -> Any:
@@ -92,9 +99,10 @@ class _Slot:
 
 
 class OpenVinoRuntime:
-    """`build` takes the precision that was asked for, and returns a graph and its precision.
+    """Runs a network on all cores of a CPU, with one clip on each.
 
-    It is called only if the cache has no graph for `key`, which must identify the network.
+    `build` takes the precision that was asked for, and returns a graph and its precision. It is
+    called only if the cache has no graph for `key`, which must identify the network.
     """
 
     device = "cpu"

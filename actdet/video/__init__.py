@@ -324,7 +324,7 @@ class Video:
         if is_longer and not self.may_be_concatenated:
             self._lost.add(*self.gaps)  # the header's duration omits them, so they are damage
         if read_up_to := stretch * self.packets.read_up_to:
-            missing = damage.missing_end(self.path, self._container, self.stream, self.packets)
+            missing = damage.missing_end(self.packets)
             # If the audio was read further than the picture, that time is missing too.
             lacking = stretch * missing + min(max(read_up_to - self.duration, 0), 1)
             if missing:

@@ -1,10 +1,8 @@
 """Works out which spans of a video were lost to damage, or because the file was cut short."""
 
 import struct
-from pathlib import Path
 
 import av
-from av.container import InputContainer
 
 from actdet.timeline import Span, merged
 from actdet.video.decoding import DecodedFrame, Decoder
@@ -48,14 +46,13 @@ def slack(duration: float) -> float:
     return max(SLACK_S, SLACK_SHARE * duration)
 
 
-def missing_end(
-    path: Path, container: InputContainer, stream: av.VideoStream, packets: Packets
-) -> float:
+def missing_end(packets: Packets) -> float:
     """The seconds that are missing from the end of the file. FFmpeg rarely reports them.
 
     Sound may outlast the picture, so all streams count.
     """
-    with path.open("rb") as file:
+    container, stream = packets.container, packets.stream
+    with packets.path.open("rb") as file:
         header, size = file.read(1 << 16), file.seek(0, 2)
         file.seek(max(size - 1024, 0))
         tail = file.read()

@@ -75,7 +75,7 @@ class Packets:
     def __init__(
         self, path: Path, container: InputContainer, stream: av.VideoStream, timebase: Timebase
     ) -> None:
-        self._path, self._container, self._stream = path, container, stream
+        self.path, self.container, self.stream = path, container, stream
         self._timebase = timebase
         self.read_up_to = 0.0  # the latest time in any stream, in the file's own seconds
         self.accounted_bytes = 0  # the end of the last packet, plus room for an index
@@ -85,16 +85,16 @@ class Packets:
     def __iter__(self) -> Iterator[CheckedPacket]:
         longest_jump = max(JUMP_S, JUMP_FRAMES / self._timebase.fps) / (self._timebase.tick or 1)
         packets = self._checked_packets()
-        if self._container.format.name == "mpegts":
-            packets = _with_sync_checked(packets, self._path)
+        if self.container.format.name == "mpegts":
+            packets = _with_sync_checked(packets, self.path)
         return _without_outlier_times(packets, longest_jump)
 
     def _checked_packets(self) -> Iterator[CheckedPacket]:
-        numbers, index = itertools.count(), self._stream.index
-        least, most = USUAL_SKIP.get(self._container.format.name, (-math.inf, math.inf))
-        entry = 1 if self._container.format.name == "asf" else INDEX_BYTES_A_PACKET
-        ticks = [float(stream.time_base or 0) for stream in self._container.streams]
-        codec = self._stream.codec_context.name
+        numbers, index = itertools.count(), self.stream.index
+        least, most = USUAL_SKIP.get(self.container.format.name, (-math.inf, math.inf))
+        entry = 1 if self.container.format.name == "asf" else INDEX_BYTES_A_PACKET
+        ticks = [float(stream.time_base or 0) for stream in self.container.streams]
+        codec = self.stream.codec_context.name
         position = expected = packets_in_doubt = 0
         suspect = False
         for count, packet in enumerate(self._of_all_streams()):
@@ -123,7 +123,7 @@ class Packets:
         errors = 0
         while errors < MAX_ERRORS_IN_A_ROW:
             try:
-                for packet in self._container.demux():
+                for packet in self.container.demux():
                     errors = 0 if packet.size else errors
                     yield packet
                 return
@@ -134,7 +134,7 @@ class Packets:
                 # Damage can cause an invalid seek. Any other error of the system may pass, and
                 # must not be stored as a lost span.
                 if not isinstance(error, av.FFmpegError) and error.errno != errno.EINVAL:
-                    raise unreadable(self._path, error) from error
+                    raise unreadable(self.path, error) from error
                 errors += 1
                 self._broken = True
 

@@ -78,7 +78,7 @@ class Scaler:
             signal = self._scaled(frame, "gbrp16le", ColorRange.JPEG).to_ndarray()
             return VideoFrame.from_ndarray(tone_mapped(np.asarray(signal, np.uint16), frame))
         if frame.format.name == "nv12":  # from a GPU's decoder, with U and V in one plane
-            frame = self._converted(frame, "yuv420p", frame.color_range, frame.width, frame.height)
+            frame = self._scaled(frame, "yuv420p", frame.color_range, (frame.width, frame.height))
         if frame.format.name not in _YUV or frame.colorspace not in _LUMA_SHARES:
             return self._scaled(frame, "rgb24", ColorRange.JPEG)
         return self._halved(frame)
@@ -91,26 +91,19 @@ class Scaler:
         yuv = self._scaled(shrunk, "yuvj444p" if full_range else "yuv444p", shrunk.color_range)
         return cv2.transform(cv2.merge(_planes(yuv)), _to_rgb(shrunk.colorspace, full_range))
 
-    def _scaled(self, frame: VideoFrame, form: str, colour_range: int) -> VideoFrame:
-        return self._converted(frame, form, colour_range, *self._size)
-
-    def _converted(
-        self, frame: VideoFrame, form: str, colour_range: int, width: int, height: int
+    def _scaled(
+        self, frame: VideoFrame, form: str, colour_range: int, size: tuple[int, int] | None = None
     ) -> VideoFrame:
         # Each thread has a reformatter for each format, because setting one up is slow.
-        return (
-            vars(self._reformatters)
-            .setdefault(form, VideoReformatter())
-            .reformat(
-                frame,
-                width,
-                height,
-                format=form,
-                interpolation=_EXACT,
-                src_color_range=frame.color_range,
-                dst_color_range=colour_range,
-                threads=1,
-            )
+        reformatter = vars(self._reformatters).setdefault(form, VideoReformatter())
+        return reformatter.reformat(
+            frame,
+            *(size or self._size),
+            format=form,
+            interpolation=_EXACT,
+            src_color_range=frame.color_range,
+            dst_color_range=colour_range,
+            threads=1,
         )
 
     def _halved(self, frame: VideoFrame) -> VideoFrame:

@@ -14,7 +14,7 @@ from torch import fx, nn
 
 from actdet.backbones.i3d.network import GlobalAverage, MaxPool, Unit, flattened
 from actdet.runtimes import ConversionError
-from actdet.runtimes.openvino import ops, ov
+from actdet.runtimes.openvino import int8_weights, ops, ov
 from actdet.support.arrays import Floats
 
 # A channel's 256 levels reach this many standard deviations above its mean. The tails are heavy:
@@ -104,11 +104,9 @@ class _Builder:
 
     def _weights(self, weight: Floats, limit: int) -> tuple[Any, Floats]:
         """The weights as a node, and their values after any rounding."""
-        if not self.int8:
-            return ops.constant(np.ascontiguousarray(weight)), weight
-        step = np.abs(weight).max(axis=(1, 2, 3, 4), keepdims=True).clip(1e-12) / limit
-        levels = np.ascontiguousarray(np.rint(weight / step), np.int8)
-        return ops.multiply(ops.convert(ops.constant(levels), np.float32), step), levels * step
+        if self.int8:
+            return int8_weights(weight, limit)
+        return ops.constant(np.ascontiguousarray(weight)), weight
 
     def _activate(self, unit: Unit, x: Any, bias: Floats) -> Activation:
         x = ops.relu(ops.add(x, bias.reshape(1, -1, 1, 1, 1)))
