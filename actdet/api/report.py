@@ -153,7 +153,7 @@ def _page_of_videos(
             show(len(sources) + len(failures.problems) - len(problems))
     if not sources:
         raise IncompleteError(failures.problems, None)
-    videos = {k: replace(timeline.videos[k], duration=own.duration) for k, own in sources.items()}
+    videos = {k: replace(timeline.videos[k], duration=sources[k].duration) for k in sources}
     return Page(Timeline(videos), sources, is_labels=options.labels is not None)
 
 

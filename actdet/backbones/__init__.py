@@ -223,7 +223,7 @@ class TextBackbone(TransformersBackbone):
         return vectors / lengths * self.model.logit_scale.exp().item()
 
     def tokenise(self, texts: Sequence[str]) -> list[dict[str, Any]]:
-        """The models were trained on lower case."""
+        """The texts as batches of tokens, in the lower case that the models were trained on."""
         lower = [text.lower() for text in texts]
         longest = self.model.config.text_config.max_position_embeddings
         options = {"padding": self.padding, "truncation": True, "max_length": longest}

@@ -71,7 +71,7 @@ class Row:
 
 
 def draw(timeline: Timeline, kind: str) -> bytes:
-    """`kind` is `png`, `svg` or `pdf`."""
+    """The ethogram as a file of this `kind`: `png`, `svg` or `pdf`."""
     rows = _named_rows(timeline)
     rows, more = rows[:MOST_ROWS], len(rows[MOST_ROWS:])
     if more:
@@ -107,7 +107,7 @@ def rows_of(video: VideoTimeline) -> list[Row]:
         by_subject.setdefault(segment.subject or "", []).append(segment)
     if not any(by_subject):
         return [Row("", video, video.segments)]
-    return [Row(subject or NO_SUBJECT, video, own) for subject, own in by_subject.items()]
+    return [Row(subject or NO_SUBJECT, video, bouts) for subject, bouts in by_subject.items()]
 
 
 def _named_rows(timeline: Timeline) -> list[Row]:

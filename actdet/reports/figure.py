@@ -91,9 +91,9 @@ def _fonts_for(characters: frozenset[str]) -> tuple[list[str], frozenset[str]]:
         with suppress(OSError, RuntimeError):
             font = FT2Font(path)
             is_boxes = "lastresort" in font.family_name.lower().replace(" ", "")
-            if font.scalable and not is_boxes and (own := has(font)):
+            if font.scalable and not is_boxes and (covered := has(font)):
                 is_plain = font.style_flags == StyleFlags.NORMAL
-                offers.append((own, is_plain, font.family_name, path))
+                offers.append((covered, is_plain, font.family_name, path))
     while offers := [offer for offer in offers if offer[0] & missing]:
         best = max(offers, key=lambda o: (len(o[0] & missing), o[1], "Sans" in o[2]))
         offers.remove(best)
@@ -185,17 +185,17 @@ def _lanes(segments: list[Segment]) -> tuple[list[Lane], int]:
 def _draw_lanes(
     axes: Any, lanes: list[Lane], video: VideoTimeline, truth: list[Segment]
 ) -> list[Any]:
-    """Returns the legend's keys for what it drew."""
+    """Draws each lane's segments, curve and true labels. Returns the legend's keys for them."""
     height = 0.52 if truth else 0.76
     has_intervals = has_curves = False
     for index, lane in enumerate(lanes):
         top = index + 0.12
-        own = [s for s in video.segments if s.lane == lane]
-        shades = [(FOUND, np.clip(0.15 + 0.7 * s.rank, 0.15, 0.85)) for s in own]
+        segments = [s for s in video.segments if s.lane == lane]
+        shades = [(FOUND, np.clip(0.15 + 0.7 * s.rank, 0.15, 0.85)) for s in segments]
         axes.broken_barh(
-            [(s.start, s.end - s.start) for s in own], (top, height), facecolors=shades
+            [(s.start, s.end - s.start) for s in segments], (top, height), facecolors=shades
         )
-        if intervals := [i for s in own for i in (s.start_interval, s.end_interval) if i]:
+        if intervals := [i for s in segments for i in (s.start_interval, s.end_interval) if i]:
             middle = [top + height / 2] * len(intervals)
             axes.hlines(middle, *np.transpose(intervals), color=INTERVAL, linewidth=1.6)
             has_intervals = True

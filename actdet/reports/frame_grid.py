@@ -29,7 +29,7 @@ Size = tuple[int, int]
 
 
 def draw(path: Path, regions: Sequence[Region], fps: float | None) -> bytes:
-    """Returns a PNG file."""
+    """A PNG file of one of the video's frames, with the grid and the regions on it."""
     pixels, time, size = _frame(path, fps)
     outside = warn_of_outside(path, regions, size)
     reach = [size, *((x + w, y + h) for x, y, w, h in (region.box for region in outside))]
@@ -57,7 +57,7 @@ def draw(path: Path, regions: Sequence[Region], fps: float | None) -> bytes:
 
 
 def warn_of_outside(path: Path, regions: Sequence[Region], size: Size) -> list[Region]:
-    """Returns the regions that do not lie wholly in the picture."""
+    """Warns of the regions that do not lie wholly in the picture, and returns them."""
     outside = [region for region in regions if _misfit(region, size)]
     for region in outside:
         log.warning(
@@ -100,7 +100,7 @@ def _draw_grid(axes: Any, width: float, height: float) -> None:
 def _draw_region(
     axes: Any, region: Region, colour: str, size: Size, legible: figure.Legible
 ) -> Patch:
-    """Returns its key for the legend."""
+    """Outlines and names the region. Returns its key for the legend."""
     left, top, width, height = region.box
     name = shortened(legible(region.name or ""), ethogram.LONGEST_LABEL)
     text = f"{name}=" * bool(name) + ",".join(map(str, region.box))

@@ -74,7 +74,7 @@ def write(source: Path, video: VideoTimeline, palette: Palette, path: Path) -> N
 
 
 def _duration(excerpts: Excerpts, video: VideoTimeline) -> float:
-    """As `detect` measured it, or else from the header, unless there is a reason to doubt that."""
+    """The length that `detect` measured, or else the header's, unless that is in doubt."""
     if video.fingerprint and video.duration:
         return video.duration
     claimed = excerpts.claimed_duration or 0
@@ -83,9 +83,10 @@ def _duration(excerpts: Excerpts, video: VideoTimeline) -> float:
 
 
 class Overlay:
-    """Draws on one canvas. The strip is rendered once, and the tags when the labels change.
+    """Draws the current labels, the regions and a strip of the timeline on a video's pictures.
 
-    `shown` is the picture's size in a player, in which regions are given, and `size` its size here.
+    The strip is rendered once, and the tags when the labels change. `shown` is the picture's size
+    in a player, in which regions are given, and `size` its size here.
     """
 
     def __init__(
@@ -113,7 +114,7 @@ class Overlay:
                 self._boxes[region.name] = left + self._margin, top, right + self._margin, bottom
 
         marks = figure.marked_spans(video, self._duration)
-        self._marks = {Segment(f"({name})", *span) for name, own in marks.items() for span in own}
+        self._marks = {Segment(f"({name})", *span) for name in marks for span in marks[name]}
         self._spans = list(ethogram.under_way([*video.segments, *self._marks]))
         self._changes = sorted({time for _, *span in self._spans for time in span})
         self._current = {start: segments for segments, start, _ in self._spans}
@@ -134,7 +135,7 @@ class Overlay:
         return cues
 
     def drawn_on(self, pictures: Iterable[TimedPixels]) -> Iterator[TimedPixels]:
-        """Yields the same array each time."""
+        """Yields each picture with its overlay, in the same array each time."""
         tags: list[Tag] = []
         drawn_for = None
         for pixels, since, until in pictures:

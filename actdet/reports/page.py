@@ -33,6 +33,8 @@ _PLACEHOLDER = re.compile(r'@(KEY|STYLE|DATA)@|<script src="([\w-]+\.js)"></scri
 
 @dataclass(frozen=True)
 class Page:
+    """All that a report shows."""
+
     timeline: Timeline
     sources: dict[str, Playable]  # of the videos that were found
     is_labels: bool  # somebody's work, and neither predictions nor videos alone
@@ -40,7 +42,7 @@ class Page:
     marks: dict[str, Marks] = field(default_factory=dict)
 
     def render(self, folder: Path) -> str:
-        """Video paths are written relative to `folder`, which will hold the page."""
+        """The page's HTML. Video paths are written relative to `folder`, which will hold it."""
         # With `<` escaped, no label can end the tag.
         data = json.dumps(self.data(folder), separators=(",", ":")).replace("<", "\\u003c")
         parts = {"KEY": self._key(), "STYLE": _asset("style.css"), "DATA": data}

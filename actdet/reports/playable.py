@@ -73,8 +73,8 @@ def as_they_are(found: dict[str, Source], folder: Path) -> dict[str, Playable]:
             if not (playable[name].copy or video.looks_playable):
                 lacking[source.fps][name] = source.video
                 playable[name] = replace(playable[name], needs_copy=True)
-    if names := [name for own in lacking.values() for name in own]:
-        commands = (_command(list(own.values()), fps, folder) for fps, own in lacking.items())
+    if names := [name for paths in lacking.values() for name in paths]:
+        commands = (_command(list(paths.values()), fps, folder) for fps, paths in lacking.items())
         log.warning(
             "Browsers may not play %s, or not at the right times: %s. To make copies that they "
             "do play, run %s, and then this command again.",
@@ -100,7 +100,7 @@ def _with_copy(measured: Playable, copy: Path) -> Playable:
 
 
 def _copy_path(folder: Path, content: str, fps: float | None) -> Path:
-    """The name holds all that the copy's clock depends on."""
+    """Where a video's copy is kept. The name holds all that its clock depends on."""
     rate = f"-{fps:.10g}fps" if fps else ""
     return folder / COPIES_FOLDER / f"{content}{rate}-r{Video.REVISION}.mp4"
 

@@ -86,9 +86,9 @@ def summarise(
     bins: Bins,
     point_width: float,
 ) -> list[Summary]:
-    """Each of a video's `subjects` gets a row for each of `labels`, so that means are right."""
+    """The table of bouts. A label or subject with none has its row too, so that means are right."""
     spans = {name: observed(video) for name, video in timeline.videos.items()}
-    open_ended = {name for name, own in spans.items() if own and own[-1][1] == math.inf}
+    open_ended = {name for name in spans if spans[name] and spans[name][-1][1] == math.inf}
     for name in open_ended:
         spans[name][-1] = _up_to_the_last_label(timeline.videos[name], spans[name][-1][0])
     if bins.width:
@@ -192,8 +192,8 @@ def _up_to_the_last_label(video: VideoTimeline, start: float) -> Span:
 def _check_size(
     width: float, timeline: Timeline, spans: Mapping[str, list[Span]], lanes: Mapping[str, int]
 ) -> None:
-    def bins_in(own: list[Span]) -> float:
-        return sum((end - start) / width for start, end in own)
+    def bins_in(stretches: list[Span]) -> float:
+        return sum((end - start) / width for start, end in stretches)
 
     videos = timeline.videos.items()
     rows = sum(max(lanes[name], 1) * bins_in(spans[name]) + bins_in(v.lost) for name, v in videos)

@@ -73,10 +73,10 @@ def display_spans(
 
     def release() -> tuple[Frame, float, float]:
         nonlocal origin, reached
-        own = heapq.heappop(times)
-        origin = own if origin is None else origin
+        time = heapq.heappop(times)
+        origin = time if origin is None else origin
         # A timestamp that comes too late to be sorted in must not turn the clock back.
-        start, reached = reached, max((times[0] if times else own + last_length) - origin, reached)
+        start, reached = reached, max((times[0] if times else time + last_length) - origin, reached)
         return waiting.popleft(), start, reached
 
     for frame, time, length in _on_one_clock(frames):

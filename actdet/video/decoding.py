@@ -52,6 +52,8 @@ class _PendingPackets:
 
 
 class Decoder:
+    """Decodes a stream's packets one after another, and marks the frames that damage reaches."""
+
     def __init__(self, stream: av.VideoStream, timebase: Timebase) -> None:
         self._stream, self._frame_length, self._tick = stream, 1 / timebase.fps, timebase.tick
         self._first_size: tuple[int, int] | None = None
@@ -137,7 +139,7 @@ def cropped(frames: Iterator[DecodedFrame], margins: Margins) -> Iterator[Decode
 
 
 def deinterlaced(frames: Iterable[DecodedFrame]) -> Iterator[DecodedFrame]:
-    """Frames that are not flagged as interlaced pass unchanged."""
+    """Deinterlaces the frames that are flagged as interlaced. Others pass unchanged."""
 
     def is_needed(frame: av.VideoFrame) -> bool:
         return frame.interlaced_frame and min(frame.width, frame.height) >= SMALLEST_SIDE
@@ -151,7 +153,7 @@ def _filtered(
     arguments: str,
     starts: Callable[[av.VideoFrame], bool],
 ) -> Iterator[DecodedFrame]:
-    """The filter runs from a frame that `starts` it until the frames' size or format changes."""
+    """Runs an FFmpeg filter, from a frame that `starts` it until the size or format changes."""
     active: _Filter | None = None
     for decoded in frames:
         if active and active.form != _form(decoded.frame):

@@ -85,7 +85,7 @@ class Excerpts(Video):
                 self._end = until
 
     def _renderer_of(self, pixels: int, region: Region | None) -> Render:
-        """A region is never enlarged."""
+        """Renders the region, or all of the picture, in so many pixels. It enlarges no region."""
         if region and of_area(1, area := math.prod(region.box[2:])).kept < of_area(1, pixels).kept:
             pixels = area
         if (key := (pixels, region)) not in self._renderers:

@@ -45,7 +45,7 @@ def stated_start(path: Path) -> datetime | None:
 
 
 def norpix_rate(path: Path) -> float | None:
-    """FFmpeg reads a StreamPix .seq file as bare JPEG pictures."""
+    """The frame rate of a StreamPix .seq file, which FFmpeg reads as bare JPEG pictures."""
     with path.open("rb") as file:
         header = file.read(1024)
     if len(header) < 1024 or not header.startswith(_NORPIX_MAGIC):

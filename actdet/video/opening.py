@@ -46,7 +46,7 @@ def open_video(
 
 
 def configure(decoder: av.VideoCodecContext, most_threads: int) -> None:
-    """Left to itself, FFmpeg would count the host's cores, and not those of a container."""
+    """Limits a decoder's pixels and threads. FFmpeg would count the cores outside a container."""
     decoder.options, decoder.thread_type = {"max_pixels": str(MAX_PIXELS)}, "AUTO"
     decoder.thread_count = 1 if 0 < decoder.width * decoder.height < THREADS_FROM else most_threads
 

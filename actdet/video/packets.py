@@ -72,6 +72,8 @@ class Rewindable:
 
 
 class Packets:
+    """Reads a stream's packets past any damage, and notes how far into the file it came."""
+
     def __init__(
         self, path: Path, container: InputContainer, stream: av.VideoStream, timebase: Timebase
     ) -> None:
@@ -140,7 +142,7 @@ class Packets:
 
 
 def _has_hole(packet: "av.Packet[Any]", codec: str) -> bool:
-    """Zeros at the end, or before a start code or a marker, are padding."""
+    """Whether data was zeroed. Zeros at the end, or before a start code or marker, are padding."""
     if codec not in CODECS_WITHOUT_HOLES:
         return False
     data = bytes(packet)

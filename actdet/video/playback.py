@@ -63,7 +63,7 @@ class Playback(Video):
 
     @property
     def looks_playable(self) -> bool:
-        """By the header and the first frame alone."""
+        """Whether browsers should play it, judged by the header and the first frame alone."""
         sounds = (stream.codec_context for stream in self._container.streams.audio)
         return (
             self.stream.codec_context.codec.canonical_name in CODECS.get(self._format or "", ())
@@ -149,7 +149,7 @@ class Playback(Video):
         return self._read_schedule(only_the_end=False) if self._starts_intact else None
 
     def _read_schedule(self, only_the_end: bool) -> _Schedule | None:
-        """None if the stream is damaged or joined from recordings, so that it takes decoding."""
+        """Times the packets. A stream that is damaged or joined takes decoding, and gives None."""
         has_b_frames = self.stream.codec_context.has_b_frames
         is_timed = self._first.time is not None
         if has_b_frames and not (is_timed and self._decoder.times_are_true):
@@ -189,7 +189,7 @@ class Playback(Video):
 def _sound_track(
     video: Excerpts, output: Any, end: float, stack: ExitStack
 ) -> "SoundTrack | _CopiedSound":
-    """Encoding the sound takes ten times as long as the rest of a stream copy."""
+    """Copies the sound if it can, as encoding takes ten times as long as the rest of a copy."""
     if video.origin is not None and video.can_align_sound:
         for stream in open_video(video.path, stack)[0].streams.audio[:1]:
             # Without extradata, as in MPEG-TS, the format may change from packet to packet.

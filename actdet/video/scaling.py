@@ -62,9 +62,9 @@ def one_opencv_thread() -> Iterator[None]:
 
 
 class Scaler:
-    """Scales in two stages, so that a frame which is never looked at costs only the first.
+    """Turns frames into RGB of one size. Any number of threads may use it.
 
-    Any number of threads may use it.
+    It has two stages, so that a frame which is never looked at costs only the first.
     """
 
     def __init__(self, width: int, height: int) -> None:
@@ -166,7 +166,7 @@ def needs_tone_mapping(frame: VideoFrame) -> bool:
 
 
 def tone_mapped(rgb: Integers, frame: VideoFrame) -> Pixels:
-    """`rgb` is the frame's signal in 16 bits."""
+    """The picture as an ordinary screen shows it. `rgb` is the frame's signal in 16 bits."""
     light = _light(frame.color_trc)[rgb]
     if frame.color_trc == HLG:
         luminance = (light @ _LUMA)[..., None]

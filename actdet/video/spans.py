@@ -37,6 +37,8 @@ _PARAMETERS = (
 
 @dataclass
 class Span:
+    """What one decoder needs to get from a key frame to a later one."""
+
     packets: list[CheckedPacket]  # with the next key frame, and the frames that lead up to that
     stamps: list[int]  # the timestamps of its own frames in order, and that of the next key frame
     times: list[float]  # the same in seconds
@@ -46,7 +48,7 @@ class Span:
 
 
 class SpanDecoder:
-    """Decodes from the frame `key`, which is shown at `start` seconds."""
+    """Decodes several spans at once from the frame `key`, which is shown at `start` seconds."""
 
     def __init__(
         self,
@@ -79,8 +81,8 @@ class SpanDecoder:
         spans, reached = self._spans(packets), self._key.frame
         while True:
             for span in itertools.islice(spans, at_once - len(self._running)):
-                own = self._pictures(span, rate, render)
-                self._running.append((span, Prefetched(own, ahead, PICTURES_TOGETHER)))
+                decoded = Prefetched(self._pictures(span, rate, render), ahead, PICTURES_TOGETHER)
+                self._running.append((span, decoded))
             if not self._running:
                 return
             span, decoded = self._running[0]
@@ -96,28 +98,28 @@ class SpanDecoder:
 
     def _spans(self, packets: Rewindable) -> Iterator[Span]:
         """Stops at the first irregular span, and before the last."""
-        own: list[CheckedPacket] = []
+        inside: list[CheckedPacket] = []
         size = 0
         for checked in packets:
-            if checked.packet.is_keyframe and (len(own) >= SPAN_PACKETS or size >= SPAN_BYTES):
+            if checked.packet.is_keyframe and (len(inside) >= SPAN_PACKETS or size >= SPAN_BYTES):
                 following = [checked, *itertools.islice(packets, LEADING_FRAMES + 1)]
-                if not (span := self._span(own, following)):
+                if not (span := self._span(inside, following)):
                     return
                 yield span
                 packets.rewind(checked.number + 1)
-                own, size = [], 0
-            own.append(checked)
+                inside, size = [], 0
+            inside.append(checked)
             if (size := size + checked.packet.size) > MAX_SPAN_BYTES:
                 return
 
-    def _span(self, own: list[CheckedPacket], following: list[CheckedPacket]) -> Span | None:
-        packets = own + following
+    def _span(self, inside: list[CheckedPacket], following: list[CheckedPacket]) -> Span | None:
+        packets = inside + following
         if len(following) <= LEADING_FRAMES + 1 or not all(map(_is_regular, packets)):
             return None
         in_file = cast(list[int], [checked.packet.pts for checked in packets])
-        first, next_key = in_file[0], in_file[len(own)]
+        first, next_key = in_file[0], in_file[len(inside)]
         stamps = sorted(stamp for stamp in in_file if stamp >= first)
-        if not first < next_key < stamps[-1] or max(in_file[: len(own)]) > next_key:
+        if not first < next_key < stamps[-1] or max(in_file[: len(inside)]) > next_key:
             return None
         stamps = stamps[: stamps.index(next_key) + 2]
         times = [self._origin + stamp * self._tick for stamp in stamps]

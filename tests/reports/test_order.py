@@ -25,8 +25,8 @@ def order(browser):
 
     def offers(videos, count, checked=(), counts=None):
         marked = {
-            name: [x | {"isChecked": (name, x["start"]) in checked} for x in own]
-            for name, own in described(videos).items()
+            name: [x | {"isChecked": (name, x["start"]) in checked} for x in stretches]
+            for name, stretches in described(videos).items()
         }
         pairs = list(map(list, (counts or {}).items()))
         return list(map(tuple, page.evaluate(CALL, [json.dumps(marked), pairs, count])))
@@ -67,7 +67,7 @@ def test_bare_videos_take_turns_and_each_is_spread(order):
     offers = order({name: VideoTimeline(duration=420) for name in "abc"}, 6)
     assert {name for name, *_ in offers[:3]} == set("abc")
     for name in "abc":
-        assert all(np.diff(sorted(start for own, start, _ in offers if own == name)) > 60)
+        assert all(np.diff(sorted(start for video, start, _ in offers if video == name)) > 60)
 
 
 def test_every_unchecked_stretch_is_offered_once_and_always_in_the_same_order(order):

@@ -484,8 +484,8 @@ class Model:
         self.person, self.rng, self.threshold, self.video = person, rng, 0.1, "a"
         self.history = []
         self.videos = {
-            name: ({int(s.start): (s.label, s.start, s.end, s.score) for s in own}, [])
-            for name, own in guesses.items()
+            name: ({int(s.start): (s.label, s.start, s.end, s.score) for s in segments}, [])
+            for name, segments in guesses.items()
         }
 
     def edit(self, changes, checked=None):

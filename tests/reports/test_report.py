@@ -157,7 +157,7 @@ def test_the_marks_agree_with_eval_at_any_threshold(kind, seed):
         shown = [s for video in videos for s in video["segments"] if s["score"] >= threshold]
         right = sum("match" in s for s in shown)
         assert right == expected.true_positives > 0
-        errors = {kind: own.count for kind, own in expected.false_positives.items()}
+        errors = {kind: cost.count for kind, cost in expected.false_positives.items()}
         assert Counter(s["error"] for s in shown if "error" in s) == Counter(errors)
         counted = sum("counts" in s for video in videos for s in video["truth"] or [])
         assert counted == sum(group.segments for group in expected.by_length.values())

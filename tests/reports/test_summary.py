@@ -327,7 +327,7 @@ def test_convert_cleans_bouts_too():
 def test_what_was_never_found_has_rows_of_zeros(caplog):
     cages = [Region("left", (0, 0, 64, 64)), Region("right", (64, 0, 64, 64))]
     found = {"a": [Segment("walk", 0, 5, 0.9, subject="left")], "b": []}
-    videos = {name: VideoTimeline(own, 20, regions=cages) for name, own in found.items()}
+    videos = {name: VideoTimeline(bouts, 20, regions=cages) for name, bouts in found.items()}
     timeline = Timeline(videos, MadeBy(kind="trained", threshold=0, labels=["rear", "walk"]))
     for name in ("p.json", "p.csv"):
         actdet.write(timeline, name)

@@ -108,7 +108,7 @@ def test_a_copy_shows_the_same_pictures_at_the_same_times(name):
     frames, original = decode(name)
     with Playback(Path("copy.mp4")) as copy:
         assert copy.playable_duration() == pytest.approx(original.duration, abs=1e-3)
-    means = [[frame.mean() for frame in own] for own in (decode("copy.mp4")[0], frames)]
+    means = [[frame.mean() for frame in shown] for shown in (decode("copy.mp4")[0], frames)]
     assert means[0] == pytest.approx(means[1], abs=5)
     assert (f"keyint={GOP} ".encode() in Path("copy.mp4").read_bytes()) == (name in ENCODED)
 
