@@ -25,7 +25,7 @@ def segments_from_scores(step_scores: Floats) -> Prediction:
     for index, curve in enumerate(step_scores.T.astype(np.float64)):
         spans = threshold_spans(curve)
         found = Prediction(spans, np.full(len(spans), index), outer_inner_contrast(curve, spans))
-        parts.append(found.only(np.flatnonzero(found.scores > MIN_SCORE)))
+        parts.append(found.only(found.scores > MIN_SCORE))
     found = soft_nms(per_class_nms(concatenate(parts), DUPLICATE_IOU))
     return replace(found, step_scores=step_scores)
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from actdet.detectors.file import DetectorFile
 from actdet.detectors.network import Prediction
-from actdet.detectors.pdan import Pdan
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError
 from actdet.features.file import Features
@@ -45,7 +44,7 @@ class Detector(ABC):
         proposals: Sequence[Segment] | None = None,
         with_attention: bool = False,
     ) -> VideoTimeline:
-        """It may overwrite `features`. `with_attention` adds a PDAN's attention, for a figure."""
+        """Finds the segments, and may overwrite `features`. The attention is for a figure."""
 
     def narrow_to(self, wanted: Sequence[str]) -> None:
         """Detects only these labels from now on."""
@@ -66,9 +65,8 @@ class TrainedDetector(Detector):
 
     def __init__(self, stored: DetectorFile, recipe: Recipe) -> None:
         super().__init__(stored.labels, recipe)
-        self._ensemble, self._calibration = stored.ensemble, stored.calibration
+        self._stored, self.threshold = stored, stored.threshold
         self.reads, self.rows_per_step = list(stored.ensemble.by_stream), stored.rows_per_step
-        self._classes, self.threshold = stored.labels, stored.threshold
 
     def detect(
         self,
@@ -77,35 +75,33 @@ class TrainedDetector(Detector):
         proposals: Sequence[Segment] | None = None,
         with_attention: bool = False,
     ) -> VideoTimeline:
-        for stream, width in self._ensemble.widths.items():
+        stored, edges = self._stored, features.edges
+        for stream, width in stored.ensemble.widths.items():
             self._check_width(features, features.streams[stream], width)
-        edges = features.edges
-        attention = self._attention(features) if with_attention else None
+        attention = stored.ensemble.attention(features.streams) if with_attention else None
         given = as_proposals(proposals, edges)
-        prediction = self._ensemble.predict(features.streams, given, in_place=True)
+        prediction = stored.ensemble.predict(features.streams, given, in_place=True)
         outputs = prediction.scores, prediction.spans, prediction.deviations, prediction.step_scores
         if not all(np.isfinite(values).all() for values in outputs if values is not None):
             raise InputError(
                 f"{features.header.source}: the detector's output is not finite. These "
                 "features are far from those that it was trained on."
             )
-        found = to_timeline(prediction, edges, self._classes, threshold, self._calibration)
+        found = to_timeline(prediction, edges, stored.labels, threshold, stored.calibration)
         wanted = set(self.labels)
         steps = found.steps and found.steps.only({Lane(None, label) for label in wanted})
         return VideoTimeline(
             [s for s in found.segments if s.label in wanted], steps=steps, attention=attention
         )
 
-    def _attention(self, features: Features) -> Floats | None:
-        stream, [network, *_] = next(iter(self._ensemble.by_stream.items()))
-        if not isinstance(network, Pdan):
-            return None
-        return network.attention(self._ensemble.input_of(stream, features.streams[stream]))
-
 
 def in_steps(segments: Sequence[Segment], edges: Floats) -> Floats:
     """The segments' spans in steps. `edges` holds the steps' boundaries in seconds."""
     return np.interp(spans_of(segments), edges, np.arange(len(edges)))
+
+
+def in_seconds(steps: Floats, edges: Floats) -> Floats:
+    return np.interp(steps, np.arange(len(edges)), edges)
 
 
 def as_proposals(segments: Sequence[Segment] | None, edges: Floats) -> Prediction | None:
@@ -130,8 +126,7 @@ def to_timeline(
     """Converts steps to seconds and class indices to labels. The best segment comes first."""
 
     def seconds(steps: Floats) -> list[list[float]]:
-        times = np.interp(steps, np.arange(len(edges)), edges).round(3)
-        return np.minimum(times, edges[-1]).tolist()
+        return np.minimum(in_seconds(steps, edges).round(3), edges[-1]).tolist()
 
     scores = significant(prediction.scores, 5)
     chosen = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= threshold)]

@@ -49,6 +49,8 @@ class Standardiser(nn.Module):
 
 
 class Ensemble(nn.Module):
+    """A detector's networks. `proposer` supplies the proposals, if they refine any."""
+
     def __init__(
         self,
         by_stream: Mapping[str, Sequence[Network]],
@@ -56,7 +58,6 @@ class Ensemble(nn.Module):
         standardisers: Mapping[str, Standardiser] | None = None,
         decoder: Decoder | None = None,
     ) -> None:
-        """`proposer` supplies the proposals of an architecture that refines them."""
         super().__init__()
         self.by_stream, self.proposer = by_stream, proposer
         self.standardisers, self.decoder = nn.ModuleDict(standardisers), decoder
@@ -81,12 +82,12 @@ class Ensemble(nn.Module):
         proposals: Prediction | None = None,
         in_place: bool = False,
     ) -> Prediction:
-        """`in_place` overwrites the streams, which saves a copy of a long video's."""
+        """The segments in one video. `in_place` overwrites the streams, which saves a copy."""
         if proposals is None and self.proposer:
             proposals = self.proposer.predict(streams)
         weights = {name: self.first.flow_weight if name == "flow" else 1 for name in self.by_stream}
         total = sum(weights.values())
-        inputs = {name: self.input_of(name, streams[name], in_place) for name in self.by_stream}
+        inputs = {name: self._input_of(name, streams[name], in_place) for name in self.by_stream}
         members = [
             EnsembleMember(network, inputs[name], weights[name] / total / len(networks))
             for name, networks in self.by_stream.items()
@@ -97,7 +98,11 @@ class Ensemble(nn.Module):
             [prediction] = self.first.fuse(members, proposals)
         return self.decoder(prediction) if self.decoder else prediction
 
-    def input_of(self, stream: str, rows: Floats, in_place: bool = False) -> Tensor:
+    def attention(self, streams: Mapping[str, Floats]) -> Floats | None:
+        stream = next(iter(self.by_stream))
+        return self.first.attention(self._input_of(stream, streams[stream]))
+
+    def _input_of(self, stream: str, rows: Floats, in_place: bool = False) -> Tensor:
         """A batch of one sequence, as the stream's networks take it."""
         if stream in self.standardisers:
             rows = self.standardisers[stream](rows, in_place)

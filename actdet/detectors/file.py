@@ -50,17 +50,17 @@ class DetectorFile:
 
     def marked(self, found: VideoTimeline, content: str | None) -> VideoTimeline:
         """The predictions on a video, with what of it the detector was trained on."""
-        own, unseen = self.unseen.get(content or ""), []
-        if own and found.duration:
-            scale = found.duration / own.duration  # which --fps changes
-            unseen = [(round(scale * start, 6), round(scale * end, 6)) for start, end in own.spans]
+        rest, unseen = self.unseen.get(content or ""), []
+        if rest and found.duration:
+            scale = found.duration / rest.duration  # which --fps changes
+            unseen = [(round(scale * start, 6), round(scale * end, 6)) for start, end in rest.spans]
         return replace(found, trained_on=content in self.trained_on, unseen=unseen)
 
     @property
     def states(self) -> list[list[str]]:
         """The sets of labels that exclude each other."""
         sets = self.ensemble.decoder.states if self.ensemble.decoder else []
-        return [[self.labels[i] for i in own.classes] for own in sets if len(own.classes) > 1]
+        return [[self.labels[i] for i in s.classes] for s in sets if len(s.classes) > 1]
 
     def to_bytes(self) -> bytes:
         description = {
@@ -74,7 +74,7 @@ class DetectorFile:
             "rows_per_step": self.rows_per_step,
         }
         if self.unseen:
-            description["unseen"] = {content: asdict(own) for content, own in self.unseen.items()}
+            description["unseen"] = {video: asdict(rest) for video, rest in self.unseen.items()}
         tensors = {name: t.cpu().contiguous() for name, t in self.ensemble.state_dict().items()}
         description["checksum"] = _checksum(tensors)
         # One key, because safetensors writes several in random order, and equal runs should give
@@ -109,10 +109,8 @@ def load(path: Path) -> DetectorFile:
         if not _is_intact(description, tensors):
             raise InputError(f"{path}: is damaged. Copy it again, or train it again.")
         if description["format_version"] == 1:
-            description, tensors = (
-                _from_format_1(description),
-                {f"rgb.0.{k}": t for k, t in tensors.items()},
-            )
+            description = _from_format_1(description)
+            tensors = {f"rgb.0.{name}": tensor for name, tensor in tensors.items()}
         # On the meta device, settings that do not fit the tensors cost no memory.
         with torch.device("meta"), _WithoutDraws():
             ensemble = Ensemble.from_description(description)
@@ -143,7 +141,7 @@ def load(path: Path) -> DetectorFile:
 
 
 class _WithoutDraws(TorchFunctionMode):
-    """Drawing normal weights on the meta device would import PyTorch's compiler, for seconds."""
+    """Skips drawing normal weights, which on the meta device imports PyTorch's slow compiler."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ == "normal_":

@@ -1,7 +1,6 @@
 """Layers and input transforms that architectures share. Sequences are (N, steps, channels)."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -78,13 +77,3 @@ def input_steps(features: Tensor, first: int, stop: int, change: bool) -> Tensor
     before = min(first, 1)
     extended = with_differences(features[..., first - before : stop + 1, :])
     return extended[..., before : before + stop - first, :]
-
-
-STEPS_AT_ONCE = 8192  # bounds the memory that a long video takes
-
-
-def embed_in_chunks(embed: Callable[[Tensor], Tensor], features: Tensor, change: bool) -> Tensor:
-    """Applies `embed`, which must treat each step independently, to a sequence of any length."""
-    starts = range(0, features.shape[1], STEPS_AT_ONCE)
-    parts = [embed(input_steps(features, start, start + STEPS_AT_ONCE, change)) for start in starts]
-    return torch.cat(parts, dim=1)

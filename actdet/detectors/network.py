@@ -5,7 +5,7 @@ Time is counted in steps here: step i spans [i, i + 1).
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
@@ -15,7 +15,8 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
-from actdet.support.arrays import Floats, Integers
+from actdet.detectors.layers import input_steps
+from actdet.support.arrays import Flags, Floats, Integers
 
 Count = Annotated[int, Field(ge=1)]
 Width = Annotated[int, Field(ge=2, le=8192)]
@@ -66,6 +67,7 @@ class Schedule(_StrictModel):
 
 INPUT_DEVIATION = 0.3  # that standardised features are given. It is about that of I3D's own
 MIN_SCORE = 1e-4  # segments that score less are dropped, even with --threshold 0
+STEPS_AT_ONCE = 8192  # bounds the memory that a long video takes
 
 
 @dataclass(frozen=True)
@@ -78,8 +80,8 @@ class Prediction:
     deviations: Floats | None = None  # standard deviation of each start and end
     step_scores: Floats | None = None  # steps × classes
 
-    def only(self, segments: Sequence[int] | Integers) -> "Prediction":
-        rows = np.array(segments, int)
+    def only(self, rows: list[int] | Integers | Flags) -> "Prediction":
+        """A copy of these segments."""
         deviations = None if self.deviations is None else self.deviations[rows]
         return Prediction(
             self.spans[rows], self.classes[rows], self.scores[rows], deviations, self.step_scores
@@ -165,6 +167,25 @@ class Network(nn.Module, ABC):
     def predict(self, features: Tensor, proposals: Prediction | None = None) -> list[Prediction]:
         return self.fuse([EnsembleMember(self, features, 1)], proposals)
 
+    def attention(self, features: Tensor) -> Floats | None:
+        """The attention that each step receives, for a figure: layers × steps, if it has any."""
+        return None
+
+    def in_chunks(
+        self, function: Callable[[Tensor], Tensor], features: Tensor, context: int = 0
+    ) -> Tensor:
+        """Applies `function` to the network's input for sequences of any length.
+
+        The chunks overlap by `context`, its receptive field, so the result is that of one pass.
+        """
+        sequences, steps, _ = features.shape
+        chunk, change = max(STEPS_AT_ONCE // sequences, 16 * context, 1), self.settings.change
+        parts = []
+        for start in range(0, steps, chunk):
+            inputs = input_steps(features, start - context, start + chunk + context, change)
+            parts.append(function(inputs.to(self.device))[:, min(start, context) :][:, :chunk])
+        return torch.cat(parts, dim=1)
+
 
 def weighted_mean(
     members: Sequence[EnsembleMember[Network]], outputs: Iterable[Sequence[Tensor]]
@@ -184,19 +205,18 @@ def total_steps(examples: Sequence[TrainingExample]) -> int:
     return sum(len(example.features) for example in examples)
 
 
-def common_settings(examples: Sequence[TrainingExample]) -> dict[str, Any]:
-    """The settings that every architecture's `suited_to` starts from."""
-    return {
-        "weight_decay": 0.05,
-        "decay": "cosine",
-        "max_gradient": 1,
-        "average_weights": True,
-        "scene_swap": 1,
-        "keep_aside": True,
-        "decode": True,
-        "change": True,
-        "mirror": True,
-    }
+# What every architecture's `suited_to` starts from.
+COMMON_SETTINGS: dict[str, Any] = {
+    "weight_decay": 0.05,
+    "decay": "cosine",
+    "max_gradient": 1,
+    "average_weights": True,
+    "scene_swap": 1,
+    "keep_aside": True,
+    "decode": True,
+    "change": True,
+    "mirror": True,
+}
 
 
 def width_and_epochs(

@@ -18,16 +18,26 @@ def nms(spans: Floats, scores: Floats, iou: float) -> list[int]:
     return [best for best, _ in nms_groups(spans, scores, iou)]
 
 
-def per_class_nms(found: Prediction, iou: float) -> Prediction:
-    return found.only(per_class_nms_indices(found, iou))
+def per_class_nms(found: Prediction, iou: float, voting: bool = False) -> Prediction:
+    """NMS within each class. With `voting`, each kept span is refined by those that it suppresses.
+
+    The deviations then stand in for the paper's v, which is close to a standard deviation (see
+    `expected_squared_error`).
+    """
+    kept, spans, v = [], found.spans.copy(), found.deviations
+    for best, group in per_class_groups(found, iou):
+        kept.append(best)
+        if voting and v is not None and len(group) > 1:
+            spans[best] = variance_vote(found.spans[best], found.spans[group], v[group])
+    return replace(found, spans=spans).only(kept)
 
 
-def per_class_nms_indices(found: Prediction, iou: float) -> list[int]:
-    kept: list[int] = []
+def per_class_groups(found: Prediction, iou: float) -> Iterator[tuple[int, Integers]]:
+    """`nms_groups` within each class."""
     for index in np.unique(found.classes):
         rows = np.flatnonzero(found.classes == index)
-        kept += list(rows[nms(found.spans[rows], found.scores[rows], iou)])
-    return kept
+        for best, group in nms_groups(found.spans[rows], found.scores[rows], iou):
+            yield rows[best], rows[group]
 
 
 SOFT_NMS_IOU, SOFT_NMS_DECAY = 0.05, 0.3
@@ -39,27 +49,8 @@ def soft_nms(found: Prediction) -> Prediction:
     Such a segment still counts in the ranked list, but mostly falls under the default threshold.
     """
     weights = np.full(len(found.scores), SOFT_NMS_DECAY)
-    weights[per_class_nms_indices(found, SOFT_NMS_IOU)] = 1
+    weights[[best for best, _ in per_class_groups(found, SOFT_NMS_IOU)]] = 1
     return replace(found, scores=found.scores * weights)
-
-
-def nms_with_voting(candidates: Prediction, iou: float, voting: bool) -> Prediction:
-    """Per-class NMS. With `voting`, each kept span is refined by those that it suppresses.
-
-    The candidates must have deviations. They stand in for the paper's v, which is close to a
-    standard deviation (see `expected_squared_error`).
-    """
-    assert candidates.deviations is not None
-    kept: list[int] = []
-    spans = candidates.spans.copy()
-    for index in np.unique(candidates.classes):
-        rows = np.flatnonzero(candidates.classes == index)
-        original, v = candidates.spans[rows], candidates.deviations[rows]
-        for best, group in nms_groups(original, candidates.scores[rows], iou):
-            kept.append(rows[best])
-            if voting and len(group) > 1:
-                spans[rows[best]] = variance_vote(original[best], original[group], v[group])
-    return replace(candidates, spans=spans).only(kept)
 
 
 def nms_groups(spans: Floats, scores: Floats, iou: float) -> Iterator[tuple[int, Integers]]:

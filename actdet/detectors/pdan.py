@@ -4,7 +4,7 @@ Where the paper and its released code differ, this module follows the code. It a
 code's parameter names, so that `read_pdan` can load the authors' weights.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,15 +17,9 @@ from torch.nn import functional as F
 
 from actdet.detectors.augmentation import crop_batches
 from actdet.detectors.dense import segments_from_scores
-from actdet.detectors.layers import (
-    STEPS_AT_ONCE,
-    PointwiseConv,
-    TemporalConv,
-    fast_dropout,
-    input_steps,
-    taps,
-)
+from actdet.detectors.layers import PointwiseConv, TemporalConv, fast_dropout, taps
 from actdet.detectors.network import (
+    COMMON_SETTINGS,
     Count,
     EnsembleMember,
     Network,
@@ -35,7 +29,6 @@ from actdet.detectors.network import (
     Share,
     TrainingExample,
     Width,
-    common_settings,
     weighted_mean,
     width_and_epochs,
 )
@@ -214,7 +207,7 @@ class Pdan(Network):
     @classmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         width, epochs = width_and_epochs(examples, smallest_width=128, epochs=100)
-        return common_settings(examples) | {
+        return COMMON_SETTINGS | {
             "width": width,
             "epochs": epochs,
             "learning_rate": 0.128 / width,
@@ -250,15 +243,14 @@ class Pdan(Network):
         return [segments_from_scores(scores) for scores in logits.sigmoid().numpy()]
 
     def logits(self, features: Tensor) -> Tensor:
-        return self._in_chunks(self, features)
+        return self.in_chunks(self, features, self._context(features))
 
     @torch.inference_mode()
     def attention(self, features: Tensor) -> Floats | None:
-        """The attention that each step receives in each DAL, averaged over the sequences.
-
-        The result is layers × steps, or None for a network without a DAL.
-        """
+        """The attention that each step receives in each DAL, averaged over the sequences."""
         layers = [layer for layer in self.modules() if isinstance(layer, DilatedAttention)]
+        if not layers:
+            return None
         received: list[Tensor] = []
 
         def record(layer: Any, inputs: tuple[Tensor]) -> None:
@@ -272,24 +264,13 @@ class Pdan(Network):
         with ExitStack() as hooks:
             for layer in layers:
                 hooks.enter_context(layer.register_forward_pre_hook(record))
-            return self._in_chunks(attention_of, features)[0].T.cpu().numpy() if layers else None
+            by_step = self.in_chunks(attention_of, features, self._context(features))
+        return by_step[0].T.cpu().numpy()
 
-    def _in_chunks(self, function: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-        """Applies `function` in chunks that overlap by the receptive field.
-
-        The result equals that of one pass over the whole sequence.
-        """
-        sequences, steps, _ = features.shape
-        blocks = self.settings.blocks
-        context = steps if self.settings.non_local != "none" else max(2**blocks - 1, 3 * blocks)
-        chunk = max(STEPS_AT_ONCE // sequences, 16 * context)
-        parts = []
-        for start in range(0, steps, chunk):
-            inputs = input_steps(
-                features, start - context, start + chunk + context, self.settings.change
-            )
-            parts.append(function(inputs.to(self.device))[:, min(start, context) :][:, :chunk])
-        return torch.cat(parts, dim=1)
+    def _context(self, features: Tensor) -> int:
+        """The receptive field, in steps to either side. A non-local layer sees all of them."""
+        s = self.settings
+        return max(2**s.blocks - 1, 3 * s.blocks) if s.non_local == "none" else features.shape[1]
 
 
 def read_pdan(path: Path) -> Pdan:

@@ -18,8 +18,9 @@ from torch.nn import functional as F
 
 from actdet.detectors import dense
 from actdet.detectors.augmentation import Actions, crop_batches
-from actdet.detectors.layers import TemporalConv, embed_in_chunks, fast_dropout
+from actdet.detectors.layers import TemporalConv, fast_dropout
 from actdet.detectors.network import (
+    COMMON_SETTINGS,
     MIN_SCORE,
     EnsembleMember,
     Network,
@@ -30,12 +31,11 @@ from actdet.detectors.network import (
     TrainingExample,
     Width,
     action_lengths,
-    common_settings,
     concatenate,
     weighted_mean,
     width_and_epochs,
 )
-from actdet.detectors.nms import DUPLICATE_IOU, nms_with_voting, soft_nms
+from actdet.detectors.nms import DUPLICATE_IOU, per_class_nms, soft_nms
 from actdet.support.arrays import Floats, Integers
 from actdet.timeline import tiou
 
@@ -111,7 +111,7 @@ class Pyramid(Network):
         width, epochs = width_and_epochs(examples, smallest_width=64, epochs=60)
         long = np.quantile(action_lengths(examples), 0.9)
         crop = int(np.clip(2 ** round(math.log2(2 * long)), *CROP_RANGE))
-        return common_settings(examples) | {
+        return COMMON_SETTINGS | {
             "width": width,
             "levels": int(math.log2(crop)) - 1,
             "epochs": epochs,
@@ -166,8 +166,7 @@ class Pyramid(Network):
         return [decode_segments(grid, *parts) for parts in per_sequence]
 
     def _outputs(self, features: Tensor) -> list[Tensor]:
-        change = self.settings.change
-        embedded = embed_in_chunks(lambda x: self.embed(x.to(self.device)), features, change)
+        embedded = self.in_chunks(self.embed, features)
         step_logits, outputs = self(embedded, torch.ones_like(embedded[..., :1]))
         deviations = outputs.log_deviations.exp()
         return [step_logits.sigmoid(), outputs.logits.sigmoid(), outputs.distances, deviations]
@@ -250,16 +249,13 @@ def decode_segments(
         point_spans, point_scores = spans[kept], probabilities[kept, index]
         dense_spans = dense.threshold_spans(curve)
         candidates = np.concatenate([point_spans, dense_spans])
-        head_scores = np.concatenate(
-            [point_scores, _segment_head_scores(dense_spans, point_spans, point_scores)]
-        )
-        scores = np.sqrt(head_scores) * dense.outer_inner_contrast(curve, candidates).clip(
-            MIN_CONTRAST
-        )
+        dense_scores = _segment_head_scores(dense_spans, point_spans, point_scores)
+        contrast = dense.outer_inner_contrast(curve, candidates).clip(MIN_CONTRAST)
+        scores = np.sqrt(np.concatenate([point_scores, dense_scores])) * contrast
         sigmas = np.concatenate([deviations[kept], DENSE_DEVIATION * np.diff(dense_spans) * [1, 1]])
         found = Prediction(candidates, np.full(len(scores), index), scores, sigmas)
-        parts.append(found.only(np.flatnonzero(scores > MIN_SCORE)))
-    found = soft_nms(nms_with_voting(concatenate(parts), DUPLICATE_IOU, voting=True))
+        parts.append(found.only(scores > MIN_SCORE))
+    found = soft_nms(per_class_nms(concatenate(parts), DUPLICATE_IOU, voting=True))
     return replace(found, step_scores=np.stack([dense.smooth(curve) for curve in curves.T], axis=1))
 
 
@@ -269,10 +265,8 @@ def _segment_head_scores(dense_spans: Floats, point_spans: Floats, point_scores:
     order = np.argsort(dense_spans[:, 0], kind="stable")
     for first in range(0, len(dense_spans), SPANS_AT_ONCE):
         rows = order[first : first + SPANS_AT_ONCE]
-        near = (point_spans[:, 1] > dense_spans[rows, 0].min()) & (
-            point_spans[:, 0] < dense_spans[rows, 1].max()
-        )
-        scores[rows] = (point_scores[near] * tiou(dense_spans[rows], point_spans[near]) ** 2).max(
-            axis=1, initial=0
-        )
+        start, end = dense_spans[rows, 0].min(), dense_spans[rows, 1].max()
+        near = (point_spans[:, 1] > start) & (point_spans[:, 0] < end)
+        support = point_scores[near] * tiou(dense_spans[rows], point_spans[near]) ** 2
+        scores[rows] = support.max(axis=1, initial=0)
     return scores

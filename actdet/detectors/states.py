@@ -166,8 +166,8 @@ def learn_states(examples: Sequence[TrainingExample], class_count: int) -> list[
     for new in np.argsort(-counts, kind="stable").tolist():
         if not (counts[new] and excludes[new, new]):
             continue
-        if own := next((own for own in sets if compatible[new, own].all()), None):
-            own.append(new)
+        if fitting := next((known for known in sets if compatible[new, known].all()), None):
+            fitting.append(new)
         else:
             sets.append([new])
     return [_transitions(examples, sorted(classes)) for classes in sets]
@@ -184,8 +184,8 @@ def _transitions(examples: Sequence[TrainingExample], classes: list[int]) -> Sta
             gap, shorter = pair[1][0] - pair[0][1], np.diff(pair).min()
             following[before, after] += gap < NEAR * shorter
             adjoining[before, after] += gap < min(ADJOINING * shorter, 0.5)
-        for kind, own in enumerate(gaps):
-            own += list(spans[kinds == kind][1:, 0] - spans[kinds == kind][:-1, 1])
+        for kind, pauses in enumerate(gaps):
+            pauses += list(spans[kinds == kind][1:, 0] - spans[kinds == kind][:-1, 1])
     # Two imaginary transitions from each class, spread as by chance, smooth the counts.
     chance = (following.sum(axis=0) + 1) / (following.sum() + len(classes))
     observed = (following + 2 * chance) / (following.sum(axis=1, keepdims=True) + 2)
@@ -194,5 +194,5 @@ def _transitions(examples: Sequence[TrainingExample], classes: list[int]) -> Sta
         classes,
         np.log(observed / chance).clip(MIN_LOG_RATIO).round(3).tolist(),
         (adjoining > MOSTLY * following).tolist(),
-        [round(float(np.quantile(own or [longest], 0.1)) / 2, 3) for own in gaps],
+        [round(float(np.quantile(pauses or [longest], 0.1)) / 2, 3) for pauses in gaps],
     )

@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from actdet.detectors.dense import mean_over
-from actdet.detectors.detector import Detector, to_timeline
+from actdet.detectors.detector import Detector, in_seconds, to_timeline
 from actdet.detectors.network import MIN_SCORE, Network, Prediction, concatenate
 from actdet.detectors.nms import DUPLICATE_IOU, per_class_nms, soft_nms
-from actdet.detectors.pdan import Pdan
 from actdet.features.file import Features
 from actdet.search.episodes import Episodes
 from actdet.search.evidence import Evidence, Tracks
@@ -31,6 +30,8 @@ NEAR_MISS_SHARE, LOWEST_NEAR_MISS = 0.2, 0.02
 
 
 class ReadyDetector(Detector):
+    """Finds whatever labels its evidence has, without training."""
+
     kind = "ready"
     rows_per_step = 1
 
@@ -57,9 +58,9 @@ class ReadyDetector(Detector):
                 self.network, tracks, edges, labels, max(lowest, LOWEST_NEAR_MISS)
             )
             found.near_misses = [s for s in near.segments if s.rank < threshold][:NEAR_MISSES]
-        if with_attention and found.segments and isinstance(self.network, Pdan):
+        if with_attention and found.segments:
             best = list(dict.fromkeys(s.label for s in found.segments))[:ATTENDED_LABELS]
-            attended = tracks.only(np.array([labels.index(label) for label in best]))
+            attended = tracks.only([labels.index(label) for label in best])
             found.attention = self.network.attention(network_input(attended, self.network))
         return found
 
@@ -78,11 +79,11 @@ class ReadyDetector(Detector):
         pace = min(max(round(features.header.recipe.sampling.step_s / STEP_S), 1), MAX_PACE)
         tracks = self.evidence.tracks(rows, pace)
         if labels != self.evidence.labels:
-            tracks = tracks.only(np.array([self._columns[label] for label in labels], int))
+            tracks = tracks.only([self._columns[label] for label in labels])
         if pace > 1:
             odds, episodes = tracks.log_odds.repeat(pace, axis=0), tracks.episodes.upsampled(pace)
             tracks = replace(tracks, log_odds=odds, episodes=episodes)
-            edges = np.interp(np.arange(pace * len(rows) + 1) / pace, np.arange(len(edges)), edges)
+            edges = in_seconds(np.arange(pace * len(rows) + 1) / pace, edges)
         return tracks, edges
 
 
@@ -104,17 +105,13 @@ def network_input(
 
 
 def detect_in_tracks(
-    network: Network,
-    tracks: Tracks,
-    edges: Floats,
-    labels: list[str],
-    threshold: float,
+    network: Network, tracks: Tracks, edges: Floats, labels: list[str], threshold: float
 ) -> VideoTimeline:
     """Finds each label's segments."""
     segments: list[Segment] = []
     curves: dict[Lane, Floats] = {}
     for index, prediction in _predictions(network, tracks, threshold):
-        rescored = _rescore(prediction, tracks.only(np.array([index])), edges)
+        rescored = _rescore(prediction, tracks.only([index]), edges)
         if rescored.scores.max(initial=0) < 0.99 * threshold:
             continue
         found = to_timeline(rescored, edges, [labels[index]], max(threshold, MIN_SCORE))
@@ -149,7 +146,7 @@ def _predictions(
         return
     for index in candidates.tolist():
         is_near = np.convolve(is_strong[:, index], np.ones(2 * CONTEXT + 1), "same")
-        selected, track = np.flatnonzero(is_near), tracks.only(np.array([index]))
+        selected, track = np.flatnonzero(is_near), tracks.only([index])
         [prediction] = network.predict(network_input(track, network, selected))
         yield index, _to_video_steps(prediction, selected, steps)
 
@@ -168,7 +165,7 @@ def _to_video_steps(prediction: Prediction, selected: Integers, steps: int) -> P
     if prediction.step_scores is not None:
         curve = np.zeros((steps, 1), np.float32)
         curve[selected] = prediction.step_scores
-    contiguous = np.flatnonzero(selected[last] - selected[first] == last - first)
+    contiguous = selected[last] - selected[first] == last - first
     return replace(prediction, spans=spans, step_scores=curve).only(contiguous)
 
 
@@ -188,7 +185,7 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     if prediction.step_scores is None and tracks.prefers_episodes:
         prediction = _refine_with_episodes(prediction, tracks.episodes)
     track, spans = tracks.log_odds[:, 0], prediction.spans
-    seconds = np.diff(np.interp(spans, np.arange(len(edges)), edges))[:, 0]
+    seconds = np.diff(in_seconds(spans, edges))[:, 0]
     # This is relative to the video's length, so that a short clip is not penalised.
     length_factor = np.expm1(-seconds / SHORT_SEGMENT_S) / np.expm1(-edges[-1] / SHORT_SEGMENT_S)
     fit = np.sqrt(prediction.scores) * length_factor

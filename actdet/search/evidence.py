@@ -25,11 +25,13 @@ class Tracks:
     episodes: Episodes
     prefers_episodes: bool = True  # whether a segment is expected to be one whole episode
 
-    def only(self, labels: Integers) -> "Tracks":
+    def only(self, labels: list[int] | Integers) -> "Tracks":
         return replace(self, log_odds=self.log_odds[:, labels])
 
 
 class Evidence(Protocol):
+    """Turns features into tracks, for one kind of search."""
+
     name: str
     width: int  # of the features that it reads
     labels: list[str]

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from actdet.detectors import pdan
 from actdet.detectors.dense import segments_from_scores, step_targets
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.pdan import Pdan
@@ -75,7 +74,7 @@ def test_a_padded_batch_gives_what_single_videos_give(settings):
 def test_a_long_video_in_chunks_gives_what_one_pass_gives(monkeypatch, settings):
     network, features = variant(settings), torch.randn(1, 1300, 8)
     whole = network.logits(features)
-    monkeypatch.setattr(pdan, "STEPS_AT_ONCE", 500)
+    monkeypatch.setattr("actdet.detectors.network.STEPS_AT_ONCE", 500)
     torch.testing.assert_close(network.logits(features), whole, atol=1e-4, rtol=1e-4)
 
 

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from actdet.detectors.augmentation import example_batches
 from actdet.detectors.layers import fast_dropout
 from actdet.detectors.network import (
+    COMMON_SETTINGS,
     HALF_HOUR,
     MIN_SCORE,
     Count,
@@ -27,12 +28,11 @@ from actdet.detectors.network import (
     Share,
     TrainingExample,
     Width,
-    common_settings,
     total_steps,
     weighted_mean,
     width_and_epochs,
 )
-from actdet.detectors.nms import nms_with_voting, per_class_nms_indices
+from actdet.detectors.nms import per_class_groups, per_class_nms
 from actdet.detectors.pgcn import graph
 from actdet.detectors.pgcn.graph import BACKGROUND, FOREGROUND, INCOMPLETE, NONE
 from actdet.detectors.uncertainty import (
@@ -122,7 +122,7 @@ class Pgcn(Network):
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         width, epochs = width_and_epochs(examples, smallest_width=128, epochs=60)
         hours = total_steps(examples) / len(examples) / (2 * HALF_HOUR)
-        return common_settings(examples) | {
+        return COMMON_SETTINGS | {
             "width": width,
             "draws": 4,
             "most_segments": max(2000, round(20_000 * hours)),
@@ -273,10 +273,10 @@ class Pgcn(Network):
         usable = np.flatnonzero((scores[rows, classes] > MIN_SCORE) & (np.diff(refined)[:, 0] > 0))
         candidates = Prediction(refined, classes, scores[rows, classes], deviations)
         if s.uncertainty:
-            return nms_with_voting(candidates.only(usable), s.nms_iou, voting=True)
+            return per_class_nms(candidates.only(usable), s.nms_iou, voting=True)
         # The original P-GCN applies NMS to the proposals before it regresses their boundaries.
-        kept = per_class_nms_indices(replace(candidates, spans=spans).only(usable), s.nms_iou)
-        return replace(candidates, deviations=None).only(usable[kept])
+        groups = per_class_groups(replace(candidates, spans=spans).only(usable), s.nms_iou)
+        return replace(candidates, deviations=None).only([usable[kept] for kept, _ in groups])
 
 
 def _with_self(nodes: Integers, others: Integers) -> Integers:

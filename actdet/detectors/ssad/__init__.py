@@ -16,21 +16,22 @@ from torch.nn import functional as F
 
 from actdet.detectors.augmentation import Actions, augmented, shuffled_batches
 from actdet.detectors.dense import outer_inner_contrast, step_targets
-from actdet.detectors.layers import STEPS_AT_ONCE, embed_in_chunks, fast_dropout, input_steps
+from actdet.detectors.layers import fast_dropout, input_steps
 from actdet.detectors.network import (
+    COMMON_SETTINGS,
     INPUT_DEVIATION,
     MIN_SCORE,
+    STEPS_AT_ONCE,
     EnsembleMember,
     Network,
     Prediction,
     Schedule,
     TrainingExample,
     action_lengths,
-    common_settings,
     weighted_mean,
     width_and_epochs,
 )
-from actdet.detectors.nms import nms_with_voting, per_class_nms
+from actdet.detectors.nms import per_class_nms
 from actdet.detectors.ssad import anchors, sliding_windows
 from actdet.detectors.ssad.layers import Branch, SsadSettings, Trunk
 from actdet.detectors.ssad.sliding_windows import StepScoreAverage, resample
@@ -86,7 +87,7 @@ class TbSsad(Network):
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
         width, epochs = width_and_epochs(examples, smallest_width=64, epochs=120)
         return {
-            **common_settings(examples),
+            **COMMON_SETTINGS,
             **DEPARTURES,
             "width": width,
             "windows": sliding_windows.window_lengths(action_lengths(examples)),
@@ -165,7 +166,7 @@ class TbSsad(Network):
     ) -> list[Prediction]:
         settings = members[0].network.settings
         sequences, steps, _ = members[0].features.shape
-        embedded = [(n, embed_in_chunks(n.embed, x, settings.change)) for n, x, _ in members]
+        embedded = [(n, n.in_chunks(n.embed, x)) for n, x, _ in members]
         windows = sliding_windows.window_grid(steps, settings.hops, settings)
         found, average = [], StepScoreAverage(sequences, steps, settings)
         while group := list(itertools.islice(windows, max(WINDOWS_AT_ONCE // sequences, 1))):
@@ -239,7 +240,7 @@ def _rescore_and_suppress(rows: Floats, curves: Floats, settings: SsadSettings) 
         of_class = candidates.classes == index
         contrast = outer_inner_contrast(curve, candidates.spans[of_class])
         candidates.scores[of_class] *= contrast.clip(MIN_CONTRAST) ** CONTRAST_POWER
-    found = nms_with_voting(candidates, settings.nms_iou, settings.voting)
+    found = per_class_nms(candidates, settings.nms_iou, settings.voting)
     if settings.second_nms:  # voting can move two kept spans onto one action
         found = per_class_nms(found, settings.nms_iou)
     return found if settings.kl_loss else replace(found, deviations=None)
