@@ -1,3 +1,5 @@
+"""The function that scores predictions against labels, or one coder against another."""
+
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -73,10 +75,10 @@ def evaluate(options: EvaluateOptions) -> Scores:
             scores, diagnosis=diagnosis.diagnose(scope.found, scope.truth, overlap, frame_aps)
         )
     if protocol == "default":
-        agreed, own_notes = _agreement(found, truth, scope, options)
-        kappas = {label: own.kappa for label, own in agreed.per_class.items()} if agreed else {}
+        agreed, its_notes = _agreement(found, truth, scope, options)
+        kappas = {label: c.kappa for label, c in agreed.per_class.items()} if agreed else {}
         per_class = {k: replace(c, kappa=kappas.get(k)) for k, c in scores.per_class.items()}
-        scores, notes = replace(scores, per_class=per_class, agreement=agreed), own_notes + notes
+        scores, notes = replace(scores, per_class=per_class, agreement=agreed), its_notes + notes
     return replace(scores, threshold=threshold, unmatched=scope.unmatched, notes=notes)
 
 

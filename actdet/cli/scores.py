@@ -130,8 +130,8 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
     ]
     notes += [_advice_from(training.learning_curve)] if training.learning_curve else []
     notes += [
-        f"These labels exclude each other, so only one is reported at a time: {listed(own, 12)}."
-        for own in training.states
+        f"These labels exclude each other, so only one is reported at a time: {listed(states, 12)}."
+        for states in training.states
     ]
     for note in notes:
         print("\n" + textwrap.fill(printable(note), 80, break_on_hyphens=False))

@@ -109,11 +109,11 @@ def _print_batch(timeline: Timeline, width: int) -> None:
     by_label = _by_label(segment for _, segment in rows)
     table = [
         [
-            f"{len(own):,}",
-            clock_time(sum(s.end - s.start for s in own)),
+            f"{len(segments):,}",
+            clock_time(sum(s.end - s.start for s in segments)),
             _fitted(label, width - 26).rstrip(),
         ]
-        for label, own in list(by_label.items())[:MAX_BARS]
+        for label, segments in list(by_label.items())[:MAX_BARS]
     ]
     if table:
         print()

@@ -3,7 +3,6 @@
 An observation is one video, or one subject in one video.
 """
 
-import bisect
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 
 from actdet.subjects import subjects_of
 from actdet.support.arrays import Floats
-from actdet.timeline import Segment, Span, VideoTimeline, bouts_of, without
+from actdet.timeline import Segment, Span, VideoTimeline, bouts_of, meeting, without
 
 MIN_OBSERVATIONS = 3  # for an ICC and for limits of agreement
 LIMITS_SD = 1.96  # Bland and Altman's limits hold 95% of normally distributed differences
@@ -85,7 +84,7 @@ def score_agreement(
     by_subject: Collection[str],
     point_width: float,
 ) -> dict[str, LabelAgreement]:
-    """The labels in `by_subject` are compared for each subject, and the others for each video."""
+    """Each label's agreement: for each subject if it is in `by_subject`, or else for each video."""
     rows: dict[str, list[tuple[float, ...]]] = {label: [] for label in sorted(labels)}
     seconds = {True: 0.0, False: 0.0}  # observed, with and without each subject's time apart
     counts = {True: 0, False: 0}
@@ -96,8 +95,8 @@ def score_agreement(
             counts[is_split] += times
         lanes: dict[tuple[str, str | None], tuple[list[Segment], ...]]
         lanes = defaultdict(lambda: ([], []))
-        for side, own in enumerate((video.found, video.true)):
-            for s in own.segments:
+        for side, coding in enumerate((video.found, video.true)):
+            for s in coding.segments:
                 if s.label in rows:
                     lanes[s.label, s.subject if s.label in by_subject else None][side].append(s)
         gaps = without([(-math.inf, math.inf)], video.observed)
@@ -105,10 +104,10 @@ def score_agreement(
             rows[label].append(_totals(segments, video.observed, gaps, point_width))
 
     results = {}
-    for label, own_rows in rows.items():
+    for label, totals in rows.items():
         is_split = label in by_subject
         table = np.zeros((counts[is_split], 5))  # zeros remain where neither side has the label
-        table[: len(own_rows)] = np.reshape(own_rows, (-1, 5))
+        table[: len(totals)] = np.reshape(totals, (-1, 5))
         found, true, both = table[:, 2:].sum(axis=0).tolist()
         results[label] = LabelAgreement(
             cohen_kappa(found, true, both, seconds[is_split]),
@@ -171,15 +170,9 @@ def _totals(
     for side, segments in enumerate(sides):
         if segments:
             bouts = bouts_of(segments, point_width)
-            counts[side] = sum(_is_observed(bout, observed) for bout in bouts)
+            # A bout that an unobserved span interrupts is still one bout.
+            counts[side] = sum(bool(meeting(observed, *bout)) for bout in bouts)
             spans[side] = without(bouts, gaps)
     found, true = spans
     both = length(found) - length(without(found, true)) if found and true else 0
     return *counts, length(found), length(true), both
-
-
-def _is_observed(bout: Span, observed: list[Span]) -> bool:
-    """Whether any of it is. A bout that an unobserved span interrupts is still one bout."""
-    start, end = bout
-    index = bisect.bisect_right(observed, start, key=lambda span: span[1])
-    return index < len(observed) and (observed[index][0] <= start or observed[index][0] < end)

@@ -1,14 +1,14 @@
 """Error analysis: DETAD's kinds of error (Alwassel et al. 2018), and PDAN's breakdowns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
 
-from actdet.scoring.matching import Listed, Overlaps
-from actdet.scoring.segments import Ranking, Videos, average_precisions, names_of
+from actdet.scoring.matching import Listed, Overlaps, Videos, both_listed, names_of
+from actdet.scoring.segments import average_precision
 from actdet.subjects import region_names
 from actdet.timeline import Segment, spans_of
 
@@ -62,14 +62,11 @@ class Diagnosis:
     advice: str
 
 
-Key = tuple[str, int]  # a true segment: its label, and its number among all
-
-
 @dataclass(frozen=True)
 class _Detection:
     """A detection's match, or its kind of error."""
 
-    matched: Key | None
+    matched: int | None  # the row of the true segment
     kind: str | None = None
     confused_with: str | None = None  # the label of the true segment that it overlaps
 
@@ -77,63 +74,60 @@ class _Detection:
 def diagnose(
     found: Videos, truth: Videos, overlap: float, frame_aps: dict[str, float]
 ) -> Diagnosis:
-    numbers, listed, labelled = _listed(found, truth)
-    true = {(segment.label, index): segment for index, segment in enumerate(labelled.segments)}
-    counts = Counter(label for label, _ in true)
+    listed, true = both_listed(found, truth)
     detections: dict[str, list[_Detection]] = defaultdict(list)
-    for segment, detection in zip(
-        listed.segments, _classified(listed, labelled, overlap), strict=True
-    ):
+    best = listed.best_first()
+    for segment, detection in zip(best.segments, _classified(best, true, overlap), strict=True):
         detections[segment.label].append(detection)
+    labels, everything = [s.label for s in true.segments], range(len(true.segments))
+    counts = Counter(labels)
     mean_count = round(fmean(counts.values()))
     # A label that is never true is given the mean count. Its errors cost no mAP.
-    top = {
-        label: own[: TOP_FACTOR * counts.get(label, mean_count)]
-        for label, own in detections.items()
-    }
+    top = [
+        (label, detection)
+        for label, ranked in detections.items()
+        for detection in ranked[: TOP_FACTOR * counts.get(label, mean_count)]
+    ]
     recalled = {
-        key for label in counts for key in _recalled(detections[label], counts[label], mean_count)
+        row for label in counts for row in _recalled(detections[label], counts[label], mean_count)
     }
 
-    def mean_ap(among: Collection[Key], without: str | None = None) -> float:
+    def mean_ap(among: Collection[int], without: str | None = None) -> float:
         """The mAP on the true segments `among`, ignoring the errors of the kind `without`.
 
         Detections that match other true segments are ignored too.
         """
-        own = Counter(label for label, _ in among)
-        return fmean(_ap(detections[label], among, count, without) for label, count in own.items())
+        truths = Counter(labels[row] for row in among)
+        return fmean(_ap(detections[label], among, n, without) for label, n in truths.items())
 
-    def groups(names: dict[Key, str], order: Collection[str]) -> dict[str, Group]:
-        members = {group: {key for key in true if names[key] == group} for group in order}
+    def groups(names: Sequence[str], order: Collection[str]) -> dict[str, Group]:
+        members = {group: {row for row in everything if names[row] == group} for group in order}
         return {g: Group(len(m), len(m - recalled), mean_ap(m)) for g, m in members.items() if m}
 
-    durations = _duration_groups(true)
-    by_duration = groups({key: durations[key[0]] for key in true}, ("short", "long", "varied"))
+    lengths = [segment.end - segment.start for segment in true.segments]
+    durations = {
+        label: _duration_group([lengths[row] for row in rows])
+        for label, rows in true.rows_by_label().items()
+    }
+    by_duration = groups([durations[label] for label in labels], ("short", "long", "varied"))
     for group in by_duration:
         if aps := [ap for label, ap in frame_aps.items() if durations[label] == group]:
             by_duration[group] = replace(by_duration[group], frame_map=fmean(aps))
-    lengths = {key: _bucket(s.end - s.start, LENGTHS) for key, s in true.items()}
-    by_region = {numbers[name] for name, video in found.items() if region_names(video)}
-    concurrency = {
-        key: _bucket(count, CONCURRENCIES)
-        for key, count in zip(true, _concurrencies(labelled, by_region), strict=True)
-    }
-    kinds = Counter(detection.kind for own in top.values() for detection in own)
-    confused = Counter(
-        (d.confused_with, label) for label, own in top.items() for d in own if d.confused_with
-    )
-    overall = mean_ap(true)
-    errors = {kind: Errors(kinds[kind], mean_ap(true, without=kind) - overall) for kind in KINDS}
+    by_region = [x in found and bool(region_names(found[x])) for x in names_of(found, truth)]
+    kinds = Counter(detection.kind for _, detection in top)
+    confused = Counter((d.confused_with, label) for label, d in top if d.confused_with)
+    overall = mean_ap(everything)
+    errors = {kind: Errors(kinds[kind], mean_ap(everything, kind) - overall) for kind in KINDS}
     return Diagnosis(
         overlap,
         overall,
         kinds[None],
         errors,
-        groups(lengths, LENGTHS),
+        groups([_bucket(length, LENGTHS) for length in lengths], LENGTHS),
         by_duration,
-        groups(concurrency, CONCURRENCIES),
+        groups([_bucket(n, CONCURRENCIES) for n in _concurrencies(true, by_region)], CONCURRENCIES),
         [Confusion(*pair, count) for pair, count in confused.most_common(MAX_CONFUSIONS)],
-        _advice(errors, missed=1 - len(recalled) / len(true)),
+        _advice(errors, missed=1 - len(recalled) / len(labels)),
     )
 
 
@@ -141,22 +135,12 @@ def classify(
     found: Videos, truth: Videos, overlap: float
 ) -> Iterator[tuple[str, Segment, Segment | str]]:
     """Each detection with its video, and the true segment that it matches or its kind of error."""
-    numbers, listed, true = _listed(found, truth)
-    names = list(numbers)
-    for video, segment, own in zip(
-        listed.videos, listed.segments, _classified(listed, true, overlap), strict=True
-    ):
-        yield names[video], segment, true.segments[own.matched[1]] if own.matched else str(own.kind)
-
-
-def _listed(found: Videos, truth: Videos) -> tuple[dict[str, int], Listed, Listed]:
-    """The number of each video, the detections with the best first, and the true segments."""
-    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
-    listed, true = (
-        Listed.of({name: video.segments for name, video in side.items()}, numbers)
-        for side in (found, truth)
-    )
-    return numbers, listed.best_first(), true
+    names, (listed, true) = names_of(found, truth), both_listed(found, truth)
+    best = listed.best_first()
+    judged = _classified(best, true, overlap)
+    for video, segment, detection in zip(best.videos, best.segments, judged, strict=True):
+        row = detection.matched
+        yield names[video], segment, str(detection.kind) if row is None else true.segments[row]
 
 
 def _advice(errors: dict[str, Errors], missed: float) -> str:
@@ -169,16 +153,16 @@ def _advice(errors: dict[str, Errors], missed: float) -> str:
 def _classified(found: Listed, true: Listed, overlap: float) -> Iterator[_Detection]:
     pairs = Overlaps.of(found, true)
     labels, true_labels = (np.array([s.label for s in x.segments], object) for x in (found, true))
-    is_own = labels[pairs.found] == true_labels[pairs.true]
-    matches = pairs.only(is_own).matched_by_score(overlap)
+    same_label = labels[pairs.found] == true_labels[pairs.true]
+    matches = pairs.only(same_label).matched_by_score(overlap)
     # Of equal overlaps, the nearest is one of the detection's own label.
-    nearest_last = pairs.only(np.lexsort([-pairs.true, pairs.iou + 1e-9 * is_own]))
+    nearest_last = pairs.only(np.lexsort([-pairs.true, pairs.iou + 1e-9 * same_label]))
     columns = nearest_last.found.tolist(), nearest_last.true.tolist(), nearest_last.iou.tolist()
     nearest = {index: (other, iou) for index, other, iou in zip(*columns, strict=True)}
     for index, label in enumerate(labels):
         other, iou = nearest.get(index, (0, 0))
         if index in matches:
-            yield _Detection((label, matches[index]))
+            yield _Detection(matches[index])
         elif iou < MIN_TIOU:
             yield _Detection(None, "background")
         elif true_labels[other] == label:
@@ -189,39 +173,31 @@ def _classified(found: Listed, true: Listed, overlap: float) -> Iterator[_Detect
 
 
 def _ap(
-    detections: list[_Detection], among: Collection[Key], truths: int, without: str | None
+    detections: list[_Detection], among: Collection[int], truths: int, without: str | None
 ) -> float:
-    kept = [d for d in detections if (d.matched in among if d.matched else d.kind != without)]
-    hits = np.array([[detection.matched is not None for detection in kept]], bool)
-    blank = np.zeros(len(kept))
-    return average_precisions(Ranking(blank, hits, blank > 0, blank.astype(int), truths))[0]
+    kept = [d for d in detections if (d.kind != without if d.kind else d.matched in among)]
+    return average_precision(np.array([not d.kind for d in kept], bool), truths)
 
 
-def _recalled(detections: list[_Detection], truths: int, mean_count: int) -> Iterator[Key]:
+def _recalled(detections: list[_Detection], truths: int, mean_count: int) -> Iterator[int]:
     """The true segments that are matched while the normalised precision is high enough.
 
     That precision is computed as if every label had the mean number of segments.
     """
     hits = 0
     for position, detection in enumerate(detections, 1):
-        if detection.matched:
+        if detection.matched is not None:
             hits += 1
             weight = hits / truths * mean_count
             if weight / (weight + position - hits) > MIN_PRECISION:
                 yield detection.matched
 
 
-def _duration_groups(true: dict[Key, Segment]) -> dict[str, str]:
-    lengths = defaultdict(list)
-    for segment in true.values():
-        lengths[segment.label].append(segment.end - segment.start)
-    return {
-        label: "varied" if np.std(own) > LONG_S else "long" if fmean(own) > LONG_S else "short"
-        for label, own in lengths.items()
-    }
+def _duration_group(lengths: list[float]) -> str:
+    return "varied" if np.std(lengths) > LONG_S else "long" if fmean(lengths) > LONG_S else "short"
 
 
-def _concurrencies(true: Listed, by_region: Collection[int]) -> list[int]:
+def _concurrencies(true: Listed, by_region: Sequence[bool]) -> list[int]:
     """The number of actions at each segment's centre, itself included.
 
     In the videos `by_region`, the detector saw each subject alone, so the others do not count.
@@ -229,7 +205,7 @@ def _concurrencies(true: Listed, by_region: Collection[int]) -> list[int]:
     numbers: dict[tuple[int, str | None], int] = {}
     views = np.array(
         [
-            numbers.setdefault((video, s.subject if video in by_region else None), len(numbers))
+            numbers.setdefault((video, s.subject if by_region[video] else None), len(numbers))
             for s, video in zip(true.segments, true.videos.tolist(), strict=True)
         ]
     )

@@ -54,9 +54,9 @@ def evaluation_set(
     protocol: str,
     between_coders: bool,
 ) -> EvaluationSet:
-    """`matched` holds the labels of predicted videos, by their names in `predictions`.
+    """Pairs the predictions with the labels, and keeps what the protocol scores.
 
-    `unpredicted` holds the labels of all other videos.
+    `matched` has the labels of the videos in `predictions`, and `unpredicted` those of all others.
     """
     names = list(predictions.videos)
     if not matched:
@@ -122,7 +122,7 @@ def _keep_unseen_spans(evaluation: EvaluationSet, trained_on: list[str]) -> list
 def _keep_labelled_regions(evaluation: EvaluationSet) -> None:
     """Keeps the regions that are subjects in the labels, and the subjects that are regions."""
     scored = (pair for pair in evaluation.found.items() if pair[0] in evaluation.truth)
-    regions = {name: own for name, video in scored if (own := region_names(video))}
+    regions = {name: names for name, video in scored if (names := region_names(video))}
     if not regions:
         return
     subjects = subjects_of(*evaluation.truth.values())
@@ -142,8 +142,8 @@ def _keep_labelled_regions(evaluation: EvaluationSet) -> None:
         problem = _nothing_shared("subject", set[str]().union(*regions.values()), subjects)
         raise ActdetError(f"{problem} Name each region after its subject, as in --crop NAME=...")
     record, unlabelled = evaluation.record, pairing.unlabelled
-    strays = pairing.strays.items()
-    unanalysed = {f"{s.subject or '(none)'} in {name}" for name, own in strays for s in own}
+    strays = ((name, s) for name, segments in pairing.strays.items() for s in segments)
+    unanalysed = {f"{s.subject or '(none)'} in {name}" for name, s in strays}
     as_wholes = [name for name, kept in pairing.kept.items() if kept is None]
     record("regions_only_in_predictions", unlabelled, "region", "that no label names, left out")
     record("subjects_only_in_labels", unanalysed, "subject", "without a region, left out")

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from actdet.errors import ActdetError
-from actdet.scoring.segments import Videos
+from actdet.scoring import segments
+from actdet.scoring.matching import Videos
 from actdet.subjects import of_subject, region_names
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.timeline import CHARADES_SAMPLES, STEP_S, StepScores, spans_of
 
 
-def split_regions(found: Videos, truth: Videos) -> tuple[Videos, Videos]:
+def _split_regions(found: Videos, truth: Videos) -> tuple[Videos, Videos]:
     """Both sides, with each region as a video of its own."""
     found_parts, true_parts = dict(found), dict(truth)
     for name, video in found.items():
@@ -30,6 +31,7 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
     start, and every step counts, as in PDAN's code. Otherwise a step is compared at its centre, and
     counts only where the video was coded.
     """
+    found, truth = _split_regions(found, truth)
     scores: dict[str, list[tuple[int, Floats]]] = defaultdict(list)  # each with its first step
     positives: dict[str, list[Integers]] = defaultdict(list)  # ranges of steps
     total = 0  # the steps of all videos are numbered in one sequence
@@ -45,14 +47,13 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
         else:
             instants = (steps.edges[:-1] + steps.edges[1:]) / 2
             if labelled.coded is not None:
-                evaluated = _flagged(
-                    _ranges_inside(instants, np.reshape(labelled.coded, (-1, 2))), count
-                )
+                coded = np.reshape(labelled.coded, (-1, 2))
+                evaluated = _flagged(_ranges_inside(instants, coded), count)
         for (_, label), curve in steps.curves.items():
             scores[label].append((total, curve[evaluated]))
         ranges = total + _ranges_inside(instants[evaluated], spans_of(labelled.segments))
-        for segment, own in zip(labelled.segments, ranges, strict=True):
-            positives[segment.label].append(own)
+        for segment, inside in zip(labelled.segments, ranges, strict=True):
+            positives[segment.label].append(inside)
         total += int(evaluated.sum())
 
     results = {}
@@ -92,6 +93,7 @@ def charades_average_precisions(found: Videos, truth: Videos) -> dict[str, float
     As there, an action includes both of its ends, a video without predictions ranks last, and equal
     scores keep their order.
     """
+    found, truth = _split_regions(found, truth)
     if unknown := [name for name, video in truth.items() if not video.duration]:
         raise ActdetError(
             f"The charades protocol needs each video's length, and the labels of {unknown[0]} "
@@ -112,5 +114,5 @@ def charades_average_precisions(found: Videos, truth: Videos) -> dict[str, float
     for label, index in column.items():
         hits = positive[..., index].ravel()[np.argsort(-scores[..., index].ravel(), kind="stable")]
         if hits.any():
-            results[label] = float((hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean())
+            results[label] = segments.average_precision(hits, hits.sum(), interpolates=False)
     return results

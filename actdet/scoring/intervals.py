@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.scoring.matching import Overlaps
-from actdet.scoring.segments import Videos, listed_by_label
+from actdet.scoring.matching import Overlaps, Videos, listed_by_label
 from actdet.support.arrays import Floats
 from actdet.timeline import Segment
 

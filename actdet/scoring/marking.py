@@ -10,7 +10,7 @@ from actdet.timeline import Segment, Timeline, VideoTimeline
 
 @dataclass
 class Marks:
-    """Of one video. Segments are given by their index, and those that are not scored are absent."""
+    """What is right and wrong in one video, by the index of each segment that is scored."""
 
     matches: dict[int, int] = field(default_factory=dict)  # the true segment of a detection
     errors: dict[int, str] = field(default_factory=dict)  # the kind of any other detection
@@ -18,7 +18,7 @@ class Marks:
 
 
 def mark(found: Timeline, matched: dict[str, VideoTimeline], overlap: float) -> dict[str, Marks]:
-    """`matched` holds the labels of each video, by its name in `found`.
+    """Each video's marks. `matched` holds its labels, by its name in `found`.
 
     Scoring cuts a segment at the edges of coded spans. A detection in several parts is right if
     one of them is.
@@ -29,12 +29,12 @@ def mark(found: Timeline, matched: dict[str, VideoTimeline], overlap: float) -> 
     for name, video in scope.truth.items():
         marks[name].counted = set(map(_number, video.segments))
     for name, detection, outcome in classify(scope.found, scope.truth, overlap):
-        own, index = marks[name], _number(detection)
+        of_video, index = marks[name], _number(detection)
         if isinstance(outcome, Segment):
-            own.matches.setdefault(index, _number(outcome))
-            own.errors.pop(index, None)
-        elif index not in own.matches:
-            own.errors.setdefault(index, outcome)
+            of_video.matches.setdefault(index, _number(outcome))
+            of_video.errors.pop(index, None)
+        elif index not in of_video.matches:
+            of_video.errors.setdefault(index, outcome)
     return dict(marks)
 
 

@@ -1,30 +1,56 @@
 """Matches detections to true segments. Only pairs that overlap are ever compared."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from actdet.support.arrays import Flags, Floats, Integers, expanded_ranges
-from actdet.timeline import Segment, spans_of
+from actdet.timeline import Segment, VideoTimeline, spans_of
+
+Videos = Mapping[str, VideoTimeline]
 
 
 class Listed(NamedTuple):
     """The segments of several videos in one list."""
 
     segments: list[Segment]
-    videos: Integers  # the number of each one's video
+    videos: Integers  # each one's video, as an index into `names_of`
 
-    @classmethod
-    def of(cls, by_video: Mapping[str, Sequence[Segment]], numbers: Mapping[str, int]) -> Self:
-        videos = [numbers[name] for name, own in by_video.items() for _ in own]
-        return cls([segment for own in by_video.values() for segment in own], np.array(videos, int))
+    def only(self, rows: list[int]) -> "Listed":
+        return Listed([self.segments[row] for row in rows], self.videos[rows])
 
     def best_first(self) -> "Listed":
-        """Equal scores keep the order of the videos' numbers, and then of the list."""
-        order = np.lexsort([self.videos, np.array([-segment.rank for segment in self.segments])])
-        return Listed([self.segments[index] for index in order.tolist()], self.videos[order])
+        """Sorts by score. Equal scores keep the order of the videos, and then of the list."""
+        scores = np.array([segment.rank for segment in self.segments])
+        return self.only(np.lexsort([self.videos, -scores]).tolist())
+
+    def rows_by_label(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, segment in enumerate(self.segments):
+            rows[segment.label].append(row)
+        return rows
+
+
+def names_of(found: Videos, truth: Videos) -> list[str]:
+    return sorted({*found, *truth})
+
+
+def both_listed(found: Videos, truth: Videos) -> Iterator[Listed]:
+    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
+    for side in (found, truth):
+        videos = [numbers[name] for name, video in side.items() for _ in video.segments]
+        yield Listed([s for video in side.values() for s in video.segments], np.array(videos, int))
+
+
+def listed_by_label(found: Videos, truth: Videos) -> Iterator[tuple[str, Listed, Listed]]:
+    """Each label that either side has, with its detections, best first, and its true segments."""
+    detections, true = both_listed(found, truth)
+    found_rows, true_rows = detections.rows_by_label(), true.rows_by_label()
+    for label in sorted({*found_rows, *true_rows}):
+        yield label, detections.only(found_rows[label]).best_first(), true.only(true_rows[label])
 
 
 @dataclass(frozen=True)
@@ -52,7 +78,7 @@ class Overlaps:
 
     @classmethod
     def of(cls, found: Listed, true: Listed) -> "Overlaps":
-        """Their subjects must agree. A segment without one agrees with any."""
+        """The pairs whose subjects agree too. A segment without one agrees with any."""
         spans = spans_of(found.segments), spans_of(true.segments)
         pairs = cls.of_spans(*spans, (found.videos, true.videos))
         a, b = (np.array([s.subject or "" for s in x.segments], object) for x in (found, true))
@@ -104,5 +130,5 @@ def _starting_within(
     order = np.argsort(starts)
     first = np.searchsorted(starts[order], keys(videos[0], spans[:, 0]), side)
     stop = np.searchsorted(starts[order], keys(videos[0], spans[:, 1]))
-    own, positions = expanded_ranges(first, np.maximum(stop, first))
-    return own, order[positions]
+    rows, positions = expanded_ranges(first, np.maximum(stop, first))
+    return rows, order[positions]

@@ -15,7 +15,7 @@ def known_labels(predictions: Timeline) -> set[str]:
 
 
 def renamed(predictions: Timeline, pairs: str | Sequence[str], truth: Timeline) -> Timeline:
-    """A copy. All pairs apply at once, so two labels can swap their names."""
+    """A copy with the new names. All pairs apply at once, so two labels can swap theirs."""
     if not pairs:
         return predictions
     known, true = known_labels(predictions), truth.labels

@@ -8,20 +8,10 @@ from statistics import fmean
 from actdet.scoring import segments
 from actdet.scoring.agreement import Agreement
 from actdet.scoring.diagnosis import Diagnosis
-from actdet.scoring.frames import (
-    charades_average_precisions,
-    frame_average_precisions,
-    split_regions,
-)
+from actdet.scoring.frames import charades_average_precisions, frame_average_precisions
 from actdet.scoring.intervals import IntervalScores, score_intervals
-from actdet.scoring.segments import (
-    ACTIVITYNET,
-    THUMOS14,
-    Videos,
-    average_precisions,
-    names_of,
-    rank,
-)
+from actdet.scoring.matching import Videos, names_of
+from actdet.scoring.segments import ACTIVITYNET, THUMOS14, rank
 from actdet.support.text import counted
 
 DEFAULT_TIOU = (0.3, 0.4, 0.5, 0.6, 0.7)
@@ -85,18 +75,16 @@ def score(
     interval = at_threshold = None
     if rules := PROTOCOLS[protocol]:
         rankings = rank(found, truth, tiou, rules)
-        by_tiou = {label: average_precisions(rankings[label], rules) for label in by_tiou}
+        by_tiou = {label: rankings[label].average_precisions() for label in by_tiou}
         if with_confidence and counts:
-            true = {label: rankings[label] for label in counts}
-            interval = segments.bootstrap(true, truth, names_of(found, truth), rules)
-            at_threshold = segments.precision_and_recall(rankings.values(), rules)
+            true = [rankings[label] for label in counts]
+            interval = segments.bootstrap(true, len(names_of(found, truth)))
+            at_threshold = segments.precision_and_recall(rankings.values())
     by_frame = {}
     if protocol == "charades":
-        by_frame = charades_average_precisions(*split_regions(found, truth))
+        by_frame = charades_average_precisions(found, truth)
     elif any(video.steps for video in found.values()):
-        by_frame = frame_average_precisions(
-            *split_regions(found, truth), as_published=protocol != "default"
-        )
+        by_frame = frame_average_precisions(found, truth, as_published=protocol != "default")
 
     means = [fmean(column) for column in zip(*by_tiou.values(), strict=True)]
     return Scores(

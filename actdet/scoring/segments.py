@@ -3,42 +3,14 @@
 A hit is a true positive: a detection that is matched to a true segment.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.scoring.matching import Listed, Overlaps
+from actdet.scoring.matching import Overlaps, Videos, listed_by_label, names_of
 from actdet.support.arrays import Flags, Floats, Integers
-from actdet.timeline import Segment, VideoTimeline, spans_of
-
-Videos = Mapping[str, VideoTimeline]
-
-
-def by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
-    """Groups the segments by label, and then by video."""
-    grouped: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
-    for name, video in videos.items():
-        for segment in video.segments:
-            grouped[segment.label][name].append(segment)
-    return grouped
-
-
-def names_of(found: Videos, truth: Videos) -> list[str]:
-    return sorted({*found, *truth})
-
-
-def listed_by_label(found: Videos, truth: Videos) -> Iterator[tuple[str, Listed, Listed]]:
-    """Each label that either side has, with its detections, best first, and its true segments.
-
-    Videos are numbered as in `names_of`.
-    """
-    found_by_label, truth_by_label = by_label(found), by_label(truth)
-    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
-    for label in sorted({*found_by_label, *truth_by_label}):
-        detections = Listed.of(found_by_label[label], numbers).best_first()
-        yield label, detections, Listed.of(truth_by_label[label], numbers)
+from actdet.timeline import spans_of
 
 
 @dataclass(frozen=True)
@@ -60,13 +32,21 @@ class Ranking:
 
     scores: Floats
     hits: Flags  # thresholds × detections
-    ambiguous: Flags
+    counted: Flags  # the same, and False for a false positive that the rules ignore
     videos: Integers  # each detection's video, as an index into `names_of`
-    truths: int
+    true_videos: Integers  # and each true segment's
+    interpolates: bool = True
 
-    def counted(self, rules: Rules) -> Flags:
-        """Thresholds × detections: False for a false positive that the rules ignore."""
-        return self.hits | ~(self.ambiguous & rules.ignores_ambiguous)
+    @property
+    def truths(self) -> int:
+        return len(self.true_videos)
+
+    def average_precisions(self) -> list[float]:
+        """AP at each threshold, for a label that has true segments."""
+        return [
+            average_precision(hits[counted], self.truths, self.interpolates)
+            for hits, counted in zip(self.hits, self.counted, strict=True)
+        ]
 
 
 def rank(
@@ -76,7 +56,7 @@ def rank(
     unclear = [
         (number, *span)
         for number, name in enumerate(names_of(found, truth))
-        for span in (truth[name].ambiguous if name in truth else [])
+        for span in (truth[name].ambiguous if rules.ignores_ambiguous and name in truth else [])
     ]
     unclear_videos, unclear_spans = np.hsplit(np.reshape(unclear, (-1, 3)), [1])
     rankings = {}
@@ -90,23 +70,20 @@ def rank(
         rankings[label] = Ranking(
             scores=np.array([segment.rank for segment in detections.segments]),
             hits=hits,
-            ambiguous=np.isin(np.arange(count), ambiguous),
+            counted=hits | ~np.isin(np.arange(count), ambiguous),
             videos=detections.videos,
-            truths=len(true.segments),
+            true_videos=true.videos,
+            interpolates=rules.interpolates,
         )
     return rankings
 
 
-def average_precisions(ranking: Ranking, rules: Rules = ACTIVITYNET) -> list[float]:
-    """AP at each threshold, for a label that has true segments."""
-    results = []
-    for hits, is_counted in zip(ranking.hits, ranking.counted(rules), strict=True):
-        counted = hits[is_counted]
-        precision = counted.cumsum() / np.arange(1, len(counted) + 1)
-        if rules.interpolates:
-            precision = np.maximum.accumulate(precision[::-1])[::-1]
-        results.append(float(precision[counted].sum() / ranking.truths))
-    return results
+def average_precision(hits: Flags, truths: int, interpolates: bool = True) -> float:
+    """The AP of a ranked list, in which `hits` marks the true positives."""
+    precision = hits.cumsum() / np.arange(1, len(hits) + 1)
+    if interpolates:
+        precision = np.maximum.accumulate(precision[::-1])[::-1]
+    return float(precision[hits].sum() / truths)
 
 
 @dataclass(frozen=True)
@@ -118,9 +95,9 @@ class PrecisionRecall:
     f1: list[float]
 
 
-def precision_and_recall(rankings: Collection[Ranking], rules: Rules) -> PrecisionRecall:
+def precision_and_recall(rankings: Collection[Ranking]) -> PrecisionRecall:
     hits = sum(ranking.hits.sum(axis=1) for ranking in rankings) * np.ones(1)
-    found = sum(ranking.counted(rules).sum(axis=1) for ranking in rankings) * np.ones(1)
+    found = sum(ranking.counted.sum(axis=1) for ranking in rankings) * np.ones(1)
     truths = sum(ranking.truths for ranking in rankings)
     figures = hits / found.clip(1), hits / truths, 2 * hits / (found + truths)
     return PrecisionRecall(*(figure.tolist() for figure in figures))
@@ -131,45 +108,36 @@ CELLS_AT_ONCE = 1 << 18  # so many stay in the processor's cache
 
 
 def bootstrap(
-    rankings: dict[str, Ranking],
-    truth: Videos,
-    names: Sequence[str],
-    rules: Rules,
-    new_videos: int | None = None,
+    rankings: Iterable[Ranking], videos: int, new_videos: int | None = None
 ) -> tuple[float, float] | None:
-    """A 95% confidence interval of the average mAP, from a bootstrap over videos.
+    """A 95% confidence interval of the average mAP, from a bootstrap over so many videos.
 
     With `new_videos`, it is the prediction interval for the score on so many other videos.
     """
-    if len(names) < 2:
+    if videos < 2:
         return None
     rng = np.random.default_rng(0)
-    shares = np.full(len(names), 1 / len(names))
+    shares = np.full(videos, 1 / videos)
     if new_videos:  # the Bayesian bootstrap adds the doubt about which videos are typical
-        shares = rng.dirichlet(np.ones(len(names)), RESAMPLES)
-    draws = rng.multinomial(new_videos or len(names), shares, RESAMPLES).astype(np.float32)
-    truths = {label: np.zeros(len(names), np.float32) for label in rankings}
-    for index, name in enumerate(names):
-        for segment in truth[name].segments if name in truth else []:
-            truths[segment.label][index] += 1
+        shares = rng.dirichlet(np.ones(videos), RESAMPLES)
+    draws = rng.multinomial(new_videos or videos, shares, RESAMPLES).astype(np.float32)
     totals, present = np.zeros((2, RESAMPLES))
-    for label, ranking in rankings.items():
-        drawn = draws @ truths[label]
-        totals += _summed_precision(ranking, draws, rules) / drawn.clip(1)
+    for ranking in rankings:
+        drawn = draws @ np.bincount(ranking.true_videos, minlength=videos).astype(np.float32)
+        totals += _summed_precision(ranking, draws) / drawn.clip(1)
         present += drawn > 0
-    low, high = np.quantile(
-        (totals / present.clip(1))[present > 0], [0.5 - CONFIDENCE / 2, 0.5 + CONFIDENCE / 2]
-    )
+    maps = (totals / present.clip(1))[present > 0]
+    low, high = np.quantile(maps, [0.5 - CONFIDENCE / 2, 0.5 + CONFIDENCE / 2])
     return float(low), float(high)
 
 
-def _summed_precision(ranking: Ranking, draws: Floats, rules: Rules) -> Floats:
+def _summed_precision(ranking: Ranking, draws: Floats) -> Floats:
     """For each resample: AP times the number of true segments, averaged over tIoU.
 
     `draws` is resamples × videos, and says how often each video was drawn.
     """
     total, videos = np.zeros(RESAMPLES), draws.shape[1]
-    for hits, counted in zip(ranking.hits, ranking.counted(rules), strict=True):
+    for hits, counted in zip(ranking.hits, ranking.counted, strict=True):
         # Only the hits need a precision, so the detections up to each are counted by video.
         next_hit = hits.cumsum() - hits
         kept = counted & (next_hit < hits.sum())
@@ -180,11 +148,11 @@ def _summed_precision(ranking: Ranking, draws: Floats, rules: Rules) -> Floats:
         of_pair, counts = pairs % videos, counts.astype(np.float32)
         at_once = max(CELLS_AT_ONCE // max(len(pairs), 1), 1)
         for start in range(0, RESAMPLES if len(pairs) else 0, at_once):
-            own = draws[start : start + at_once]
-            ranks = np.add.reduceat(own.take(of_pair, axis=1) * counts, firsts, axis=1)
-            weights = own.take(ranking.videos[hits], axis=1)
+            drawn = draws[start : start + at_once]
+            ranks = np.add.reduceat(drawn.take(of_pair, axis=1) * counts, firsts, axis=1)
+            weights = drawn.take(ranking.videos[hits], axis=1)
             precision = weights.cumsum(1, float) / ranks.cumsum(1, float).clip(1)
-            if rules.interpolates:
+            if ranking.interpolates:
                 precision = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
             total[start : start + at_once] += (weights * precision).sum(axis=1)
     return total / len(ranking.hits)

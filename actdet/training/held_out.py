@@ -16,12 +16,12 @@ from actdet.detectors.network import Prediction, concatenate
 from actdet.detectors.states import Decoder, States
 from actdet.detectors.uncertainty import Calibration, calibrate
 from actdet.scoring.intervals import TIOU
-from actdet.scoring.matching import Overlaps
+from actdet.scoring.matching import Overlaps, names_of
 from actdet.scoring.scores import DEFAULT_TIOU, Scores, score
-from actdet.scoring.segments import ACTIVITYNET, bootstrap, names_of, rank
+from actdet.scoring.segments import bootstrap, rank
 from actdet.sources import View
 from actdet.support.arrays import Floats
-from actdet.timeline import Lane, StepScores, Timeline, VideoTimeline, within, without
+from actdet.timeline import Lane, StepScores, VideoTimeline, within, without
 from actdet.training.dataset import LabelledSpan, labels_in
 from actdet.training.thresholds import THRESHOLD_TIOU, tuned_threshold
 
@@ -125,21 +125,18 @@ class HeldOutPredictions:
 
         `new_units` is `new_videos` in `bootstrap`.
         """
-        truth = Timeline()
         units = [labelled.group or labelled.video for labelled, _ in self._predictions]
-        for unit, part in zip(units, self._truth.values(), strict=True):
-            truth.add(unit, part)
-        if len(truth.videos) < MIN_VIDEOS_TO_JUDGE or len(truth.rows()) < MIN_SEGMENTS_TO_JUDGE:
+        names = list(dict.fromkeys(units))
+        segments = sum(len(labelled.segments) for labelled, _ in self._predictions)
+        if len(names) < MIN_VIDEOS_TO_JUDGE or segments < MIN_SEGMENTS_TO_JUDGE:
             return None
-        names = list(truth.videos)
-        keys = names_of(self._found, self._truth)
-        unit_of_span = np.array([names.index(units[int(key)]) for key in keys])
-        rankings = {
-            label: replace(ranking, videos=unit_of_span[ranking.videos])
-            for label, ranking in rank(self._found, self._truth, DEFAULT_TIOU).items()
-            if ranking.truths
-        }
-        return bootstrap(rankings, truth.videos, names, ACTIVITYNET, new_units)
+        unit_of = np.array([names.index(units[int(k)]) for k in names_of(self._found, self._truth)])
+        rankings = [
+            replace(r, videos=unit_of[r.videos], true_videos=unit_of[r.true_videos])
+            for r in rank(self._found, self._truth, DEFAULT_TIOU).values()
+            if r.truths
+        ]
+        return bootstrap(rankings, len(names), new_units)
 
     def at_threshold(self) -> dict[str, AtThreshold]:
         """By label. Predictions that were added without a threshold get the one tuned on these."""

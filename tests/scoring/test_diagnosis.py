@@ -10,7 +10,7 @@ import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.scoring import segments
 from actdet.scoring.diagnosis import KINDS, Confusion
-from actdet.scoring.scores import PROTOCOLS, score
+from actdet.scoring.scores import score
 from actdet.scoring.segments import rank
 
 TRUE = [Segment("walk", 0, 10), Segment("walk", 20, 30), Segment("sit", 40, 42)]
@@ -75,7 +75,7 @@ def test_a_draw_scores_as_its_videos_would_if_they_were_repeated(seed, times):
 
     found, truth = ({name: video(scored) for name in "xyz"} for scored in (True, False))
     draws = np.tile(np.array(times, float), (segments.RESAMPLES, 1))
-    total = segments._summed_precision(rank(found, truth, [0.5])["a"], draws, PROTOCOLS["default"])
+    total = segments._summed_precision(rank(found, truth, [0.5])["a"], draws)
     repeated = (
         {f"{name}{i}": side[name] for name, n in zip("xyz", times, strict=True) for i in range(n)}
         for side in (found, truth)

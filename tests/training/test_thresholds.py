@@ -8,7 +8,8 @@ def ranking(true_scores, false_scores, truths=None):
     scores = np.array([*true_scores, *false_scores])
     order = np.argsort(-scores)
     hits, unused = (order < len(true_scores))[None], np.zeros(len(scores), int)
-    return Ranking(scores[order], hits, unused > 0, unused, truths or len(true_scores))
+    true_videos = np.zeros(truths or len(true_scores), int)
+    return Ranking(scores[order], hits, np.ones_like(hits), unused, true_videos)
 
 
 def test_the_common_threshold_separates_true_from_false_positives():
