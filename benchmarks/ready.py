@@ -19,7 +19,7 @@ from actdet.features import file
 from actdet.scoring.segments import rank
 from actdet.search import READY
 from actdet.search.evidence import kinetics_labels, log_odds
-from actdet.timeline import UNKNOWN, spans_of, tiou
+from actdet.timeline import UNKNOWN, MadeBy, spans_of, tiou
 
 TUNING_CLASSES = 5  # of the reels, in alphabetical order
 TUNING_FOLDS = ("0", "1")  # of room
@@ -56,7 +56,7 @@ EXAMPLES, SEEDS = 5, (0, 1, 2)
 
 def labels_of(name):
     sets = [actdet.read(DATA / part / "labels.csv").videos for part in name.split("+")]
-    return actdet.Timeline({k.removesuffix(".mp4"): v for own in sets for k, v in own.items()})
+    return actdet.Timeline({k.removesuffix(".mp4"): v for part in sets for k, v in part.items()})
 
 
 def detect(name, model, **options):
@@ -159,10 +159,10 @@ def falls(model, subjects="s"):
         hits, false = {}, 0
         for name, video in of_subjects(subjects).videos.items():
             true = spans_of(s for s in video.segments if s.label == "falling")
-            own = spans_of(s for s in found[name].segments if s.label == wording)
+            spans = spans_of(s for s in found[name].segments if s.label == wording)
             if len(true):
-                hits[name] = (np.abs(own[:, 0] - true[0, 0]) <= 1.5).any()
-            false += np.count_nonzero(~tiou(own, true).any(axis=1))
+                hits[name] = (np.abs(spans[:, 0] - true[0, 0]) <= 1.5).any()
+            false += np.count_nonzero(~tiou(spans, true).any(axis=1))
         results.append((hits, false))
     return results
 
@@ -204,7 +204,7 @@ def by_example(model):
         untuned = {
             name: video for name, video in pooled.items() if fold_of[name] not in TUNING_FOLDS
         }
-        parts = (actdet.Timeline(part, {"kind": "ready"}) for part in (pooled, untuned))
+        parts = (actdet.Timeline(part, MadeBy(kind="ready")) for part in (pooled, untuned))
         results.append([actdet.evaluate(part, labels_of("room")) for part in parts])
     return results
 

@@ -115,8 +115,9 @@ COLUMNS = {
 
 def main():
     logging.getLogger("actdet").setLevel(logging.ERROR)
+    header = [title for _, titles in COLUMNS.values() for title in titles]
     for model, rules in zip(READY, (RULES, TB_SSAD_RULES), strict=True):
-        print_header(f"Taken out of `{model}`", *(x for _, own in COLUMNS.values() for x in own))
+        print_header(f"Taken out of `{model}`", *header)
         for title, searches, values in rules:
             with ExitStack() as stack:
                 for name, value in values.items():
@@ -125,7 +126,7 @@ def main():
                     measure(model) if search in searches else [""] * len(titles)
                     for search, (measure, titles) in COLUMNS.items()
                 ]
-            print_row(title, *(cell for own in cells for cell in own))
+            print_row(title, *(cell for part in cells for cell in part))
 
 
 if __name__ == "__main__":

@@ -148,14 +148,14 @@ def accuracy(results_of, arguments):
     for row, results in zip(rows, started, strict=True):
         seeds, labels = list(results), labels_of(row.source)
         scores = [actdet.evaluate(pooled(folds), labels) for folds in seeds]
-        intervals = [own.intervals for own in scores if own.intervals]
+        intervals = [seed.intervals for seed in scores if seed.intervals]
         each = [fold for folds in seeds for fold in folds]
         on_fold = [actdet.evaluate(fold.found, labels).average_map for fold in each]
         reads = Counter(" ".join(fold.facts["reads"]) for fold in each)
         print_row(
             row.name,
-            mean_and_each([own.frame_map for own in scores]),
-            mean_and_each([own.average_map for own in scores]),
+            mean_and_each([seed.frame_map for seed in scores]),
+            mean_and_each([seed.average_map for seed in scores]),
             f"{fmean(median_error(pooled(folds), labels) for folds in seeds):.3f} s",
             *at_default_threshold(seeds, scores, labels),
             percent(fmean(i.coverage for i in intervals)) if intervals else "",
@@ -182,11 +182,12 @@ def median_error(found, labels):
 def at_default_threshold(seeds, scores, labels):
     """The mean F1 of the labels, and the lowest recall of one whose AP is over 50, at tIoU 0.3."""
     ranked = [rank(*with_truth(pooled(folds, True), labels), [0.3]) for folds in seeds]
-    f1 = fmean(2 * r.hits.sum() / (r.hits.size + r.truths) for own in ranked for r in own.values())
+    rankings = [ranking for seed in ranked for ranking in seed.values()]
+    f1 = fmean(2 * r.hits.sum() / (r.hits.size + r.truths) for r in rankings)
     recalls = {
-        label: fmean(own[label].hits.sum() / own[label].truths for own in ranked)
+        label: fmean(seed[label].hits.sum() / seed[label].truths for seed in ranked)
         for label in scores[0].per_class
-        if fmean(own.per_class[label].ap[0] for own in scores) > 0.5
+        if fmean(seed.per_class[label].ap[0] for seed in scores) > 0.5
     }
     lowest = min(recalls, key=recalls.get)
     return percent(f1), f"{percent(recalls[lowest])} ({lowest})"

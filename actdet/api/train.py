@@ -28,12 +28,7 @@ from actdet.support.version import __version__
 from actdet.timeline import MadeBy, Timeline
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig, config_for
-from actdet.training.dataset import (
-    TrainingSet,
-    labels_in,
-    load_training_set,
-    request_for,
-)
+from actdet.training.dataset import TrainingSet, labels_in, load_training_set, request_for
 from actdet.training.held_out import FEW_VIDEOS, AtThreshold
 from actdet.training.pilots import LearningCurve
 from actdet.training.selection import in_groups, labelled_videos, training_recipe
@@ -47,6 +42,8 @@ HELD_OUT_SUFFIX = ".held-out.json"
 
 @dataclass(frozen=True)
 class Training:
+    """What `train` wrote and chose, and how well the detector does."""
+
     path: Path
     epoch: int
     threshold: float
@@ -129,10 +126,9 @@ def train(options: TrainOptions) -> Training:
     trained = trainer.train(footage)
     if trained.held_out.has_deviations and not trained.calibration:
         log.warning("The intervals are not calibrated: too few held-out segments were found.")
-    held_out = trained.held_out
-    scores = held_out.scores_with_interval() if trained.kept_aside else held_out.scores()
-    cross_validation = validation.scores_with_interval() if validation else None
-    shown = cross_validation or scores
+    scores = trained.held_out.scores(with_interval=bool(trained.kept_aside))
+    cross_validation = validation.scores(with_interval=True) if validation else None
+    shown, held_out = cross_validation or scores, validation or trained.held_out
     can_judge = shown.average_map_interval is not None
     reads = list(trained.ensemble.by_stream)
     learning_curve = (
@@ -170,14 +166,14 @@ def train(options: TrainOptions) -> Training:
         scores,
         trained.kept_aside,
         cross_validation=cross_validation,
-        at_threshold=(validation or held_out).at_threshold(),
+        at_threshold=held_out.at_threshold(),
         held_out_predictions=predictions,
         needs_arrays=recipe.is_external,
         reads=reads,
         step_s=step_s,
         states=detector.states,
         learning_curve=learning_curve,
-        expected_on_new=(validation or held_out).interval(FEW_VIDEOS) if can_judge else None,
+        expected_on_new=held_out.interval(FEW_VIDEOS) if can_judge else None,
     )
     return failures.finish(training)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from actdet.detectors.network import Prediction
 from actdet.detectors.uncertainty import variance_vote
-from actdet.support.arrays import Floats, Integers
+from actdet.support.arrays import Flags, Floats, Integers
 
 # The NMS threshold of the pyramid, PDAN and search. Tb-SSAD and P-GCN have the setting `nms_iou`.
 DUPLICATE_IOU = 0.6
@@ -35,9 +35,7 @@ def per_class_nms(found: Prediction, iou: float, voting: bool = False) -> Predic
 def per_class_groups(found: Prediction, iou: float) -> Iterator[tuple[int, Integers]]:
     """`nms_groups` within each class."""
     for index in np.unique(found.classes):
-        rows = np.flatnonzero(found.classes == index)
-        for best, group in nms_groups(found.spans[rows], found.scores[rows], iou):
-            yield rows[best], rows[group]
+        yield from nms_groups(found.spans, found.scores, iou, among=found.classes == index)
 
 
 SOFT_NMS_IOU, SOFT_NMS_DECAY = 0.05, 0.3
@@ -53,15 +51,18 @@ def soft_nms(found: Prediction) -> Prediction:
     return replace(found, scores=found.scores * weights)
 
 
-def nms_groups(spans: Floats, scores: Floats, iou: float) -> Iterator[tuple[int, Integers]]:
+def nms_groups(
+    spans: Floats, scores: Floats, iou: float, among: Flags | slice = slice(None)
+) -> Iterator[tuple[int, Integers]]:
     """Yields each kept span's index, best first, with all that overlap it by more than `iou`."""
-    by_start = np.argsort(spans[:, 0], kind="stable")
+    rows = np.arange(len(spans))[among]
+    by_start = rows[np.argsort(spans[rows, 0], kind="stable")]
     starts, ends = np.ascontiguousarray(spans[by_start].T)
     lengths = ends - starts
     # Only spans that start nearby can overlap enough, which keeps long videos linear in time.
     firsts, stops = np.searchsorted(starts, [ends - lengths / iou, ends]).tolist()
-    suppressed = np.zeros(len(spans), bool)
-    for best in np.argsort(by_start)[np.argsort(-scores, kind="stable")].tolist():
+    suppressed = np.zeros(len(rows), bool)
+    for best in np.argsort(by_start)[np.argsort(-scores[rows], kind="stable")].tolist():
         if suppressed[best]:
             continue
         # The IoU is inlined: this loop dominates on long videos, and `tiou` would slow it down.

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from actdet.scoring.matching import Listed, Overlaps, Videos, both_listed, names_of
+from actdet.scoring.matching import Listed, Overlaps, Videos, video_numbers
 from actdet.scoring.segments import average_precision
 from actdet.subjects import region_names
 from actdet.timeline import Segment, spans_of
@@ -74,20 +74,15 @@ class _Detection:
 def diagnose(
     found: Videos, truth: Videos, overlap: float, frame_aps: dict[str, float]
 ) -> Diagnosis:
-    listed, true = both_listed(found, truth)
+    names, best, true = _listed(found, truth)
     detections: dict[str, list[_Detection]] = defaultdict(list)
-    best = listed.best_first()
     for segment, detection in zip(best.segments, _classified(best, true, overlap), strict=True):
         detections[segment.label].append(detection)
     labels, everything = [s.label for s in true.segments], range(len(true.segments))
     counts = Counter(labels)
     mean_count = round(fmean(counts.values()))
     # A label that is never true is given the mean count. Its errors cost no mAP.
-    top = [
-        (label, detection)
-        for label, ranked in detections.items()
-        for detection in ranked[: TOP_FACTOR * counts.get(label, mean_count)]
-    ]
+    top = {x: detections[x][: TOP_FACTOR * counts.get(x, mean_count)] for x in detections}
     recalled = {
         row for label in counts for row in _recalled(detections[label], counts[label], mean_count)
     }
@@ -104,18 +99,14 @@ def diagnose(
         members = {group: {row for row in everything if names[row] == group} for group in order}
         return {g: Group(len(m), len(m - recalled), mean_ap(m)) for g, m in members.items() if m}
 
-    lengths = [segment.end - segment.start for segment in true.segments]
-    durations = {
-        label: _duration_group([lengths[row] for row in rows])
-        for label, rows in true.rows_by_label().items()
-    }
+    durations = _duration_groups(true.segments)
     by_duration = groups([durations[label] for label in labels], ("short", "long", "varied"))
     for group in by_duration:
         if aps := [ap for label, ap in frame_aps.items() if durations[label] == group]:
             by_duration[group] = replace(by_duration[group], frame_map=fmean(aps))
-    by_region = [x in found and bool(region_names(found[x])) for x in names_of(found, truth)]
-    kinds = Counter(detection.kind for _, detection in top)
-    confused = Counter((d.confused_with, label) for label, d in top if d.confused_with)
+    by_region = [x in found and bool(region_names(found[x])) for x in names]
+    kinds = Counter(detection.kind for label in top for detection in top[label])
+    confused = Counter((d.confused_with, x) for x in top for d in top[x] if d.confused_with)
     overall = mean_ap(everything)
     errors = {kind: Errors(kinds[kind], mean_ap(everything, kind) - overall) for kind in KINDS}
     return Diagnosis(
@@ -123,7 +114,7 @@ def diagnose(
         overall,
         kinds[None],
         errors,
-        groups([_bucket(length, LENGTHS) for length in lengths], LENGTHS),
+        groups([_bucket(s.end - s.start, LENGTHS) for s in true.segments], LENGTHS),
         by_duration,
         groups([_bucket(n, CONCURRENCIES) for n in _concurrencies(true, by_region)], CONCURRENCIES),
         [Confusion(*pair, count) for pair, count in confused.most_common(MAX_CONFUSIONS)],
@@ -135,12 +126,21 @@ def classify(
     found: Videos, truth: Videos, overlap: float
 ) -> Iterator[tuple[str, Segment, Segment | str]]:
     """Each detection with its video, and the true segment that it matches or its kind of error."""
-    names, (listed, true) = names_of(found, truth), both_listed(found, truth)
-    best = listed.best_first()
+    names, best, true = _listed(found, truth)
     judged = _classified(best, true, overlap)
     for video, segment, detection in zip(best.videos, best.segments, judged, strict=True):
         row = detection.matched
         yield names[video], segment, str(detection.kind) if row is None else true.segments[row]
+
+
+def _listed(found: Videos, truth: Videos) -> tuple[list[str], Listed, Listed]:
+    """The videos' names, the detections with the best first, and the true segments."""
+    numbers = video_numbers(found, truth)
+    listed, true = (
+        Listed.of({name: video.segments for name, video in side.items()}, numbers)
+        for side in (found, truth)
+    )
+    return list(numbers), listed.best_first(), true
 
 
 def _advice(errors: dict[str, Errors], missed: float) -> str:
@@ -193,8 +193,14 @@ def _recalled(detections: list[_Detection], truths: int, mean_count: int) -> Ite
                 yield detection.matched
 
 
-def _duration_group(lengths: list[float]) -> str:
-    return "varied" if np.std(lengths) > LONG_S else "long" if fmean(lengths) > LONG_S else "short"
+def _duration_groups(true: list[Segment]) -> dict[str, str]:
+    lengths = defaultdict(list)
+    for segment in true:
+        lengths[segment.label].append(segment.end - segment.start)
+    return {
+        label: "varied" if np.std(x) > LONG_S else "long" if fmean(x) > LONG_S else "short"
+        for label, x in lengths.items()
+    }
 
 
 def _concurrencies(true: Listed, by_region: Sequence[bool]) -> list[int]:

@@ -1,7 +1,7 @@
 """Matches detections to true segments. Only pairs that overlap are ever compared."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -17,40 +17,38 @@ class Listed(NamedTuple):
     """The segments of several videos in one list."""
 
     segments: list[Segment]
-    videos: Integers  # each one's video, as an index into `names_of`
+    videos: Integers  # each one's video, as in `video_numbers`
 
-    def only(self, rows: list[int]) -> "Listed":
-        return Listed([self.segments[row] for row in rows], self.videos[rows])
+    @classmethod
+    def of(cls, by_video: Mapping[str, Sequence[Segment]], numbers: Mapping[str, int]) -> Self:
+        videos = [numbers[name] for name, segments in by_video.items() for _ in segments]
+        return cls([s for segments in by_video.values() for s in segments], np.array(videos, int))
 
     def best_first(self) -> "Listed":
         """Sorts by score. Equal scores keep the order of the videos, and then of the list."""
-        scores = np.array([segment.rank for segment in self.segments])
-        return self.only(np.lexsort([self.videos, -scores]).tolist())
-
-    def rows_by_label(self) -> dict[str, list[int]]:
-        rows = defaultdict(list)
-        for row, segment in enumerate(self.segments):
-            rows[segment.label].append(row)
-        return rows
+        order = np.lexsort([self.videos, np.array([-segment.rank for segment in self.segments])])
+        return Listed([self.segments[index] for index in order.tolist()], self.videos[order])
 
 
-def names_of(found: Videos, truth: Videos) -> list[str]:
-    return sorted({*found, *truth})
-
-
-def both_listed(found: Videos, truth: Videos) -> Iterator[Listed]:
-    numbers = {name: number for number, name in enumerate(names_of(found, truth))}
-    for side in (found, truth):
-        videos = [numbers[name] for name, video in side.items() for _ in video.segments]
-        yield Listed([s for video in side.values() for s in video.segments], np.array(videos, int))
+def video_numbers(found: Videos, truth: Videos) -> dict[str, int]:
+    return {name: number for number, name in enumerate(sorted({*found, *truth}))}
 
 
 def listed_by_label(found: Videos, truth: Videos) -> Iterator[tuple[str, Listed, Listed]]:
     """Each label that either side has, with its detections, best first, and its true segments."""
-    detections, true = both_listed(found, truth)
-    found_rows, true_rows = detections.rows_by_label(), true.rows_by_label()
-    for label in sorted({*found_rows, *true_rows}):
-        yield label, detections.only(found_rows[label]).best_first(), true.only(true_rows[label])
+    numbers, detections, true = video_numbers(found, truth), _by_label(found), _by_label(truth)
+    for label in sorted({*detections, *true}):
+        best_first = Listed.of(detections[label], numbers).best_first()
+        yield label, best_first, Listed.of(true[label], numbers)
+
+
+def _by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
+    """Groups the segments by label, and then by video."""
+    grouped: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
+    for name, video in videos.items():
+        for segment in video.segments:
+            grouped[segment.label][name].append(segment)
+    return grouped
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from actdet.scoring.agreement import Agreement
 from actdet.scoring.diagnosis import Diagnosis
 from actdet.scoring.frames import charades_average_precisions, frame_average_precisions
 from actdet.scoring.intervals import IntervalScores, score_intervals
-from actdet.scoring.matching import Videos, names_of
+from actdet.scoring.matching import Videos, video_numbers
 from actdet.scoring.segments import ACTIVITYNET, THUMOS14, rank
 from actdet.support.text import counted
 
@@ -78,7 +78,7 @@ def score(
         by_tiou = {label: rankings[label].average_precisions() for label in by_tiou}
         if with_confidence and counts:
             true = [rankings[label] for label in counts]
-            interval = segments.bootstrap(true, len(names_of(found, truth)))
+            interval = segments.bootstrap(true, len(video_numbers(found, truth)))
             at_threshold = segments.precision_and_recall(rankings.values())
     by_frame = {}
     if protocol == "charades":

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from actdet.scoring.matching import Overlaps, Videos, listed_by_label, names_of
+from actdet.scoring.matching import Overlaps, Videos, listed_by_label, video_numbers
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.timeline import spans_of
 
@@ -33,7 +33,7 @@ class Ranking:
     scores: Floats
     hits: Flags  # thresholds × detections
     counted: Flags  # the same, and False for a false positive that the rules ignore
-    videos: Integers  # each detection's video, as an index into `names_of`
+    videos: Integers  # each detection's video, as in `video_numbers`
     true_videos: Integers  # and each true segment's
     interpolates: bool = True
 
@@ -55,7 +55,7 @@ def rank(
     """Matches the detections of every label that either side has."""
     unclear = [
         (number, *span)
-        for number, name in enumerate(names_of(found, truth))
+        for name, number in video_numbers(found, truth).items()
         for span in (truth[name].ambiguous if rules.ignores_ambiguous and name in truth else [])
     ]
     unclear_videos, unclear_spans = np.hsplit(np.reshape(unclear, (-1, 3)), [1])

@@ -46,11 +46,13 @@ class _Classifiers(NamedTuple):
 
 
 class ExampleEvidence:
+    """Scores each step by its likeness to the segments of some labelled videos."""
+
     indifferent_to: frozenset[str] = frozenset()
     threshold_share = 0.7  # scores from a few examples are never high
 
     def __init__(self, videos: Sequence[tuple[Features, VideoTimeline]]) -> None:
-        self.labels = list(dict.fromkeys(s.label for _, own in videos for s in own.segments))
+        self.labels = list(dict.fromkeys(s.label for _, video in videos for s in video.segments))
         if not self.labels:
             raise ActdetError("--like: the labels have no segment to take as an example.")
         first = videos[0][0]
@@ -97,7 +99,7 @@ class ExampleEvidence:
             self._classifiers = self._fitted(features)
         parts = (self._part(features, start) for start in range(0, len(features), STEPS_AT_ONCE))
         similarity = np.concatenate(
-            [np.column_stack([own.similarity(x) for own in self._classifiers]) for x in parts]
+            [np.column_stack([label.similarity(x) for label in self._classifiers]) for x in parts]
         )
         # The tracks are not pooled within episodes: that would blur brief actions.
         _, episodes = pool_within_episodes(features, similarity[:, :0], pace)
@@ -105,18 +107,18 @@ class ExampleEvidence:
         return Tracks(odds, episodes, prefers_episodes=False)
 
     def _fitted(self, searched: Floats) -> list[_Classifiers]:
-        """A trimmed clip has no scene and no background of its own, and takes the searched ones."""
+        """Each label's classifiers. A trimmed clip takes the searched scene and background."""
         means = {label: [*self._means[label]] for label in self.labels}
         background = self._background
         if self._trimmed:
             steps = _sample(np.arange(len(searched)), BACKGROUND_STEPS)
             background = np.vstack([background, self._descriptors_at(searched, steps)])
             scene = self._normalised(searched[steps]).mean(axis=0)
-            for label, rows, own in self._trimmed:
-                means[label].append(_descriptors(self._normalised(rows), scene)[own].mean(axis=0))
+            for label, rows, at in self._trimmed:
+                means[label].append(_descriptors(self._normalised(rows), scene)[at].mean(axis=0))
         lda, fitted = _Lda(background), []
-        for own_means, lacks in zip(means.values(), self._lacks.T, strict=True):
-            examples = lda.classifiers(np.array([np.mean(own_means, axis=0), *own_means]))
+        for of_label, lacks in zip(means.values(), self._lacks.T, strict=True):
+            examples = lda.classifiers(np.array([np.mean(of_label, axis=0), *of_label]))
             others = self._coded[lacks]
             likeness = _Classifiers(examples, examples[:0]).similarity(others)
             hardest = np.argsort(-likeness)[:COUNTER_EXAMPLES]

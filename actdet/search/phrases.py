@@ -62,10 +62,12 @@ def wordings_by_label(phrases: Sequence[str]) -> dict[str, list[str]]:
         if not text:
             raise UsageError(f'--find {phrase}: give a phrase, such as "a person falls".')
         wordings[name or text].append(text)
-    return {label: list(dict.fromkeys(own)) for label, own in wordings.items()}
+    return {label: list(dict.fromkeys(texts)) for label, texts in wordings.items()}
 
 
 class PhraseEvidence(ABC):
+    """Scores each step by how much better a label's wordings fit it than the bank does."""
+
     name: str
     width: int
     indifferent_to = frozenset({"view", "stride", "rate"})
@@ -95,7 +97,7 @@ class PhraseEvidence(ABC):
         rows, episodes = self._pooled(features, pace)
         self._log_odds(rows[:0])  # embeds the texts, before several threads would each do so
         each = np.concatenate(on_all_cores(self._log_odds, in_parts(rows)))
-        counts = np.array([len(own) for own in self.wordings.values()])
+        counts = np.array([len(texts) for texts in self.wordings.values()])
         odds = self._against_scene(
             np.add.reduceat(each, counts.cumsum() - counts, 1) / counts, pace
         )
@@ -116,7 +118,7 @@ class PhraseEvidence(ABC):
         return self._embedded(bank_texts())
 
     def _embedded(self, texts: list[str]) -> Floats:
-        """Kept in the cache, so that a search that is repeated need not load the model."""
+        """The texts' vectors. They are cached, so a repeated search need not load the model."""
         path = cache.entry("phrases", self._backbone.checksum, texts)
         if stored := cache.load(path):
             return stored["vectors"]

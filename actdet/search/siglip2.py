@@ -45,7 +45,7 @@ class SigLip2Evidence(PhraseEvidence):
 
     @cached_property
     def _bank(self) -> Floats:
-        """Embedding it would take most of a minute, so it is shipped for the published weights."""
+        """The bank's vectors take most of a minute, so they are shipped for the usual weights."""
         with np.load(shipped(BANK_FILE)) as stored:
             if stored["weights"] == self._backbone.checksum:
                 return stored["vectors"].astype(np.float32)
@@ -79,7 +79,7 @@ class SigLip2Evidence(PhraseEvidence):
 
     def _log_odds(self, rows: Floats) -> Floats:
         pictures = rows[:, -SigLip2.width :]
-        bank, own = (np.exp(pictures @ x.T) for x in (self._bank, self._wordings))
+        bank, phrase = (np.exp(pictures @ x.T) for x in (self._bank, self._wordings))
         raised = bank.copy()
         if self._has_i3d:
             matrix, bias = self._classifier
@@ -88,8 +88,8 @@ class SigLip2Evidence(PhraseEvidence):
             chances /= chances.sum(axis=1, keepdims=True)
             raised[:, : len(bias)] *= (1 + chances / I3D_DOUBT) ** I3D_WEIGHT
         # A synonym's score is averaged with the phrase's own, so the picture must fit that too.
-        synonyms = np.sqrt(own) * ((raised / np.sqrt(bank)) @ self._shares)
-        odds = np.log((own + synonyms) / (raised @ (1 - self._shares)))
+        synonyms = np.sqrt(phrase) * ((raised / np.sqrt(bank)) @ self._shares)
+        odds = np.log((phrase + synonyms) / (raised @ (1 - self._shares)))
         return SLOPE * (odds - EVEN_ODDS)
 
     def _against_scene(self, odds: Floats, pace: int) -> Floats:

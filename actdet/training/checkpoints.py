@@ -66,22 +66,16 @@ class Checkpoints:
 
     @classmethod
     def of(cls, request: Any, footage: Iterable[LabelledSpan]) -> "Checkpoints":
-        """The folder is named by a hash of all that determines the result, data included.
+        """Finds the folder, by a hash of all that determines the result, data included.
 
         Abandoned folders of other trainings are removed.
         """
         digest = hashlib.sha256(ascii([__version__, torch.__version__, request]).encode())
-        for labelled in footage:
-            about = (
-                labelled.video,
-                labelled.view,
-                labelled.group,
-                labelled.segments,
-                labelled.proposals,
-            )
+        for span in footage:
+            about = span.video, span.view, span.group, span.segments, span.proposals
             digest.update(ascii(about).encode())
-            mirrored = labelled.mirrored or {}
-            for rows in (labelled.edges, *labelled.streams.values(), *mirrored.values()):
+            mirrored = span.mirrored or {}
+            for rows in (span.edges, *span.streams.values(), *mirrored.values()):
                 digest.update(np.ascontiguousarray(rows).data)
         folder = cache_folder() / "training" / digest.hexdigest()[:32]
         if folder.exists():

@@ -24,8 +24,8 @@ _PLACEHOLDER_SIZES = {"inputs": 8, "classes": 1}
 _PLACEHOLDER_SCHEDULE = {"epochs": 1, "learning_rate": 1, "batch_size": 1}
 
 
-class _FeaturesTable(BaseModel, extra="forbid"):
-    """The table [features] of a config file."""
+class FeaturesTable(BaseModel, extra="forbid"):
+    """How videos are extracted: the table [features] of a config file."""
 
     backbone: str = "i3d"
     streams: str = "rgb"
@@ -39,7 +39,7 @@ class TrainingConfig:
     model: str = DEFAULT_MODEL
     settings: dict[str, Any] = field(default_factory=dict)
     adapt: bool = True  # start from settings that suit the footage, and not from the paper's
-    features: dict[str, Any] = field(default_factory=dict)  # how videos are extracted
+    features: FeaturesTable = field(default_factory=FeaturesTable)
     reads: list[str] | None = None  # as in `Features.select`. By default, training chooses
 
     @property
@@ -62,9 +62,8 @@ class TrainingConfig:
         self, footage: Sequence[LabelledSpan], labels: list[str]
     ) -> tuple[dict[str, Any], Schedule]:
         """The network's settings and its schedule, for this training set."""
-        examples = [
-            labelled.training_example(labels, next(iter(labelled.streams))) for labelled in footage
-        ]
+        stream = next(iter(footage[0].streams))
+        examples = [labelled.training_example(labels, stream) for labelled in footage]
         suited = self.architecture.suited_to(examples) if self.adapt else {}
         sizes = {"inputs": examples[0].features.shape[1], "classes": len(labels)}
         return self._checked(suited | self.settings | sizes)
@@ -75,7 +74,7 @@ class TrainingConfig:
             raise UsageError(f"--model {self.model}: use {', '.join(ARCHITECTURES)}.")
         known = {*self.architecture.Settings.model_fields, *Schedule.model_fields, "adapt", "reads"}
         known -= set(_PLACEHOLDER_SIZES)
-        for name in self.settings.keys() - known:
+        for name in sorted(self.settings.keys() - known):
             near = get_close_matches(name, known, 1)
             advice = f"Did you mean {near[0]}?" if near else f"It has {', '.join(sorted(known))}."
             raise UsageError(f"{self.model} has no setting {name}. {advice}")
@@ -111,7 +110,7 @@ def config_for(
     if reads is not None and not (isinstance(reads, list) and set(map(type, reads)) == {str}):
         raise UsageError('The setting reads: name streams, such as ["rgb", "flow"] or "rgb+flow".')
     try:
-        features = _FeaturesTable.model_validate(values.pop("features", {})).model_dump()
+        features = FeaturesTable.model_validate(values.pop("features", {}))
     except ValidationError as error:
         raise UsageError(
             "The table [features]: it takes backbone, streams, flow, view and stride."

@@ -59,15 +59,13 @@ class LabelledSpan:
 
     def part(self, first: int, stop: int) -> "LabelledSpan":
         spans = [(self.edges[first], self.edges[stop])]
-        return LabelledSpan(
-            self.video,
-            {name: rows[first:stop] for name, rows in self.streams.items()},
-            self.edges[first : stop + 1],
-            within(self.segments, spans),
-            self.proposals and within(self.proposals, spans),
-            self.mirrored and {name: rows[first:stop] for name, rows in self.mirrored.items()},
-            self.group,
-            self.view,
+        return replace(
+            self,
+            streams={name: rows[first:stop] for name, rows in self.streams.items()},
+            edges=self.edges[first : stop + 1],
+            segments=within(self.segments, spans),
+            proposals=self.proposals and within(self.proposals, spans),
+            mirrored=self.mirrored and {name: x[first:stop] for name, x in self.mirrored.items()},
         )
 
     def reading(self, reads: Mapping[str, Callable[[Floats], Floats] | None]) -> "LabelledSpan":
@@ -198,7 +196,7 @@ class TrainingSet:
             spans = rest[content].spans if content in rest else [(0.0, duration)]
             spans = [] if view.truth.coded is None else without(spans, view.truth.coded)
             rest[content] = Unseen(duration, [(a, b) for a, b in spans if b - a >= STEP_S])
-        return {content: own for content, own in sorted(rest.items()) if own.spans}
+        return {content: unseen for content, unseen in sorted(rest.items()) if unseen.spans}
 
     def identified(
         self, found: Mapping[tuple[str, View], VideoTimeline]
@@ -206,8 +204,8 @@ class TrainingSet:
         """Adds to predictions on `footage` which video each is of, and what of it was coded."""
         by_video: dict[str, dict[View, VideoTimeline]] = defaultdict(dict)
         for view in self.views:
-            if own := found.get((name := view.whole.video, view.whole.view)):
-                coded = replace(own, coded=view.truth.coded)
+            if timeline := found.get((name := view.whole.video, view.whole.view)):
+                coded = replace(timeline, coded=view.truth.coded)
                 by_video[name][view.whole.view] = view.header.identified(coded)
         return {name: of_views(parts) for name, parts in by_video.items()}
 
@@ -224,7 +222,7 @@ def request_for(
     candidates: Sequence[Sequence[str]],
     mirrors: Callable[[float], bool],
 ) -> Request:
-    """`mirrors` says for so many seconds of coded footage whether to add its mirror image."""
+    """What to extract. `mirrors` says from the coded seconds whether to add mirror images."""
     stated = [
         (x.id, truth, videos[x][0].header.decoding.duration if videos[x] else x.stated_duration)
         for x, _, truth in views
@@ -243,7 +241,7 @@ def load_training_set(
     candidates: Sequence[Sequence[str]],
     failures: Failures,
 ) -> TrainingSet:
-    """Leaves out the videos that fail, and the candidates whose streams some video lacks."""
+    """Reads the features, without the videos that fail or the candidates that some video lacks."""
 
     def load(labelled: LabelledView) -> tuple[LabelledView, Features]:
         source, view, truth = labelled

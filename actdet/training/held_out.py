@@ -7,6 +7,7 @@ scores that `train` prints.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,9 @@ from actdet.detectors.network import Prediction, concatenate
 from actdet.detectors.states import Decoder, States
 from actdet.detectors.uncertainty import Calibration, calibrate
 from actdet.scoring.intervals import TIOU
-from actdet.scoring.matching import Overlaps, names_of
+from actdet.scoring.matching import Overlaps, Videos, video_numbers
 from actdet.scoring.scores import DEFAULT_TIOU, Scores, score
-from actdet.scoring.segments import bootstrap, rank
+from actdet.scoring.segments import Ranking, bootstrap, rank
 from actdet.sources import View
 from actdet.support.arrays import Floats
 from actdet.timeline import Lane, StepScores, VideoTimeline, within, without
@@ -48,15 +49,18 @@ class AtThreshold:
         return self.false_alarms / self.hours
 
 
+class _PredictedSpan(NamedTuple):
+    labelled: LabelledSpan
+    prediction: Prediction
+    found: VideoTimeline  # the same, in seconds
+    threshold: float | None  # that of the ensemble which predicted it
+
+
 class HeldOutPredictions:
     """Pools the predictions of several networks, each on data that it was not trained on."""
 
     def __init__(self, labels: Sequence[str]) -> None:
-        self._labels = labels
-        self._predictions: list[tuple[LabelledSpan, Prediction]] = []
-        self._found: dict[str, VideoTimeline] = {}
-        self._truth: dict[str, VideoTimeline] = {}
-        self._thresholds: dict[str, float] = {}
+        self._labels, self._spans = labels, list[_PredictedSpan]()
 
     def add(
         self,
@@ -71,109 +75,98 @@ class HeldOutPredictions:
         """
         for labelled in footage:
             proposals = as_proposals(labelled.proposals, labelled.edges)
-            self._add(
-                labelled, ensemble.predict(labelled.streams, proposals), calibration, threshold
-            )
+            prediction = ensemble.predict(labelled.streams, proposals)
+            scored = prediction if calibration else replace(prediction, deviations=None)
+            found = to_timeline(scored, labelled.edges, self._labels, 0, calibration)
+            self._spans.append(_PredictedSpan(labelled, prediction, found, threshold))
 
-    def _add(
-        self,
-        labelled: LabelledSpan,
-        prediction: Prediction,
-        calibration: Calibration | None,
-        threshold: float | None,
-    ) -> None:
-        key = str(len(self._predictions))
-        self._predictions.append((labelled, prediction))
-        scored = prediction if calibration else replace(prediction, deviations=None)
-        self._found[key] = to_timeline(scored, labelled.edges, self._labels, 0, calibration)
-        self._truth[key] = VideoTimeline(labelled.segments)
-        if threshold is not None:
-            self._thresholds[key] = threshold
-
-    def decoder(self, common: float, states: list[States]) -> Decoder:
-        """Tunes a threshold for each label, starting from the `common` one."""
-        rankings = rank(self._found, self._truth, [THRESHOLD_TIOU])
-        own = [
+    def decode(self, common: float, states: list[States]) -> Decoder:
+        """Tunes a threshold for each label, starting from the `common` one, and applies them."""
+        rankings = self._rankings()
+        thresholds = [
             tuned_threshold([rankings[x]], common) if x in rankings else common
             for x in self._labels
         ]
-        return Decoder(common, own, states)
+        decoder = Decoder(common, thresholds, states)
+        for index, (labelled, prediction, *_) in enumerate(self._spans):
+            decoded = decoder(prediction)
+            found = to_timeline(replace(decoded, deviations=None), labelled.edges, self._labels, 0)
+            self._spans[index] = _PredictedSpan(labelled, decoded, found, common)
+        return decoder
 
-    def decoded(self, decoder: Decoder) -> "HeldOutPredictions":
-        result = HeldOutPredictions(self._labels)
-        for labelled, prediction in self._predictions:
-            result._add(labelled, decoder(prediction), None, decoder.threshold)
-        return result
+    def _sides(self) -> tuple[Videos, Videos]:
+        """The predictions and the labels, with each span as a video that is named by its index."""
+        spans = {str(index): span for index, span in enumerate(self._spans)}
+        truth = {key: VideoTimeline(span.labelled.segments) for key, span in spans.items()}
+        return {key: span.found for key, span in spans.items()}, truth
+
+    def _rankings(self) -> dict[str, Ranking]:
+        return rank(*self._sides(), [THRESHOLD_TIOU])
+
+    @property
+    def footage(self) -> list[LabelledSpan]:
+        return [span.labelled for span in self._spans]
 
     @property
     def has_deviations(self) -> bool:
-        return any(prediction.deviations is not None for _, prediction in self._predictions)
+        return any(span.prediction.deviations is not None for span in self._spans)
 
-    @property
-    def has_labels(self) -> bool:
-        return any(video.segments for video in self._truth.values())
-
-    def scores(self) -> Scores:
-        videos = len({labelled.video for labelled, _ in self._predictions})
-        return replace(score(self._found, self._truth), videos=videos)
-
-    def scores_with_interval(self) -> Scores:
-        return replace(self.scores(), average_map_interval=self.interval())
+    def scores(self, with_interval: bool = False) -> Scores:
+        videos = len({labelled.video for labelled in self.footage})
+        interval = self.interval() if with_interval else None
+        return replace(score(*self._sides()), videos=videos, average_map_interval=interval)
 
     def interval(self, new_units: int | None = None) -> tuple[float, float] | None:
-        """Resamples the groups, or else the videos. If there are too few, there is no interval.
+        """The average mAP's interval over groups, or else videos, if there are enough of them.
 
         `new_units` is `new_videos` in `bootstrap`.
         """
-        units = [labelled.group or labelled.video for labelled, _ in self._predictions]
-        names = list(dict.fromkeys(units))
-        segments = sum(len(labelled.segments) for labelled, _ in self._predictions)
+        units = [labelled.group or labelled.video for labelled in self.footage]
+        names, segments = list(dict.fromkeys(units)), sum(len(x.segments) for x in self.footage)
         if len(names) < MIN_VIDEOS_TO_JUDGE or segments < MIN_SEGMENTS_TO_JUDGE:
             return None
-        unit_of = np.array([names.index(units[int(k)]) for k in names_of(self._found, self._truth)])
+        found, truth = self._sides()
+        unit_of = np.array([names.index(units[int(key)]) for key in video_numbers(found, truth)])
         rankings = [
             replace(r, videos=unit_of[r.videos], true_videos=unit_of[r.true_videos])
-            for r in rank(self._found, self._truth, DEFAULT_TIOU).values()
+            for r in rank(found, truth, DEFAULT_TIOU).values()
             if r.truths
         ]
         return bootstrap(rankings, len(names), new_units)
 
     def at_threshold(self) -> dict[str, AtThreshold]:
-        """By label. Predictions that were added without a threshold get the one tuned on these."""
-        tuned = self.threshold()
+        """Each label's counts. A span without a threshold gets the one that is tuned on all."""
+        tuned, (found, truth) = self.threshold(), self._sides()
         kept = {
-            key: VideoTimeline(
-                [s for s in found.segments if s.rank >= self._thresholds.get(key, tuned)]
-            )
-            for key, found in self._found.items()
+            key: VideoTimeline([s for s in x.found.segments if s.rank >= (x.threshold or tuned)])
+            for key, x in zip(found, self._spans, strict=True)
         }
-        hours = sum(float(np.ptp(labelled.edges)) for labelled, _ in self._predictions) / 3600
+        hours = sum(float(np.ptp(labelled.edges)) for labelled in self.footage) / 3600
         return {
             label: AtThreshold(r.truths, int(r.hits.sum()), int((~r.hits).sum()), hours)
-            for label, r in rank(kept, self._truth, [THRESHOLD_TIOU]).items()
+            for label, r in rank(kept, truth, [THRESHOLD_TIOU]).items()
         }
 
     def by_view(self) -> dict[tuple[str, View], VideoTimeline]:
         """The predictions on each view of each video, joined over its spans."""
-        parts: dict[tuple[str, View], list[VideoTimeline]] = {}
-        pairs = zip(self._predictions, self._found.values(), strict=True)
-        for (labelled, _), found in sorted(pairs, key=lambda pair: pair[0][0].span):
-            parts.setdefault((labelled.video, labelled.view), []).append(found)
+        views: dict[tuple[str, View], list[VideoTimeline]] = {}
+        for labelled, _, found, _ in sorted(self._spans, key=lambda x: x.labelled.span):
+            views.setdefault((labelled.video, labelled.view), []).append(found)
         return {
             key: VideoTimeline(
-                sorted((s for part in own for s in part.segments), key=lambda s: -s.rank),
-                steps=_joined_steps([part.steps for part in own if part.steps]),
+                sorted((s for part in parts for s in part.segments), key=lambda s: -s.rank),
+                steps=_joined_steps([part.steps for part in parts if part.steps]),
             )
-            for key, own in parts.items()
+            for key, parts in views.items()
         }
 
     def threshold(self) -> float:
-        return tuned_threshold(rank(self._found, self._truth, [THRESHOLD_TIOU]).values())
+        return tuned_threshold(self._rankings().values())
 
     def calibration(self) -> Calibration | None:
         """Calibrates the intervals on the boundary errors of the true positives."""
         matched, errors = [], []
-        for labelled, prediction in self._predictions:
+        for labelled, prediction, *_ in self._spans:
             if prediction.deviations is None:
                 continue
             ranked = np.argsort(-prediction.scores, kind="stable")
@@ -195,7 +188,7 @@ class HeldOutPredictions:
         """
         out_of_fold = [
             (other.span, found.segments)
-            for (other, _), found in zip(self._predictions, self._found.values(), strict=True)
+            for other, _, found, _ in self._spans
             if (other.video, other.view) == (labelled.video, labelled.view)
         ]
         in_sample = to_timeline(proposer.predict(labelled.streams), labelled.edges, self._labels, 0)

@@ -40,13 +40,13 @@ class LearningCurve:
 
     @classmethod
     def of(cls, fewer: Scores, more: Scores, final: Scores) -> Self:
-        """`final` holds the held-out scores of the detector's own networks."""
-        before = {label: own.average_ap or 0 for label, own in fewer.per_class.items()}
-        after = {label: own.average_ap or 0 for label, own in more.per_class.items()}
+        """Compares the pilots' scores. `final` holds those of the detector's own networks."""
+        before = {label: scores.average_ap or 0 for label, scores in fewer.per_class.items()}
+        after = {label: scores.average_ap or 0 for label, scores in more.per_class.items()}
         too_rare = [
             label
-            for label, own in final.per_class.items()
-            if own.segments < FEW_SEGMENTS and (own.average_ap or 0) < NOT_LEARNT
+            for label, scores in final.per_class.items()
+            if scores.segments < FEW_SEGMENTS and (scores.average_ap or 0) < NOT_LEARNT
         ]
         gains = {x: after[x] - before[x] for x in after if x in before and x not in too_rare}
         ranked = sorted(gains, key=lambda label: -gains[label])[:MAX_LABELS]
@@ -59,7 +59,10 @@ class LearningCurve:
 
 
 class Pilots:
-    """`fit` is `Trainer._fit` for the config `PILOT`. `max_epochs` is the user's setting."""
+    """Cross-validates quick networks, to choose the streams and to tell if more labels would help.
+
+    `fit` trains one with the config `PILOT`, for at most the user's `max_epochs`.
+    """
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class Pilots:
         self._scores: dict[tuple[str, ...], Scores | None] = {}
 
     def choose(self, candidates: Sequence[Sequence[str]]) -> Sequence[str]:
-        """The first candidate wins a tie, and wins if there is too little to compare them on."""
+        """The streams that score best. The first win a tie, or if there is too little to go by."""
         if len(candidates) == 1:
             return candidates[0]
         log.info("Comparing the streams with quick pilot networks.")
@@ -115,7 +118,7 @@ class Pilots:
                 for name in streams
             }
             held_out.add(Ensemble(networks), validation)
-        return held_out.scores() if held_out.has_labels else None
+        return held_out.scores() if labels_in(held_out.footage) else None
 
     def _shortened(self, schedule: Schedule, footage: Sequence[LabelledSpan]) -> Schedule:
         crops = sum(math.ceil(labelled.steps / schedule.crop) for labelled in footage)

@@ -1,9 +1,8 @@
 """Chooses what to train on, before anything is extracted: the videos, their groups and a recipe."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from actdet.backbones.i3d import SmallI3D
 from actdet.errors import ActdetError, UsageError
@@ -13,6 +12,7 @@ from actdet.labels import LabelledView, labelled_views, match
 from actdet.sources import with_place
 from actdet.support.text import counted, listed
 from actdet.timeline import HOW_TO_CODE, Timeline, within
+from actdet.training.config import FeaturesTable
 from actdet.training.dataset import MIN_STEPS_PER_ACTION, briefest_s
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def labelled_videos(videos: Given, labels: Timeline) -> list[LabelledView]:
         raise ActdetError("There is no video to train on.")
     matched, unmatched = match(labels, list(videos))
     unlabelled = [source.id for source in videos if source not in matched]
-    absent = [with_place(name, own) for name, own in unmatched.items()]
+    absent = [with_place(name, video) for name, video in unmatched.items()]
     if not matched:
         raise ActdetError(
             "The labels name none of these videos. They name "
@@ -38,7 +38,7 @@ def labelled_videos(videos: Given, labels: Timeline) -> list[LabelledView]:
     if not (views := labelled_views(matched)):
         raise ActdetError("No region has labels. Name each after a subject of the labels.")
     views = _with_coded_time(views)
-    if subjects := {s.subject for own in views for s in own.labels.segments if s.subject}:
+    if subjects := {s.subject for view in views for s in view.labels.segments if s.subject}:
         log.warning(
             "The detector learns what is done, and not by whom: the subjects %s are pooled. To "
             "tell them apart, put the subject into the label, or give each a region with --crop.",
@@ -47,16 +47,14 @@ def labelled_videos(videos: Given, labels: Timeline) -> list[LabelledView]:
     return views
 
 
-def _with_coded_time(
-    views: list[LabelledView],
-) -> list[LabelledView]:
-    """Nothing can be learnt from any other video, so none is extracted."""
+def _with_coded_time(views: list[LabelledView]) -> list[LabelledView]:
+    """Keeps the views with coded time. Nothing can be learnt from others, so none is extracted."""
     coded, uncoded = [], set()
-    for own in views:
-        if any(end - start > EMPTY_SPAN_S for start, end in own.labels.observed):
-            coded.append(own)
+    for view in views:
+        if any(end - start > EMPTY_SPAN_S for start, end in view.labels.observed):
+            coded.append(view)
         else:
-            uncoded.add(own.source.id)
+            uncoded.add(view.source.id)
     if not coded:
         raise ActdetError(
             f"The labels mark no time as coded in {listed(uncoded, 3)}, so there is nothing to "
@@ -84,9 +82,9 @@ def in_groups(
     `column`, the regions of a recording are a group, if there are enough recordings.
     """
     if column is None:
-        if not len(views) > len({own.source for own in views}) >= (folds or 2):
+        if not len(views) > len({view.source for view in views}) >= (folds or 2):
             return views
-        return [_in_group(own, frozenset({own.source.id})) for own in views]
+        return [_in_group(view, frozenset({view.source.id})) for view in views]
     if blank := {source.id for source, _, truth in views if not truth.groups}:
         raise UsageError(
             f"--group {column}: the labels give no value for {listed(blank)}. Fill in that column "
@@ -102,24 +100,24 @@ def in_groups(
             f"--group {column}: the videos form {counted(count, 'group')}, but {need} or more. "
             "Values that occur in the same video count as one group."
         )
-    return [_in_group(own, joined[min(own.labels.groups)]) for own in views]
+    return [_in_group(view, joined[min(view.labels.groups)]) for view in views]
 
 
-def _in_group(own: LabelledView, groups: frozenset[str]) -> LabelledView:
-    return own._replace(labels=replace(own.labels, groups=groups))
+def _in_group(view: LabelledView, groups: frozenset[str]) -> LabelledView:
+    return view._replace(labels=replace(view.labels, groups=groups))
 
 
 def training_recipe(
     videos: Given,
     views: Sequence[LabelledView],
-    configured: Mapping[str, Any],
+    configured: FeaturesTable,
     backbone: str | None,
     streams: str | None,
     fast: bool,
 ) -> Recipe:
     """The recipe of any stored features that fit the options, or else one made from the options.
 
-    `configured` is the config's table [features], which supplies what the options leave open.
+    `configured` supplies what the options leave open.
     """
     if stored := commonest_recipe(recipes_of(videos), backbone, streams, fast):
         return stored
@@ -133,14 +131,10 @@ def training_recipe(
         raise ActdetError(
             f"{options}: needs other features than these files hold. Name the videos instead."
         )
-    streams, view, stride = (
-        streams or configured["streams"],
-        configured["view"],
-        configured["stride"],
-    )
-    flow = None if streams == "rgb" else configured["flow"]
-    if not (fast and backbone is None and configured["backbone"] == "i3d"):
-        return recipe_for(backbone or configured["backbone"], streams, flow, view, stride, fast)
+    streams, view, stride = streams or configured.streams, configured.view, configured.stride
+    flow = None if streams == "rgb" else configured.flow
+    if not (fast and backbone is None and configured.backbone == "i3d"):
+        return recipe_for(backbone or configured.backbone, streams, flow, view, stride, fast)
     recipe = recipe_for(FAST_BACKBONE, streams, flow, view, stride)
     row_s = recipe.sampling.window / recipe.sampling.rate / SmallI3D.feature_map.rows_per_step
     if briefest_s(s for *_, truth in views for s in truth.segments) < MIN_STEPS_PER_ACTION * row_s:

@@ -50,6 +50,8 @@ class TrainedEnsemble:
 
 @dataclass(frozen=True)
 class Trainer:
+    """Trains ensembles of one config, on any footage with these labels."""
+
     config: TrainingConfig
     labels: list[str]
     seed: int
@@ -68,9 +70,8 @@ class Trainer:
         proposer = None
         if self.config.architecture.refines and footage[0].proposals is None:
             log.info("Training a Tb-SSAD first, for its proposals.")
-            first = self._sub_trainer("proposer", config=PROPOSER, candidates=[streams]).train(
-                footage
-            )
+            trainer = self._sub_trainer("proposer", config=PROPOSER, candidates=[streams])
+            first = trainer.train(footage)
             proposer = first.ensemble
             footage = [first.held_out.with_proposals(labelled, proposer) for labelled in footage]
         standardisers, footage = standardised(footage, streams)
@@ -92,9 +93,8 @@ class Trainer:
             held_out.add(member, validation if any_held_out or number > 1 else training)
             for stream, (network, epoch) in fits.items():
                 if validation:
-                    fine_tuning = schedule.model_copy(
-                        update={"epochs": math.ceil(FINE_TUNING_SHARE * epoch)}
-                    )
+                    fewer_epochs = {"epochs": math.ceil(FINE_TUNING_SHARE * epoch)}
+                    fine_tuning = schedule.model_copy(update=fewer_epochs)
                     name = f"{names[stream]}, on all footage"
                     network, _ = self._fit(name, stream, network, fine_tuning, footage, [])
                 networks_by_stream[stream].append(network)
@@ -102,8 +102,7 @@ class Trainer:
         threshold, decoder = held_out.threshold(), None
         if schedule.decode:
             examples = [labelled.training_example(self.labels, streams[0]) for labelled in footage]
-            decoder = held_out.decoder(threshold, learn_states(examples, len(self.labels)))
-            held_out = held_out.decoded(decoder)
+            decoder = held_out.decode(threshold, learn_states(examples, len(self.labels)))
         calibration = held_out.calibration() if any_held_out else None
         kept_aside = sorted({labelled.video for _, validation in splits for labelled in validation})
         ensemble = Ensemble(networks_by_stream, proposer, standardisers, decoder)

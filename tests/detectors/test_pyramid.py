@@ -13,11 +13,14 @@ from actdet.detectors.pyramid import Pyramid, decode_segments
 def test_every_action_has_points_whose_distances_lead_to_its_boundaries(start, length):
     grid, span = pyramid.point_grid(512, 6), np.array([[start, start + length]])
     classes, distances = pyramid.assign_points((span, np.array([1])), grid, 2)
-    own = classes[:, 1] > 0
-    assert own.any()
+    positive = classes[:, 1] > 0
+    assert positive.any()
     assert not classes[:, 0].any()
-    spans = grid.centres[own, None] + distances[own] * grid.strides[own, None] * [-1, 1]
-    np.testing.assert_allclose(spans, span.repeat(own.sum(), axis=0), atol=1e-9)
+    spans = grid.centres[positive, None] + distances[positive] * grid.strides[positive, None] * [
+        -1,
+        1,
+    ]
+    np.testing.assert_allclose(spans, span.repeat(positive.sum(), axis=0), atol=1e-9)
 
 
 def test_simultaneous_actions_share_their_points():

@@ -68,8 +68,8 @@ def test_kappa_is_scikit_learns(seed):
         starts = rng.integers(0, 300, count)
         return [(start / 10, (start + rng.integers(1, longest)) / 10) for start in starts]
 
-    def inside(own):
-        return sum(((a <= instants) & (instants < b) for a, b in own), 0 * instants) > 0
+    def inside(spans):
+        return sum(((a <= instants) & (instants < b) for a, b in spans), 0 * instants) > 0
 
     sides, samples = ([], []), ([], [])
     for _ in range(3):
@@ -79,10 +79,10 @@ def test_kappa_is_scikit_learns(seed):
             marks = {"coded": [(0, 9), *spans(4)], "lost": spans(1, 20), "ambiguous": spans(1, 20)}
             side.append(video(*rows, duration=30, **marks))
             counts &= inside(marks["coded"]) & ~inside(marks["lost"] + marks["ambiguous"])
-        for side, own in zip(sides, samples, strict=True):
+        for side, sample in zip(sides, samples, strict=True):
             for who in "xy":
                 marked = inside((s.start, s.end) for s in side[-1].segments if s.subject == who)
-                own.extend(marked[counts])
+                sample.extend(marked[counts])
     assert kappa(*sides) == approx(cohen_kappa_score(*samples))
 
 
@@ -147,14 +147,18 @@ def bouts(count, seconds, score=None):
 def test_counts_and_durations_across_videos():
     found = [bouts(count, 2, 0.5) for count in (2, 3, 7)]
     true = [bouts(count, 4) for count in (1, 3, 5)]
-    own = evaluate(found, true).agreement.per_class["a"]
+    agreed = evaluate(found, true).agreement.per_class["a"]
     # The mean squares are 10.5 for videos, 1.5 for sides and 0.5 for error.
-    assert own.count.icc == approx((10.5 - 0.5) / (10.5 + 0.5 + 2 * (1.5 - 0.5) / 3))
-    assert (own.count.found, own.count.true, own.count.mean_difference) == (4, 3, 1)
-    assert own.count.limits_of_agreement == approx((1 - 1.96, 1 + 1.96))  # of 1, 0 and 2
+    assert agreed.count.icc == approx((10.5 - 0.5) / (10.5 + 0.5 + 2 * (1.5 - 0.5) / 3))
+    assert (agreed.count.found, agreed.count.true, agreed.count.mean_difference) == (4, 3, 1)
+    assert agreed.count.limits_of_agreement == approx((1 - 1.96, 1 + 1.96))  # of 1, 0 and 2
     # Of 4, 6, 14 s against 4, 12, 20 s, they are 86, 24 and 6.
-    assert own.total_s.icc == approx((86 - 6) / (86 + 6 + 2 * (24 - 6) / 3))
-    assert (own.total_s.found, own.total_s.true, own.total_s.mean_difference) == (8, 12, -4)
+    assert agreed.total_s.icc == approx((86 - 6) / (86 + 6 + 2 * (24 - 6) / 3))
+    assert (agreed.total_s.found, agreed.total_s.true, agreed.total_s.mean_difference) == (
+        8,
+        12,
+        -4,
+    )
     few = evaluate(found[:2], true[:2]).agreement.per_class["a"].count
     assert (few.icc, few.limits_of_agreement, few.mean_difference) == (None, None, 0.5)
     assert evaluate([bouts(2, 1)] * 3, [bouts(2, 1)] * 3).agreement.per_class["a"].count.icc is None
@@ -168,14 +172,14 @@ def test_the_icc_of_shrout_and_fleiss_example():
 def test_bouts_are_counted_as_in_a_summary():
     rows = ("a", 0, 10), ("a", 5, 20), ("a", 20, 25), ("a", 30, 60), ("a", 41, 49)
     labels = video(*rows, lost=[(40, 50)])
-    own = evaluate(labels, labels).agreement.per_class["a"]
-    assert (own.count.true, own.total_s.true) == (3, 20 + 5 + 20)
+    agreed = evaluate(labels, labels).agreement.per_class["a"]
+    assert (agreed.count.true, agreed.total_s.true) == (3, 20 + 5 + 20)
 
 
 def test_a_video_without_the_label_counts_as_zero():
     sides = [bouts(3, 1), video(coded=[(0, 100)]), video(("b", 0, 1))]
-    own = evaluate(sides, sides).agreement.per_class["a"]
-    assert (own.observations, own.count.true, own.count.icc) == (3, 1, approx(1))
+    agreed = evaluate(sides, sides).agreement.per_class["a"]
+    assert (agreed.observations, agreed.count.true, agreed.count.icc) == (3, 1, approx(1))
 
 
 def test_two_coders_agree_alike_in_either_order(cli):

@@ -164,7 +164,7 @@ SCHEDULES = {
 @pytest.mark.parametrize("model", SCHEDULES)
 def test_the_configs_keep_the_papers_settings(model):
     config = config_for(None, PAPERS / f"{model}.toml", {})
-    assert (config.model, config.adapt, config.features["flow"]) == (model, False, "tvl1")
+    assert (config.model, config.adapt, config.features.flow) == (model, False, "tvl1")
     span = LabelledSpan("v", {"rgb": np.zeros((9, 1024))}, np.arange(10.0), [])
     settings, schedule = config.resolve([span], ["a"])
     # The defaults of an architecture are its paper's, whose sizes its own tests check.

@@ -260,6 +260,7 @@ def test_settings_come_from_the_options_then_the_file_then_the_footage(labels, b
     ("options", "cause"),
     [
         ("--set epoch=3", "no setting epoch. Did you mean epochs?"),
+        ("--set x=1 --set a=1 --set y=1 --set z=1", "no setting a."),  # in every process
         ("--set epochs=0", "epochs: input should be greater than or equal to 1"),
         ("--set epochs", "write NAME=VALUE"),
         ("--set adapt=false", "epochs: field required"),
@@ -415,10 +416,10 @@ def test_scores_from_a_few_segments_are_called_too_little_to_judge(labels, brief
 def test_videos_of_one_name_stay_apart_in_the_held_out_predictions(brief):
     rows = []
     for index, (folder, name) in enumerate([("a", "cam"), ("b", "cam"), ("a", "x"), ("b", "y")]):
-        own = labelled_features(f"made{index}", videos=1, seed=index)
+        made = labelled_features(f"made{index}", videos=1, seed=index)
         Path(folder).mkdir(exist_ok=True)
         np.save(f"{folder}/{name}.npy", np.load(f"made{index}/made{index}0.npz")["rgb"])
-        rows += [(f"{folder}/{name}.npy", *row[1:]) for row in own]
+        rows += [(f"{folder}/{name}.npy", *row[1:]) for row in made]
     labels = write_labels("labels.csv", rows)
     training = actdet.train(["a", "b"], labels, folds=2, rate=25, stride=16, model="pdan")
     scores = actdet.evaluate(training.held_out_predictions, labels)
