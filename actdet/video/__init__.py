@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -22,7 +22,7 @@ from actdet.video.clock import GAP_S, Timebase, display_spans, ticks_before
 from actdet.video.decoding import LEADING_FRAMES, DecodedFrame, Decoder, cropped, deinterlaced
 from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
 from actdet.video.packets import CheckedPacket, Packets, Rewindable
-from actdet.video.picture import Framer, Picture, Pictures, Render, Renderer, whole
+from actdet.video.picture import Framer, Pictures, Render, Renderer, whole
 from actdet.video.spans import SpanDecoder, is_same
 
 MAX_GAPS_S = 24 * 3600
@@ -86,11 +86,7 @@ class Video:
         self._close()
 
     def frames(self, rate: float, framer: Framer) -> Iterator[Pixels]:
-        return (picture.pixels for picture in self.pictures(rate, framer))
-
-    def pictures(self, rate: float, framer: Framer) -> Iterator[Picture]:
-        """As `pictures_of`, for the whole frame."""
-        return (picture for [picture] in self.pictures_of([None], rate, framer))
+        return (picture.pixels for [picture] in self.pictures_of([None], rate, framer))
 
     def pictures_of(
         self,
@@ -330,10 +326,3 @@ class Video:
             if missing:
                 self._lost.add((self.duration, self.duration + min(lacking, MAX_GAPS_S)))
         self._lost.check_last_frame(self.packets, self._decoder, self.duration)
-
-
-def stated_duration(path: Path, fps: float | None) -> float:
-    """The duration in the video's header, or 0."""
-    with suppress(InputError), Video(path, fps=fps) as video:
-        return video.claimed_duration or 0
-    return 0

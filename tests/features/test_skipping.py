@@ -15,7 +15,7 @@ from actdet.video import Video, picture
 
 def skipped_in(path, rate=25):
     with Video(Path(path)) as video:
-        pictures = video.pictures(rate, picture.whole)
+        pictures = (whole for [whole] in video.pictures_of([None], rate, picture.whole))
         runs = list(clips.runs(pictures, Sampling(rate=rate), 0))
     flags = np.concatenate([np.arange(run.steps) > 0 for run in runs if run])
     assert runs.count(None) == flags.sum()

@@ -11,8 +11,8 @@ from sklearn.metrics import cohen_kappa_score
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.scoring.agreement import intraclass_correlation
+from actdet.sources import Source
 from actdet.timeline import Lane, MadeBy, Region, StepScores
-from actdet.video import stated_duration
 
 
 def video(*rows, score=None, duration=100, **fields):
@@ -116,7 +116,7 @@ def test_the_length_comes_from_the_video_or_else_is_assumed_with_a_note():
     # In 0.75 s: p_o = 1/3 and p_e = 5/9.
     assert (scores.agreement.observed_s, scores.per_class["a"].kappa) == approx((0.75, -0.5))
     assert has_note(scores, "1 video of unknown length")
-    duration = stated_duration(Path(noise_video("study/v.mp4")), None)
+    duration = Source.at(Path(noise_video("study/v.mp4")), "v").stated_duration
     scores = actdet.evaluate("study/a.csv", "study/b.csv")
     assert (scores.agreement.observed_s, scores.notes) == (duration, [])
     in_frames = write_labels("study/c.csv", [("v.mp4", "a", 500, 900)])
