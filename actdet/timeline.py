@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -392,9 +393,9 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 def meeting(spans: Sequence[Span], start: float, end: float) -> Sequence[Span]:
     """Those that hold `start`, or begin before `end`. They are in order and do not overlap."""
-    first = bisect.bisect_right(spans, start, key=lambda span: span[1])
+    first = bisect.bisect_right(spans, start, key=itemgetter(1))
     after = max(end, math.nextafter(start, math.inf))
-    return spans[first : bisect.bisect_left(spans, after, key=lambda span: span[0])]
+    return spans[first : bisect.bisect_left(spans, after, key=itemgetter(0))]
 
 
 def without(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
