@@ -4,6 +4,7 @@ import glob
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from actdet.errors import UsageError
 from actdet.support.files import PathLike
-from actdet.support.text import file_name, tidy
+from actdet.support.images import is_stack, series_in
+from actdet.support.text import counted, file_name, listed, tidy
 from actdet.timeline import Region
 
 log = logging.getLogger(__name__)
@@ -24,12 +26,35 @@ COPIES_FOLDER = "actdet-playable"  # beside a report. Its videos are copies, and
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in (
-        *("3g2", "3gp", "264", "265", "asf", "avi", "dav", "dv", "f4v", "flv", "gif", "h264"),
+        *(
+            "360",
+            "3g2",
+            "3gp",
+            "264",
+            "265",
+            "asf",
+            "avi",
+            "dav",
+            "dv",
+            "f4v",
+            "flv",
+            "gif",
+            "h264",
+        ),
         *("h265", "hevc", "m2ts", "m2v", "m4v", "mjpeg", "mjpg", "mkv", "mod", "mov", "mp4"),
         *("mpeg", "mpg", "mts", "mxf", "ogv", "qt", "seq", "tod", "ts", "vob", "webm", "wmv"),
-        "y4m",
+        *("insv", "y4m"),
     )
 )
+# How GoPro, DJI and people name the parts of a long recording. The groups name the recording.
+_CHAPTERS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(.*/)?G(?:OPR|[PHXS]\d\d)(\d{4})",
+        r"(.*DJI_\d+)_\d{3}",
+        r"(.*)(?<![a-z])(?:part|chapter)[ _-]?\d+",
+    )
+]
 
 
 @runtime_checkable
@@ -109,38 +134,93 @@ def note_assumed_rate(video: PathLike, fps: float) -> None:
     log.warning("%s: states no frame rate, so %g fps was assumed. Set it with --fps.", video, fps)
 
 
-def expand(paths: Paths, suffixes: frozenset[str]) -> tuple[dict[Path, str], list[str]]:
-    """The files in or at `paths`, each once with its id, and a message for each path without."""
+def note_other_streams(video: PathLike, numbers: Sequence[int]) -> None:
+    if numbers:
+        others = counted(len(numbers), "more video stream")
+        ways = " or ".join(f"--video-stream {number}" for number in numbers)
+        log.warning("%s: has %s than the one that is read. Choose with %s.", video, others, ways)
+
+
+def note_chapters(names: Iterable[str]) -> None:
+    """Takes the videos' ids, or their paths without the extension."""
+    recordings = defaultdict(set)
+    for name in names:
+        if parts := next(filter(None, (pattern.fullmatch(name) for pattern in _CHAPTERS)), None):
+            recordings[parts.groups()].add(name)
+    for chapters in (names for names in recordings.values() if len(names) > 1):
+        log.warning(
+            "%s look like chapters of one recording. Each is timed from its own start, and a bout "
+            "across a join counts twice. To avoid that, first join them, as FFmpeg's concat does.",
+            listed(chapters, 3),
+        )
+
+
+def expand(
+    paths: Paths, suffixes: frozenset[str], with_images: bool = False
+) -> tuple[dict[Path, str], list[str]]:
+    """The files in or at `paths`, each once with its id, and a message for each path without.
+
+    `with_images`, a folder of numbered images and a TIFF stack in a folder are videos too.
+    """
     found: dict[Path, tuple[Path, str]] = {}
     problems: list[str] = []
     for path in as_paths(paths):
         # A name that exists is never a pattern.
-        is_pattern = not os.path.lexists(path) and _has_wildcard(str(path))
-        if is_pattern or path.is_dir():
-            root = next(folder for folder in (path, *path.parents) if folder.is_dir())
-            named = _matches(root, path) if is_pattern else [path]
-            files = [file for item in named for file in _walk(item, problems)]
-            files = [file for file in files if file.suffix.lower() in suffixes]
-            files = [file for file in files if COPIES_FOLDER not in file.relative_to(root).parts]
-            problems += [f"{file}: is not a regular file." for file in files if not file.is_file()]
-            files = [file for file in files if file.is_file()]  # opening a pipe would never end
-            if any(file.suffix.lower() != NPY_SUFFIX for file in files):
-                # Beside videos or feature files, arrays are the user's other data.
-                files = [file for file in files if file.suffix.lower() != NPY_SUFFIX]
-            inputs = [(f, f.relative_to(root).with_suffix("").as_posix()) for f in files]
-            if not inputs:
-                kinds = "videos or feature files" if suffixes & FEATURE_SUFFIXES else "videos"
-                lacks = "pattern matches" if is_pattern else "folder holds"
-                problems.append(f"{path}: this {lacks} no {kinds}.")
+        if path.is_dir() or (not os.path.lexists(path) and _has_wildcard(str(path))):
+            inputs = _inputs_in(path, suffixes, with_images, problems)
         elif path.is_file():
-            inputs = [(path, path.stem)]
+            inputs = {path: path.stem}
         else:
-            inputs = []
+            inputs = {}
             cause = "is not a regular file" if path.exists() else "no such file or folder"
             problems.append(f"{path}: {cause}.")
-        for file, name in inputs:
+        for file, name in inputs.items():
             found.setdefault(file.absolute(), (file, name))
+    note_chapters((file.parent / file.stem).as_posix() for file, _ in found.values())
     return dict(found.values()), problems
+
+
+def _inputs_in(
+    path: Path, suffixes: frozenset[str], with_images: bool, problems: list[str]
+) -> dict[Path, str]:
+    """Those in a folder, or those that a pattern matches, with their ids."""
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    named = [path] if root == path else _matches(root, path)
+    present = [file for item in named for file in _walk(item, problems)]
+    present = [file for file in present if COPIES_FOLDER not in file.relative_to(root).parts]
+    files = [file for file in present if file.suffix.lower() in suffixes]
+    problems += [f"{file}: is not a regular file." for file in files if not file.is_file()]
+    files = [file for file in files if file.is_file()]  # opening a pipe would never end
+    if any(file.suffix.lower() != NPY_SUFFIX for file in files):
+        # Beside videos or feature files, arrays are the user's other data.
+        files = [file for file in files if file.suffix.lower() != NPY_SUFFIX]
+    stills = _stills_among(present)
+    inputs = {file: file.relative_to(root).with_suffix("").as_posix() for file in files}
+    for video in stills if with_images else ():
+        name = video.relative_to(root) if video != root else Path(root.resolve().name)
+        inputs[video] = (name if video.is_dir() else name.with_suffix("")).as_posix()
+    advice = " To read its images as video, give --fps." * bool(stills and not with_images)
+    if not inputs:
+        kinds = "videos or feature files" if suffixes & FEATURE_SUFFIXES else "videos"
+        lacks = "folder holds" if root == path else "pattern matches"
+        problems.append(f"{path}: this {lacks} no {kinds}.{advice}")
+    elif passed := {*present} - {*inputs, *(x for video in inputs for x in stills.get(video, ()))}:
+        names = listed((file.relative_to(root).as_posix() for file in passed), 5)
+        log.info("%s: passed over %s: %s.%s", path, counted(len(passed), "file"), names, advice)
+    return inputs
+
+
+def _stills_among(files: Iterable[Path]) -> dict[Path, list[Path]]:
+    """The TIFF stacks and the folders of numbered images, each with its files."""
+    by_folder, found = defaultdict(list), {}
+    for file in files:
+        by_folder[file.parent].append(file)
+    for folder, inside in by_folder.items():
+        series = [[*x.values()] for x in series_in(inside) if not is_stack(x[min(x)])]
+        if images := [file for numbered in series for file in numbered]:
+            found[folder] = images
+        found |= {file: [] for file in sorted({*inside} - {*images}) if is_stack(file)}
+    return found
 
 
 def _has_wildcard(name: str) -> bool:

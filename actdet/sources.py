@@ -53,6 +53,7 @@ class Source:
     fingerprint: str | None = None  # if one was recorded. `content` also asks the file
     fps: float | None = None  # its true rate, if the user has stated it
     regions: tuple[Region, ...] = ()  # if only these are analysed
+    stream: int | None = None  # which of its video streams, if the user has chosen one
     file: Path | None = field(default=None, compare=False)  # to open, as the user spelt it
     is_array: bool = False  # if so, its path and its content say nothing about any video
 
@@ -100,7 +101,7 @@ class Source:
         """Raises `InputError` if its file is no video."""
         from actdet.video import Video  # PyAV is slow to import
 
-        with Video(self.video, fps=self.fps) as video:
+        with Video(self.video, self.fps, self.stream) as video:
             return VideoHeader(video.claimed_duration or 0, video.pixels)
 
     @property
@@ -133,7 +134,7 @@ class Source:
 def videos_at(paths: Paths, fps: float | None = None) -> tuple[list[Source], list[str]]:
     """The videos in or at `paths`, and a message for each path that gave none."""
     check_fps(fps)
-    files, problems = expand(paths, VIDEO_SUFFIXES)
+    files, problems = expand(paths, VIDEO_SUFFIXES, with_images=fps is not None)
     return sources_at(files, fps), problems
 
 
@@ -387,7 +388,7 @@ def _folders_agree(source: Source, name: str) -> bool:
 
 def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict[str, Source]:
     """Finds each video among `places`, at its recorded path, or in the folders `near`."""
-    offered, problems = videos_at(places)
+    offered, problems = videos_at(places, next((x.fps for x in timeline.videos.values()), None))
     if problems:
         raise ActdetError(problems[0])
     references = Source.named_in(timeline)

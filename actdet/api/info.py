@@ -10,8 +10,15 @@ from actdet import formats
 from actdet.api.keywords import takes
 from actdet.api.options import InfoOptions
 from actdet.errors import InputError, UsageError
-from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, check_fps
+from actdet.inputs import (
+    FEATURE_SUFFIXES,
+    NPY_SUFFIX,
+    VIDEO_SUFFIXES,
+    check_fps,
+    note_other_streams,
+)
 from actdet.support.files import refuse_to_replace
+from actdet.support.images import series_in
 from actdet.support.outputs import check_writable, write_output
 from actdet.timeline import Region
 
@@ -50,7 +57,8 @@ def _facts(path: Path, options: InfoOptions) -> Facts:
         return _detector(path)
     if suffix in FEATURE_SUFFIXES:
         return _array(path) if suffix == NPY_SUFFIX else _features(path)
-    if path.is_dir() or formats.has_timeline_name(path):
+    is_images = path.is_dir() and series_in(path.iterdir()) and not formats.holds_label_files(path)
+    if (path.is_dir() and not is_images) or formats.has_timeline_name(path):
         return _timeline(path, options)
     try:
         return _video(path, options.fps)
@@ -136,6 +144,7 @@ def _video(path: Path, fps: float | None) -> Facts:
     with Video(path, fps=fps) as video:
         width, height = video.shown_size()
         video.note_assumed_rate()
+        note_other_streams(path, video.other_streams)
         return {
             "kind": "video",
             "stated_duration_s": video.claimed_duration and round(video.claimed_duration, 3),

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from actdet.features import flow
+from actdet.features.burnt_in import history_ticks
+from actdet.features.change import ChangeDetector
 from actdet.features.recipe import Sampling
-from actdet.features.skipping import ChangeDetector, history_ticks
 from actdet.features.windows import windows
 from actdet.support.arrays import Floats, Pixels
 from actdet.video.picture import Picture
@@ -43,6 +44,7 @@ class Run(NamedTuple):
 
     window: list[Instant]
     steps: int
+    movement: Floats  # in the computed step
 
 
 class Shown(NamedTuple):
@@ -79,21 +81,18 @@ def runs(
 
     history = first_step * sampling.stride - first_tick(sampling, first_step)
     steps = windows(itertools.islice(instants(), history, None), sampling.window, sampling.stride)
-    computed: list[Instant] = []
-    count = 0
+    run: Run | None = None
     for step, window in enumerate(steps, first_step):
-        is_skipped = bool(count and _is_identical(window, computed)) or (
-            sampling.skips_unchanged and changes.is_unchanged(must_compute=step % MOST_SKIPPED == 0)
-        )
-        if is_skipped:
+        may_skip = sampling.skips_unchanged and step % MOST_SKIPPED
+        if run and (_is_identical(window, run.window) or (may_skip and changes.is_unchanged())):
+            run = run._replace(steps=run.steps + 1)
             yield None
         else:
-            if count:
-                yield Run(computed, count)
-            computed, count = window, 0
-        count += 1
-    if count:
-        yield Run(computed, count)
+            if run:
+                yield run
+            run = Run(window, 1, changes.take_as_reference())
+    if run:
+        yield run
 
 
 def _is_identical(window: list[Instant], other: list[Instant]) -> bool:

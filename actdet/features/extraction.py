@@ -17,7 +17,7 @@ from actdet.features.networks import Network, Networks
 from actdet.features.reading import Reading
 from actdet.features.recipe import STREAM_ENDINGS, Pass, Recipe, Sampling
 from actdet.features.resume import PartialFeatures, discard
-from actdet.features.steps import NotFiniteError, StepStream
+from actdet.features.steps import MOVEMENT, NotFiniteError, StepStream
 from actdet.sources import Source, View
 from actdet.support import progress
 from actdet.support.concurrency import usable_cores
@@ -65,7 +65,7 @@ class Extracted:
         }
         times = np.minimum(recipe.sampling.times(done.steps), self.decoding.duration)
         header = Header(recipe, self.work.source, self.decoding, self.device, self.precision)
-        return NewFeatures(header, streams, times, done.skipped)
+        return NewFeatures(header, streams, times, done.skipped, done.streams[MOVEMENT])
 
 
 class Extractor:

@@ -15,7 +15,7 @@ import numpy as np
 
 from actdet.errors import Failures, InputError
 from actdet.features.recipe import ACTOR, POSITION, Recipe
-from actdet.inputs import note_assumed_rate
+from actdet.inputs import note_assumed_rate, note_other_streams
 from actdet.sources import Source, View
 from actdet.support.arrays import Flags, Floats
 from actdet.support.files import PathLike, from_portable, portable_path, replacing, unreadable
@@ -43,11 +43,14 @@ class Decoding:
     reader: int = 0  # the revision of the code that read the video
     checksum: str | None = None  # of all its bytes, where the fingerprint takes samples
     modified_ns: int | None = None  # the video's modification time when the checksum last matched
+    frame_s: float | None = None  # the usual length of a frame. Files with `movement` state it
+    other_streams: list[int] = field(default_factory=list)  # that were not read
 
     def report(self, source: Source, failures: Failures) -> None:
         """Says what was assumed about the video, and what was lost of it."""
         if self.assumed_fps:
             note_assumed_rate(str(source), self.assumed_fps)
+        note_other_streams(str(source), self.other_streams)
         if self.lost:
             spans = listed_spans(self.lost)
             failures.report(f"{source}: is damaged or cut short at {spans}. The rest was read.")
@@ -81,6 +84,7 @@ class Features:
     streams: dict[str, Floats]  # rows × width
     times: Floats  # steps × (start, end)
     skipped: Flags | None = None  # for each step, whether it repeats the one before, if recorded
+    movement: Floats | None = None  # steps × 2, from the change detector, if recorded
 
     @property
     def rgb(self) -> Floats:
@@ -125,7 +129,7 @@ class Features:
             return rows[: len(times)]
 
         streams = {entry: joined(entry.split("+")) for entry in reads}
-        return Features(self.header, streams, times)
+        return Features(self.header, streams, times, movement=self.movement if parts == 1 else None)
 
     def check_has(self, names: Set[str]) -> None:
         if missing := names - self.streams.keys():
@@ -162,6 +166,7 @@ class NewFeatures:
     streams: Mapping[str, Floats | SpooledRows]
     times: Floats
     skipped: Flags | None
+    movement: Floats | SpooledRows | None
 
 
 @dataclass(frozen=True)
@@ -208,8 +213,8 @@ def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> 
         "precision": header.precision,
     }
     arrays: dict[str, Any] = {**features.streams, "times": features.times, "meta": json.dumps(meta)}
-    if features.skipped is not None:
-        arrays["skipped"] = features.skipped
+    recorded = {"skipped": features.skipped, "movement": features.movement}
+    arrays |= {name: values for name, values in recorded.items() if values is not None}
     with replacing(path, is_new) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
@@ -227,11 +232,16 @@ def load(path: Path, needed: Set[str] | None = None) -> Features:
         streams = {name: _as_floats(archive[name]) for name in names}
         times = archive["times"].astype(np.float64)
         skipped = archive["skipped"].astype(bool) if "skipped" in archive else None
+        movement = (
+            _as_floats(archive["movement"]).reshape(len(times), 2)
+            if "movement" in archive
+            else None
+        )
     steps = len(times) if times.ndim == 2 and times.shape[1] == 2 else 0
     if not steps or any(x.ndim != 2 or not x.size or len(x) % steps for x in streams.values()):
         raise InputError(f"{path}: its arrays do not fit each other. Extract the video again.")
     check_values(path, [times, *streams.values()])
-    return Features(header, streams, times, skipped)
+    return Features(header, streams, times, skipped, movement)
 
 
 def verify(path: Path, needed: Set[str]) -> None:
@@ -317,7 +327,10 @@ def _header(path: Path, archive: Any, name: str | None = None) -> tuple[Header, 
     timing = recipe.sampling.rate, recipe.sampling.window, recipe.sampling.stride
     if not (
         isinstance(content, str)
-        and all(0 < size < math.inf for size in (decoding.duration, *timing, fps or 1))
+        and all(
+            0 < size < math.inf
+            for size in (decoding.duration, *timing, fps or 1, decoding.frame_s or 1)
+        )
         and all(0 <= start <= end < math.inf for start, end in decoding.lost)
         and decoding.reader >= 0
     ):

@@ -21,7 +21,7 @@ Given = Mapping[Source, Sequence[FeatureFile]]  # a video that was named itself 
 def resolve(paths: Paths, fps: float | None, timing: npy.ArrayTiming, failures: Failures) -> Given:
     """The videos in or at `paths`, each once and with an id of its own."""
     check_fps(fps)
-    files, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES)
+    files, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES, with_images=fps is not None)
     failures.report(*problems)
     arrays = {path: name for path, name in files.items() if path.suffix.lower() == NPY_SUFFIX}
     if arrays and fps:

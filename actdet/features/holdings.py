@@ -17,6 +17,7 @@ class Request:
     recipes: tuple[Recipe, ...]  # which name their streams alike
     reads: Sequence[str] = ()  # as in `Features.select`
     indifferent_to: frozenset[str] = frozenset()  # settings in which such files may differ
+    needs_movement: bool = False
 
     @cached_property
     def needed(self) -> frozenset[str]:

@@ -21,7 +21,7 @@ from actdet.features.file import Decoding
 from actdet.features.recipe import Sampling
 from actdet.features.windows import unzip
 from actdet.sources import View
-from actdet.support.arrays import Pixels
+from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import Prefetched, mapped
 from actdet.support.processes import Child
 from actdet.timeline import Span
@@ -36,6 +36,7 @@ class Clips(NamedTuple):
     view: int  # its index
     pixels: list[Pixels]
     steps: int  # with the skipped steps that repeat it
+    movement: Floats  # in the computed one
     resume_points: list[ResumePoint]  # those found since the clips before
 
 
@@ -50,6 +51,7 @@ class End(NamedTuple):
 class Reading:
     path: Path
     fps: float | None  # if the user stated it
+    stream: int | None  # likewise
     sampling: Sampling
     passes: list[Shown]
     views: Sequence[View]
@@ -75,14 +77,14 @@ class Reading:
         def stacked(of_view: tuple[int, Run | None]) -> Clips | None:
             view, run = of_view
             clips = [x.clip(run.window, estimators) for x in self.passes] if run else []
-            return run and Clips(view, clips, run.steps, [])
+            return run and Clips(view, clips, run.steps, run.movement, [])
 
         # By default, FFmpeg would silently fall back to software.
         decoder = HWAccel("cuda", self.gpu, False) if self.gpu is not None else None
         start, framing = first_tick(sampling, min(self.first_steps)), framing_of(sampling)
         with (
             one_opencv_thread(),
-            Video(self.path, decoder, self.fps) as video,
+            Video(self.path, self.fps, self.stream, decoder) as video,
             closing(
                 video.pictures_of(
                     self.views, sampling.rate, framing, start, self.resume_point, self.cores
@@ -96,9 +98,18 @@ class Reading:
                     clips.resume_points.extend(video.resume_points[reported:])
                     reported += len(clips.resume_points)
                 yield clips
+            other_streams = video.other_streams
         lost = [(round(first, 3), round(last, 3)) for first, last in video.lost]
         duration = round(video.duration, 6)
-        yield End(Decoding(duration, lost, video.assumed_fps, video.REVISION), video.gaps)
+        decoding = Decoding(
+            duration,
+            lost,
+            video.assumed_fps,
+            video.REVISION,
+            frame_s=1 / video.frame_rate,
+            other_streams=other_streams,
+        )
+        yield End(decoding, video.gaps)
 
     def _runs(
         self, pictures: Iterator[Pictures], start: int, has_flow: bool

@@ -11,7 +11,7 @@ import numpy as np
 from actdet.features.clips import Shown
 from actdet.features.networks import Network
 from actdet.features.pooling import Background, Pooled, Pooling
-from actdet.features.reading import Reader, Reading
+from actdet.features.reading import Clips, Reader, Reading
 from actdet.features.recipe import ACTOR, POSITION, Pass, Sampling
 from actdet.features.windows import unzip
 from actdet.runtimes import Runtime
@@ -22,6 +22,7 @@ from actdet.video import ResumePoint
 
 BUFFERED_STEPS = 16
 FLOAT16_MAX = 65504
+MOVEMENT = "movement"  # the one stream that belongs to no pass
 MAX_REPEATS = 1000  # steps. A long pause is handed on in parts, which bounds the memory
 
 
@@ -82,6 +83,7 @@ class StepStream:
         reading = Reading(
             path=source.video,
             fps=source.fps,
+            stream=source.stream,
             sampling=sampling,
             passes=shown,
             views=list(views),
@@ -101,25 +103,29 @@ class StepStream:
         self.reader.close()
 
     def __iter__(self) -> Iterator[Steps]:
-        given: deque[tuple[int, int, list[tuple[int, ...]]]] = deque()  # the runtimes read ahead
+        given: deque[tuple[Clips, list[tuple[int, ...]]]] = deque()  # the runtimes read ahead
+        movements: list[deque[Floats]] = [deque() for _ in self._makers]  # and pooling lags
 
         def pixels() -> Iterator[list[Pixels]]:
             for step in self.reader:
-                given.append((step.view, step.steps, [clip.shape for clip in step.pixels]))
+                given.append((step._replace(pixels=[]), [clip.shape for clip in step.pixels]))
                 yield step.pixels
 
         fed = zip(self._networks.values(), unzip(pixels(), len(self._networks)), strict=True)
         each = (_outputs(network.runtime, clips, self._computed) for network, clips in fed)
         for outputs in zip(*each, strict=True):
-            view, length, shapes = given.popleft()
-            for first in range(0, length, MAX_REPEATS):
-                for maker, output, shape in zip(self._makers[view], outputs, shapes, strict=True):
-                    maker.add(output, shape, min(length - first, MAX_REPEATS))
-                yield from _joined(self._makers[view])
-        for makers in self._makers:
+            step, shapes = given.popleft()
+            makers = self._makers[step.view]
+            for first in range(0, step.steps, MAX_REPEATS):
+                length = min(step.steps - first, MAX_REPEATS)
+                for maker, output, shape in zip(makers, outputs, shapes, strict=True):
+                    maker.add(output, shape, length)
+                movements[step.view].append(step.movement * np.c_[first + np.arange(length) == 0])
+                yield from _joined(makers, movements[step.view])
+        for makers, movement in zip(self._makers, movements, strict=True):
             for maker in makers:
                 maker.finish()
-            yield from _joined(makers)
+            yield from _joined(makers, movement)
 
 
 def _outputs(runtime: Runtime, clips: Iterable[Pixels], before: int) -> Iterator[Floats]:
@@ -177,11 +183,12 @@ class _PassSteps:
             self.ready.append(steps._replace(streams=streams, backgrounds={self._main: background}))
 
 
-def _joined(makers: Sequence[_PassSteps]) -> Iterator[Steps]:
+def _joined(makers: Sequence[_PassSteps], movements: deque[Floats]) -> Iterator[Steps]:
     """The steps that all of one view's passes have ready."""
     while all(maker.ready for maker in makers):
         parts = [maker.ready.popleft() for maker in makers]
+        streams = {name: x for part in parts for name, x in part.streams.items()}
         yield parts[0]._replace(
-            streams={name: x for part in parts for name, x in part.streams.items()},
+            streams=streams | {MOVEMENT: movements.popleft()},
             backgrounds={name: x for part in parts for name, x in part.backgrounds.items()},
         )

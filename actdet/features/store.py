@@ -23,7 +23,7 @@ from actdet.features.holdings import Holding, Request
 from actdet.features.recipe import Recipe, Sampling
 from actdet.runtimes.devices import DeviceError
 from actdet.sources import Source, View, file_of
-from actdet.support.files import BLOCK, SAMPLES, fingerprint, unreadable
+from actdet.support.files import BLOCK, SAMPLES, files_in, fingerprint, unreadable
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted
 from actdet.video import Video
@@ -31,6 +31,7 @@ from actdet.video import Video
 log = logging.getLogger(__name__)
 
 _LACKS_ACTOR = "lacks the streams of the actor"
+_LACKS_MOVEMENT = "lacks the movement of the pixels"
 
 
 class Job(NamedTuple):
@@ -75,13 +76,15 @@ class FeatureStore:
             return "was made with another --fps"
         if header.decoding.reader < Video.REVISION:
             with Video(source.video) as video:
-                if header.decoding.lost or video.was_misread_by(header.decoding.reader):
+                if video.was_misread_by(header.decoding.reader, bool(header.decoding.lost)):
                     return "was made by a release that misread its video"
         holdings = (Holding.of(x, [stored], request.indifferent_to) for x in request.recipes)
         names = (pair for holding in holdings for pair in holding.names_in(stored).items())
         needed = {old for new, old in names if new in request.needed}
         if needed & file.streams_in(header.recipe.actor_reads.values()) - {*stored.stream_names}:
             return _LACKS_ACTOR
+        if request.needs_movement and not header.decoding.frame_s:
+            return _LACKS_MOVEMENT
         try:
             if verify:
                 file.verify(stored.path, {*header.recipe.by_stream, *needed})
@@ -156,9 +159,11 @@ class FeatureStore:
             raise
         except ActdetError as error:
             problem = f"{cause}, and cannot be made again. {error}"
-            if not all(cause.endswith(_LACKS_ACTOR) for cause in causes.values()):
+            if not all(
+                cause.endswith((_LACKS_ACTOR, _LACKS_MOVEMENT)) for cause in causes.values()
+            ):
                 raise InputError(problem) from error
-            log.warning("%s", problem)  # training can do without them
+            log.warning("%s", problem)  # training and search can do without them
             return result
         return replace(result, holdings=self._held(source, made + usable))
 
@@ -226,7 +231,8 @@ def _has_changed(source: Source, stored: FeatureFile) -> bool:
     video, recorded, decoding = source.video, stored.header.source, stored.header.decoding
     if source.content != recorded.content:
         return True
-    if video.stat().st_size <= SAMPLES * BLOCK or _modified(video) == decoding.modified_ns:
+    is_wholly_sampled = video.is_file() and video.stat().st_size <= SAMPLES * BLOCK
+    if is_wholly_sampled or _modified(video) == decoding.modified_ns:
         return False
     if decoding.checksum:
         return source.checksum != decoding.checksum
@@ -239,7 +245,7 @@ def _located(source: Source, stored: FeatureFile) -> Source:
         found = replace(source, path=str(video), file=video)
         if not _has_changed(found, stored):
             return found
-    if not source.is_array and os.path.isfile(source.path or ""):  # noqa: PTH113
+    if not source.is_array and os.path.exists(source.path or ""):  # noqa: PTH110
         log.warning(
             "%s: has changed since %s was made, so the results are those of the earlier video. For "
             "the present one, name it as the input.",
@@ -264,7 +270,8 @@ def _with_present_path(stored: FeatureFile, source: Source, target: Target) -> F
 def _copied(holding: Holding, source: Source) -> NewFeatures:
     old = holding.load()
     decoding = replace(old.header.decoding, modified_ns=_modified(source.video))
-    return NewFeatures(replace(old.header, decoding=decoding), old.streams, old.times, old.skipped)
+    header = replace(old.header, decoding=decoding)
+    return NewFeatures(header, old.streams, old.times, old.skipped, old.movement)
 
 
 def _completed(holding: Holding, new: Extracted, view: View) -> NewFeatures:
@@ -297,6 +304,6 @@ def _shows(stored: FeatureFile, view: View) -> bool:
 
 def _modified(path: Path) -> int:
     try:
-        return path.stat().st_mtime_ns
+        return max(file.stat().st_mtime_ns for file in files_in(path))
     except OSError as error:
         raise unreadable(path, error) from error

@@ -1,18 +1,21 @@
-"""Search by name: I3D's own classifier names what it knows, and other movement is `UNKNOWN`."""
+"""Search by name: I3D's own classifier names what it knows, and all movement is `UNKNOWN`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from actdet.backbones.i3d import I3D
 from actdet.detectors.dense import mean_over
-from actdet.detectors.detector import significant
+from actdet.detectors.detector import in_seconds, significant
 from actdet.detectors.network import Network
 from actdet.errors import ActdetError, UsageError
-from actdet.features.file import Features
+from actdet.features.file import Features, Header
+from actdet.features.holdings import Request
 from actdet.features.recipe import recipe_for
 from actdet.search.detector import ReadyDetector
 from actdet.search.episodes import pool_within_episodes, sqrt_l2_normalise
@@ -25,7 +28,7 @@ from actdet.search.evidence import (
     log_odds,
 )
 from actdet.support.arrays import Floats
-from actdet.timeline import NEAR_MISSES, STEP_S, UNKNOWN, Segment, VideoTimeline, spans_of, without
+from actdet.timeline import NEAR_MISSES, STEP_S, UNKNOWN, Segment, VideoTimeline, without
 
 # Of the change from step to step. Camera noise stays under it. I3D names any picture, even a black
 # one, so it is not believed where nothing moves.
@@ -34,8 +37,13 @@ STILLNESS_PENALTY = 12.0  # log-odds
 # The share of the names that are right, on clips of Kinetics, by the network's score in units of
 # its own threshold.
 NETWORK_SCORES, CHANCES = (0, 1.25, 1.9, 2.5), (0, 0.07, 0.5, 0.88)
-MOVEMENT_SMOOTHING = 1.5  # steps
-SHORTEST_UNKNOWN_S = 1.5 * STEP_S  # less is the rim of a named action
+MOVEMENT_SMOOTHING = 1.5  # steps, for features without the movement of the pixels
+# The share of the picture that is swept over in a step, at even odds. A mouse in an open field
+# reaches it at half its length a second.
+MOVING = 0.0022
+PARTS = 4  # of a step, to which a bout's ends are placed
+FAINT = 0.02  # lower chances are not even near misses
+JUMPS_APART_S = 1  # a jump that is further from any other change is a cut, or a light
 
 
 class KineticsEvidence:
@@ -54,7 +62,7 @@ class KineticsEvidence:
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
         matrix, bias = self._classifier
-        stillness = 1 - movement(features)
+        stillness = 1 - _feature_movement(features)
         values = np.column_stack([features @ matrix.T, stillness.astype(np.float32)])
         values, episodes = pool_within_episodes(features, values, pace)
         for part in in_parts(values):
@@ -63,13 +71,17 @@ class KineticsEvidence:
 
 
 class NameDetector(ReadyDetector):
-    """Scores a name by the chance that it is right, and marks the movement that has no name."""
+    """Scores a name by the chance that it is right, and marks all movement, named or not."""
 
     def __init__(self, network: Network, evidence: Evidence, threshold: float) -> None:
         super().__init__(network, evidence, threshold)
         self.labels = [*evidence.labels, UNKNOWN]
         self._scores, self._chances = [*(threshold * x for x in NETWORK_SCORES), 1], [*CHANCES, 1]
         self.threshold = 0.5
+
+    @property
+    def request(self) -> Request:
+        return replace(super().request, needs_movement=UNKNOWN in self.labels)
 
     def narrow_to(self, wanted: Sequence[str]) -> None:
         try:
@@ -84,15 +96,11 @@ class NameDetector(ReadyDetector):
         proposals: Sequence[Segment] | None = None,
         with_attention: bool = False,
     ) -> VideoTimeline:
-        # What is unknown depends on the names at the default threshold, whatever is asked for.
-        marks_unknown = UNKNOWN in self.labels
-        lowest = min(threshold, self.threshold) if marks_unknown else threshold
-        score = float(np.interp(lowest, self._chances, self._scores))
+        score = float(np.interp(threshold, self._chances, self._scores))
         found = super().detect(features, score, proposals, with_attention)
         segments = self._with_chances(found.segments)
-        if marks_unknown:
-            named = [segment for segment in segments if segment.rank >= self.threshold]
-            segments += unknown_actions(*self._rows(features), named)
+        if UNKNOWN in self.labels:
+            segments += unknown_actions(*self._movement(features))
         kept = sorted((s for s in segments if s.rank >= threshold), key=lambda s: -s.rank)
         if steps := found.steps and found.steps.only({segment.lane for segment in kept}):
             steps = replace(steps, curves={k: self._chance(x) for k, x in steps.curves.items()})
@@ -100,6 +108,13 @@ class NameDetector(ReadyDetector):
         misses = sorted(dropped + self._with_chances(found.near_misses), key=lambda s: -s.rank)
         misses = [] if kept else misses[:NEAR_MISSES]
         return replace(found, segments=kept, steps=steps, near_misses=misses)
+
+    def _movement(self, features: Features) -> tuple[Floats, Floats]:
+        """The chance that something moves in each step, and the steps' edges."""
+        if features.movement is not None:
+            return pixel_movement(features.movement, features.header), features.edges
+        rows, edges = self._rows(features)
+        return cv2.GaussianBlur(_feature_movement(rows)[None], (0, 1), MOVEMENT_SMOOTHING)[0], edges
 
     def _chance(self, scores: Floats) -> Floats:
         return significant(np.interp(scores, self._scores, self._chances), 4)
@@ -109,12 +124,32 @@ class NameDetector(ReadyDetector):
         return [replace(s, score=chance) for s, chance in zip(segments, chances, strict=True)]
 
 
-def unknown_actions(features: Floats, edges: Floats, named: Sequence[Segment]) -> list[Segment]:
-    """The stretches of movement outside `named`. Their score is the chance that something moves."""
-    moves = cv2.GaussianBlur(movement(features)[None], (0, 1), MOVEMENT_SMOOTHING)[0]
-    runs = edges[np.flatnonzero(np.diff(np.pad(moves > 0.5, 1))).reshape(-1, 2)]
-    spans = np.reshape(without(runs.tolist(), spans_of(named).tolist()), (-1, 2))
-    spans = spans[np.diff(spans)[:, 0] >= SHORTEST_UNKNOWN_S]
+def pixel_movement(movement: Floats, header: Header) -> Floats:
+    """The chance that something moves in each step, from the change detector's two shares."""
+    sampling, frame_s = header.recipe.sampling, header.decoding.frame_s or 0
+    window_s, (swept, without_jump) = sampling.window / sampling.rate, movement.T
+    if 3 * frame_s < window_s:  # in slower video, all movement is jumps
+        reach = math.ceil(JUMPS_APART_S / sampling.step_s)
+        nearby = sliding_window_view(np.pad(swept, reach), 2 * reach + 1)
+        others = np.delete(nearby, reach, axis=1).max(axis=1)
+        swept = np.minimum(swept, np.maximum(3 * without_jump, others))
+    # A time-lapse goes on moving while it shows one frame, so shorter dips are filled.
+    held = math.ceil(min(frame_s / sampling.step_s, len(swept)))
+    highest = sliding_window_view(np.pad(swept, held - 1), held).max(axis=1)
+    odds = np.square(sliding_window_view(highest, held).min(axis=1) * STEP_S / window_s / MOVING)
+    return odds / (1 + odds)
+
+
+def unknown_actions(moves: Floats, edges: Floats) -> list[Segment]:
+    """The bouts of movement, and the fainter stretches. A score is the mean chance of movement."""
+    steps, parts = len(moves), np.arange(PARTS * len(moves) + 1) / PARTS
+    moves = np.interp(parts[:-1] + 0.5 / PARTS, np.arange(steps) + 0.5, moves)
+    edges = in_seconds(parts, edges)
+    bouts, faint = (
+        edges[np.flatnonzero(np.diff(np.pad(moves > least, 1))).reshape(-1, 2)].tolist()
+        for least in (0.5, FAINT)
+    )
+    spans = np.reshape(bouts + without(faint, bouts), (-1, 2))
     scores = mean_over(moves, np.interp(spans, edges, np.arange(len(edges))))
     times = np.minimum(spans.round(3), edges[-1]).tolist()
     return [
@@ -132,7 +167,7 @@ def kinetics_classifier() -> tuple[Floats, Floats]:
     return matrix, bias
 
 
-def movement(features: Floats) -> Floats:
+def _feature_movement(features: Floats) -> Floats:
     """The chance that something moves in each step, by its distance from the nearer neighbour.
 
     The other neighbour may lie beyond a cut.

@@ -13,6 +13,7 @@ from pathlib import Path, PureWindowsPath
 import platformdirs
 
 from actdet.errors import ActdetError, InputError, UsageError
+from actdet.support.images import numbered_images
 
 PathLike = str | os.PathLike[str]
 
@@ -20,7 +21,7 @@ MAX_TEXT_BYTES = 1 << 30
 LEASE_S = 40
 _ENDING = re.compile(r"(?:\.labelstudio|\.charades|\.classes|\.ethogram)?\.[^.]*$|$")
 
-BLOCK, SAMPLES = 1 << 16, 64
+BLOCK, SAMPLES, SAMPLED_IMAGES = 1 << 16, 64, 16
 
 
 class NameTakenError(ActdetError):
@@ -189,9 +190,21 @@ def refuse_to_replace(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise UsageError(f"{output}: is an input of this run. Choose another output name.")
 
 
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or the images of a folder that is one video."""
+    return list(numbered_images(path).values()) if path.is_dir() else [path]
+
+
 def fingerprint(path: Path) -> str:
-    """Identifies a file by its size and content: all of it up to 4 MB, else 64 samples."""
+    """Identifies a file by its size and content: all of it up to 4 MB, else 64 samples.
+
+    A folder of images is identified by their numbers, and by a few of them.
+    """
     try:
+        if path.is_dir():
+            numbers, files = zip(*numbered_images(path).items(), strict=True)
+            sampled = map(fingerprint, files[:: len(files) // SAMPLED_IMAGES + 1])
+            return hashlib.sha256(ascii([numbers, *sampled]).encode()).hexdigest()[:32]
         size = path.stat().st_size
         digest = hashlib.sha256(str(size).encode())
         with path.open("rb") as file:
@@ -204,16 +217,19 @@ def fingerprint(path: Path) -> str:
 
 
 def checksum(path: Path) -> str:
-    """The SHA-256 of all of the file."""
+    """The SHA-256 of all of the file, or of all of a folder's images."""
+    digest = hashlib.sha256()
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        for part in files_in(path):
+            with part.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
     except OSError as error:
         raise unreadable(path, error) from error
+    return digest.hexdigest()
 
 
 def fingerprint_if_readable(path: Path) -> str | None:
     try:
-        return fingerprint(path) if path.is_file() else None
+        return fingerprint(path) if path.is_file() or path.is_dir() else None
     except (InputError, OSError, ValueError):  # the latter for names that no file could have
         return None

@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -17,10 +18,16 @@ from actdet.inputs import note_assumed_rate
 from actdet.support.arrays import Pixels
 from actdet.support.concurrency import usable_cores
 from actdet.timeline import Region, Span
-from actdet.video import damage, headers, scaling
+from actdet.video import damage, headers, levels, scaling
 from actdet.video.clock import GAP_S, Timebase, display_spans, ticks_before
 from actdet.video.decoding import LEADING_FRAMES, DecodedFrame, Decoder, cropped, deinterlaced
-from actdet.video.opening import JPEG_OR_MJPEG, PICTURE_LIMIT, not_a_video, open_video
+from actdet.video.opening import (
+    JPEG_OR_MJPEG,
+    PICTURE_LIMIT,
+    not_a_video,
+    open_video,
+    video_streams,
+)
 from actdet.video.packets import CheckedPacket, Packets, Rewindable
 from actdet.video.picture import Framer, Pictures, Render, Renderer, whole
 from actdet.video.spans import SpanDecoder, is_same
@@ -29,6 +36,7 @@ MAX_GAPS_S = 24 * 3600
 # In most files, the audio encoder's priming starts just before the picture. That is not a delay.
 SHORTEST_DELAY_S, LONGEST_DELAY_S = 0.03, 60
 RESUME_POINTS_APART_S = 5
+SAMPLED_FRAMES = 16  # for the range of deep grey
 SPLIT_ATTEMPTS = 3  # after so many irregular spans in a row, the rest is decoded serially
 
 TimedFrame = tuple[DecodedFrame, float, float]  # with its start and end in seconds
@@ -48,18 +56,23 @@ class ResumePoint:
 class Video:
     """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end.
 
-    `fps` gives the true frame rate, if the file states none or a wrong one.
+    `fps` gives the true frame rate, if the file states none or a wrong one. `stream` chooses among
+    several video streams.
     """
 
     # Feature files record this number. If a fix changes frames or times, raise it, and make
     # `was_misread_by` recognise the affected videos.
-    REVISION = 1
+    REVISION = 2
 
     def __init__(
-        self, path: Path, decoder: HWAccel | None = None, fps: float | None = None
+        self,
+        path: Path,
+        fps: float | None = None,
+        stream: int | None = None,
+        decoder: HWAccel | None = None,
     ) -> None:
         self.path, self._hardware_decoder, self.stated_fps = path, decoder, fps
-        self.duration = 0.0
+        self.stated_stream, self.duration = stream, 0.0
         self.gaps: list[Span] = []
         self.resume_points: list[ResumePoint] = []
         self._attempts_left = SPLIT_ATTEMPTS
@@ -74,6 +87,12 @@ class Video:
     def assumed_fps(self) -> float | None:
         """The frame rate in use, if neither the user nor the file states one."""
         return None if self.stated_fps or self.timebase.file_fps else self.frame_rate
+
+    @property
+    def other_streams(self) -> list[int]:
+        """The numbers of the file's other moving pictures, unless the user has chosen one."""
+        streams = enumerate(video_streams(self._container) if self.stated_stream is None else ())
+        return [n for n, x in streams if x.index != self.stream.index and x.frames != 1]
 
     def note_assumed_rate(self) -> None:
         if self.assumed_fps:
@@ -129,13 +148,14 @@ class Video:
         self._begin()
         return self.size
 
-    def was_misread_by(self, revision: int) -> bool:
+    def was_misread_by(self, revision: int, had_damage: bool) -> bool:
         """Whether an earlier `REVISION` gave other frames or times for this video."""
-        if revision >= self.REVISION:
-            return False
         self._begin()
-        return (
-            scaling.needs_tone_mapping(self._first.frame)
+        if revision < 2 and self._visible:
+            return True
+        return revision < 1 and (
+            had_damage
+            or scaling.needs_tone_mapping(self._first.frame)
             or self._first.frame.interlaced_frame
             or any(self._margins)
             or not self.timebase.tick
@@ -158,7 +178,8 @@ class Video:
 
     def _open(self) -> None:
         with ExitStack() as stack:
-            self._container, self.stream = open_video(self.path, stack, self._hardware_decoder)
+            opened = open_video(self.path, stack, self._hardware_decoder, self.stated_stream)
+            self._container, self.stream = opened
             self._close = stack.pop_all().close
         self.timebase = Timebase.of(self.path, self.stream, self.stated_fps)
         # What the header says, which may be wrong.
@@ -302,7 +323,36 @@ class Video:
                 )
         first = self._first
         renderers = [Renderer(first.frame, first.pixel_aspect, framer, x) for x in regions]
-        return lambda frame, pixel_aspect: [render(frame, pixel_aspect) for render in renderers]
+        visible = self._visible
+
+        def render(frame: av.VideoFrame, pixel_aspect: float) -> Pictures:
+            frame = visible(frame) if visible else frame
+            return [renderer(frame, pixel_aspect) for renderer in renderers]
+
+        return render
+
+    @cached_property
+    def _visible(self) -> Callable[[av.VideoFrame], av.VideoFrame] | None:
+        """What its frames need before they are converted, if anything."""
+        first = self._first.frame
+        if levels.has_alpha(first):
+            # In an AVI of 32 bits, the fourth byte is often mere padding.
+            is_padding = self._container.format.name == "avi" and levels.is_transparent(first)
+            return None if is_padding else levels.composited
+        frames = itertools.chain([first], self._sampled())
+        used = levels.is_deep_grey(first) and levels.used_levels(frames)
+        return partial(levels.stretched, levels=used) if used else None
+
+    def _sampled(self) -> Iterator[av.VideoFrame]:
+        """Frames from all over the video."""
+        with ExitStack() as stack:
+            container, stream = open_video(self.path, stack, None, self.stated_stream)
+            stream.codec_context.thread_count = 1  # or each seek would decode many frames
+            start, duration = container.start_time or 0, container.duration or 0
+            for sample in range(1, SAMPLED_FRAMES + 1) if duration else ():
+                with suppress(av.FFmpegError):
+                    container.seek(start + duration * sample // (SAMPLED_FRAMES + 1))
+                    yield from itertools.islice(container.decode(stream), 1)
 
     def _rendered(self, render: Render, decoded: DecodedFrame) -> Pictures:
         try:

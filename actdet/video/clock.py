@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 import av
 from av.format import Flags
 
-from actdet.video import headers
+from actdet.video.stills import RAW, RAW_FPS, Norpix
 
 Frame = TypeVar("Frame")
 
@@ -24,6 +24,7 @@ RESTART_S = 1.0
 GAP_S = 10
 LATE_FRAMES = 16  # the most frames that a decoder holds back
 ASSUMED_FPS = 25
+HIGHEST_GUESS = 300  # a higher guess at the frame rate is only the unit of the timestamps
 _PICTURE_SEQUENCES = ("jpeg_pipe", "mpjpeg")
 
 
@@ -40,15 +41,19 @@ class Timebase:
     def of(cls, path: Path, stream: av.VideoStream, stated_fps: float | None) -> Self:
         container = stream.container.format
         is_untimed = Flags.no_timestamps in Flags(container.flags)
-        if (
-            is_untimed or container.name in _PICTURE_SEQUENCES
-        ) and not stream.codec_context.framerate:
-            # FFmpeg invents timestamps for these formats, and spaces them unevenly.
-            file_fps = headers.norpix_rate(path)
-            return cls(stated_fps or file_fps or ASSUMED_FPS, 0, 1, file_fps)
+        is_raw = container.name == RAW
+        is_stills = is_untimed or container.name in _PICTURE_SEQUENCES
+        if is_raw or (is_stills and not stream.codec_context.framerate):
+            file_fps = header.fps if (header := Norpix.of(path)) else None
+            fps = stated_fps or file_fps or ASSUMED_FPS
+            # For the others, FFmpeg invents timestamps, and spaces them unevenly.
+            return (
+                cls(fps, 1 / fps, RAW_FPS / fps, file_fps) if is_raw else cls(fps, 0, 1, file_fps)
+            )
         usual = float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
         # For a variable frame rate, FFmpeg guesses the finest rate that fits all frames.
         file_fps = usual if is_untimed else min(usual, float(stream.average_rate or usual))
+        usual = file_fps if usual > HIGHEST_GUESS else usual
         stretch = file_fps / stated_fps if stated_fps else 1
         return cls(usual / stretch, float(stream.time_base or 0) * stretch, stretch, file_fps)
 

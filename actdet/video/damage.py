@@ -7,6 +7,7 @@ import av
 from actdet.timeline import Span, merged
 from actdet.video.decoding import DecodedFrame, Decoder
 from actdet.video.packets import TRANSPORT_LAYOUTS, Packets
+from actdet.video.stills import RAW, RAW_FPS, Norpix
 
 # Headers round their duration, or estimate it.
 SLACK_S, SLACK_SHARE = 1.0, 0.01
@@ -52,6 +53,11 @@ def missing_end(packets: Packets) -> float:
     Sound may outlast the picture, so all streams count.
     """
     container, stream = packets.container, packets.stream
+    if container.format.name == RAW:
+        norpix = Norpix.of(packets.path)
+        return (
+            max(norpix.frames - round(packets.read_up_to * RAW_FPS), 0) / RAW_FPS if norpix else 0
+        )
     with packets.path.open("rb") as file:
         header, size = file.read(1 << 16), file.seek(0, 2)
         file.seek(max(size - 1024, 0))

@@ -1,4 +1,4 @@
-"""Reads a recording's start, a container's crop and edits, and Norpix's rate from the header.
+"""Reads a recording's start, and a container's crop and edits, from the header.
 
 PyAV exposes only the first. PyAV 19 has the crop, but it does not support Python 3.11.
 """
@@ -23,7 +23,6 @@ Children = Callable[[BinaryIO, int, int], Iterator[Element]]
 NO_MARGINS: Margins = (0, 0, 0, 0)
 MOST_CHILDREN = 1000  # only so many children are searched, as headers come early
 
-_NORPIX_MAGIC, _NORPIX_RATE_AT = b"\xed\xfe\0\0", 584
 _SAMPLE_ENTRY_BYTES = 78  # before a visual sample entry's own boxes (ISO 14496-12)
 _SEGMENT, _TRACKS, _TRACK, _VIDEO = b"\x18\x53\x80\x67", b"\x16\x54\xae\x6b", b"\xae", b"\xe0"
 _PIXEL_CROPS = b"\x54\xbb", b"\x54\xaa", b"\x54\xcc", b"\x54\xdd"
@@ -44,39 +43,27 @@ def stated_start(path: Path) -> datetime | None:
     return None
 
 
-def norpix_rate(path: Path) -> float | None:
-    """The frame rate of a StreamPix .seq file, which FFmpeg reads as bare JPEG pictures."""
-    with path.open("rb") as file:
-        header = file.read(1024)
-    if len(header) < 1024 or not header.startswith(_NORPIX_MAGIC):
-        return None
-    [rate] = struct.unpack_from("<d", header, _NORPIX_RATE_AT)
-    return rate if 1e-3 < rate < 1e6 else None
-
-
 def crop_margins(path: Path, stream: av.VideoStream) -> Margins:
     """The crop that the container states. The decoder applies any crop in the codec's own data."""
     formats = stream.container.format.name.split(",")
-    # A header that lacks one of the parts states no crop.
-    with path.open("rb") as file, suppress(LookupError, struct.error, ZeroDivisionError):
-        whole = b"", 0, file.seek(0, 2)
-        if "mov" in formats:
-            return _clean_aperture(file, whole, stream.index)
-        if "matroska" in formats:
-            return _pixel_crop(file, whole, stream.index)
+    if "mov" in formats or "matroska" in formats:
+        read = _clean_aperture if "mov" in formats else _pixel_crop
+        # A header that lacks one of the parts states no crop.
+        with path.open("rb") as file, suppress(LookupError, struct.error, ZeroDivisionError):
+            return read(file, (b"", 0, file.seek(0, 2)), stream.index)
     return NO_MARGINS
 
 
 def browser_format(path: Path, stream: av.VideoStream) -> str | None:
     """`mp4` or `webm`, or None for any container that some browser does not play as FFmpeg does."""
     formats = stream.container.format.name.split(",")
+    if not ("webm" in formats or "mp4" in formats):
+        return None
     with path.open("rb") as file:
         if "webm" in formats:
             return "webm" if b"webm" in file.read(64) else None
-        if "mp4" in formats:
-            # Browsers follow only the first cut of an edit list.
-            return "mp4" if _cuts(file, stream.index) <= 1 else None
-    return None
+        # Browsers follow only the first cut of an edit list.
+        return "mp4" if _cuts(file, stream.index) <= 1 else None
 
 
 def _cuts(file: BinaryIO, track: int) -> int:

@@ -1,4 +1,4 @@
-"""Opens a file's main video stream, or says why there is none."""
+"""Opens a file's video stream, or says why there is none."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,11 +12,14 @@ from av.stream import Disposition
 from actdet.errors import InputError
 from actdet.support.concurrency import usable_cores
 from actdet.support.files import unreadable
+from actdet.support.text import counted
+from actdet.video.stills import RAW, Norpix, raw_video
 
 MAX_PIXELS = 16_384 * 8_192
 THREADS_FROM = 640 * 360  # pixels. On smaller pictures, threads cost more than they save
 MOST_THREADS = 16  # as in FFmpeg's own choice
 PICTURE_LIMIT = "the limit of 16,384×8,192"
+RAW_BUFFER = 1 << 18
 JPEG_OR_MJPEG = "jpeg_pipe"
 # FFmpeg can show text files and single pictures as video.
 _NOT_VIDEO_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "image2"}
@@ -27,22 +30,29 @@ _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__
 
 
 def open_video(
-    path: Path, stack: ExitStack, decoder: HWAccel | None = None
+    path: Path, stack: ExitStack, decoder: HWAccel | None = None, number: int | None = None
 ) -> tuple[InputContainer, av.VideoStream]:
+    """`number` chooses among the `video_streams`. By default, it is the one that a player shows."""
     container = stack.enter_context(_container(path, stack, decoder))
     name = container.format.name
     if name in _NOT_VIDEO_FORMATS or (name.endswith("_pipe") and name != JPEG_OR_MJPEG):
         raise not_a_video(path)
-    moving = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
-    if not moving:
+    if not (moving := video_streams(container)):
         raise InputError(f"{path}: has no video stream, only sound or other data.")
-    stream = max(moving, key=_priority)
+    if number is not None and not 0 <= number < len(moving):
+        present = counted(len(moving), "video stream")
+        raise InputError(f"{path}: has {present}, and --video-stream {number} counts from 0.")
+    stream = max(moving, key=_priority) if number is None else moving[number]
     if stream.codec_context is None:
         raise InputError(f"{path}: its video codec is unknown. Re-encode it as H.264.")
     if pixels_of(stream) > MAX_PIXELS:
         raise InputError(f"{path}: its picture is over {PICTURE_LIMIT}. Scale it down.")
     configure(stream.codec_context, min(usable_cores() + 1, MOST_THREADS))
     return container, stream
+
+
+def video_streams(container: InputContainer) -> list[av.VideoStream]:
+    return [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
 
 
 def configure(decoder: av.VideoCodecContext, most_threads: int) -> None:
@@ -63,6 +73,8 @@ def not_a_video(path: Path) -> InputError:
             f"{path}: has no readable index (moov atom), as when a recording or a copy is cut "
             "off. Copy it again, or repair it."
         )
+    if Norpix.of(path):
+        return InputError(f"{path}: its pixels are not grey, RGB or JPEG. Export it as an AVI.")
     if start.startswith(_PLAYLIST_STARTS) or b"<MPD" in start:
         return InputError(f"{path}: is a playlist, and not a video. Name the files that it lists.")
     return InputError(
@@ -73,6 +85,8 @@ def not_a_video(path: Path) -> InputError:
 
 def _container(path: Path, stack: ExitStack, decoder: HWAccel | None) -> InputContainer:
     try:
+        if raw := raw_video(path, stack):
+            return av.open(raw, "r", RAW, raw.options, buffer_size=RAW_BUFFER)
         if path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty.")
         # FFmpeg gets an open file and no protocols, so neither a name nor a playlist can point it

@@ -123,3 +123,40 @@ def test_no_labelled_movement_is_skipped_in_the_dark_or_around_a_sleeper(name, d
     assert len(movements) > 5
     assert not any(skipped[int(s.start / 0.64) : int(s.end / 0.64) + 1].all() for s in movements)
     assert skipped.any()
+
+
+def with_drawing(draw, seconds, has_clock):
+    """`draw` takes a picture and its time. The clock ticks at 0.7 s past each second."""
+    camera = FixedCamera(noise=0, clock_decimals=0 if has_clock else None)
+    pictures = camera._pictures(25 * seconds, None)
+    drawn = (draw(picture, index / 25) for index, picture in enumerate(pictures))
+    return skipped_in(write_video("v.mp4", drawn))
+
+
+@pytest.mark.parametrize("place", [(290, 225), (290, 15), (130, 15)])
+@pytest.mark.parametrize("on", [7.6, 7.72, 7.8])
+def test_a_cue_light_on_the_tick_of_a_clock_is_a_change(place, on):
+    def draw(picture, time):
+        is_on = on <= time + 1e-6 < on + 2
+        return cv2.circle(picture, place, 5, (255, 0, 0), -1) if is_on else picture
+
+    skipped = with_drawing(draw, 11, has_clock=True)
+    assert skipped[steps(5, 7.5)].all()
+    assert not skipped[[int(on / 0.64), int((on + 2) / 0.64)]].any()
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        pytest.param(lambda second: 20 + 20 * second, id="hops right"),
+        pytest.param(lambda second: 250 - 6 * second, id="hops left"),
+        pytest.param(lambda second: 100 + 3 * second, id="creeps"),
+        pytest.param(lambda second: 100 + 8 * (second % 2), id="to and fro"),
+        pytest.param(lambda second: 100 + 900 * (second % 2), id="blinks"),
+    ],
+)
+def test_what_jumps_once_a_second_along_the_edge_is_no_clock(place):
+    def draw(picture, time):
+        return cv2.circle(picture, (place(int(time)), 222), 10, (0, 0, 0), -1, cv2.LINE_AA)
+
+    assert not with_drawing(draw, 10, has_clock=False)[np.arange(25, 250, 25) // 16].any()

@@ -28,7 +28,6 @@ from actdet.backbones import TextBackbone
 from actdet.backbones.siglip2 import SigLip2
 from actdet.search.episodes import _marginals, pool_within_episodes
 from actdet.search.like import ExampleClip
-from actdet.search.names import unknown_actions
 from actdet.search.phrases import bank_texts, wordings_by_label
 from actdet.search.siglip2 import BANK_FILE
 from actdet.support.files import shipped
@@ -69,15 +68,6 @@ def test_pooling_keeps_the_range_and_the_sum_of_the_values(lengths):
     assert (
         features[:, 0].min() - 1e-9 <= values.min() <= values.max() <= features[:, 0].max() + 1e-9
     )
-
-
-def test_movement_outside_the_named_segments_is_unknown():
-    rng = np.random.default_rng(0)
-    noise = np.repeat([0.01, 0.5, 0.01, 0.5], [20, 30, 20, 10])[:, None]
-    features = 1 + noise * rng.normal(size=(80, 256))
-    found = unknown_actions(features, np.arange(81.0), [Segment("dunking", 19, 30, 0.9)])
-    np.testing.assert_allclose(sorted(spans_of(found).tolist()), [[30, 50], [70, 80]], atol=1.1)
-    assert all(s.label == "unknown action" and s.score > 0.8 for s in found)
 
 
 def test_a_fall_gets_no_kinetics_name_but_is_marked(cli, data, real_weights):
