@@ -44,7 +44,7 @@ def spans(path, **options):
 
 def test_an_observation_is_split_into_its_files():
     events = [(108, "Ann", "eat"), (110, "Bo", "eat"), (112, "Ann", "eat"), (115, "Bo", "eat")]
-    changes = {"observation time interval": [105, 125], "time offset": 100}
+    changes = {"observation time interval": [5, 25], "time offset": 100}
     project = write_project(o=observation([*events, (120, "", "!")], TWO_FILES, **changes))
     timeline = actdet.read(project)
     assert timeline.rows() == [
@@ -54,6 +54,16 @@ def test_an_observation_is_split_into_its_files():
         ("b.mp4", Segment("!", 9.5, 10.5)),
     ]
     assert [video.coded for video in timeline.videos.values()] == [[(5, 10)], [(0, 15)]]
+
+
+@pytest.mark.parametrize("date", [0, 1_600_000_000])
+def test_the_interval_is_in_the_time_of_the_media(date):
+    changes = {"observation time interval": [60, 300], "time offset": 100}
+    entry = observation(states("eat", date + 170, date + 180), {"v.mp4": 600}, **changes)
+    entry["media_creation_date_as_offset"] = bool(date)
+    entry["media_info"]["media_creation_time"] = {"v.mp4": date}
+    video = actdet.read(write_project(o=entry)).videos["v.mp4"]
+    assert (video.segments, video.coded) == ([Segment("eat", 70, 80)], [(60, 300)])
 
 
 def test_an_interval_that_is_no_time_is_named():

@@ -51,7 +51,7 @@ class Observation:
     starts: list[float]  # of each file
     lengths: list[float | None]
     segments: list[Segment] = field(default_factory=list)
-    coded: Span | None = None
+    coded: list[Span | None] | None = None  # of each file, in its own time
     name: str = ""
     description: str = ""
     under_way: dict[Action, tuple[float, str]] = field(default_factory=dict)  # start and comment
@@ -139,7 +139,7 @@ def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
         if span := observation.in_file(index, segment.start, segment.end):
             video.segments.append(replace(segment, start=span[0], end=span[1]))
     if observation.coded:
-        video.coded = list(filter(None, [observation.in_file(index, *observation.coded)]))
+        video.coded = list(filter(None, [observation.coded[index]]))
     marks.from_segments(video)
     # An open state has an unknown duration, so the time after it must not count as background.
     unknown = (observation.in_file(index, start, math.inf) for _, start in observation.open_states)
@@ -202,14 +202,15 @@ def observation_of(entry: dict[str, Any]) -> Observation:
         raise ValueError("its first player has no file")
     lengths = [fields.optional_number(about.get("length", {}).get(file)) for file in files]
     offset = fields.number(entry.get("time offset", 0))
-    observation = Observation.of(
-        files, lengths, offset + fields.number(about.get("offset", {}).get("1", 0))
-    )
+    of_player = fields.number(about.get("offset", {}).get("1", 0))
+    observation = Observation.of(files, lengths, offset + of_player)
     if entry.get("media_creation_date_as_offset"):
         observation.starts = [offset + about["media_creation_time"][file] for file in files]
     start, end = (fields.number(x or 0) for x in entry.get("observation time interval") or (0, 0))
     if start or end:
-        observation.coded = start, end or math.inf
+        # Unlike the events, the interval includes neither the time offset nor any date.
+        player = Observation.of(files, lengths, of_player)
+        observation.coded = [player.in_file(i, start, end or math.inf) for i in range(len(files))]
     return observation
 
 
