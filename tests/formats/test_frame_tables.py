@@ -128,6 +128,14 @@ def test_a_simba_project_gives_its_labels_only(caplog):
     assert "skipped 1 file of predictions" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["p/csv/targets_inserted/cam.csv", "p/cam_targets_inserted.csv"])
+def test_simbas_corrected_predictions_are_labels(name):
+    save(name, MACHINE_RESULTS.replace("0.6,1", "0.6,0"))
+    save("p/csv/machine_results/cam.csv", MACHINE_RESULTS)
+    labels = actdet.read("p", label_rate=10)
+    assert (labels.rows(), labels.is_scored) == ([("cam", Segment("Attack", 0.2, 0.3))], False)
+
+
 def test_a_deepethogram_project_gives_its_labels_only():
     for name in "ab":
         film(f"DATA/{name}/{name}.mp4")

@@ -20,6 +20,7 @@ from actdet.timeline import Lane
 
 ABSENT, PRESENT, UNLABELLED, BLANK, INVALID = 0, 1, -1, -2, -3  # what a cell can say
 FRAME, BACKGROUND = "frame", "background"
+CORRECTED = "targets_inserted"  # the folder of SimBA's labels
 
 _WORDS = {
     **{"": BLANK, "true": PRESENT, "yes": PRESENT, "false": ABSENT, "no": ABSENT},
@@ -151,6 +152,8 @@ def _header(
         else:
             features = [at for at in others if at not in binary or _SIMBA_FLAG.fullmatch(names[at])]
             binary, follows_features = [at for at in binary if at > max(features, default=-1)], True
+    if CORRECTED in (path.absolute().parent.name, path.stem[-len(CORRECTED) :]):
+        probabilities = {}  # left over from the predictions that a person has corrected
     if not (any(columns[at] for at in binary) or (binary and is_named and binary == others)):
         if has_pose and frame is not None:
             raise NotLabelsError(f"{path}: has poses, but no column of 0 and 1 for a behaviour.")
