@@ -20,6 +20,8 @@ MOST_FAULTS = 20
 
 Converters = Mapping[str, Callable[[Any], Any]]  # by the key of a JSON object
 
+# Datavyu's 00:01:15:250. A timecode's frames have two digits, and need a rate.
+_COLON_MILLISECONDS = re.compile(r"^(\d+:\d\d:\d\d):(?=\d{3}$)")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)")
 # A number such as 1,200.5, where both marks show which one separates the thousands.
 _GROUPED = re.compile(r"\d{1,3}(?P<mark>[.,' ])\d{3}(?:(?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
@@ -105,7 +107,7 @@ def seconds(cell: str, column: str) -> float:
     text = _UNIT.sub("", unicodedata.normalize("NFKC", cell))
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped["mark"], "")
-    text = text.replace(",", ".")
+    text = _COLON_MILLISECONDS.sub(r"\1.", text.replace(",", "."))
     if clock := _CLOCK.fullmatch(text):
         hours, minutes, rest = (float(part or 0) for part in clock.groups())
         return round(3600 * hours + 60 * minutes + rest, 9)

@@ -292,3 +292,12 @@ def test_scored_labels_keep_their_coded_spans():
     Path("a.csv").write_text(text)
     actdet.convert("a.csv", "b.csv")
     assert Path("b.csv").read_text() == text
+
+
+@pytest.mark.parametrize(
+    "times", ["2400,5100", "2400.0,5100.0", "00:00:02:400,00:00:05:100", "2.4,5.1"]
+)
+def test_datavyus_times(times, caplog):
+    Path("l.csv").write_text(f"file,column,ordinal,onset,offset,action\nv,child,1,{times},reach\n")
+    assert actdet.read("l.csv").rows() == [("v", Segment("reach", 2.4, 5.1))]
+    assert ("Datavyu's milliseconds" in caplog.text) == times.startswith("2400")

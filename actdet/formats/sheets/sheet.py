@@ -194,6 +194,13 @@ def _segment(label: str, span: Span, row: Row, place: str) -> Segment:
 def _per_second(title: str, table: Table, reading: Reading) -> float:
     if title.endswith(_FRAMES):
         return reading.frames_a_second()
+    if title in ("onset", "offset") and table.has("ordinal"):
+        # These are Datavyu's columns. Fractions show that someone has converted them to seconds.
+        cells = (cell.replace(",", ".") for cell in table.cells_of(REQUIRED[2:]))
+        times = list(filter(None, map(fields.optional_number, cells)))
+        if times and all(time.is_integer() for time in times):
+            reading.remarks.add("read {} as Datavyu's milliseconds", "column", title)
+            return 1000
     return 1000 if title.endswith(_MILLISECONDS) else 1
 
 
