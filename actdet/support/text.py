@@ -13,7 +13,7 @@ LONGEST_FILE_NAME = 200  # bytes, which leaves room for times and an extension
 
 def tidy(name: str) -> str:
     """A label or video name without the differences that nobody can see."""
-    return unicodedata.normalize("NFC", " ".join(re.sub("[\0\u200b]", "", name).split()))
+    return unicodedata.normalize("NFC", " ".join(re.sub("[\0\u200b\ufeff]", "", name).split()))
 
 
 def printable(text: str) -> str:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas
 import pytest
 from factories import labelled_features, write_features, write_labels
 
 import actdet
-from actdet import Segment
+from actdet import Segment, Timeline, VideoTimeline
 from actdet.errors import InputError
 
 HEADER = "video,label,start_s,end_s\n"
@@ -301,3 +302,19 @@ def test_datavyus_times(times, caplog):
     Path("l.csv").write_text(f"file,column,ordinal,onset,offset,action\nv,child,1,{times},reach\n")
     assert actdet.read("l.csv").rows() == [("v", Segment("reach", 2.4, 5.1))]
     assert ("Datavyu's milliseconds" in caplog.text) == times.startswith("2400")
+
+
+@pytest.mark.parametrize(("label", "start"), [("walk", b""), ("Küssen", b"\xef\xbb\xbf")])
+def test_only_files_with_letters_outside_ascii_have_a_byte_order_mark(label, start, cli):
+    timeline = Timeline({"v": VideoTimeline([Segment(label, 1, 2)], duration=3)})
+    for name in ("l.csv", "l.tsv", "v.frames.csv"):
+        actdet.write(timeline, name, label_rate=1)
+    actdet.summarise(timeline, output="totals.csv")
+    for name in ("l.csv", "l.tsv", "totals.csv"):
+        assert Path(name).read_bytes().startswith(start + b"video")
+    assert Path("v.frames.csv").read_bytes().startswith(start + b"frame")
+    assert pandas.read_csv("l.csv").columns[0] == "video"
+    for command in (("convert", "l.csv", "-"), ("summary", "l.csv", "-o", "-")):
+        assert cli(*command)[1].startswith("video,")
+    Path("twice.csv").write_bytes(2 * Path("l.csv").read_bytes())
+    assert actdet.read("twice.csv").rows() == timeline.rows()

@@ -121,7 +121,7 @@ def _write_table(count: int, observed: Integers, columns: dict[str, Integers], f
     states[:, 0] = ~states.any(axis=1)
     states[~_are_inside(edges[:-1], observed)] = UNLABELLED
     with file.open("wb") as table:
-        table.write(encoded(sheet.render([[FRAME, BACKGROUND, *columns]])))
+        table.write(encoded(sheet.for_excel(sheet.render([[FRAME, BACKGROUND, *columns]]))))
         for (first, stop), row in zip(itertools.pairwise(edges.tolist()), states, strict=True):
             cells = "".join(f",{state}" for state in row.tolist()) + "\n"
             table.write((cells.join(map(str, range(first, stop))) + cells).encode())

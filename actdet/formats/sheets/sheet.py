@@ -139,7 +139,13 @@ def content(rows: Sequence[Sequence[Cell]], path: Path, title: str = "timeline")
     name = path.name.lower()
     if name.endswith(".xlsx"):
         return workbook.render(rows, title)
-    return render(rows, "\t" if name.endswith(".tsv") else ",")
+    text = render(rows, "\t" if name.endswith(".tsv") else ",")
+    return text if name == "-" else for_excel(text)
+
+
+def for_excel(text: str) -> str:
+    """Excel needs a byte-order mark to read anything but ASCII. It would trip up some scripts."""
+    return text if text.isascii() else f"\ufeff{text}"
 
 
 def _cells(timeline: Timeline, folder: Path) -> list[list[Cell]]:
