@@ -10,7 +10,7 @@ from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.formats import STANDARD_OUTPUT, marks
 from actdet.formats.format import Format, Output, each_video
 from actdet.formats.read_options import check_rate
-from actdet.inputs import Paths
+from actdet.inputs import VIDEO_SUFFIXES, Paths
 from actdet.labels import with_sources
 from actdet.sources import locate
 from actdet.support import outputs
@@ -135,12 +135,14 @@ def write_timeline(
 
 def _files_by_video(path: Path, ids: Collection[str], is_shard: bool = False) -> dict[str, Path]:
     """Each video's file. For several videos, or for a shard, `out.vtt` means `out/<id>.vtt`."""
-    if not format_of(path).is_per_video:
+    if not (form := format_of(path)).is_per_video:
         return {}
-    if len(ids) < 2 and not is_shard:
+    if len(ids) < 2 and not (is_shard or form.file_ending):
         return {next(iter(ids), path.stem): path}
-    ending = formats.ending_of(path, OUTPUTS)
-    stems = [name.removesuffix(ending) for name in ids]  # `cam.mp4`, and not `cam.mp4.mp4`
+    ending = form.file_ending or formats.ending_of(path, OUTPUTS)
+    # `cam.mp4`, and not `cam.mp4.mp4`. Other tools know a video without its extension.
+    dropped = VIDEO_SUFFIXES if form.file_ending else [ending]
+    stems = [name[: -len(formats.ending_of(Path(name), dropped)) or None] for name in ids]
     stems = stems if len(set(stems)) == len(ids) else list(ids)
     return {
         name: _folder_for(path) / (file_path(stem) + ending)

@@ -31,6 +31,7 @@ FORMATS = (
     label_studio.FORMAT,
     via.PROJECT,
     frames.FORMAT,
+    frames.DEEPETHOGRAM,
     sheet.FORMAT,
     boris_export.FORMAT,
     via.EXPORT,

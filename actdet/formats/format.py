@@ -100,6 +100,7 @@ class Format:
     written_to: tuple[str, ...] = ()  # the endings that ask for it
     write: Writer | None = None
     is_per_video: bool = False  # so for several videos, `out.vtt` stands for `out/<id>.vtt`
+    file_ending: str = ""  # that a tool needs after each id. Even one video then gets a folder
     counts_frames: bool = False  # so its writer needs the videos or --label-rate
     needs_marks: bool = False  # it holds coded, ambiguous and unreadable spans only as segments
     holds_trained_on: bool = False  # it can say which videos the detector was trained on

@@ -56,10 +56,12 @@ def test_a_file_is_read_by_its_own_format_and_no_other(form, monkeypatch):
 
 @pytest.mark.parametrize("ending", OUTPUTS)
 def test_shards_of_one_video_each_keep_all_results(ending):
+    Path("project_config.yaml").write_text("project: {class_names: [background, c001]}")
     for name in "ab":
         noise_video(f"{name}.mp4")
         actdet.write(found(name), f"out{ending}", is_shard=True)
     if OUTPUTS[ending].is_per_video:
+        ending = OUTPUTS[ending].file_ending or ending
         assert sorted(path.name for path in Path("out").iterdir()) == [f"a{ending}", f"b{ending}"]
     else:
         assert Path(f"out.1{ending}").read_bytes() != Path(f"out{ending}").read_bytes()

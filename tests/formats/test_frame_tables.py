@@ -248,6 +248,39 @@ def test_a_detectors_labels_have_columns_even_if_none_is_found():
     assert table == ["frame,background,A: dig,B: dig", "0,1,0,0"]
 
 
+PROJECT = "project:\n  class_names:\n  - background\n  - rear\n  - dig\n  - groom\n"
+
+
+@pytest.mark.parametrize(("labels", "dig"), [(None, 0), (["groom", "rear"], -1)])
+def test_deepethogram_gets_its_own_order_and_names(labels, dig):
+    save("p/project_config.yaml", PROJECT)
+    film("p/DATA/cam/cam.mp4", 4)
+    timeline = Timeline({"cam.mp4": VideoTimeline(AT_10_FPS[:2])}, MadeBy(labels=labels))
+    actdet.convert(timeline, "out.deepethogram.csv", videos="p/DATA")
+    assert Path("out/cam_labels.csv").read_text().splitlines() == [
+        ",background,rear,dig,groom",
+        *(f"0,1,0,{dig},0", f"1,0,0,{dig},1", f"2,0,1,{dig},1", f"3,0,1,{dig},0"),
+    ]
+    assert actdet.read("out", label_rate=10).videos["cam"].segments == AT_10_FPS[:2]
+
+
+def test_the_order_of_a_projects_classes_is_never_guessed():
+    timeline = Timeline({"cam": VideoTimeline([Segment("jump", 0, 1)], 1)})
+    with pytest.raises(UsageError, match="inside the project's folder"):
+        actdet.write(timeline, "p/out.deepethogram.csv", label_rate=1)
+    save("p/project_config.ini", "[SML settings]\ntarget_name_1 = Sniffing\n")
+    [file] = actdet.write(timeline, "p/out.deepethogram.csv", label_rate=1)
+    assert file.read_text() == ",background,Sniffing,jump\n0,0,0,1\n"
+    for text, cause in {
+        PROJECT: "no class jump",
+        "a: b": "'project' is missing",
+        "{": "YAML",
+    }.items():
+        save("p/project_config.yaml", text)
+        with pytest.raises(ActdetError, match=cause):
+            actdet.write(timeline, "p/out.deepethogram.csv", label_rate=1)
+
+
 def test_absurd_sizes_are_refused():
     for end, rate in ((1e12, 25), (1, 1e300)):
         with pytest.raises(ActdetError, match="over the limit of 1 GiB"):

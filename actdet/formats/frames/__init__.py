@@ -13,3 +13,11 @@ FORMAT = Format(
     is_per_video=True,
     counts_frames=True,
 )
+DEEPETHOGRAM = Format(
+    "DeepEthogram labels",
+    written_to=(".deepethogram.csv",),
+    write=writer.write_for_project,
+    is_per_video=True,
+    file_ending="_labels.csv",
+    counts_frames=True,
+)

@@ -1,9 +1,7 @@
 """Recognises a per-frame table, and tells its behaviours from its other columns."""
 
-import configparser
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,10 +9,10 @@ from pathlib import Path
 from actdet.errors import InputError
 from actdet.formats import fields, workbook
 from actdet.formats.format import Document
+from actdet.formats.frames.projects import simba_classifiers
 from actdet.formats.reading import NotLabelsError
 from actdet.formats.sheets import sheet
 from actdet.formats.table import Rows, column_names, first_rows, titles_among
-from actdet.support.files import read_text
 from actdet.support.text import tidy
 from actdet.timeline import Lane
 
@@ -146,7 +144,7 @@ def _header(
         return None  # such as a list of animals, with a 0/1 column for their treatment
     follows_features = False
     if has_pose or probabilities:
-        classifiers = _simba_classifiers(path)
+        classifiers = simba_classifiers([path])
         if probabilities or classifiers:
             binary = [at for at in binary if at in probabilities or titles[at] in classifiers]
         else:
@@ -169,14 +167,3 @@ def _frame_column(names: list[str], used: list[int], columns: Sequence[list[str]
         if 2 * len(set(numbers) - {None}) > min(len(numbers), 4):
             return at
     return None
-
-
-def _simba_classifiers(path: Path) -> set[str]:
-    """The behaviours of the SimBA project in whose `csv/<step>/` the table lies, if any."""
-    settings = path.resolve().parent.parent.parent / "project_config.ini"
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    with suppress(InputError, configparser.Error):
-        parser.read_string(read_text(settings))
-        entries = parser.items("SML settings")
-        return {tidy(name) for key, name in entries if key.startswith("target_name_")}
-    return set()

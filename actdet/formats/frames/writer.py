@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Container
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,12 +12,14 @@ import numpy as np
 
 from actdet.errors import ActdetError, InputError, UsageError
 from actdet.formats.format import Output
+from actdet.formats.frames import projects
 from actdet.formats.frames.header import BACKGROUND, FRAME, UNLABELLED, title_of
 from actdet.formats.reading import Remarks
 from actdet.formats.sheets import sheet
 from actdet.support.arrays import Flags, Integers
 from actdet.support.files import MAX_TEXT_BYTES, encoded
 from actdet.support.outputs import Content
+from actdet.support.text import listed
 from actdet.timeline import Span, Timeline, VideoTimeline, spans_of, within
 
 if TYPE_CHECKING:
@@ -26,10 +29,36 @@ ROWS_AT_ONCE = 50_000
 
 
 def write(timeline: Timeline, output: Output) -> dict[Path, Content]:
+    return _tables(timeline, output, FRAME, _titles(timeline))
+
+
+def write_for_project(timeline: Timeline, output: Output) -> dict[Path, Content]:
+    """DeepEthogram knows its classes by position, and takes any column with a title for one."""
+    files, titles = [output.path, *output.videos.values()], _titles(timeline)
+    if classes := projects.deepethogram_classes(files):
+        if foreign := set(titles) - set(classes):
+            raise ActdetError(
+                f"{output.path}: the DeepEthogram project has no class {listed(foreign)}, only "
+                f"{listed(classes, 20)}. Add it there, or rename it in the labels."
+            )
+    elif not (classes := projects.simba_classifiers(files)):
+        raise UsageError(
+            f"{output.path}: takes its columns from a DeepEthogram or SimBA project. Write it "
+            "inside the project's folder, or name the project's videos in --videos."
+        )
+    unsought = set(classes) - set(titles) if timeline.made_by.labels else set()
+    return _tables(timeline, output, "", list(dict.fromkeys(classes + titles)), unsought)
+
+
+def _tables(
+    timeline: Timeline, output: Output, index: str, titles: list[str], unsought: Container[str] = ()
+) -> dict[Path, Content]:
     """A table for each video, made only as it is written, since a day takes some 50 MB."""
     if not timeline.videos:
         raise ActdetError(f"{output.path}: a per-frame table needs a video, and there is none.")
-    titles, remarks, tables = _titles(timeline), Remarks(), dict[Path, Content]()
+    header = sheet.for_excel(sheet.render([[index, BACKGROUND, *titles]]))
+    unlabelled = [column for column, title in enumerate(titles, 1) if title in unsought]
+    remarks, tables = Remarks(), dict[Path, Content]()
     for name, file in output.files.items():
         video = timeline.videos[name]
         clock = _clock(name, video, output, remarks)
@@ -40,8 +69,8 @@ def write(timeline: Timeline, output: Output) -> dict[Path, Content]:
             )
         observed = clock.frames_before(np.array(video.observed, float).reshape(-1, 2))
         by_title = _frame_ranges(name, video, clock, remarks)
-        columns = {title: np.array(by_title[title], int).reshape(-1, 2) for title in titles}
-        tables[file] = partial(_write_table, clock.count, observed, columns)
+        columns = [np.array(by_title[title], int).reshape(-1, 2) for title in titles]
+        tables[file] = partial(_write_table, header, clock.count, observed, columns, unlabelled)
     remarks.log(output.path)
     return tables
 
@@ -111,17 +140,25 @@ def _frame_ranges(
     return by_title
 
 
-def _write_table(count: int, observed: Integers, columns: dict[str, Integers], file: Path) -> None:
+def _write_table(
+    header: str,
+    count: int,
+    observed: Integers,
+    columns: list[Integers],
+    unlabelled: list[int],
+    file: Path,
+) -> None:
     """Writes the rows in blocks. Between two edges of any range, they differ only in the frame."""
     steps = [*range(0, count, ROWS_AT_ONCE), count]
-    edges = np.unique(np.concatenate([steps, observed, *columns.values()], axis=None))
+    edges = np.unique(np.concatenate([steps, observed, *columns], axis=None))
     states = np.zeros((len(edges) - 1, 1 + len(columns)), np.int8)
-    for column, ranges in enumerate(columns.values(), 1):
+    for column, ranges in enumerate(columns, 1):
         states[:, column] = _are_inside(edges[:-1], ranges)
     states[:, 0] = ~states.any(axis=1)
+    states[:, unlabelled] = UNLABELLED
     states[~_are_inside(edges[:-1], observed)] = UNLABELLED
     with file.open("wb") as table:
-        table.write(encoded(sheet.for_excel(sheet.render([[FRAME, BACKGROUND, *columns]]))))
+        table.write(encoded(header))
         for (first, stop), row in zip(itertools.pairwise(edges.tolist()), states, strict=True):
             cells = "".join(f",{state}" for state in row.tolist()) + "\n"
             table.write((cells.join(map(str, range(first, stop))) + cells).encode())
