@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from actdet.api.options import VideoGroup
 from actdet.errors import Failures, InputError, UsageError
 from actdet.features import npy
-from actdet.features.file import FeatureFile
 from actdet.features.given import Given, in_regions, resolve
 from actdet.inputs import NPY_SUFFIX, Array, Inputs, as_paths, check_fps
 from actdet.sources import Source
@@ -47,14 +46,17 @@ def open_inputs(
         raise UsageError("fps: is for frames, T × H × W × 3. For features, pass rate and stride.")
     with TemporaryDirectory(prefix="actdet-") as temporary:
 
-        def save(numbered: tuple[int, str]) -> tuple[Source, list[FeatureFile]]:
+        def save(numbered: tuple[int, str]) -> tuple[Source, dict[str, Path]]:
             stem, name = Path(temporary, str(numbered[0])), numbered[1]
             if _is_frames(arrays[name]):
-                return _saved_frames(name, arrays[name], fps, stem.with_suffix(".nut")), []
-            stored = _saved_features(name, arrays[name], timing, stem.with_suffix(NPY_SUFFIX))
-            return stored.header.source, [stored]
+                return _saved_frames(name, arrays[name], fps, stem.with_suffix(".nut")), {}
+            path = stem.with_suffix(NPY_SUFFIX)
+            return _saved_features(name, arrays[name], timing, path), {npy.JOINED: path}
 
-        yield in_regions(dict(failures.each(save, enumerate(arrays))), regions)
+        saved = dict(failures.each(save, enumerate(arrays)))
+        opened = npy.as_feature_files({x: saved[x] for x in saved if saved[x]}, timing, failures)
+        features = {file.header.source: [file] for file in opened}
+        yield in_regions({source: features.get(source, []) for source in saved}, regions)
 
 
 def _as_numpy(array: Array) -> NDArray[Any]:
@@ -68,19 +70,16 @@ def _is_frames(array: NDArray[Any]) -> bool:
     return array.ndim >= 4 and array.size != array.shape[0] * array.shape[-1]
 
 
-def _saved_features(
-    name: str, array: NDArray[Any], timing: npy.ArrayTiming, path: Path
-) -> FeatureFile:
+def _saved_features(name: str, array: NDArray[Any], timing: npy.ArrayTiming, path: Path) -> Source:
     if timing.rate is None or timing.stride is None:
         raise UsageError(
             f"The array {name!r} is taken for features, steps × width. Pass the frame rate and the "
             "frames from one row to the next, such as rate=25, stride=16."
         )
-    npy.checked_rows(array, f"The array {name!r}")
+    npy.check_array(array, f"The array {name!r}")
     # With the fingerprint of the same .npy file, a detector knows an array that it was trained on.
     np.save(path, array)
-    source = Source(name, fingerprint=fingerprint(path), is_array=True)
-    return npy.as_feature_file(source, {npy.JOINED: path}, timing)
+    return Source(name, fingerprint=fingerprint(path), is_array=True)
 
 
 def _saved_frames(name: str, frames: NDArray[Any], fps: float | None, path: Path) -> Source:

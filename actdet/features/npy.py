@@ -1,7 +1,10 @@
 """Features that another tool made, as `.npy` files. They hold no timing, so the user states it."""
 
+import logging
+import math
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -16,10 +19,18 @@ from actdet.features.recipe import OUTSIDE, Recipe, Sampling
 from actdet.sources import Source
 from actdet.support.arrays import Floats
 from actdet.support.files import PathLike, fingerprint, unreadable
+from actdet.support.text import counted
+
+log = logging.getLogger(__name__)
 
 SLACK_S, SLACK_SHARE = 2.0, 0.1  # how far an array's duration may differ from its labels'
+SLACK_RATE = 0.002  # which lets 30 pass for 29.97
+CROPS = 1, 5, 10
+USUAL_WIDTHS = {512, 768, 1024, 1152, 1280, 1408, 1536, 2048, 2304, 3200, 4096}
 JOINED_WIDTH = 2048  # RGB and then flow
 JOINED = "joined"  # stands for the stream of a file that lies in no `rgb/` or `flow/`
+_PARTS = "rgb", "flow", "fps", "timestamps_ms"  # the files that video_features writes of a video
+_PART = re.compile(rf"(?<=.)_({'|'.join(_PARTS)})\.npy$")
 
 
 @dataclass(frozen=True)
@@ -69,30 +80,96 @@ def untimed_recipe(streams: str) -> Recipe:
 def arrays_in(
     files: Mapping[Path, str], timing: ArrayTiming, failures: Failures
 ) -> list[FeatureFile]:
-    """Takes each file's id. `rgb/x.npy` and `flow/x.npy` are two streams of the video `x`."""
+    """Takes each file's id. `rgb/x.npy` and `flow/x.npy` are two streams of the video `x`.
+
+    So are `x_rgb.npy` and `x_flow.npy`, as video_features writes them.
+    """
     by_video: dict[tuple[str, Path], dict[str, Path]] = defaultdict(dict)
     for file, name in files.items():
         path, parts = file.absolute(), PurePosixPath(name)
         if (stream := path.parent.name.lower()) in ("rgb", "flow"):
             by_video[str(parts.parent.parent / parts.name), path.parents[1]][stream] = file
+        elif (part := _PART.search(path.name)) and _has_other_part(path, part[1]):
+            by_video[name.removesuffix(f"_{part[1]}"), path.parent][part[1]] = file
         else:
             by_video[name, path][JOINED] = file
 
-    def opened(key: tuple[str, Path]) -> FeatureFile:
-        path = by_video[key].get("rgb") or next(iter(by_video[key].values()))
-        source = Source(key[0], str(path.resolve()), fingerprint(path), is_array=True)
-        return as_feature_file(source, by_video[key], timing)
+    def named(key: tuple[str, Path]) -> tuple[Source, Mapping[str, Path]]:
+        parts = by_video[key]
+        if timing.rate and "fps" in parts:
+            _check_rate(parts["fps"], timing.rate)
+        path = _first_stream(parts)
+        return Source(key[0], str(path.resolve()), fingerprint(path), is_array=True), parts
 
-    return list(failures.each(opened, by_video))
+    with_rows = [key for key, parts in by_video.items() if parts.keys() & {"rgb", "flow", JOINED}]
+    return as_feature_files(dict(failures.each(named, with_rows)), timing, failures)
 
 
-def as_feature_file(source: Source, files: Mapping[str, Path], timing: ArrayTiming) -> FeatureFile:
-    """`files` holds each stream's, or one under `JOINED`."""
-    streams = _streams(files)
-    recipe, steps = timing.recipe("+".join(streams)), len(next(iter(streams.values())))
-    header = Header(recipe, source, Decoding(round(recipe.sampling.times(steps)[-1, 1].item(), 6)))
-    # The files are mapped again when needed, because each mapping holds a file open.
-    return FeatureFile(Path(str(source)), header, list(streams), partial(_load, header, files))
+def _first_stream(files: Mapping[str, Path]) -> Path:
+    return files.get("rgb") or files.get("flow") or files[JOINED]
+
+
+def _has_other_part(path: Path, part: str) -> bool:
+    """On its own, `x_rgb.npy` is of the video `x_rgb`, as in NTU RGB+D."""
+    others = (path.with_name(_PART.sub(f"_{x}.npy", path.name)) for x in _PARTS if x != part)
+    return any(other.exists() for other in others)
+
+
+def _check_rate(path: Path, rate: float) -> None:
+    stated = _mapped(path)
+    is_number = stated.size == 1 and stated.dtype.kind in "fiu"
+    if is_number and not math.isclose(stated.item(), rate, rel_tol=SLACK_RATE):
+        raise InputError(
+            f"{path}: states {stated.item():g} frames a second, but --rate is {rate:g}. Correct "
+            "--rate, or extract all the videos at one rate."
+        )
+
+
+def as_feature_files(
+    videos: Mapping[Source, Mapping[str, Path]], timing: ArrayTiming, failures: Failures
+) -> list[FeatureFile]:
+    """Takes each video's file for each stream, or one under `JOINED`."""
+
+    def shape_of(source: Source) -> tuple[Source, tuple[int, ...]]:
+        path = _first_stream(videos[source])
+        check_array(array := _mapped(path), path)
+        return source, array.shape
+
+    def opened(source: Source) -> FeatureFile:
+        # The files are mapped again when needed, because each mapping holds a file open.
+        mapped = partial(_streams, videos[source], shapes[source] in turned)
+        streams = mapped()
+        recipe, steps = timing.recipe("+".join(streams)), len(next(iter(streams.values())))
+        duration = round(recipe.sampling.times(steps)[-1, 1].item(), 6)
+        header = Header(recipe, source, Decoding(duration))
+        return FeatureFile(Path(str(source)), header, list(streams), partial(_load, header, mapped))
+
+    shapes = dict(failures.each(shape_of, videos))
+    if cropped := sum(math.prod(shape[1:-1]) > 1 for shape in shapes.values()):
+        log.info("Averaged over the crops of %s.", counted(cropped, "array"))
+    turned = _transposed(list(shapes.values()))
+    return list(failures.each(opened, shapes))
+
+
+def _transposed(shapes: Sequence[tuple[int, ...]]) -> set[tuple[int, ...]]:
+    """The shapes that are width × steps, as MS-TCN's are. Videos differ in steps, not in width."""
+    flat = [shape for shape in shapes if len(shape) == 2]
+    firsts, seconds = {shape[0] for shape in flat}, {shape[1] for shape in flat}
+    if len(seconds) == 1 < len(firsts):
+        return set()
+    if len(firsts) == 1 < len(seconds) and not seconds <= USUAL_WIDTHS:
+        turned = flat
+    else:
+        turned = [x for x in flat if x[0] in USUAL_WIDTHS and x[1] not in USUAL_WIDTHS]
+    if turned:
+        log.warning(
+            "Read %s such as %d × %d as width × steps. If that is wrong, save each with the shape "
+            "steps × 1 × width.",
+            *(counted(len(turned), "array"), *turned[0]),
+        )
+    elif len(firsts) == 1 == len(seconds) and (firsts <= USUAL_WIDTHS or seconds - USUAL_WIDTHS):
+        log.info("Read %s of %d × %d as steps × width.", counted(len(flat), "array"), *flat[0])
+    return set(turned)
 
 
 def check_duration(header: Header, stated: float | None) -> None:
@@ -106,25 +183,25 @@ def check_duration(header: Header, stated: float | None) -> None:
         )
 
 
-def _load(header: Header, files: Mapping[str, Path], needed: Set[str]) -> Features:
-    mapped = _streams(files)
+def _load(header: Header, mapped: Callable[[], dict[str, Floats]], needed: Set[str]) -> Features:
+    by_crop = mapped()
     streams = {
-        k: np.array(rows, np.float32, order="C") for k, rows in mapped.items() if k in needed
+        name: np.ascontiguousarray(np.mean(crops, axis=1, dtype=np.float32))
+        for name, crops in by_crop.items()
+        if name in needed
     }
     check_values(str(header.source), streams.values())
-    return Features(header, streams, header.recipe.sampling.times(len(next(iter(mapped.values())))))
+    steps = len(next(iter(by_crop.values())))
+    return Features(header, streams, header.recipe.sampling.times(steps))
 
 
-def _split(rows: Floats) -> dict[str, Floats]:
-    if rows.shape[1] != JOINED_WIDTH:
-        return {"rgb": rows}
-    return dict(zip(("rgb", "flow"), np.hsplit(rows, 2), strict=True))
-
-
-def _streams(files: Mapping[str, Path]) -> dict[str, Floats]:
+def _streams(files: Mapping[str, Path], is_turned: bool) -> dict[str, Floats]:
+    """Each stream as steps × crops × width."""
     if JOINED in files:
-        return _split(mapped_rows(files[JOINED]))
-    streams = {name: mapped_rows(files[name]) for name in ("rgb", "flow") if name in files}
+        joined = _by_crop(files[JOINED], is_turned)
+        parts = np.split(joined, 2 if joined.shape[-1] == JOINED_WIDTH else 1, axis=-1)
+        return dict(zip(("rgb", "flow"), parts, strict=False))
+    streams = {name: _by_crop(files[name], is_turned) for name in ("rgb", "flow") if name in files}
     lengths = [len(rows) for rows in streams.values()]
     # Flow has one frame fewer, and so sometimes one row fewer.
     if max(lengths) - min(lengths) > 1:
@@ -133,22 +210,33 @@ def _streams(files: Mapping[str, Path]) -> dict[str, Floats]:
 
 
 def mapped_rows(path: Path) -> Floats:
+    """A single file as steps × width, of its first crop."""
+    return _by_crop(path, bool(_transposed([_mapped(path).shape])))[:, 0]
+
+
+def _by_crop(path: Path, is_turned: bool) -> Floats:
+    check_array(array := _mapped(path), path)
+    rows = array.T if is_turned else array
+    return rows.reshape(len(rows), -1, rows.shape[-1])
+
+
+def _mapped(path: Path) -> NDArray[Any]:
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except OSError as error:
         raise unreadable(path, error) from error
     except (ValueError, EOFError, OverflowError) as error:
         raise InputError(f"{path}: is damaged, or is not a NumPy array of numbers.") from error
-    return checked_rows(array, path)
 
 
-def checked_rows(array: NDArray[Any], name: PathLike) -> Floats:
-    """The array as steps × width, without any axes of length 1 between the two."""
-    if array.ndim < 2 or not array.size or array.size != array.shape[0] * array.shape[-1]:
+def check_array(array: NDArray[Any], name: PathLike) -> None:
+    """Between the steps and the width, there may be only crops, or axes of length 1."""
+    if array.ndim < 2 or not array.size or math.prod(array.shape[1:-1]) not in CROPS:
         shape = " × ".join(map(str, array.shape)) or "()"
-        raise InputError(f"{name}: has the shape {shape}, and not steps × width.")
+        raise InputError(
+            f"{name}: has the shape {shape}, and not steps × width, or steps × 10 crops × width."
+        )
     if array.dtype.kind not in "fiu":
         raise InputError(f"{name}: holds {array.dtype}, and not numbers.")
     if array.nbytes > MAX_BYTES:
         raise InputError(f"{name}: is over the limit of 16 GiB.")
-    return array.reshape(len(array), -1)

@@ -70,6 +70,70 @@ def test_folders_named_rgb_and_flow_are_two_streams(two_streams):
     assert [(name, video.duration) for name, video in found.videos.items()] == [("v", 5.12)]
 
 
+def joined(folder, timing):
+    failures = Failures()
+    given = failures.finish(resolve(folder, None, timing, failures))
+    loaded = {source.id: stored.load({"rgb", "flow"}) for source, [stored] in given.items()}
+    return {name: np.hstack(list(features.streams.values())) for name, features in loaded.items()}
+
+
+@pytest.mark.parametrize(
+    ("width", "lengths", "is_turned"),
+    [
+        (2048, [45, 45], True),
+        (2048, [45, 1024, 3000], True),
+        (64, [450, 420], True),
+        (2048, [45], False),
+        (1024, [2048], False),
+        (24, [512, 1024], False),
+    ],
+)
+def test_arrays_of_width_by_steps_are_turned_with_a_note(width, lengths, is_turned, caplog):
+    rng = np.random.default_rng(0)
+    arrays = {f"v{n}": rng.random((steps, width), np.float32) for n, steps in enumerate(lengths)}
+    for name, array in arrays.items():
+        save(f"f/{name}.npy", array.T.copy() if is_turned else array)
+    np.testing.assert_equal(joined("f", ArrayTiming(15, 1)), arrays)
+    assert ("as width × steps" in caplog.text) == is_turned
+
+
+def test_shapes_that_leave_a_doubt_get_a_note_and_a_way_out(caplog):
+    caplog.set_level("INFO")
+    assert load(save("v.npy", np.ones((400, 45))), ArrayTiming(15, 1)).rgb.shape == (400, 45)
+    assert "Read 1 array of 400 × 45 as steps × width" in caplog.text
+    assert load(save("v.npy", np.ones((512, 1, 24))), ArrayTiming(15, 1)).rgb.shape == (512, 24)
+
+
+def test_a_study_in_ms_tcns_layout(brief):
+    arrays = {f"v{n}": np.random.default_rng(n).random((8, n), np.float32) for n in (45, 60)}
+    Path("gt").mkdir()
+    for name, array in arrays.items():
+        save(f"f/{name}.npy", array)
+        Path(f"gt/{name}.txt").write_text(30 * "take\n" + (array.shape[1] - 30) * "pour\n")
+    training = actdet.train("f", "gt", model="pdan", rate=15, stride=1, window=1, label_rate=15)
+    for inputs in ("f", arrays):
+        videos = actdet.detect(inputs, model=training.path).videos
+        assert [video.duration for video in videos.values()] == [3, 4]
+
+
+def test_ten_crops_are_averaged():
+    array = np.random.default_rng(0).random((4, 10, 2048), np.float32)
+    save("f/v.npy", array)
+    np.testing.assert_allclose(joined("f", ArrayTiming(25, 16))["v"], array.mean(axis=1), 1e-6)
+
+
+def test_the_files_of_video_features():
+    parts = {"rgb": np.ones((5, 6)), "flow": np.zeros((5, 6)), "fps": 29.97, "timestamps_ms": [0]}
+    for part, array in parts.items():
+        save(f"f/a_1_{part}.npy", array)
+    save("f/alone_rgb.npy", np.ones((7, 6)))
+    rows = joined("f", ArrayTiming(30, 16))
+    assert {name: x.shape for name, x in rows.items()} == {"a_1": (5, 12), "alone_rgb": (7, 6)}
+    assert rows["a_1"][0].tolist() == 6 * [1] + 6 * [0]
+    with pytest.raises(actdet.ActdetError, match=r"a_1_fps\.npy: states 29\.97 .* --rate is 25"):
+        joined("f", ArrayTiming(25, 16))
+
+
 def test_features_that_do_not_fit_are_refused(two_streams, cli):
     save("g/rgb/v.npy", np.ones((8, 7)))
     save("g/flow/v.npy", np.ones((8, 7)))
