@@ -8,14 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from actdet.errors import InputError, UsageError
-from actdet.formats import fields, folder, frames, marks, merging, workbook
-from actdet.formats.benchmarks import activitynet, charades, dense_json, thumos, tsu
+from actdet.formats import fields, folder, frames, marks, merging, unread, workbook
+from actdet.formats.benchmarks import activitynet, charades, dense_json, ms_tcn, thumos, tsu
 from actdet.formats.format import Document, TableWith
 from actdet.formats.players import chapters, otio, subtitles
 from actdet.formats.read_options import ReadOptions
 from actdet.formats.reading import NotLabelsError, Reading
 from actdet.formats.sheets import dataframe, sheet
-from actdet.formats.tools import boris, boris_export, elan, elan_export, label_studio, via
+from actdet.formats.table import HEADER_WITHIN_ROWS
+from actdet.formats.tools import boris, boris_export, elan, elan_export, label_studio, observer, via
 from actdet.inputs import DataFrame
 from actdet.support.files import PathLike
 from actdet.timeline import MadeBy, Timeline
@@ -30,10 +31,12 @@ FORMATS = (
     activitynet.FORMAT,
     label_studio.FORMAT,
     via.PROJECT,
+    ms_tcn.FORMAT,
     frames.FORMAT,
     frames.DEEPETHOGRAM,
     sheet.FORMAT,
     boris_export.FORMAT,
+    observer.FORMAT,
     via.EXPORT,
     charades.LABELS,
     tsu.FORMAT,
@@ -60,7 +63,8 @@ _NOT_LABELS = {
     ".json": "has neither `results` (predictions) nor `database` (labels) at its top, and is not "
     "the file of an annotation tool or a benchmark that docs/formats.md lists.",
     ".txt": "is none of the text files that hold labels: a sheet whose header names video, label, "
-    "start_s and end_s, ELAN's tab-delimited export, or rows of `video start end`.",
+    "start_s and end_s, a tool's export that docs/formats.md lists, rows of `video start end`, or "
+    "a label on each line.",
 }
 
 
@@ -76,6 +80,7 @@ def read(source: TimelineLike, read_options: ReadOptions | None = None) -> Timel
     elif ending_of(reading.path, READ):
         timeline = _read_file(reading)
     else:
+        unread.refuse_by_ending(reading.path)
         raise UsageError(f"{reading.path}: a timeline's name must end in {', '.join(READ)}.")
     reading.refuse_unused_options()
     reading.remarks.log(reading.path)
@@ -85,6 +90,7 @@ def read(source: TimelineLike, read_options: ReadOptions | None = None) -> Timel
 def _read_file(reading: Reading) -> Timeline:
     path = reading.path
     if not (ending := ending_of(path, READ)):
+        unread.refuse_by_ending(path)
         raise NotLabelsError(path)
     try:
         if ending == ".xlsx":
@@ -100,6 +106,8 @@ def _parse(document: Document, reading: Reading) -> Timeline:
     for form in (form for form in FORMATS if ending_of(path, form.read_from)):
         if form.read and (found := form.recognise(document)) is not None:
             return form.read(found, reading)
+    if not document.has_header:
+        unread.refuse(path, document.text)
     ending = ending_of(path, _NOT_LABELS)
     if ending == ".json" or (ending and not document.has_header):
         raise NotLabelsError(f"{path}: {_NOT_LABELS[ending]}")
@@ -119,12 +127,14 @@ def _read_workbook(reading: Reading) -> Timeline:
                     timelines[title] = _parse(Document(path, _LAYOUTS, title, cells), reading)
                 except NotLabelsError as error:
                     if any(map(any, cells)):
-                        others.append((title, error))
+                        others.append((title, error, cells))
         parts = [p for title, t in timelines.items() for p in merging.parts_of(t, f"sheet {title}")]
         timeline = merging.timeline_of(parts, reading, may_choose=False)
     if not timelines:
+        for _, _, cells in others:
+            unread.refuse(path, sheet.render(cells[:HEADER_WITHIN_ROWS]))
         raise others[0][1] if others else NotLabelsError(f"{path}: its visible sheets are empty.")
-    for title, _ in others:
+    for title, *_ in others:
         remarks.add("left out {} without a header for labels", "sheet", title)
     return replace(timeline, made_by=MadeBy.of_all(t.made_by for t in timelines.values()))
 

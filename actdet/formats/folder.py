@@ -21,22 +21,21 @@ FileReader = Callable[[Reading], Timeline]
 def read(files: Sequence[Path], read_file: FileReader, reading: Reading) -> Timeline:
     folder, remarks = reading.path, reading.remarks
     timelines: dict[Path, Timeline] = {}
-    skipped: list[Path] = []
     with fields.Faults() as faults:
         for path in files:
-            if path.name.lower().endswith(".classes.txt") or path.stem.lower() in thumos.NOT_LABELS:
-                skipped.append(path)
+            is_list = path.name.lower().endswith(".classes.txt")
+            is_media = path.suffix.lower() in VIDEO_SUFFIXES | FEATURE_SUFFIXES
+            if is_list or is_media or path.stem.lower() in thumos.NOT_LABELS:
+                remarks.add("skipped {} without labels", "file", _within(folder, path))
                 continue
             of_file = Reading(path, reading.options, options_used=reading.options_used)
             with faults.collected():
                 try:
                     timelines[path] = read_file(of_file)
                 except NotLabelsError:
-                    skipped.append(path)
+                    sentence = "cannot read {} as labels, and left out whatever is there"
+                    remarks.add(sentence, "file", _within(folder, path), 10)
             remarks.include(of_file.remarks, _within(folder, path))
-        # Videos and features come last, so that the note names the likely label files.
-        for path in sorted(skipped, key=lambda p: p.suffix in VIDEO_SUFFIXES | FEATURE_SUFFIXES):
-            remarks.add("skipped {} without labels", "file", _within(folder, path), 5)
         if any(t.videos and not t.is_scored for t in timelines.values()):
             for path in [path for path, timeline in timelines.items() if timeline.made_by]:
                 remarks.add("skipped {} of predictions", "file", _within(folder, path))
@@ -46,7 +45,7 @@ def read(files: Sequence[Path], read_file: FileReader, reading: Reading) -> Time
     if not timelines:
         remarks.log(folder)
         raise InputError(
-            f"{folder}: this folder holds no label files. Name a file to learn why it is not one."
+            f"{folder}: holds no label files that actdet can read. Name one to learn why."
         )
     return Timeline(videos, MadeBy.of_all(timeline.made_by for timeline in timelines.values()))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import os
 import re
 import shutil
@@ -129,7 +130,9 @@ def read_text(path: Path) -> str:
             raise InputError(f"{path}: is over the limit of 1 GiB. Split it into several files.")
         if not path.is_file():
             raise InputError(f"{path}: is not a regular file.")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            encoding = json.detect_encoding(file.read(4))  # UTF-8, or UTF-16 by its mark
+        return path.read_text(encoding)
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path}: is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')."

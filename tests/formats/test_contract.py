@@ -28,6 +28,9 @@ SAMPLES = {
     "BORIS export": "Behavior,Start (s),Stop (s),Media file,Behavior type\nc001,1,2,v,STATE",
     "ELAN export": "tier\t\t1.000\t2.000\tc001",
     "Charades labels": "id,length,actions\nv,3,c001 1 2",
+    "MS-TCN labels": "background\nbackground\nc001\nc001\n",
+    "Observer XT event log": "Time_Relative_sf,Duration_sf,Behavior,Event_Type\n"
+    "1,1,c001,State start",
     "TSU labels": "event,start_frame,end_frame\nc001,2,4",
 }
 

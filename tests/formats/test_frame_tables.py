@@ -166,6 +166,24 @@ def test_bad_tables_name_the_place_and_the_cause(text, cause):
         read(text)
 
 
+def test_a_label_on_each_line():
+    save("gt/tea.txt", 15 * "background\n" + 30 * "take\n" + 45 * "pour it\n" + 15 * "take\n")
+    save("gt/idle.txt", 30 * "background\n")
+    save("gt/classes.txt", "background\ntake\npour it\n")
+    bouts = [Segment("take", 1, 3), Segment("pour it", 3, 6), Segment("take", 6, 7)]
+    videos = actdet.read("gt", label_rate=15).videos
+    assert {name: (v.segments, v.coded) for name, v in videos.items()} == {
+        "idle": ([], [(0, 2)]),
+        "tea": (bouts, [(0, 7)]),
+    }
+    with pytest.raises(UsageError, match="--label-rate"):
+        actdet.read("gt")
+    with pytest.raises(InputError, match="row 6: is empty"):
+        actdet.read(save("gap.txt", 5 * "a\n" + "\n" + 5 * "a\n"), label_rate=15)
+    answers = save("answers.txt", "dig\n" + 4 * "no\n" + 4 * "yes\n")
+    assert actdet.read(answers, label_rate=4).rows() == [("answers", Segment("dig", 1, 2))]
+
+
 def test_a_numbered_copy_is_not_another_video():
     save("l/cam.frames.csv", DEEPETHOGRAM)
     save("l/cam.frames.1.csv", DEEPETHOGRAM.replace("rear", "jump"))

@@ -11,6 +11,7 @@ import pytest
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.errors import InputError
+from actdet.formats import workbook
 from actdet.timeline import MadeBy
 
 WALK = [Segment("walk", 1, 2), Segment("walk", 5, 6)]
@@ -33,9 +34,46 @@ def test_every_format_in_a_folder_is_read_and_the_rest_is_said(caplog):
     caplog.clear()
     assert actdet.read("l").rows() == [(f"v{n}", s) for n in range(len(endings)) for s in WALK]
     assert caplog.messages == [
-        "l: skipped 4 files without labels: animals.csv, f3.classes.txt, notes.txt, x.json.",
+        "l: cannot read 3 files as labels, and left out whatever is there: animals.csv, notes.txt, "
+        "x.json.",
+        "l: skipped 1 file without labels: f3.classes.txt.",
         "l: skipped 1 file of predictions: preds.json.",
     ]
+
+
+UNREAD = {
+    "EthoVision": ("a.txt", '"Number of header lines:";"4"\n"Trial time";"groom"\n"s";""\n0.2;1\n'),
+    "an EthoVision": (
+        "a.xlsx",
+        "Number of header lines:,3\nTrial time,Behavior,Event\n1,dig,go",
+    ),
+    "Solomon Coder": ("a.csv", "Time,Zone,Behaviour\n0,nest,\n0.2,nest,groom\n"),
+    "BENTO": ("a.annot", "Bento annotation file\n"),
+    "Datavyu": ("a.csv", 'kid.ordinal,kid.onset,kid.offset,kid.code01,\n0,2400,5100,"reach",\n'),
+    "AVA": ("a.csv", "hall,0002,0.1,0.2,0.4,1.000,12,0\nhall,0003,0.1,0.2,0.4,0.9,12,1\n"),
+    "Audacity": ("a.txt", "1.000000\t3.000000\tgroom\n"),
+    "Sportscode": ("a.xml", "<file>\n<ALL_INSTANCES></ALL_INSTANCES></file>"),
+    "unknown layout": ("a.csv", "animal,time,behavior\nBo,1.5,dig\n"),
+    "Save it as .xlsx": ("a.xls", ""),
+}
+
+
+@pytest.mark.parametrize("tool", UNREAD)
+def test_labels_that_cannot_be_read_are_named_and_fail_their_folder(tool):
+    name, text = UNREAD[tool]
+    write("good.csv", "v", WALK)
+    rows = [line.split(",") for line in text.splitlines()]
+    Path("l", name).write_bytes(workbook.render(rows) if "xlsx" in name else text.encode())
+    for source in (f"l/{name}", "l"):
+        with pytest.raises(InputError, match=f"{name}: cannot be read, .*{tool}"):
+            actdet.read(source)
+
+
+def test_notes_and_a_cameras_files_do_not_fail_their_folder():
+    write("good.csv", "v", WALK)
+    Path("l/notes.txt").write_text("Each action has a start, an end and a label.\n")
+    Path("l/C0001M01.XML").write_bytes(b"<NonRealTimeMeta>\xe9")
+    assert actdet.read("l").videos["v"].segments == WALK
 
 
 def test_options_apply_to_the_files_that_need_them():

@@ -56,7 +56,7 @@ def parse(table: Table, reading: Reading) -> Timeline:
             with faults.at(f"{table.path}: observation {name}", "an observation"):
                 observation = _observation(name, [row for row, _ in rows], table, reading)
                 observation = replace(observation, name=name, description=first["description"])
-                _add_events(observation, rows, reading)
+                add_events(observation, rows, reading)
                 observations.append(observation)
     return boris.timeline_of(observations, reading)
 
@@ -115,7 +115,7 @@ def _length(folder: Path, file: str) -> float | None:
     return None
 
 
-def _add_events(observation: Observation, rows: list[tuple[Row, str]], reading: Reading) -> None:
+def add_events(observation: Observation, rows: list[tuple[Row, str]], reading: Reading) -> None:
     seen: set[tuple[str, ...]] = set()
     with fields.Faults() as faults:
         for row, place in rows:
