@@ -1,6 +1,7 @@
 """Segments and timelines, for labels and predictions alike.
 
 Times are seconds from the start of the file, as in a player, and intervals are half-open.
+An instant, or point event, is a segment that ends where it starts.
 """
 
 import bisect
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 Span = tuple[float, float]
 STEP_S = 0.64  # of the default recipe: 16 frames at 25 a second
+POINT_WIDTH_S = 1.0  # of the window around an instant
 CHARADES_SAMPLES = 25  # instants of each video that its benchmark scores
 CHARADES_SUBMISSION = "charades submission"  # a kind of timeline whose steps are those instants
 # In a table, rows with these labels are spans of a video, and no actions.
@@ -74,6 +76,18 @@ class Segment:
     def rank(self) -> float:
         """Its score, or 1 if it has none."""
         return 1.0 if self.score is None else self.score
+
+    @property
+    def is_instant(self) -> bool:
+        return self.start == self.end
+
+    def widened(self, point_width: float = POINT_WIDTH_S) -> "Segment":
+        """For uses that need a length: an instant's window, and any other segment as it is."""
+        if not self.is_instant:
+            return self
+        return replace(
+            self, start=max(self.start - point_width / 2, 0), end=self.end + point_width / 2
+        )
 
     @property
     def lane(self) -> Lane:
@@ -304,9 +318,9 @@ class Timeline:
         for name, segment in sorted(self.rows(), key=lambda row: -row[1].rank):
             if len(kept) == count:
                 break
-            better = taken[name, segment.lane]
-            if not any(s.start < segment.end and segment.start < s.end for s in better):
-                better.append(segment)
+            better, window = taken[name, segment.lane], segment.widened()
+            if not any(s.start < window.end and window.start < s.end for s in better):
+                better.append(window)
                 kept.add(id(segment))
         for video in (video for video in self.videos.values() if video.segments):
             video.segments = [segment for segment in video.segments if id(segment) in kept]
@@ -416,13 +430,12 @@ def within(segments: Iterable[Segment], spans: Sequence[Span]) -> list[Segment]:
     ]
 
 
-def bouts_of(segments: Iterable[Segment], point_width: float) -> list[Span]:
-    """The bouts: overlapping segments are one, but each point event stays one of its own."""
+def bouts_of(segments: Iterable[Segment]) -> list[Span]:
+    """The bouts: overlapping segments are one, but each instant stays one of its own."""
     points, bouts = list[Span](), list[Span]()
     for segment in sorted(segments, key=lambda s: (s.start, s.end)):
         start, end = segment.start, segment.end
-        is_cut_by_start = start == 0 and point_width / 2 <= end < point_width
-        if segment.score is None and (is_cut_by_start or math.isclose(end - start, point_width)):
+        if segment.is_instant:
             points.append((start, end))
         elif bouts and start < bouts[-1][1]:
             bouts[-1] = bouts[-1][0], max(bouts[-1][1], end)

@@ -39,7 +39,7 @@ def summarise(options: SummaryOptions) -> list[Summary]:
     timeline = timeline.above(options.threshold)
     labels = sorted(timeline.sought_labels)
     timeline = clean_bouts(timeline, options.min_duration, options.merge_gap)
-    rows = summary.summarise(timeline, labels, subjects, bins, options.point_width)
+    rows = summary.summarise(timeline, labels, subjects, bins)
     has_clock = any(video.started for video in timeline.videos.values())
     _write(Summary, rows, options, has_clock)
     return rows
@@ -51,7 +51,7 @@ def transitions(options: SummaryOptions) -> list[Transition]:
     bins = Bins(options.bin)
     timeline = _read(options).above(options.threshold)
     timeline = clean_bouts(timeline, options.min_duration, options.merge_gap)
-    rows = summary.transitions(timeline, bins, options.point_width)
+    rows = summary.transitions(timeline, bins)
     _write(Transition, rows, options)
     return rows
 

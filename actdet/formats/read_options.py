@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from actdet.errors import UsageError
-
-POINT_WIDTH_S = 1.0
+from actdet.timeline import POINT_WIDTH_S
 
 
 def check_rate(rate: float | None) -> None:

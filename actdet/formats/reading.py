@@ -77,10 +77,7 @@ class Reading:
 
     def span_of_point(self, point: float, label: str) -> Span | None:
         """The span of an event without duration, unless those are left out."""
-        if not (half := self.options.point_width / 2):
+        if not self.options.point_width:
             self.remarks.add("left out {}, as --point-width is 0", "point event", label)
             return None
-        self.remarks.add(
-            f"gave {{}} a width of {self.options.point_width:g} s", "point event", label
-        )
-        return round(max(point - half, 0), 6), round(point + half, 6)
+        return point, point

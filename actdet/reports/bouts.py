@@ -18,7 +18,10 @@ DIGITS = 6  # lengths are compared to the microsecond, so that 0.3 − 0.1 is 0.
 
 
 def clean_bouts(timeline: Timeline, min_duration: float, merge_gap: float | None) -> Timeline:
-    """Merges the bouts that are at most `merge_gap` apart, and then drops the short ones."""
+    """Merges the bouts that are at most `merge_gap` apart, and then drops the short ones.
+
+    Instants stay as they are, because they have no duration to judge or to extend.
+    """
     for option, seconds in (("--min-duration", min_duration), ("--merge-gap", merge_gap or 0)):
         if not 0 <= seconds < math.inf:
             raise UsageError(f"{option} {seconds:g}: give seconds, 0 or more.")
@@ -26,8 +29,8 @@ def clean_bouts(timeline: Timeline, min_duration: float, merge_gap: float | None
         return timeline
     videos, joined, dropped = {}, 0, 0
     for name, video in timeline.videos.items():
-        kept, gaps = list[Segment](), unobserved(video)
-        for segments in _by_lane(video.segments).values():
+        kept, gaps = [s for s in video.segments if s.is_instant], unobserved(video)
+        for segments in _by_lane(s for s in video.segments if not s.is_instant).values():
             for run in _runs(segments, merge_gap, gaps):
                 whole = _as_one(run)
                 joined += 0 if merge_gap is None else len(run) - 1
@@ -43,14 +46,14 @@ def clean_bouts(timeline: Timeline, min_duration: float, merge_gap: float | None
     return replace(timeline, videos=videos)
 
 
-def observed_bouts(timeline: Timeline, point_width: float) -> dict[str, dict[Lane, list[Bout]]]:
+def observed_bouts(timeline: Timeline) -> dict[str, dict[Lane, list[Bout]]]:
     """Each video's bouts in order, without the time that was not observed."""
     found: dict[str, dict[Lane, list[Bout]]] = {}
     joined = left_out = 0
     for name, video in timeline.videos.items():
         found[name], gaps = {}, unobserved(video)
         for lane, segments in _by_lane(video.segments).items():
-            spans = bouts_of(segments, point_width)
+            spans = bouts_of(segments)
             bouts = sorted(parts for span in spans if (parts := _outside(gaps, span)))
             joined += len(segments) - len(spans)
             left_out += len(spans) - len(bouts)

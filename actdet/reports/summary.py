@@ -26,7 +26,7 @@ class Summary:
     subject: str | None
     count: int  # of bouts. In a bin, of those that start in it
     total_s: float  # overlapping time counts once
-    mean_s: float | None  # of the counted bouts, each with its whole length
+    mean_s: float | None  # of the counted bouts, each with its whole length. Instants have none
     first_s: float | None  # from the start of the video
     observed_s: float | None = None  # coded and readable. None if the video's end is unknown
     rate_per_min: float | None = None
@@ -84,7 +84,6 @@ def summarise(
     labels: Sequence[str],
     subjects: Mapping[str, Sequence[str | None]],
     bins: Bins,
-    point_width: float,
 ) -> list[Summary]:
     """The table of bouts. A label or subject with none has its row too, so that means are right."""
     spans = {name: observed(video) for name, video in timeline.videos.items()}
@@ -101,7 +100,7 @@ def summarise(
             *(counted(len(open_ended), "video"), listed(open_ended, 3)),
         )
     rows = []
-    for name, bouts in observed_bouts(timeline, point_width).items():
+    for name, bouts in observed_bouts(timeline).items():
         video, watched = timeline.videos[name], bins.split(spans[name])
         table = _VideoTable(name, video.started, bins, None if name in open_ended else watched)
         for label, subject in itertools.product(labels, subjects[name]):
@@ -111,10 +110,10 @@ def summarise(
     return rows
 
 
-def transitions(timeline: Timeline, bins: Bins, point_width: float) -> list[Transition]:
+def transitions(timeline: Timeline, bins: Bins) -> list[Transition]:
     """Pairs each bout with the subject's next, unless unobserved time could hide one between."""
     rows = []
-    for name, lanes in observed_bouts(timeline, point_width).items():
+    for name, lanes in observed_bouts(timeline).items():
         gaps = unobserved(timeline.videos[name])
         sequences: dict[str | None, list[tuple[float, float, str]]] = defaultdict(list)
         for (subject, label), bouts in lanes.items():
@@ -158,10 +157,10 @@ class _VideoTable:
     def _row(
         self, label: str, subject: str | None, index: int, bouts: list[Bout], total: float
     ) -> Summary:
-        mean = first = rate = share = None
-        if bouts:
-            mean = round(sum(end - start for bout in bouts for start, end in bout) / len(bouts), 3)
-            first = bouts[0][0][0]
+        lengths = [length for bout in bouts if (length := sum(b - a for a, b in bout))]
+        mean = round(sum(lengths) / len(lengths), 3) if lengths else None
+        first = bouts[0][0][0] if bouts else None
+        rate = share = None
         seconds = None if self.observed_s is None else self.observed_s.get(index, 0)
         # Unreadable time is no part of the observed time, so it has no share of it.
         if seconds and label != UNREADABLE:
@@ -185,7 +184,7 @@ class _VideoTable:
 
 def _up_to_the_last_label(video: VideoTimeline, start: float) -> Span:
     """Stands in for a span without a known end. It includes that instant, where a bout may lie."""
-    last = max([start, *(s.end if s.start < s.end else s.end + 0.001 for s in video.segments)])
+    last = max([start, *(s.end + 0.001 * s.is_instant for s in video.segments)])
     return start, max(last, start + 0.001)
 
 

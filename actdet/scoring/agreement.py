@@ -106,9 +106,9 @@ def score_agreement(
     results = {}
     for label, totals in rows.items():
         is_split = label in by_subject
-        table = np.zeros((counts[is_split], 5))  # zeros remain where neither side has the label
-        table[: len(totals)] = np.reshape(totals, (-1, 5))
-        found, true, both = table[:, 2:].sum(axis=0).tolist()
+        table = np.zeros((counts[is_split], 7))  # zeros remain where neither side has the label
+        table[: len(totals)] = np.reshape(totals, (-1, 7))
+        found, true, both = table[:, 4:].sum(axis=0).tolist()
         results[label] = LabelAgreement(
             cohen_kappa(found, true, both, seconds[is_split]),
             len(table),
@@ -165,14 +165,18 @@ def length(spans: Iterable[Span]) -> float:
 def _totals(
     sides: Sequence[list[Segment]], observed: list[Span], gaps: list[Span], point_width: float
 ) -> tuple[float, ...]:
-    """Each side's number of bouts, each side's seconds, and the seconds that they share."""
-    counts, spans = [0, 0], [list[Span](), list[Span]()]
+    """Each side's number of bouts, and each side's seconds.
+
+    Then, for kappa, the time that each side marks and that both mark. An instant marks its window.
+    """
+    counts, seconds, spans = [0, 0], [0.0, 0.0], [list[Span](), list[Span]()]
     for side, segments in enumerate(sides):
         if segments:
-            bouts = bouts_of(segments, point_width)
             # A bout that an unobserved span interrupts is still one bout.
-            counts[side] = sum(bool(meeting(observed, *bout)) for bout in bouts)
-            spans[side] = without(bouts, gaps)
+            bouts = [bout for bout in bouts_of(segments) if meeting(observed, *bout)]
+            counts[side], seconds[side] = len(bouts), length(without(bouts, gaps))
+            seen = (s.widened(point_width) for s in segments if meeting(observed, s.start, s.end))
+            spans[side] = without(bouts_of(seen), gaps)
     found, true = spans
     both = length(found) - length(without(found, true)) if found and true else 0
-    return *counts, length(found), length(true), both
+    return *counts, *seconds, length(found), length(true), both
