@@ -142,6 +142,9 @@ def _read_workbook(reading: Reading) -> Timeline:
 def _cleaned(timeline: Timeline, reading: Reading) -> Timeline:
     for video in timeline.videos.values():
         marks.from_segments(video)
+        video.segments = [
+            s for s in video.segments if not s.is_instant or reading.span_of_point(s.start, s.label)
+        ]
     merging.drop_repeated_rows(timeline, reading.remarks, reading.keeps_repeats)
     return timeline
 

@@ -5,7 +5,6 @@ same thing would count it twice, so one of them is chosen or they are refused.
 """
 
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,16 +36,16 @@ class Part:
 
     @cached_property
     def spans(self) -> dict[tuple[str, str | None], list[Span]]:
-        """Its segments' spans, by behaviour and subject."""
+        """Its segments' spans, by behaviour and subject. An instant needs a length to overlap."""
         spans = defaultdict(list)
-        for s in self.video.segments:
+        for s in (segment.widened() for segment in self.video.segments):
             spans[s.label.casefold(), s.subject and s.subject.casefold()].append((s.start, s.end))
         return spans
 
     @cached_property
     def extent(self) -> list[Span]:
         """The time that it covers."""
-        spans = [(s.start, s.end) for s in self.video.segments]
+        spans = [span for spans in self.spans.values() for span in spans]
         return _hull(spans) if self.video.coded is None else merged(self.video.coded + spans)
 
 
@@ -186,11 +185,8 @@ def _joined(parts: Sequence[Part]) -> VideoTimeline:
 
 
 def _hull(spans: Sequence[Span]) -> list[Span]:
-    """From the first start to the last end. An instant gets a length, so that it can overlap."""
-    if not spans:
-        return []
-    start, end = min(start for start, _ in spans), max(end for _, end in spans)
-    return [(start, max(end, math.nextafter(start, math.inf)))]
+    """From the first start to the last end."""
+    return [(min(start for start, _ in spans), max(end for _, end in spans))] if spans else []
 
 
 def _shared(first: Sequence[Span], second: Sequence[Span]) -> list[Span]:

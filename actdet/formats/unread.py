@@ -40,7 +40,7 @@ _SIGNATURES = {
     r"(?s:.*)<ALL_INSTANCES>": f"a Sportscode timeline. Copy its instances to {_SHEET}",
     # Cells that name a behaviour and a time. Prose has spaces after its commas.
     r"(?i)(?=.*\b(behaviou?r|action|label)\b)(?=.*\b(time|start|onset)\b).*\S[,;\t]\S": (
-        f"a table of labels in an unknown layout. Make it {_SHEET}"
+        f"a table of labels in an unknown layout. Move it away, or make it {_SHEET}"
     ),
 }
 

@@ -51,7 +51,7 @@ def test_an_observation_is_split_into_its_files():
         ("a.mp4", Segment("eat", 8, 10, subject="Ann")),
         ("b.mp4", Segment("eat", 0, 2, subject="Ann")),
         ("b.mp4", Segment("eat", 0, 5, subject="Bo")),
-        ("b.mp4", Segment("!", 9.5, 10.5)),
+        ("b.mp4", Segment("!", 10, 10)),
     ]
     assert [video.coded for video in timeline.videos.values()] == [[(5, 10)], [(0, 15)]]
 
@@ -89,6 +89,12 @@ def test_of_two_coders_the_fuller_is_read_or_else_the_last(caplog):
 def test_observations_that_complement_each_other_are_joined(other):
     first = observation(states("eat", 2, 8, subject="Ann"))
     assert len(spans(write_project(a=first, b=observation(other)))) == 2
+
+
+def test_two_coders_point_events_are_not_added_up():
+    changes = {"observation time interval": [0, 60]}
+    a, b = (observation(states("!", *times), **changes) for times in ((2, 8, 9), (2.1, 8.2)))
+    assert spans(write_project(a=a, b=b)) == [("v.mp4", time, time) for time in (2, 8, 9)]
 
 
 def test_one_observations_interval_does_not_hide_another():
@@ -131,10 +137,10 @@ def test_all_that_is_left_out_is_counted(caplog):
     assert spans(project, point_width=0) == [("v.mp4", 1, 3)]
     assert [message.removeprefix("p.boris: left out ") for message in caplog.messages] == [
         "1 video in other players: side.mp4.",
-        "2 point events, as --point-width is 0: !.",
         "1 observation without events: empty.",
         "1 observation without video: field.",
         "1 event before the video's start: observation a.",
+        "2 point events, as --point-width is 0: !.",
     ]
 
 

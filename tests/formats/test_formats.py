@@ -101,6 +101,39 @@ def test_coded_and_lost_spans_survive(ending):
         assert replace(actdet.read(f"t{ending}").videos["v"], subset=None) == video
 
 
+@pytest.mark.parametrize(
+    ("ending", "spans"),
+    [
+        *((e, [(0, 0), (1.27, 1.27)]) for e in (".csv", ".xlsx", ".json", ".boris", ".txt")),
+        (".eaf", [(0, 0.001), (1.27, 1.271)]),
+        *((e, [(0, 0.1), (1.2, 1.3)]) for e in (".labelstudio.json", ".frames.csv")),
+    ],
+)
+@pytest.mark.parametrize("score", [None, 0.5])
+def test_an_instant_stays_one_or_gets_the_least_length(ending, spans, score):
+    hits = [Segment("hit", time, time, score) for time in (0, 1.27)]
+    actdet.write(Timeline({"v": VideoTimeline(hits, 2)}), name := f"v{ending}", label_rate=10)
+    rate = 10 if WRITTEN[ending].counts_frames else None
+    assert [(s.start, s.end) for _, s in actdet.read(name, label_rate=rate).rows()] == spans
+    if spans[0] == (0, 0):
+        assert not actdet.read(name, point_width=0).rows()
+
+
+def test_boris_gets_point_events_unless_the_behaviour_also_has_a_state():
+    segments = [Segment("hit", 1, 1), Segment("run", 2, 2), Segment("run", 3, 4)]
+    actdet.write(Timeline({"v": VideoTimeline(segments)}), "v.boris")
+    kinds = json.loads(Path("v.boris").read_text())["behaviors_conf"].values()
+    assert [kind["type"] for kind in kinds] == ["Point event", "State event"]
+    spans = [(s.start, s.end) for _, s in actdet.read("v.boris").rows()]
+    assert spans == [(1, 1), (2, 2.001), (3, 4)]
+
+
+@pytest.mark.parametrize("name", ["t.vtt", "t.srt", "t.otio", "t.ffmetadata"])
+def test_players_get_an_instant(name):
+    actdet.write(Timeline({"v": VideoTimeline([Segment("hit", 1, 1)])}), name)
+    assert "hit" in Path(name).read_text()
+
+
 @pytest.mark.parametrize("name", ["t.csv", "t.vtt", "t.srt", "t.otio", "t.ffmetadata"])
 def test_a_lost_span_never_looks_like_a_quiet_one(name):
     timeline = Timeline({"v": VideoTimeline(lost=[(5, 6)])}, MadeBy(kind="ready"))

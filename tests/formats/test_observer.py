@@ -45,8 +45,7 @@ def test_an_export_may_lack_the_stops_or_the_seconds():
 
 @pytest.mark.parametrize("kind", ["Point", "State point"])
 def test_a_point_event(kind):
-    [jump] = read(f"{LOG}00:00:07;7;0;cage3;;jump;;{kind};").videos["cage3"].segments
-    assert (jump.start + jump.end) / 2 == 7
+    assert read(f"{LOG}00:00:07;7;0;c;;jump;;{kind};").rows()[-1] == ("c", Segment("jump", 7, 7))
 
 
 def test_a_state_without_an_end_ends_the_coded_time():

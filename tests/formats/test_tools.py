@@ -43,9 +43,9 @@ def test_every_expected_row_is_read_as_given(data):
 
 def test_real_files_keep_points_subjects_references_and_empty_tasks(data):
     folder = data / "labels/tools"
-    project = actdet.read(folder / "boris/project.boris", point_width=2)
+    project = actdet.read(folder / "boris/project.boris")
     assert {
-        Segment("q", 7.475, 9.475, modifier="m1"),
+        Segment("q", 8.475, 8.475, modifier="m1"),
         Segment("r", 30.425, 40.825),
         Segment("s", 106.255, 112.105, subject="subject2"),
     } <= {segment for _, segment in project.rows()}

@@ -116,8 +116,13 @@ def _frame_ranges(
 ) -> dict[str, list[Span]]:
     """The segments of each column, as their first frame and the frame after their last."""
     coded = video.observed
-    frames = clock.frames_before(spans_of(video.segments)).tolist()
-    ranges = zip(frames, video.segments, strict=True)
+    spans = spans_of(video.segments)
+    frames = clock.frames_before(spans)
+    # An instant gets the frame that shows it.
+    are_instants = (spans[:, 0] == spans[:, 1]) & (spans[:, 0] <= clock.duration)
+    shown = np.clip(frames[:, 0] - (clock.starts(frames[:, 0]) > spans[:, 0]), 0, clock.count - 1)
+    frames[are_instants] = (shown[:, None] + [0, 1])[are_instants]
+    ranges = zip(frames.tolist(), video.segments, strict=True)
     by_title: dict[str, list[Span]] = defaultdict(list)
     reached: dict[str, int] = {}
     end = clock.duration + 1 / clock.rate

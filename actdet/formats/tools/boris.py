@@ -181,7 +181,7 @@ def read(path: Path, reading: Reading) -> Timeline:
                     observation = replace(observation_of(entry), name=name, description=description)
                     others = (files for player, files in entry["file"].items() if player != "1")
                     leave_out_other_players(others, reading)
-                    _add_events(observation, entry["events"], points, reading, place)
+                    _add_events(observation, entry["events"], points, place)
                     observations.append(observation)
     return timeline_of(observations, reading)
 
@@ -215,11 +215,7 @@ def observation_of(entry: dict[str, Any]) -> Observation:
 
 
 def _add_events(
-    observation: Observation,
-    events: Sequence[list[Any]],
-    points: set[str],
-    reading: Reading,
-    place: str,
+    observation: Observation, events: Sequence[list[Any]], points: set[str], place: str
 ) -> None:
     timed = []
     with fields.Faults() as faults:
@@ -232,17 +228,19 @@ def _add_events(
             observation.stop(action, time, place)
         elif action.code not in points:
             observation.start(action, time, comment)
-        elif span := reading.span_of_point(time, action.code):
-            observation.add(action, span, comment, place)
+        else:
+            observation.add(action, (time, time), comment, place)
 
 
 def write(timeline: Timeline, output: Output) -> dict[Path, str]:
     now = datetime.datetime.now().isoformat(timespec="seconds")
     observations: dict[str, dict[str, Any]] = {}
     guessed = []
+    # A behaviour is either a state or a point event.
+    states = {s.label for _, s in timeline.rows() if not s.is_instant or marks.is_mark(s.label)}
     for name, video in timeline.videos.items():
         length, fps, has_sound = _measured(video)
-        file, events = media.link_to(name, video, output.path.parent), _events(video)
+        file, events = media.link_to(name, video, output.path.parent), _events(video, states)
         if not (length and fps):
             guessed.append(name)
         # BORIS's exports fail without these values, and leave out events after the stated length.
@@ -284,7 +282,7 @@ def write(timeline: Timeline, output: Output) -> dict[Path, str]:
             enumerate({"key": "", "name": s, "description": ""} for s in subjects)
         ),
         "behaviors_conf": dict(
-            enumerate(_behaviour(c, modifiers[c]) for c in sorted(timeline.labels))
+            enumerate(_behaviour(c, c in states, modifiers[c]) for c in sorted(timeline.labels))
         ),
         "observations": observations,
         "behavioral_categories": [],
@@ -293,13 +291,14 @@ def write(timeline: Timeline, output: Output) -> dict[Path, str]:
     return {output.path: json.dumps(project, indent=1) + "\n"}
 
 
-def _behaviour(code: str, modifiers: dict[int, set[str]]) -> dict[str, Any]:
+def _behaviour(code: str, is_state: bool, modifiers: dict[int, set[str]]) -> dict[str, Any]:
     sets = {
         position: {"name": f"modifier {position + 1}", "type": 0, "values": sorted(values)}
         for position, values in sorted(modifiers.items())
     }
     blank = dict.fromkeys(("key", "description", "category", "excluded", "coding map"), "")
-    return {"type": "State event", "code": code, "modifiers": sets, **blank}
+    kind = "State event" if is_state else "Point event"
+    return {"type": kind, "code": code, "modifiers": sets, **blank}
 
 
 def _measured(video: VideoTimeline) -> tuple[float | None, float | None, bool]:
@@ -313,7 +312,7 @@ def _measured(video: VideoTimeline) -> tuple[float | None, float | None, bool]:
     return video.duration, video.fps, False
 
 
-def _events(video: VideoTimeline) -> list[list[Any]]:
+def _events(video: VideoTimeline, states: set[str]) -> list[list[Any]]:
     events: list[list[Any]] = []
     grouped = in_lanes(video.segments, lambda s: (s.label, s.subject, s.modifier), gap=0.0015)
     for lanes in grouped.values():
@@ -322,7 +321,10 @@ def _events(video: VideoTimeline) -> list[list[Any]]:
                 modifier = "|".join(filter(None, [s.modifier, f"overlap {number}" * (number > 1)]))
                 comment = "" if s.score is None else f"score {s.score}"
                 events.append([round(s.start, 3), s.subject or "", s.label, modifier, comment])
-                events.append([round(s.end, 3), s.subject or "", s.label, modifier, ""])
+                if s.label in states:
+                    # BORIS tells a stop from its start by their times.
+                    end = max(s.end, s.start + 0.001 * (not marks.is_mark(s.label)))
+                    events.append([round(end, 3), s.subject or "", s.label, modifier, ""])
     return sorted(events, key=lambda row: row[0])
 
 

@@ -138,8 +138,8 @@ def add_events(observation: Observation, rows: list[tuple[Row, str]], reading: R
                     observation.add(action, (time, stop), comment, place)
                 elif kind != "POINT":
                     raise ValueError(f"its type is {kind[:40]!r}, not STATE, POINT, START or STOP")
-                elif span := reading.span_of_point(time, action.code):
-                    observation.add(action, span, comment, place)
+                else:
+                    observation.add(action, (time, time), comment, place)
 
 
 FORMAT = Format("BORIS export", TABLES, TableWith(*_LAYOUTS), parse)

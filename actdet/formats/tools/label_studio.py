@@ -196,7 +196,8 @@ def _rate_of(name: str, video: VideoTimeline) -> float:
 
 
 def _region(index: int, segment: Segment, rate: float) -> dict[str, Any]:
-    first = max(round(segment.start * rate), 0) + 1
+    # An instant gets the frame that shows it.
+    first = max(int(round(segment.start * rate, 4 if segment.is_instant else 0)), 0) + 1
     frames = {"start": first, "end": max(round(segment.end * rate), first)}
     notes = [f"{key}: {text}" for key in _NOTES if (text := getattr(segment, key))]
     return {

@@ -77,7 +77,8 @@ def _add(
         reading.remarks.add("left out {} without a span of time, such as shapes", "mark", file)
     elif not labels:
         reading.remarks.add("left out {} without a label", "segment", file)
-    elif span := fields.span(times) if times[1:] else reading.span_of_point(times[0], labels[0]):
+    else:
+        span = fields.span(times if times[1:] else 2 * times)
         videos[file].segments += [Segment(label, *span, place=place) for label in labels]
 
 
