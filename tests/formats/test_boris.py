@@ -174,7 +174,7 @@ def test_an_export_may_name_its_media_only_as_the_source(caplog):
 
 def our_project():
     segments = [Segment("a", 0.2, 1, subject="Ann"), Segment("a", 0.5, 1.5, subject="Ann")]
-    segments.append(Segment("b", 0, 1, modifier="fast"))
+    segments += [Segment("b", 0, 1, modifier="fast"), Segment("hit", 1.2, 1.2)]
     Path("videos").mkdir()
     path = str(noise_video("videos/v.mp4", 60, rate=30).resolve())
     videos = {

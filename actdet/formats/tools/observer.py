@@ -8,6 +8,7 @@ from actdet.formats.format import TABLES, Format, TableWith
 from actdet.formats.reading import Reading
 from actdet.formats.table import Layout, Row, Table, named
 from actdet.formats.tools import boris, boris_export
+from actdet.support.text import tidy
 from actdet.timeline import Timeline
 
 _TIME = "time_relative_sf"
@@ -19,14 +20,14 @@ _KINDS = {"state start": "START", "state stop": "STOP", "state point": "POINT", 
 def parse(table: Table, reading: Reading) -> Timeline:
     modifiers = [name for name in table.header if re.fullmatch(r"modifier(_\d+)?", name)]
     # The stops are optional in an export, since each start has its duration.
-    has_stops = any(cell.lower() == "state stop" for cell in table.cells_of(["event_type"]))
+    has_stops = any(tidy(cell).lower() == "state stop" for cell in table.cells_of(["event_type"]))
     by_log: dict[tuple[str, ...], list[tuple[Row, str]]] = defaultdict(list)
 
     def add(row: Row, place: str) -> None:
         if not row["behavior"] and row["comment"]:
             reading.remarks.add("left out {} without a behaviour", "comment", place.split(": ")[-1])
             return
-        if not (kind := _KINDS.get(row["event_type"].lower())):
+        if not (kind := _KINDS.get(tidy(row["event_type"]).lower())):
             raise ValueError(
                 f"its type is {row['event_type'][:40]!r}, not State start, State stop or Point"
             )
