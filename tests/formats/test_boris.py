@@ -44,16 +44,26 @@ def spans(path, **options):
 
 def test_an_observation_is_split_into_its_files():
     events = [(108, "Ann", "eat"), (110, "Bo", "eat"), (112, "Ann", "eat"), (115, "Bo", "eat")]
-    changes = {"observation time interval": [105, 125], "time offset": 100}
+    changes = {"observation time interval": [5, 25], "time offset": 100}
     project = write_project(o=observation([*events, (120, "", "!")], TWO_FILES, **changes))
     timeline = actdet.read(project)
     assert timeline.rows() == [
         ("a.mp4", Segment("eat", 8, 10, subject="Ann")),
         ("b.mp4", Segment("eat", 0, 2, subject="Ann")),
         ("b.mp4", Segment("eat", 0, 5, subject="Bo")),
-        ("b.mp4", Segment("!", 9.5, 10.5)),
+        ("b.mp4", Segment("!", 10, 10)),
     ]
     assert [video.coded for video in timeline.videos.values()] == [[(5, 10)], [(0, 15)]]
+
+
+@pytest.mark.parametrize("date", [0, 1_600_000_000])
+def test_the_interval_is_in_the_time_of_the_media(date):
+    changes = {"observation time interval": [60, 300], "time offset": 100}
+    entry = observation(states("eat", date + 170, date + 180), {"v.mp4": 600}, **changes)
+    entry["media_creation_date_as_offset"] = bool(date)
+    entry["media_info"]["media_creation_time"] = {"v.mp4": date}
+    video = actdet.read(write_project(o=entry)).videos["v.mp4"]
+    assert (video.segments, video.coded) == ([Segment("eat", 70, 80)], [(60, 300)])
 
 
 def test_an_interval_that_is_no_time_is_named():
@@ -79,6 +89,12 @@ def test_of_two_coders_the_fuller_is_read_or_else_the_last(caplog):
 def test_observations_that_complement_each_other_are_joined(other):
     first = observation(states("eat", 2, 8, subject="Ann"))
     assert len(spans(write_project(a=first, b=observation(other)))) == 2
+
+
+def test_two_coders_point_events_are_not_added_up():
+    changes = {"observation time interval": [0, 60]}
+    a, b = (observation(states("!", *times), **changes) for times in ((2, 8, 9), (2.1, 8.2)))
+    assert spans(write_project(a=a, b=b)) == [("v.mp4", time, time) for time in (2, 8, 9)]
 
 
 def test_one_observations_interval_does_not_hide_another():
@@ -121,10 +137,10 @@ def test_all_that_is_left_out_is_counted(caplog):
     assert spans(project, point_width=0) == [("v.mp4", 1, 3)]
     assert [message.removeprefix("p.boris: left out ") for message in caplog.messages] == [
         "1 video in other players: side.mp4.",
-        "2 point events, as --point-width is 0: !.",
         "1 observation without events: empty.",
         "1 observation without video: field.",
         "1 event before the video's start: observation a.",
+        "2 point events, as --point-width is 0: !.",
     ]
 
 
@@ -158,7 +174,7 @@ def test_an_export_may_name_its_media_only_as_the_source(caplog):
 
 def our_project():
     segments = [Segment("a", 0.2, 1, subject="Ann"), Segment("a", 0.5, 1.5, subject="Ann")]
-    segments.append(Segment("b", 0, 1, modifier="fast"))
+    segments += [Segment("b", 0, 1, modifier="fast"), Segment("hit", 1.2, 1.2)]
     Path("videos").mkdir()
     path = str(noise_video("videos/v.mp4", 60, rate=30).resolve())
     videos = {

@@ -128,6 +128,14 @@ def test_a_simba_project_gives_its_labels_only(caplog):
     assert "skipped 1 file of predictions" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["p/csv/targets_inserted/cam.csv", "p/cam_targets_inserted.csv"])
+def test_simbas_corrected_predictions_are_labels(name):
+    save(name, MACHINE_RESULTS.replace("0.6,1", "0.6,0"))
+    save("p/csv/machine_results/cam.csv", MACHINE_RESULTS)
+    labels = actdet.read("p", label_rate=10)
+    assert (labels.rows(), labels.is_scored) == ([("cam", Segment("Attack", 0.2, 0.3))], False)
+
+
 def test_a_deepethogram_project_gives_its_labels_only():
     for name in "ab":
         film(f"DATA/{name}/{name}.mp4")
@@ -156,6 +164,24 @@ def test_a_deepethogram_project_gives_its_labels_only():
 def test_bad_tables_name_the_place_and_the_cause(text, cause):
     with pytest.raises(InputError, match=f"cam.csv: {cause}"):
         read(text)
+
+
+def test_a_label_on_each_line():
+    save("gt/tea.txt", 15 * "background\n" + 30 * "take\n" + 45 * "pour it\n" + 15 * "take\n")
+    save("gt/idle.txt", 30 * "background\n")
+    save("gt/classes.txt", "background\ntake\npour it\n")
+    bouts = [Segment("take", 1, 3), Segment("pour it", 3, 6), Segment("take", 6, 7)]
+    videos = actdet.read("gt", label_rate=15).videos
+    assert {name: (v.segments, v.coded) for name, v in videos.items()} == {
+        "idle": ([], [(0, 2)]),
+        "tea": (bouts, [(0, 7)]),
+    }
+    with pytest.raises(UsageError, match="--label-rate"):
+        actdet.read("gt")
+    with pytest.raises(InputError, match="row 6: is empty"):
+        actdet.read(save("gap.txt", 5 * "a\n" + "\n" + 5 * "a\n"), label_rate=15)
+    answers = save("answers.txt", "dig\n" + 4 * "no\n" + 4 * "yes\n")
+    assert actdet.read(answers, label_rate=4).rows() == [("answers", Segment("dig", 1, 2))]
 
 
 def test_a_numbered_copy_is_not_another_video():
@@ -238,6 +264,39 @@ def test_a_detectors_labels_have_columns_even_if_none_is_found():
     video = VideoTimeline(duration=0.1, regions=[Region(name, (0, 0, 16, 16)) for name in "AB"])
     table = written(video, kind="trained", labels=["dig"])
     assert table == ["frame,background,A: dig,B: dig", "0,1,0,0"]
+
+
+PROJECT = "project:\n  class_names:\n  - background\n  - rear\n  - dig\n  - groom\n"
+
+
+@pytest.mark.parametrize(("labels", "dig"), [(None, 0), (["groom", "rear"], -1)])
+def test_deepethogram_gets_its_own_order_and_names(labels, dig):
+    save("p/project_config.yaml", PROJECT)
+    film("p/DATA/cam/cam.mp4", 4)
+    timeline = Timeline({"cam.mp4": VideoTimeline(AT_10_FPS[:2])}, MadeBy(labels=labels))
+    actdet.convert(timeline, "out.deepethogram.csv", videos="p/DATA")
+    assert Path("out/cam_labels.csv").read_text().splitlines() == [
+        ",background,rear,dig,groom",
+        *(f"0,1,0,{dig},0", f"1,0,0,{dig},1", f"2,0,1,{dig},1", f"3,0,1,{dig},0"),
+    ]
+    assert actdet.read("out", label_rate=10).videos["cam"].segments == AT_10_FPS[:2]
+
+
+def test_the_order_of_a_projects_classes_is_never_guessed():
+    timeline = Timeline({"cam": VideoTimeline([Segment("jump", 0, 1)], 1)})
+    with pytest.raises(UsageError, match="inside the project's folder"):
+        actdet.write(timeline, "p/out.deepethogram.csv", label_rate=1)
+    save("p/project_config.ini", "[SML settings]\ntarget_name_1 = Sniffing\n")
+    [file] = actdet.write(timeline, "p/out.deepethogram.csv", label_rate=1)
+    assert file.read_text() == ",background,Sniffing,jump\n0,0,0,1\n"
+    for text, cause in {
+        PROJECT: "no class jump",
+        "a: b": "'project' is missing",
+        "{": "YAML",
+    }.items():
+        save("p/project_config.yaml", text)
+        with pytest.raises(ActdetError, match=cause):
+            actdet.write(timeline, "p/out.deepethogram.csv", label_rate=1)
 
 
 def test_absurd_sizes_are_refused():

@@ -1,9 +1,7 @@
 """Recognises a per-frame table, and tells its behaviours from its other columns."""
 
-import configparser
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,15 +9,16 @@ from pathlib import Path
 from actdet.errors import InputError
 from actdet.formats import fields, workbook
 from actdet.formats.format import Document
+from actdet.formats.frames.projects import simba_classifiers
 from actdet.formats.reading import NotLabelsError
 from actdet.formats.sheets import sheet
 from actdet.formats.table import Rows, column_names, first_rows, titles_among
-from actdet.support.files import read_text
 from actdet.support.text import tidy
 from actdet.timeline import Lane
 
 ABSENT, PRESENT, UNLABELLED, BLANK, INVALID = 0, 1, -1, -2, -3  # what a cell can say
 FRAME, BACKGROUND = "frame", "background"
+CORRECTED = "targets_inserted"  # the folder of SimBA's labels
 
 _WORDS = {
     **{"": BLANK, "true": PRESENT, "yes": PRESENT, "false": ABSENT, "no": ABSENT},
@@ -145,12 +144,14 @@ def _header(
         return None  # such as a list of animals, with a 0/1 column for their treatment
     follows_features = False
     if has_pose or probabilities:
-        classifiers = _simba_classifiers(path)
+        classifiers = simba_classifiers([path])
         if probabilities or classifiers:
             binary = [at for at in binary if at in probabilities or titles[at] in classifiers]
         else:
             features = [at for at in others if at not in binary or _SIMBA_FLAG.fullmatch(names[at])]
             binary, follows_features = [at for at in binary if at > max(features, default=-1)], True
+    if CORRECTED in (path.absolute().parent.name, path.stem[-len(CORRECTED) :]):
+        probabilities = {}  # left over from the predictions that a person has corrected
     if not (any(columns[at] for at in binary) or (binary and is_named and binary == others)):
         if has_pose and frame is not None:
             raise NotLabelsError(f"{path}: has poses, but no column of 0 and 1 for a behaviour.")
@@ -166,14 +167,3 @@ def _frame_column(names: list[str], used: list[int], columns: Sequence[list[str]
         if 2 * len(set(numbers) - {None}) > min(len(numbers), 4):
             return at
     return None
-
-
-def _simba_classifiers(path: Path) -> set[str]:
-    """The behaviours of the SimBA project in whose `csv/<step>/` the table lies, if any."""
-    settings = path.resolve().parent.parent.parent / "project_config.ini"
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    with suppress(InputError, configparser.Error):
-        parser.read_string(read_text(settings))
-        entries = parser.items("SML settings")
-        return {tidy(name) for key, name in entries if key.startswith("target_name_")}
-    return set()

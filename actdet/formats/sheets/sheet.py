@@ -139,7 +139,13 @@ def content(rows: Sequence[Sequence[Cell]], path: Path, title: str = "timeline")
     name = path.name.lower()
     if name.endswith(".xlsx"):
         return workbook.render(rows, title)
-    return render(rows, "\t" if name.endswith(".tsv") else ",")
+    text = render(rows, "\t" if name.endswith(".tsv") else ",")
+    return text if name == "-" else for_excel(text)
+
+
+def for_excel(text: str) -> str:
+    """Excel needs a byte-order mark to read anything but ASCII. It would trip up some scripts."""
+    return text if text.isascii() else f"\ufeff{text}"
 
 
 def _cells(timeline: Timeline, folder: Path) -> list[list[Cell]]:
@@ -194,6 +200,13 @@ def _segment(label: str, span: Span, row: Row, place: str) -> Segment:
 def _per_second(title: str, table: Table, reading: Reading) -> float:
     if title.endswith(_FRAMES):
         return reading.frames_a_second()
+    if title in ("onset", "offset") and table.has("ordinal"):
+        # These are Datavyu's columns. Fractions show that someone has converted them to seconds.
+        cells = (cell.replace(",", ".") for cell in table.cells_of(REQUIRED[2:]))
+        times = list(filter(None, map(fields.optional_number, cells)))
+        if times and all(time.is_integer() for time in times):
+            reading.remarks.add("read {} as Datavyu's milliseconds", "column", title)
+            return 1000
     return 1000 if title.endswith(_MILLISECONDS) else 1
 
 

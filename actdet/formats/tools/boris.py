@@ -51,7 +51,7 @@ class Observation:
     starts: list[float]  # of each file
     lengths: list[float | None]
     segments: list[Segment] = field(default_factory=list)
-    coded: Span | None = None
+    coded: list[Span | None] | None = None  # of each file, in its own time
     name: str = ""
     description: str = ""
     under_way: dict[Action, tuple[float, str]] = field(default_factory=dict)  # start and comment
@@ -139,7 +139,7 @@ def _video(observation: Observation, index: int, folder: Path) -> VideoTimeline:
         if span := observation.in_file(index, segment.start, segment.end):
             video.segments.append(replace(segment, start=span[0], end=span[1]))
     if observation.coded:
-        video.coded = list(filter(None, [observation.in_file(index, *observation.coded)]))
+        video.coded = list(filter(None, [observation.coded[index]]))
     marks.from_segments(video)
     # An open state has an unknown duration, so the time after it must not count as background.
     unknown = (observation.in_file(index, start, math.inf) for _, start in observation.open_states)
@@ -181,7 +181,7 @@ def read(path: Path, reading: Reading) -> Timeline:
                     observation = replace(observation_of(entry), name=name, description=description)
                     others = (files for player, files in entry["file"].items() if player != "1")
                     leave_out_other_players(others, reading)
-                    _add_events(observation, entry["events"], points, reading, place)
+                    _add_events(observation, entry["events"], points, place)
                     observations.append(observation)
     return timeline_of(observations, reading)
 
@@ -202,23 +202,20 @@ def observation_of(entry: dict[str, Any]) -> Observation:
         raise ValueError("its first player has no file")
     lengths = [fields.optional_number(about.get("length", {}).get(file)) for file in files]
     offset = fields.number(entry.get("time offset", 0))
-    observation = Observation.of(
-        files, lengths, offset + fields.number(about.get("offset", {}).get("1", 0))
-    )
+    of_player = fields.number(about.get("offset", {}).get("1", 0))
+    observation = Observation.of(files, lengths, offset + of_player)
     if entry.get("media_creation_date_as_offset"):
         observation.starts = [offset + about["media_creation_time"][file] for file in files]
     start, end = (fields.number(x or 0) for x in entry.get("observation time interval") or (0, 0))
     if start or end:
-        observation.coded = start, end or math.inf
+        # Unlike the events, the interval includes neither the time offset nor any date.
+        player = Observation.of(files, lengths, of_player)
+        observation.coded = [player.in_file(i, start, end or math.inf) for i in range(len(files))]
     return observation
 
 
 def _add_events(
-    observation: Observation,
-    events: Sequence[list[Any]],
-    points: set[str],
-    reading: Reading,
-    place: str,
+    observation: Observation, events: Sequence[list[Any]], points: set[str], place: str
 ) -> None:
     timed = []
     with fields.Faults() as faults:
@@ -231,17 +228,19 @@ def _add_events(
             observation.stop(action, time, place)
         elif action.code not in points:
             observation.start(action, time, comment)
-        elif span := reading.span_of_point(time, action.code):
-            observation.add(action, span, comment, place)
+        else:
+            observation.add(action, (time, time), comment, place)
 
 
 def write(timeline: Timeline, output: Output) -> dict[Path, str]:
     now = datetime.datetime.now().isoformat(timespec="seconds")
     observations: dict[str, dict[str, Any]] = {}
     guessed = []
+    # A behaviour is either a state or a point event.
+    states = {s.label for _, s in timeline.rows() if not s.is_instant or marks.is_mark(s.label)}
     for name, video in timeline.videos.items():
         length, fps, has_sound = _measured(video)
-        file, events = media.link_to(name, video, output.path.parent), _events(video)
+        file, events = media.link_to(name, video, output.path.parent), _events(video, states)
         if not (length and fps):
             guessed.append(name)
         # BORIS's exports fail without these values, and leave out events after the stated length.
@@ -283,7 +282,7 @@ def write(timeline: Timeline, output: Output) -> dict[Path, str]:
             enumerate({"key": "", "name": s, "description": ""} for s in subjects)
         ),
         "behaviors_conf": dict(
-            enumerate(_behaviour(c, modifiers[c]) for c in sorted(timeline.labels))
+            enumerate(_behaviour(c, c in states, modifiers[c]) for c in sorted(timeline.labels))
         ),
         "observations": observations,
         "behavioral_categories": [],
@@ -292,13 +291,14 @@ def write(timeline: Timeline, output: Output) -> dict[Path, str]:
     return {output.path: json.dumps(project, indent=1) + "\n"}
 
 
-def _behaviour(code: str, modifiers: dict[int, set[str]]) -> dict[str, Any]:
+def _behaviour(code: str, is_state: bool, modifiers: dict[int, set[str]]) -> dict[str, Any]:
     sets = {
         position: {"name": f"modifier {position + 1}", "type": 0, "values": sorted(values)}
         for position, values in sorted(modifiers.items())
     }
     blank = dict.fromkeys(("key", "description", "category", "excluded", "coding map"), "")
-    return {"type": "State event", "code": code, "modifiers": sets, **blank}
+    kind = "State event" if is_state else "Point event"
+    return {"type": kind, "code": code, "modifiers": sets, **blank}
 
 
 def _measured(video: VideoTimeline) -> tuple[float | None, float | None, bool]:
@@ -312,7 +312,7 @@ def _measured(video: VideoTimeline) -> tuple[float | None, float | None, bool]:
     return video.duration, video.fps, False
 
 
-def _events(video: VideoTimeline) -> list[list[Any]]:
+def _events(video: VideoTimeline, states: set[str]) -> list[list[Any]]:
     events: list[list[Any]] = []
     grouped = in_lanes(video.segments, lambda s: (s.label, s.subject, s.modifier), gap=0.0015)
     for lanes in grouped.values():
@@ -321,7 +321,10 @@ def _events(video: VideoTimeline) -> list[list[Any]]:
                 modifier = "|".join(filter(None, [s.modifier, f"overlap {number}" * (number > 1)]))
                 comment = "" if s.score is None else f"score {s.score}"
                 events.append([round(s.start, 3), s.subject or "", s.label, modifier, comment])
-                events.append([round(s.end, 3), s.subject or "", s.label, modifier, ""])
+                if s.label in states:
+                    # BORIS tells a stop from its start by their times.
+                    end = max(s.end, s.start + 0.001 * (not marks.is_mark(s.label)))
+                    events.append([round(end, 3), s.subject or "", s.label, modifier, ""])
     return sorted(events, key=lambda row: row[0])
 
 
