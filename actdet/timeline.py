@@ -9,7 +9,7 @@ import heapq
 import itertools
 import json
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -248,12 +248,14 @@ class MadeBy:
 
     @classmethod
     def of_all(cls, makers: Iterable["MadeBy"]) -> "MadeBy":
-        """What made several runs, if they differ only in their regions. Otherwise it is empty."""
+        """What made several runs, if they differ only in regions and labels. Else it is empty."""
         stated = list(filter(None, makers))
-        # A sheet names only actdet's version, and so contradicts no other file.
-        stated = [m for m in stated if m != cls(actdet=m.actdet)] or stated[:1]
+        sought = [label for maker in stated for label in maker.labels or ()]
+        # A sheet names only actdet's version and the labels, and so contradicts no other file.
+        stated = [m for m in stated if m != cls(m.actdet, labels=m.labels)] or stated[:1]
         crop = list(dict.fromkeys(text for maker in stated for text in maker.crop or ()))
-        joint = [replace(maker, crop=crop or None) for maker in stated]
+        labels = list(dict.fromkeys(sought))
+        joint = [replace(maker, crop=crop or None, labels=labels or None) for maker in stated]
         return joint[0] if joint and all(maker == joint[0] for maker in joint) else cls()
 
     def as_json(self) -> dict[str, Any]:
@@ -280,6 +282,14 @@ class Timeline:
     @property
     def labels(self) -> set[str]:
         return {segment.label for _, segment in self.rows()}
+
+    @property
+    def instant_labels(self) -> set[str]:
+        """The labels of which most segments are instants."""
+        lead = Counter[str]()
+        for _, segment in self.rows():
+            lead[segment.label] += 1 if segment.is_instant else -1
+        return set(+lead)
 
     @property
     def is_scored(self) -> bool:

@@ -47,7 +47,11 @@ def evaluate(options: EvaluateOptions) -> Scores:
     for name, labelled in matched.items() if protocol == "default" else ():
         if (video := found.videos[name]).duration and not video.lost:
             check_units(name, labelled, video.duration)
-    between_coders = protocol == "default" and not (found.is_scored or truth.is_scored)
+    # A file without a segment or a coded span is a detector's that found nothing.
+    is_coding = any(video.with_marks().segments for video in found.videos.values())
+    between_coders = (
+        protocol == "default" and is_coding and not (found.is_scored or truth.is_scored)
+    )
     scope = evaluation_set(found, matched, unpredicted, protocol, between_coders)
     if not PROTOCOLS[protocol] and not any(video.steps for video in scope.found.values()):
         raise ActdetError(
@@ -67,12 +71,27 @@ def evaluate(options: EvaluateOptions) -> Scores:
             f"The predictions were cut at a score of {threshold}, which lowers mAP. "
             "For a benchmark, detect with --threshold 0."
         )
-    scores = score(scope.found, scope.truth, protocol, tiou, with_confidence=True)
+    # In a benchmark, the official scorers never match the odd segment without length.
+    point_width = options.point_width if protocol == "default" or truth.instant_labels else 0
+    scores = score(
+        scope.found,
+        scope.sought_truth,
+        protocol,
+        tiou,
+        with_confidence=True,
+        point_width=point_width,
+    )
+    if point_width and (instants := truth.instant_labels & scores.per_class.keys()):
+        notes.append(
+            f"An instant is found by a detection within {point_width / 2:g} s of it, at any tIoU. "
+            f"That is half of --point-width, and applies to {listed(instants)}."
+        )
     if options.diagnose:
-        frame_aps = {k: c.frame_ap for k, c in scores.per_class.items() if c.frame_ap is not None}
+        frame_aps = {k: c.frame_ap for k, c in scores.per_class.items()}
         overlap = min(tiou, key=lambda value: abs(value - DIAGNOSED_TIOU))
         scores = replace(
-            scores, diagnosis=diagnosis.diagnose(scope.found, scope.truth, overlap, frame_aps)
+            scores,
+            diagnosis=diagnosis.diagnose(scope.found, scope.truth, overlap, point_width, frame_aps),
         )
     if protocol == "default":
         agreed, its_notes = _agreement(found, truth, scope, options)
@@ -101,7 +120,7 @@ def _agreement(
     videos, notes = _comparisons(pairs, formats.folders_near(options.predictions, options.labels))
     if not videos:
         return None, [*notes, "Agreement is not scored, because no time is clear on both sides."]
-    labels = Timeline(scope.truth).labels
+    labels = Timeline(scope.truth).labels - scope.unsought
     if scope.between_coders:  # neither is the truth, so the labels of both count
         labels = {s.label for v in videos for s in v.found.segments + v.true.segments}
     by_subject = agreement.labels_by_subject(videos, labels)

@@ -1,7 +1,7 @@
 """Error analysis: DETAD's kinds of error (Alwassel et al. 2018), and PDAN's breakdowns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -72,14 +72,21 @@ class _Detection:
 
 
 def diagnose(
-    found: Videos, truth: Videos, overlap: float, frame_aps: dict[str, float]
+    found: Videos,
+    truth: Videos,
+    overlap: float,
+    point_width: float,
+    scored: Mapping[str, float | None],
 ) -> Diagnosis:
+    """`scored` has the scored labels' frame AP. Other true labels only explain false alarms."""
     names, best, true = _listed(found, truth)
     detections: dict[str, list[_Detection]] = defaultdict(list)
-    for segment, detection in zip(best.segments, _classified(best, true, overlap), strict=True):
+    judged = _classified(best, true, overlap, point_width)
+    for segment, detection in zip(best.segments, judged, strict=True):
         detections[segment.label].append(detection)
-    labels, everything = [s.label for s in true.segments], range(len(true.segments))
-    counts = Counter(labels)
+    labels = [s.label for s in true.segments]
+    everything = {row for row, label in enumerate(labels) if label in scored}
+    counts = Counter(labels[row] for row in everything)
     mean_count = round(fmean(counts.values()))
     # A label that is never true is given the mean count. Its errors cost no mAP.
     top = {x: detections[x][: TOP_FACTOR * counts.get(x, mean_count)] for x in detections}
@@ -102,7 +109,7 @@ def diagnose(
     durations = _duration_groups(true.segments)
     by_duration = groups([durations[label] for label in labels], ("short", "long", "varied"))
     for group in by_duration:
-        if aps := [ap for label, ap in frame_aps.items() if durations[label] == group]:
+        if aps := [ap for x, ap in scored.items() if ap is not None and durations[x] == group]:
             by_duration[group] = replace(by_duration[group], frame_map=fmean(aps))
     by_region = [x in found and bool(region_names(found[x])) for x in names]
     kinds = Counter(detection.kind for label in top for detection in top[label])
@@ -118,16 +125,16 @@ def diagnose(
         by_duration,
         groups([_bucket(n, CONCURRENCIES) for n in _concurrencies(true, by_region)], CONCURRENCIES),
         [Confusion(*pair, count) for pair, count in confused.most_common(MAX_CONFUSIONS)],
-        _advice(errors, missed=1 - len(recalled) / len(labels)),
+        _advice(errors, missed=1 - len(recalled) / len(everything)),
     )
 
 
 def classify(
-    found: Videos, truth: Videos, overlap: float
+    found: Videos, truth: Videos, overlap: float, point_width: float
 ) -> Iterator[tuple[str, Segment, Segment | str]]:
     """Each detection with its video, and the true segment that it matches or its kind of error."""
     names, best, true = _listed(found, truth)
-    judged = _classified(best, true, overlap)
+    judged = _classified(best, true, overlap, point_width)
     for video, segment, detection in zip(best.videos, best.segments, judged, strict=True):
         row = detection.matched
         yield names[video], segment, str(detection.kind) if row is None else true.segments[row]
@@ -150,8 +157,10 @@ def _advice(errors: dict[str, Errors], missed: float) -> str:
     return f"Most is lost to {worst}. {KINDS[worst]}" if errors[worst].cost > 0 else ""
 
 
-def _classified(found: Listed, true: Listed, overlap: float) -> Iterator[_Detection]:
-    pairs = Overlaps.of(found, true)
+def _classified(
+    found: Listed, true: Listed, overlap: float, point_width: float
+) -> Iterator[_Detection]:
+    pairs = Overlaps.of(found, true, point_width)
     labels, true_labels = (np.array([s.label for s in x.segments], object) for x in (found, true))
     same_label = labels[pairs.found] == true_labels[pairs.true]
     matches = pairs.only(same_label).matched_by_score(overlap)
@@ -219,7 +228,8 @@ def _concurrencies(true: Listed, by_region: Sequence[bool]) -> list[int]:
     middles = spans.mean(axis=1)
     instants = np.column_stack([middles, np.nextafter(middles, np.inf)])
     pairs = Overlaps.of_spans(instants, spans, (views, views))
-    return np.bincount(pairs.found, minlength=len(spans)).clip(1).tolist()
+    # An instant shares no time with anything, not even with itself.
+    return (np.bincount(pairs.found, minlength=len(spans)) + (spans[:, 0] == spans[:, 1])).tolist()
 
 
 def _bucket(value: float, upper_edges: dict[str, float]) -> str:

@@ -34,6 +34,14 @@ class EvaluationSet:
     uncut: dict[str, tuple[VideoTimeline, VideoTimeline]] = field(default_factory=dict)
     unmatched: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    unsought: set[str] = field(default_factory=set)  # true labels that nobody searched for
+
+    @property
+    def sought_truth(self) -> dict[str, VideoTimeline]:
+        return {
+            name: replace(v, segments=[s for s in v.segments if s.label not in self.unsought])
+            for name, v in self.truth.items()
+        }
 
     def record(self, key: str, names: Collection[str], noun: str, treatment: str) -> None:
         """Lists `names` in `unmatched`, and notes how they are treated."""
@@ -59,7 +67,7 @@ def evaluation_set(
     `matched` has the labels of the videos in `predictions`, and `unpredicted` those of all others.
     """
     names = list(predictions.videos)
-    if not matched:
+    if names and not matched:
         raise ActdetError(_nothing_shared("video", names, unpredicted))
     # Labels may share their name with a predicted video that is not theirs.
     others = {
@@ -73,7 +81,7 @@ def evaluation_set(
     is_default = protocol == "default"
     # Only actdet's own files list the videos in which nothing was found. In any other file, a
     # missing video cannot be told from one without detections.
-    was_not_run = is_default and bool(predictions.made_by)
+    was_not_run = is_default and bool(predictions.made_by and names)
     treatment = "left out" if is_default or not PROTOCOLS[protocol] else "counted as false"
     lack = "only in the first file" if between_coders else "without labels"
     evaluation.record("videos_only_in_predictions", unlabelled, "video", f"{lack}, {treatment}")
@@ -86,7 +94,7 @@ def evaluation_set(
         trained_on = _keep_unseen_spans(evaluation, trained_on)
     evaluation.record("videos_trained_on", trained_on, "video", f"used in training, {treatment}")
     if is_default:
-        if len(trained_on) == len(matched):
+        if trained_on and len(trained_on) == len(matched):
             raise ActdetError(
                 "The detector was trained on every labelled video, so a score would be too high. "
                 "Score other videos, or run eval with --protocol activitynet to score these."
@@ -100,7 +108,7 @@ def evaluation_set(
             if name in matched or not between_coders
         }
         _keep_coded_spans(evaluation)
-    _compare_labels(evaluation, predictions)
+    _compare_labels(evaluation, predictions, is_default)
     _compare_subjects(evaluation)
     return evaluation
 
@@ -178,23 +186,27 @@ def _keep_coded_spans(evaluation: EvaluationSet) -> None:
         )
 
 
-def _compare_labels(evaluation: EvaluationSet, predictions: Timeline) -> None:
+def _compare_labels(evaluation: EvaluationSet, predictions: Timeline, is_default: bool) -> None:
     true, found = Timeline(evaluation.truth).labels, Timeline(evaluation.found).labels
     if not true:
         raise ActdetError("The labels have no segment in the videos and times that can be scored.")
-    # A detector that knows a label but never found it scores zero. That is no error.
+    # A detector that knows a label but never found it scores zero, as does finding nothing at all.
     known = known_labels(predictions)
-    if not true & known:
-        problem = _nothing_shared("label", predictions.labels or known, true)
-        example = min(predictions.labels or known, default="OLD")
+    if predictions.labels and not true & known:
+        problem = _nothing_shared("label", predictions.labels, true)
+        example = min(predictions.labels)
         [meant] = get_close_matches(example, sorted(true), 1, 0)
         raise ActdetError(f"{problem} {_how_to_share_labels(predictions, example, meant)}")
+    if is_default and predictions.made_by.labels and true & known:
+        evaluation.unsought = true - known
+        evaluation.record("labels_not_sought", true - known, "label", "not searched for, left out")
     extra, missing = "never true, left out", "never predicted"
     if evaluation.between_coders:
         extra, missing = "only in the first file", "only in the second file"
     evaluation.record("labels_only_in_predictions", found - true, "label", extra)
     if predictions.made_by.kind != CHARADES_SUBMISSION:
-        evaluation.record("labels_only_in_labels", true - found, "label", missing)
+        unfound = true - found - evaluation.unsought
+        evaluation.record("labels_only_in_labels", unfound, "label", missing)
 
 
 def _compare_subjects(evaluation: EvaluationSet) -> None:

@@ -24,12 +24,14 @@ def _split_regions(found: Videos, truth: Videos) -> tuple[Videos, Videos]:
     return found_parts, true_parts
 
 
-def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -> dict[str, float]:
+def frame_average_precisions(
+    found: Videos, truth: Videos, as_published: bool, point_width: float = 0
+) -> dict[str, float]:
     """The AP of each label that is true at some step.
 
     With `as_published`, step t of T is compared with the labels at t·duration/T, which is its
     start, and every step counts, as in PDAN's code. Otherwise a step is compared at its centre, and
-    counts only where the video was coded.
+    counts only where the video was coded. A true instant holds for its window.
     """
     found, truth = _split_regions(found, truth)
     scores: dict[str, list[tuple[int, Floats]]] = defaultdict(list)  # each with its first step
@@ -51,7 +53,8 @@ def frame_average_precisions(found: Videos, truth: Videos, as_published: bool) -
                 evaluated = _flagged(_ranges_inside(instants, coded), count)
         for (_, label), curve in steps.curves.items():
             scores[label].append((total, curve[evaluated]))
-        ranges = total + _ranges_inside(instants[evaluated], spans_of(labelled.segments))
+        spans = spans_of(segment.widened(point_width) for segment in labelled.segments)
+        ranges = total + _ranges_inside(instants[evaluated], spans)
         for segment, inside in zip(labelled.segments, ranges, strict=True):
             positives[segment.label].append(inside)
         total += int(evaluated.sum())

@@ -17,7 +17,9 @@ class Marks:
     counted: set[int] = field(default_factory=set)  # the true segments
 
 
-def mark(found: Timeline, matched: dict[str, VideoTimeline], overlap: float) -> dict[str, Marks]:
+def mark(
+    found: Timeline, matched: dict[str, VideoTimeline], overlap: float, point_width: float
+) -> dict[str, Marks]:
     """Each video's marks. `matched` holds its labels, by its name in `found`.
 
     Scoring cuts a segment at the edges of coded spans. A detection in several parts is right if
@@ -26,9 +28,9 @@ def mark(found: Timeline, matched: dict[str, VideoTimeline], overlap: float) -> 
     numbered = replace(found, videos=_numbered(found.videos))
     scope = evaluation_set(numbered, _numbered(matched), {}, "default", between_coders=False)
     marks: dict[str, Marks] = defaultdict(Marks)
-    for name, video in scope.truth.items():
+    for name, video in scope.sought_truth.items():
         marks[name].counted = set(map(_number, video.segments))
-    for name, detection, outcome in classify(scope.found, scope.truth, overlap):
+    for name, detection, outcome in classify(scope.found, scope.truth, overlap, point_width):
         of_video, index = marks[name], _number(detection)
         if isinstance(outcome, Segment):
             of_video.matches.setdefault(index, _number(outcome))

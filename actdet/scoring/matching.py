@@ -1,8 +1,8 @@
-"""Matches detections to true segments. Only pairs that overlap are ever compared."""
+"""Matches detections to true segments. Only pairs that are near are ever compared."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -53,7 +53,7 @@ def _by_label(videos: Videos) -> dict[str, dict[str, list[Segment]]]:
 
 @dataclass(frozen=True)
 class Overlaps:
-    """The pairs of a detection and a true segment that share some time."""
+    """The pairs of a detection and a true segment that share some time, or a near instant."""
 
     found: Integers
     true: Integers
@@ -75,13 +75,35 @@ class Overlaps:
         return cls(i[kept], j[kept], shared / union[kept], shared / hull)
 
     @classmethod
-    def of(cls, found: Listed, true: Listed) -> "Overlaps":
+    def of(cls, found: Listed, true: Listed, point_width: float = 0) -> "Overlaps":
         """The pairs whose subjects agree too. A segment without one agrees with any."""
         spans = spans_of(found.segments), spans_of(true.segments)
         pairs = cls.of_spans(*spans, (found.videos, true.videos))
+        if point_width and any(s.is_instant for s in found.segments + true.segments):
+            near = cls._of_instants(found, true, point_width / 2)
+            pairs = cls(*map(np.append, astuple(pairs), astuple(near)))
         a, b = (np.array([s.subject or "" for s in x.segments], object) for x in (found, true))
         a, b = a[pairs.found], b[pairs.true]
         return pairs.only((a == b) | (a == "") | (b == ""))
+
+    @classmethod
+    def _of_instants(cls, found: Listed, true: Listed, reach: float) -> "Overlaps":
+        """Pairs an instant with those within `reach`, and with the middles of its label's segments.
+
+        In place of a tIoU, a pair has 1 or more, which passes any threshold. The nearest has most.
+        """
+        middles = [spans_of(side.segments).mean(axis=1) for side in (found, true)]
+        first, second = (np.add.outer(times, [-reach, reach]) for times in middles)
+        pairs = cls.of_spans(first, second, (found.videos, true.videos))
+        distances = np.abs(middles[0][pairs.found] - middles[1][pairs.true]).round(6)
+        comparable = [
+            a.is_instant or b.is_instant if a.label == b.label else a.is_instant and b.is_instant
+            for i, j in zip(pairs.found, pairs.true, strict=True)
+            for a, b in [(found.segments[i], true.segments[j])]
+        ]
+        nearness = 2 - distances / reach
+        near = cls(pairs.found, pairs.true, nearness, nearness)
+        return near.only(np.array(comparable, bool) & (distances <= reach))
 
     def only(self, pairs: Flags | Integers) -> "Overlaps":
         return Overlaps(self.found[pairs], self.true[pairs], self.iou[pairs], self.hull_iou[pairs])

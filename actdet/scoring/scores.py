@@ -68,13 +68,14 @@ def score(
     protocol: str = "default",
     tiou: Sequence[float] = DEFAULT_TIOU,
     with_confidence: bool = False,
+    point_width: float = 0,
 ) -> Scores:
     """Scores videos that have the same key on both sides. Only `truth`'s labels are averaged."""
     counts = Counter(segment.label for video in truth.values() for segment in video.segments)
     by_tiou: dict[str, list[float]] = {label: [] for label in sorted(counts)}
     interval = at_threshold = None
     if rules := PROTOCOLS[protocol]:
-        rankings = rank(found, truth, tiou, rules)
+        rankings = rank(found, truth, tiou, rules, point_width)
         by_tiou = {label: rankings[label].average_precisions() for label in by_tiou}
         if with_confidence and counts:
             true = [rankings[label] for label in counts]
@@ -84,7 +85,7 @@ def score(
     if protocol == "charades":
         by_frame = charades_average_precisions(found, truth)
     elif any(video.steps for video in found.values()):
-        by_frame = frame_average_precisions(found, truth, as_published=protocol != "default")
+        by_frame = frame_average_precisions(found, truth, protocol != "default", point_width)
 
     means = [fmean(column) for column in zip(*by_tiou.values(), strict=True)]
     return Scores(

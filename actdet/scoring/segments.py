@@ -50,7 +50,11 @@ class Ranking:
 
 
 def rank(
-    found: Videos, truth: Videos, thresholds: Sequence[float], rules: Rules = ACTIVITYNET
+    found: Videos,
+    truth: Videos,
+    thresholds: Sequence[float],
+    rules: Rules = ACTIVITYNET,
+    point_width: float = 0,
 ) -> dict[str, Ranking]:
     """Matches the detections of every label that either side has."""
     unclear = [
@@ -61,7 +65,7 @@ def rank(
     unclear_videos, unclear_spans = np.hsplit(np.reshape(unclear, (-1, 3)), [1])
     rankings = {}
     for label, detections, true in listed_by_label(found, truth):
-        overlaps, count = Overlaps.of(detections, true), len(detections.segments)
+        overlaps, count = Overlaps.of(detections, true, point_width), len(detections.segments)
         hits = np.zeros((len(thresholds), count), bool)
         for row, threshold in zip(hits, thresholds, strict=True):
             row[list(rules.match(overlaps, threshold))] = True

@@ -56,15 +56,23 @@ def test_the_summary(cli):
     assert cli("summary", "p.json", "--threshold", 1)[:2] == (0, "No bouts.\n")
 
 
-def test_point_events_that_the_start_cuts_short_each_count():
-    assert actdet.summarise(one_video(("peck", 0, 0.6), ("peck", 0, 0.9)))[0].count == 2
+def test_segments_of_one_second_are_not_taken_for_instants():
+    assert actdet.summarise(one_video(("a", 0, 0.6), ("a", 0, 1), ("a", 0.5, 1.5)))[0].count == 1
+
+
+@pytest.mark.parametrize("cleaning", [{}, {"merge_gap": 2}, {"min_duration": 2}])
+def test_instants_are_counted_and_get_no_duration(cleaning):
+    timeline = one_video(*[("peck", time, time) for time in (0, 0.3, 1)], duration=10)
+    assert actdet.summarise(timeline, **cleaning) == [
+        Summary("v", "peck", None, 3, 0, None, 0, 10, 18, 0)
+    ]
 
 
 def test_the_summary_counts_what_was_observed_and_each_point_event():
     sit = [("sit", 1, 3), ("sit", 3, 5), ("sit", 8, 14), ("sit", 20, 25)]
-    timeline = one_video(*sit, ("peck", 1, 2), ("peck", 1.5, 2.5), coded=[(0, 11)], lost=[(9, 10)])
+    timeline = one_video(*sit, ("peck", 1, 1), ("peck", 1.5, 1.5), coded=[(0, 11)], lost=[(9, 10)])
     assert actdet.summarise(timeline) == [
-        Summary("v", "peck", None, 2, 1.5, 1, 1, 10, 12, 0.15),
+        Summary("v", "peck", None, 2, 0, None, 1, 10, 12, 0),
         Summary("v", "sit", None, 3, 6, 2, 1, 10, 18, 0.6),
         Summary("v", "(unreadable)", None, 1, 1, 1, 9, 10, None, None),
     ]

@@ -89,11 +89,7 @@ def test_kappa_is_scikit_learns(seed):
 def test_an_undefined_kappa_is_none():
     both = video(("a", 0, 100), ("point", 5, 5), ("b", 0, 10))
     agreement = evaluate(both, both).agreement
-    assert {k: c.kappa for k, c in agreement.per_class.items()} == {
-        "a": None,
-        "point": None,
-        "b": 1,
-    }
+    assert {k: c.kappa for k, c in agreement.per_class.items()} == {"a": None, "point": 1, "b": 1}
     assert (agreement.mean_kappa, agreement.per_class["point"].count.found) == (1, 1)
     assert evaluate(both, replace(both, ambiguous=[(0, 100)])).agreement is None
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -193,3 +194,30 @@ def test_the_command_prints_a_table_or_json(cli):
     scores = json.loads(cli("eval", "preds.json", "gt.csv", "--json")[1])
     assert scores["tiou"] == [0.3, 0.4, 0.5, 0.6, 0.7]
     assert (scores["map"], scores["average_map"], scores["frame_map"]) == ([0.5] * 5, 0.5, None)
+
+
+def test_only_the_labels_that_were_searched_for_count():
+    truth = timeline(v=[JUMP, ("sit", 30, 40), ("wave", 50, 60), ("run", 70, 80)])
+    made_by = {"kind": "ready", "labels": ["a person jumps", "run"]}
+    found = timeline(made_by, v=[("a person jumps", 10, 20, 0.9), ("a person jumps", 30, 40, 0.5)])
+    options = {"rename": "a person jumps=jump", "diagnose": True}
+    scores = actdet.evaluate(found, truth, **options)
+    assert (scores.average_map, scores.diagnosis.map) == (0.5, 0.5)
+    assert list(scores.per_class) == list(scores.agreement.per_class) == ["jump", "run"]
+    assert "2 labels not searched for, left out: sit, wave." in scores.notes
+    assert [(c.true, c.found) for c in scores.diagnosis.confusions] == [("sit", "jump")]
+    assert actdet.evaluate(found, truth, protocol="activitynet", **options).average_map == 0.25
+
+
+@pytest.mark.parametrize("made_by", [{"labels": ["jump"]}, {"labels": ["a person jumps"]}])
+@pytest.mark.parametrize("name", ["p.csv", "p.json"])
+def test_a_detector_that_found_nothing_scores_0(made_by, name):
+    actdet.write(timeline(made_by, v=VideoTimeline(duration=30)), name)
+    assert actdet.evaluate(name, timeline(v=[JUMP]), diagnose=True).average_map == 0
+
+
+@pytest.mark.parametrize("rows", ["", "v,(nothing found),0,0,\n"])
+def test_any_sheet_without_detections_scores_0(rows, cli):
+    Path("p.csv").write_text(f"video,label,start_s,end_s,score\n{rows}")
+    status, output, _ = cli("eval", "p.csv", write_labels("l.csv", [("v", *JUMP)]))
+    assert status == 0 and ["mAP", "1", *["0.0"] * 6] in map(str.split, output.splitlines())
