@@ -118,13 +118,19 @@ def train(options: TrainOptions) -> Training:
     footage, step_s = dataset.footage, recipe.sampling.step_s / dataset.rows_per_step
     if dataset.rows_per_step > 1:
         log.info("The detector takes steps of %.3g s, because some labels are brief.", step_s)
-    checkpoints = Checkpoints.of([asdict(config), seed, folds, training_device], footage)
+    if instants := sorted(set(learnt).intersection(footage[0].instants)):
+        log.info(
+            "Learning as instants, which count as found within %g s: %s.",
+            *(options.point_width / 2, listed(instants)),
+        )
+    run = [asdict(config), seed, folds, training_device, options.point_width]
+    checkpoints = Checkpoints.of(run, footage)
     trainer = Trainer(
         config, learnt, seed, training_device, checkpoints, dataset.candidates, bool(folds)
     )
     validation = trainer.cross_validate(footage, folds) if folds else None
     trained = trainer.train(footage)
-    if trained.held_out.has_deviations and not trained.calibration:
+    if trained.held_out.has_deviations and not trained.calibration and instants != learnt:
         log.warning("The intervals are not calibrated: too few held-out segments were found.")
     scores = trained.held_out.scores(with_interval=bool(trained.kept_aside))
     cross_validation = validation.scores(with_interval=True) if validation else None
@@ -143,6 +149,7 @@ def train(options: TrainOptions) -> Training:
         trained.calibration,
         dataset.rows_per_step,
         dataset.unseen,
+        instants,
     )
     file.save(path, detector, keep_earlier=options.output is None)
     if validation and predictions:
@@ -191,12 +198,18 @@ def _training_set(
         views = in_groups(labelled_videos(given, truth), options.group, options.folds)
         videos = {view.source: given[view.source] for view in views}
         recipe = training_recipe(
-            videos, views, config.features, options.backbone, options.streams, options.fast
+            videos,
+            views,
+            config.features,
+            options.backbone,
+            options.streams,
+            options.fast,
+            options.point_width,
         )
         candidates = config.candidate_reads(recipe)
         request = request_for(videos, views, recipe, candidates, config.mirrors)
         with Batch(videos, request, hardware, failures) as batch:
-            dataset = load_training_set(batch, views, candidates, failures)
+            dataset = load_training_set(batch, views, candidates, options.point_width, failures)
     if options.proposals is not None:
         dataset.add_proposals(Proposals(options.proposals, videos).of)
     return recipe, dataset

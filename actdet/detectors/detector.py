@@ -1,13 +1,14 @@
 """The interface of detectors, the trained detector, and conversions between steps and seconds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import ClassVar
 
 import numpy as np
 
 from actdet.detectors.file import DetectorFile
 from actdet.detectors.network import Prediction
+from actdet.detectors.nms import without_concentric
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError
 from actdet.features.file import Features
@@ -87,7 +88,9 @@ class TrainedDetector(Detector):
                 f"{features.header.source}: the detector's output is not finite. These "
                 "features are far from those that it was trained on."
             )
-        found = to_timeline(prediction, edges, stored.labels, threshold, stored.calibration)
+        found = to_timeline(
+            prediction, edges, stored.labels, threshold, stored.calibration, stored.instants
+        )
         wanted = set(self.labels)
         steps = found.steps and found.steps.only({Lane(None, label) for label in wanted})
         return VideoTimeline(
@@ -122,12 +125,20 @@ def to_timeline(
     labels: Sequence[str],
     threshold: float,
     calibration: Calibration | None = None,
+    instants: Collection[str] = (),
 ) -> VideoTimeline:
-    """Converts steps to seconds and class indices to labels. The best segment comes first."""
+    """Converts steps to seconds and class indices to labels. The best segment comes first.
+
+    The labels in `instants` were learnt as windows, so each of their segments gives its middle.
+    """
 
     def seconds(steps: Floats) -> list[list[float]]:
         return np.minimum(in_seconds(steps, edges).round(3), edges[-1]).tolist()
 
+    if instants:
+        prediction = without_concentric(
+            prediction, [i for i, x in enumerate(labels) if x in instants]
+        )
     scores = significant(prediction.scores, 5)
     chosen = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= threshold)]
     spans = prediction.spans[chosen]
@@ -143,11 +154,17 @@ def to_timeline(
         )
         if start < end
     ]
+    segments = [_middle_of(s) if s.label in instants else s for s in segments]
     steps = None
     if prediction.step_scores is not None:
         rounded = significant(prediction.step_scores.T, 4)
         steps = StepScores.of_labels(edges.round(6), dict(zip(labels, rounded, strict=True)))
     return VideoTimeline(segments, steps=steps)
+
+
+def _middle_of(window: Segment) -> Segment:
+    time = round((window.start + window.end) / 2, 3)
+    return Segment(window.label, time, time, window.score)
 
 
 def significant(scores: Floats, digits: int) -> Floats:

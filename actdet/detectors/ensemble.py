@@ -96,7 +96,8 @@ class Ensemble(nn.Module):
         limit_torch_threads()
         with torch.inference_mode(), failures_of(str(self.first.device)):
             [prediction] = self.first.fuse(members, proposals)
-        return self.decoder(prediction) if self.decoder else prediction
+        steps = members[0].features.shape[1]
+        return self.decoder(prediction, steps) if self.decoder else prediction
 
     def attention(self, streams: Mapping[str, Floats]) -> Floats | None:
         stream = next(iter(self.by_stream))

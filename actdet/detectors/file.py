@@ -22,7 +22,7 @@ from actdet.support.files import PathLike, locked, unreadable
 from actdet.support.outputs import check_writable, write_output
 from actdet.timeline import Span, VideoTimeline
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DEFAULT_FILE = Path("detector.safetensors")
 _RowsPerStep = Annotated[int | None, Field(ge=1, le=1024)]
 
@@ -47,6 +47,7 @@ class DetectorFile:
     calibration: Calibration | None = None
     rows_per_step: int | None = None  # as in `Features.select`
     unseen: dict[str, Unseen] = field(default_factory=dict)  # of those that it learnt only in part
+    instants: list[str] = field(default_factory=list)  # the labels that it reports as instants
 
     def marked(self, found: VideoTimeline, content: str | None) -> VideoTimeline:
         """The predictions on a video, with what of it the detector was trained on."""
@@ -72,6 +73,7 @@ class DetectorFile:
             "trained_on": self.trained_on,
             "calibration": self.calibration and asdict(self.calibration),
             "rows_per_step": self.rows_per_step,
+            "instants": self.instants,
         }
         if self.unseen:
             description["unseen"] = {video: asdict(rest) for video, rest in self.unseen.items()}
@@ -124,6 +126,7 @@ def load(path: Path) -> DetectorFile:
             description["calibration"] and Calibration(**description["calibration"]),
             TypeAdapter(_RowsPerStep).validate_python(description.get("rows_per_step")),
             TypeAdapter(dict[str, Unseen]).validate_python(description.get("unseen", {})),
+            TypeAdapter(list[str]).validate_python(description.get("instants", [])),
         )
     except OSError as error:
         raise unreadable(path, error) from error

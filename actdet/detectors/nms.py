@@ -1,6 +1,6 @@
 """Non-maximum suppression (NMS) of segments: plain, per class, soft, and with variance voting."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +49,16 @@ def soft_nms(found: Prediction) -> Prediction:
     weights = np.full(len(found.scores), SOFT_NMS_DECAY)
     weights[[best for best, _ in per_class_groups(found, SOFT_NMS_IOU)]] = 1
     return replace(found, scores=found.scores * weights)
+
+
+def without_concentric(found: Prediction, classes: Iterable[int]) -> Prediction:
+    """NMS of these classes' middle thirds, since windows with one middle are one instant."""
+    thirds = found.spans + np.diff(found.spans) * [1 / 3, -1 / 3]
+    kept = np.ones(len(thirds), bool)
+    for index in classes:
+        kept[among := found.classes == index] = False
+        kept[[best for best, _ in nms_groups(thirds, found.scores, SOFT_NMS_IOU, among)]] = True
+    return found.only(kept)
 
 
 def nms_groups(

@@ -4,16 +4,16 @@ It works on a network's segments, and so serves every architecture. Time is coun
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from actdet.detectors.network import Prediction, TrainingExample
-from actdet.support.arrays import Floats, Integers
-from actdet.timeline import intersections
+from actdet.detectors.network import Prediction, TrainingExample, concatenate, total_steps
+from actdet.support.arrays import Flags, Floats, Integers
+from actdet.timeline import intersections, merged, without
 
 # Of the shorter of two segments. They coincide if they overlap by more, and are neighbours if
 # their boundaries are nearer.
@@ -27,6 +27,8 @@ MOSTLY = 0.75
 WEAKEST = 0.5  # of the threshold. A segment this weak is reported if it fits between two others
 TRANSITION_WEIGHT = 0.3
 MIN_LOG_RATIO = -1.0  # so that a confident segment survives a transition that was never labelled
+GAPLESS = 0.98  # of the coded time. A coder leaves a frame between states, or starts a little late
+SHORTEST_FILLER = 2  # steps. A shorter part of a gap goes to its neighbours
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class States:
     log_ratios: list[list[float]]  # of how often the column follows the row, against chance
     adjoin: list[list[bool]]  # whether the column, where it follows, starts as the row ends
     pauses: list[float]  # two segments with a shorter gap are one bout
+    is_gapless: bool = False  # one of them holds at all times
 
 
 @dataclass(frozen=True)
@@ -63,27 +66,36 @@ class Decoder:
                 raise ValueError("the tables do not fit the states")
         return decoder
 
-    def __call__(self, found: Prediction) -> Prediction:
+    def __call__(self, found: Prediction, steps: int) -> Prediction:
         # Multiplying the odds moves a class's threshold to the common one, and keeps its ranking.
         factors = _odds(self.threshold) / _odds(np.array(self.class_thresholds))
         odds = _odds(found.scores) * factors[found.classes]
         found = replace(found.only(np.arange(len(odds))), scores=odds / (1 + odds))  # a copy
         for states in self.states:
-            self._decode(found, states)
+            found = self._decode(found, states, steps)
         return found
 
-    def _decode(self, found: Prediction, states: States) -> None:
-        """Changes `found` in place. The segments that lose stay in it, under the threshold."""
+    def _decode(self, found: Prediction, states: States, steps: int) -> Prediction:
+        """May change `found` in place. The segments that lose stay in it, under the threshold."""
         rows = np.flatnonzero(np.isin(found.classes, states.classes))
         candidates = rows[found.scores[rows] >= WEAKEST * self.threshold]
         kinds = np.searchsorted(states.classes, found.classes[candidates])
         gains = found.scores[candidates] / self.threshold - 1
-        path = best_sequence(found.spans[candidates], kinds, gains, np.array(states.log_ratios))
+        best = best_sequence(found.spans[candidates], kinds, gains, np.array(states.log_ratios))
+        path = candidates[best]
+        if states.is_gapless:
+            fillers = _fillers(found, path, states, steps)
+            path = np.append(path, len(found.scores) + np.arange(len(fillers.scores)))
+            found = replace(concatenate([found, fillers]), step_scores=found.step_scores)
+            path = path[np.argsort(found.spans[path, 1], kind="stable")]
         scores = found.scores.copy()
         found.scores[rows] = 0.99 * self.threshold * np.tanh(scores[rows] / self.threshold)
-        bouts = _joined(found, candidates[path], kinds[path], states)
+        bouts = _joined(found, path, states)
         for first, *rest in bouts:
             found.scores[first] = max(self.threshold, *scores[[first, *rest]])
+        if states.is_gapless:
+            found.spans[bouts[0][0], 0], found.spans[bouts[-1][0], 1] = 0, steps
+        return found
 
 
 def _odds(scores: Floats | float) -> Floats:
@@ -118,23 +130,46 @@ def best_sequence(spans: Floats, kinds: Integers, gains: Floats, log_ratios: Flo
     return path[::-1]
 
 
-def _joined(found: Prediction, rows: Integers, kinds: Integers, states: States) -> list[list[int]]:
+def _fillers(found: Prediction, path: Integers, states: States, steps: int) -> Prediction:
+    """Segments for the time that the rows in `path` leave open, of the likeliest state there."""
+    if found.step_scores is not None:
+        likeliest = np.take(states.classes, found.step_scores[:, states.classes].argmax(axis=1))
+    else:
+        likeliest = np.full(steps, states.classes[0])
+        rows = np.flatnonzero(np.isin(found.classes, states.classes))
+        for row in rows[np.argsort(found.scores[rows], kind="stable")]:
+            likeliest[slice(*found.spans[row].round().clip(0).astype(int))] = found.classes[row]
+    changes, parts = np.flatnonzero(np.diff(likeliest)) + 1, list[tuple[float, float]]()
+    for start, end in without([(0, steps)], map(tuple, found.spans[path])):
+        parts += itertools.pairwise([start, *changes[(start < changes) & (changes < end)], end])
+    spans = np.array([(a, b) for a, b in parts if b - a >= SHORTEST_FILLER]).reshape(-1, 2)
+    if not (len(spans) or len(path)):
+        spans = np.array([[0.0, steps]])
+    deviations = None if found.deviations is None else np.ones(spans.shape)
+    classes = likeliest[spans.mean(axis=1).astype(int)]
+    return Prediction(spans, classes, np.zeros(len(spans)), deviations)
+
+
+def _joined(found: Prediction, rows: Integers, states: States) -> list[list[int]]:
     """Returns the rows of each bout, whose first row is stretched over all of them.
 
     Bouts that overlap, or that should adjoin, are given one common boundary.
     """
     spans, bouts = found.spans, [[int(row)] for row in rows[:1]]
+    kinds = np.searchsorted(states.classes, found.classes[rows])
     for row, (before, kind) in zip(rows[1:], itertools.pairwise(kinds), strict=True):
         last = bouts[-1][0]
         gap, lengths = spans[row, 0] - spans[last, 1], np.diff(spans[[last, row]])[:, 0]
         is_close = gap < ADJOINING * lengths.min()
+        if states.is_gapless:
+            gap, is_close = 0, True
         if before == kind and is_close and max(gap, 0) < states.pauses[kind]:
             spans[last, 1] = spans[row, 1]
             if found.deviations is not None:
                 found.deviations[last, 1] = found.deviations[row, 1]
             bouts[-1].append(row)
             continue
-        if gap < 0 or (is_close and states.adjoin[before][kind]):
+        if gap < 0 or states.is_gapless or (is_close and states.adjoin[before][kind]):
             # A short segment's boundaries are the more exact.
             both = np.average([spans[last, 1], spans[row, 0]], weights=lengths**-2)
             spans[last, 1] = spans[row, 0] = both
@@ -142,8 +177,13 @@ def _joined(found: Prediction, rows: Integers, kinds: Integers, states: States) 
     return bouts
 
 
-def learn_states(examples: Sequence[TrainingExample], class_count: int) -> list[States]:
-    """Sorts the classes into sets of states. One whose own segments coincide is in none."""
+def learn_states(
+    examples: Sequence[TrainingExample], class_count: int, instants: Collection[int] = ()
+) -> list[States]:
+    """Sorts the classes into sets of states. One whose own segments coincide is in none.
+
+    The classes in `instants` fill no time, though their windows may.
+    """
     counts, covered = np.zeros((2, class_count))
     coinciding = np.zeros((class_count, class_count))
     for example in examples:
@@ -155,22 +195,47 @@ def learn_states(examples: Sequence[TrainingExample], class_count: int) -> list[
             shares = intersections(span[None], spans)[0] / np.minimum(lengths, lengths[index])
             shares[index] = 0
             np.add.at(coinciding[classes[index]], classes[shares > NEAR], 1)
-    covered /= sum(len(example.features) for example in examples)
+    covered /= total_steps(examples)
     excludes = coinciding <= MAX_COINCIDING * np.minimum.outer(counts, counts)
 
     others = excludes & ~np.eye(class_count, dtype=bool)
     is_state = counts * (others @ covered) >= MIN_EXPECTED
     compatible = excludes & np.outer(is_state, is_state)
 
+    lasting = [x for x in np.argsort(-covered, kind="stable").tolist() if x not in instants]
+    gapless = _gapless_sets(
+        examples, [x for x in lasting if counts[x] and excludes[x, x]], excludes
+    )
     sets: list[list[int]] = []
     for new in np.argsort(-counts, kind="stable").tolist():
-        if not (counts[new] and excludes[new, new]):
+        if not (counts[new] and excludes[new, new]) or any(new in known for known in gapless):
             continue
         if fitting := next((known for known in sets if compatible[new, known].all()), None):
             fitting.append(new)
         else:
             sets.append([new])
-    return [_transitions(examples, sorted(classes)) for classes in sets]
+    return [
+        replace(_transitions(examples, sorted(classes)), is_gapless=classes in gapless)
+        for classes in gapless + sets
+    ]
+
+
+def _gapless_sets(
+    examples: Sequence[TrainingExample], classes: list[int], excludes: Flags
+) -> list[list[int]]:
+    """Sets of these classes that exclude each other and fill the time, tried in this order."""
+    sets, free = [], list(classes)
+    for first in (x for x in classes if x in free):
+        members = [first]
+        for other in free:
+            if other != first and excludes[other, members].all():
+                members.append(other)
+        spans = (merged(map(tuple, x.spans[np.isin(x.classes, members)])) for x in examples)
+        filled = sum(end - start for of_example in spans for start, end in of_example)
+        if members[1:] and filled >= GAPLESS * total_steps(examples):
+            sets.append(members)
+            free = [x for x in free if x not in members]
+    return sets
 
 
 def _transitions(examples: Sequence[TrainingExample], classes: list[int]) -> States:

@@ -6,7 +6,7 @@ A coded span is one that a person has labelled completely, so that all else in i
 import logging
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
@@ -29,11 +29,12 @@ from actdet.sources import Source, View
 from actdet.subjects import of_views
 from actdet.support.arrays import Floats
 from actdet.support.text import counted, listed
-from actdet.timeline import STEP_S, Segment, Span, VideoTimeline, within, without
+from actdet.timeline import STEP_S, Segment, Span, Timeline, VideoTimeline, within, without
 
 log = logging.getLogger(__name__)
 
 MIN_STEPS_PER_ACTION = 3
+MOST_OF_GAP = 0.5  # between two instants, that their windows fill
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class LabelledSpan:
     mirrored: dict[str, Floats] | None = None
     group: str | None = None  # spans with the same one are never split
     view: View = None
+    point_width: float = 0  # an instant is learnt as a segment of up to this length
+    instants: Collection[str] = ()  # the labels that are to be reported as instants
 
     @property
     def steps(self) -> int:
@@ -78,7 +81,7 @@ class LabelledSpan:
         return replace(self, streams=kept(self.streams), mirrored=mirrored)
 
     def training_example(self, labels: Sequence[str], stream: str) -> TrainingExample:
-        spans = in_steps(self.segments, self.edges)
+        spans = in_steps(as_learnt(self.segments, self.point_width), self.edges)
         # An action shorter than a step takes the whole step that holds its middle.
         short = np.diff(spans)[:, 0] < 1
         spans[short] = np.floor(spans[short].mean(axis=1, keepdims=True)).clip(max=self.steps - 1)
@@ -90,6 +93,19 @@ class LabelledSpan:
             as_proposals(self.proposals, self.edges),
             torch.from_numpy(self.mirrored[stream]) if self.mirrored else None,
         )
+
+
+def as_learnt(segments: Sequence[Segment], point_width: float) -> list[Segment]:
+    """Instants become windows, narrowed where those of one label would run into one bout."""
+    learnt = list(segments)
+    for label in {s.label for s in segments if s.is_instant}:
+        rows = [i for i, s in enumerate(segments) if s.is_instant and s.label == label]
+        times, places = np.unique([segments[i].start for i in rows], return_inverse=True)
+        gaps = np.diff(times, prepend=-np.inf, append=np.inf)
+        widths = np.minimum(point_width, MOST_OF_GAP * np.minimum(gaps[:-1], gaps[1:]))
+        for row, width in zip(rows, widths[places], strict=True):
+            learnt[row] = segments[row].widened(width)
+    return learnt
 
 
 def labels_in(footage: Iterable[LabelledSpan]) -> list[str]:
@@ -125,17 +141,16 @@ def coded_steps(
     return runs
 
 
-def suited_rows_per_step(segments: Iterable[Segment], step_s: float, finest: int) -> int:
+def suited_rows_per_step(briefest: float, step_s: float, finest: int) -> int:
     """The fewest parts of a step in which the briefest label usually lasts long enough."""
-    briefest = briefest_s(segments)
     parts = (count for count in range(1, finest) if finest % count == 0)
     return next((n for n in parts if briefest >= MIN_STEPS_PER_ACTION * step_s / n), finest)
 
 
-def briefest_s(segments: Iterable[Segment]) -> float:
+def briefest_s(views: Iterable[LabelledView], point_width: float) -> float:
     """How long the briefest label usually lasts."""
     lengths = defaultdict(list)
-    for segment in segments:
+    for segment in (s for view in views for s in as_learnt(view.labels.segments, point_width)):
         lengths[segment.label].append(segment.end - segment.start)
     return min(map(median, lengths.values()), default=math.inf)
 
@@ -239,6 +254,7 @@ def load_training_set(
     batch: Batch,
     views: Sequence[LabelledView],
     candidates: Sequence[Sequence[str]],
+    point_width: float,
     failures: Failures,
 ) -> TrainingSet:
     """Reads the features, without the videos that fail or the candidates that some video lacks."""
@@ -258,8 +274,9 @@ def load_training_set(
     candidates = _available(candidates, [features for _, features in loaded])
     reads, (recipe, *mirrored) = _all_reads(candidates), batch.request.recipes
     finest = max((features.finest(streams_in(reads)) for _, features in loaded), default=1)
-    segments = (segment for labelled, _ in loaded for segment in labelled.labels.segments)
-    rows_per_step = suited_rows_per_step(segments, recipe.sampling.step_s, finest)
+    briefest = briefest_s((labelled for labelled, _ in loaded), point_width)
+    rows_per_step = suited_rows_per_step(briefest, recipe.sampling.step_s, finest)
+    instants = Timeline({str(n): x.labels for n, (x, _) in enumerate(loaded)}).instant_labels
 
     def mirror_image(source: Source, view: View, steps: int) -> dict[str, Floats] | None:
         if not (mirrored and batch.has(source, view, *mirrored)):
@@ -278,6 +295,7 @@ def load_training_set(
         whole = LabelledSpan(
             source.id, features.streams, features.edges, truth.segments, None, other, group, view
         )
+        whole = replace(whole, point_width=point_width, instants=instants)
         coded = coded_steps(whole, features.header.decoding.lost, truth)
         dataset.views.append(_View(features.header, truth, whole, coded))
     _check(dataset)

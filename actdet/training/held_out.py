@@ -76,9 +76,14 @@ class HeldOutPredictions:
         for labelled in footage:
             proposals = as_proposals(labelled.proposals, labelled.edges)
             prediction = ensemble.predict(labelled.streams, proposals)
-            scored = prediction if calibration else replace(prediction, deviations=None)
-            found = to_timeline(scored, labelled.edges, self._labels, 0, calibration)
+            found = self._timeline(prediction, labelled, calibration)
             self._spans.append(_PredictedSpan(labelled, prediction, found, threshold))
+
+    def _timeline(
+        self, found: Prediction, labelled: LabelledSpan, calibration: Calibration | None = None
+    ) -> VideoTimeline:
+        scored = found if calibration else replace(found, deviations=None)
+        return to_timeline(scored, labelled.edges, self._labels, 0, calibration, labelled.instants)
 
     def decode(self, common: float, states: list[States]) -> Decoder:
         """Tunes a threshold for each label, starting from the `common` one, and applies them."""
@@ -89,8 +94,8 @@ class HeldOutPredictions:
         ]
         decoder = Decoder(common, thresholds, states)
         for index, (labelled, prediction, *_) in enumerate(self._spans):
-            decoded = decoder(prediction)
-            found = to_timeline(replace(decoded, deviations=None), labelled.edges, self._labels, 0)
+            decoded = decoder(prediction, labelled.steps)
+            found = self._timeline(decoded, labelled)
             self._spans[index] = _PredictedSpan(labelled, decoded, found, common)
         return decoder
 
@@ -101,11 +106,15 @@ class HeldOutPredictions:
         return {key: span.found for key, span in spans.items()}, truth
 
     def _rankings(self) -> dict[str, Ranking]:
-        return rank(*self._sides(), [THRESHOLD_TIOU])
+        return rank(*self._sides(), [THRESHOLD_TIOU], point_width=self._point_width)
 
     @property
     def footage(self) -> list[LabelledSpan]:
         return [span.labelled for span in self._spans]
+
+    @property
+    def _point_width(self) -> float:
+        return self._spans[0].labelled.point_width
 
     @property
     def has_deviations(self) -> bool:
@@ -114,7 +123,8 @@ class HeldOutPredictions:
     def scores(self, with_interval: bool = False) -> Scores:
         videos = len({labelled.video for labelled in self.footage})
         interval = self.interval() if with_interval else None
-        return replace(score(*self._sides()), videos=videos, average_map_interval=interval)
+        scores = score(*self._sides(), point_width=self._point_width)
+        return replace(scores, videos=videos, average_map_interval=interval)
 
     def interval(self, new_units: int | None = None) -> tuple[float, float] | None:
         """The average mAP's interval over groups, or else videos, if there are enough of them.
@@ -129,7 +139,7 @@ class HeldOutPredictions:
         unit_of = np.array([names.index(units[int(key)]) for key in video_numbers(found, truth)])
         rankings = [
             replace(r, videos=unit_of[r.videos], true_videos=unit_of[r.true_videos])
-            for r in rank(found, truth, DEFAULT_TIOU).values()
+            for r in rank(found, truth, DEFAULT_TIOU, point_width=self._point_width).values()
             if r.truths
         ]
         return bootstrap(rankings, len(names), new_units)
@@ -144,7 +154,9 @@ class HeldOutPredictions:
         hours = sum(float(np.ptp(labelled.edges)) for labelled in self.footage) / 3600
         return {
             label: AtThreshold(r.truths, int(r.hits.sum()), int((~r.hits).sum()), hours)
-            for label, r in rank(kept, truth, [THRESHOLD_TIOU]).items()
+            for label, r in rank(
+                kept, truth, [THRESHOLD_TIOU], point_width=self._point_width
+            ).items()
         }
 
     def by_view(self) -> dict[tuple[str, View], VideoTimeline]:
@@ -187,8 +199,8 @@ class HeldOutPredictions:
         Proposals on the proposer's own training data are better than any that it will make later.
         """
         out_of_fold = [
-            (other.span, found.segments)
-            for other, _, found, _ in self._spans
+            (other.span, to_timeline(prediction, other.edges, self._labels, 0).segments)
+            for other, prediction, *_ in self._spans
             if (other.video, other.view) == (labelled.video, labelled.view)
         ]
         in_sample = to_timeline(proposer.predict(labelled.streams), labelled.edges, self._labels, 0)

@@ -114,6 +114,7 @@ def training_recipe(
     backbone: str | None,
     streams: str | None,
     fast: bool,
+    point_width: float,
 ) -> Recipe:
     """The recipe of any stored features that fit the options, or else one made from the options.
 
@@ -137,7 +138,7 @@ def training_recipe(
         return recipe_for(backbone or configured.backbone, streams, flow, view, stride, fast)
     recipe = recipe_for(FAST_BACKBONE, streams, flow, view, stride)
     row_s = recipe.sampling.window / recipe.sampling.rate / SmallI3D.feature_map.rows_per_step
-    if briefest_s(s for *_, truth in views for s in truth.segments) < MIN_STEPS_PER_ACTION * row_s:
+    if briefest_s(views, point_width) < MIN_STEPS_PER_ACTION * row_s:
         log.info("--fast: a label is too brief for %g frames a second.", recipe.sampling.rate)
         recipe = recipe.sampled(rate=Sampling.rate)
     log.info("--fast: using %s, at %g frames a second.", recipe, recipe.sampling.rate)

@@ -102,7 +102,8 @@ class Trainer:
         threshold, decoder = held_out.threshold(), None
         if schedule.decode:
             examples = [labelled.training_example(self.labels, streams[0]) for labelled in footage]
-            decoder = held_out.decode(threshold, learn_states(examples, len(self.labels)))
+            instants = [i for i, label in enumerate(self.labels) if label in footage[0].instants]
+            decoder = held_out.decode(threshold, learn_states(examples, len(self.labels), instants))
         calibration = held_out.calibration() if any_held_out else None
         kept_aside = sorted({labelled.video for _, validation in splits for labelled in validation})
         ensemble = Ensemble(networks_by_stream, proposer, standardisers, decoder)

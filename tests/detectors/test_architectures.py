@@ -118,3 +118,10 @@ def test_steps_become_seconds_with_intervals():
     assert (found.label, found.start, found.end, found.score) == ("b", 2, 6, 0.7)
     assert found.start_interval == (0, 5.29)
     assert found.end_interval == pytest.approx((4.355, 6.8225), abs=1e-3)
+
+
+def test_windows_with_one_middle_are_one_instant():
+    spans, scores = np.array([[2, 4], [0, 6.2], [3, 5], [2, 4]]), np.array([0.9, 0.8, 0.7, 0.6])
+    prediction = Prediction(spans, np.array([0, 0, 0, 1]), scores)
+    found = to_timeline(prediction, np.arange(9.0), ["a", "b"], 0.5, instants=["a"]).segments
+    assert [(s.label, s.start, s.end) for s in found] == [("a", 3, 3), ("a", 4, 4), ("b", 2, 4)]

@@ -1,5 +1,5 @@
 import itertools
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -30,7 +30,7 @@ def prediction(segments):
 
 
 def reported(*segments, **options):
-    found = decoder(**options)(prediction(segments))
+    found = decoder(**options)(prediction(segments), 60)
     assert len(found.scores) == len(segments)  # --threshold 0 still lists them all
     rows = np.column_stack([found.classes, found.spans.round(1)])[found.scores >= THRESHOLD]
     return sorted(map(tuple, rows.tolist()), key=lambda row: row[1])
@@ -102,7 +102,7 @@ def test_reported_states_never_overlap(seed):
     rng = np.random.default_rng(seed)
     rows = np.column_stack([rng.integers(0, 3, 80), random_segments(rng, 80), rng.random(80)])
     given = prediction(rows.copy())
-    found = decoder()(given)
+    found = decoder()(given, 400)
     edges = np.array(sorted(found.spans[found.scores >= THRESHOLD].tolist()))
     assert len(edges) > 5 and (np.diff(edges) > 0).all() and (np.diff(edges.ravel()) >= 0).all()
     assert np.array_equal(given.spans, rows[:, 1:3])
@@ -135,3 +135,41 @@ def test_a_stored_decoder_must_fit_its_detector():
 def test_a_few_segments_suffice_where_the_states_fill_the_time():
     days = [example((0, 0, 20), (1, 20, 40), (2, 40, 60))] * 5
     assert sets_in(days) == [[0, 1, 2]]
+
+
+CENTRE, WALL, GROOM = range(3)
+# Grooming is the commonest label, and excludes the centre too.
+ARENA = [example((CENTRE, 0, 25), (WALL, 25.1, 60), *((GROOM, t, t + 2) for t in (30, 40, 50)))]
+
+
+@pytest.mark.parametrize("copies", [1, 10])
+def test_labels_that_fill_the_time_are_gapless(copies):
+    learnt = [(states.classes, states.is_gapless) for states in learn_states(ARENA * copies, 3)]
+    assert learnt == [([CENTRE, WALL], True), ([GROOM], False)]
+    assert not any(states.is_gapless for states in learn_states(DAY, 4))
+    assert not any(states.is_gapless for states in learn_states(ARENA, 3, instants=[CENTRE]))
+
+
+def test_a_gap_goes_to_the_states_that_are_likeliest_in_it():
+    curves = np.zeros((60, 4))
+    curves[:, CENTRE], curves[30:45, WALL] = 0.01, 0.02
+    found = decoder(ARENA)(replace(prediction([(WALL, 1, 10, 0.9)]), step_scores=curves), 60)
+    rows = np.column_stack([found.spans, found.classes])[found.scores >= THRESHOLD]
+    assert sorted(rows.tolist()) == [
+        [0, 10, WALL],
+        [10, 30, CENTRE],
+        [30, 45, WALL],
+        [45, 60, CENTRE],
+    ]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_one_gapless_state_holds_at_every_time(seed):
+    rng, count = np.random.default_rng(seed), seed % 20
+    steps = 6 * count + 1
+    spans = random_segments(rng, count).clip(max=steps)
+    given = prediction(np.column_stack([rng.integers(0, 2, count), spans, rng.random(count)]))
+    curves = rng.random((steps, 4)) if seed % 3 else None
+    found = decoder(ARENA)(replace(given, step_scores=curves), steps)
+    starts, ends = np.transpose(sorted(found.spans[found.scores >= THRESHOLD].tolist()))
+    assert [*starts, steps] == [0, *ends] and (starts < ends).all()

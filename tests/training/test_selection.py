@@ -10,8 +10,11 @@ from factories import labelled_features, noise_video, write_labels
 import actdet
 from actdet import Segment
 from actdet.features import file
+from actdet.labels import LabelledView
 from actdet.scoring.scores import ClassScores, Scores
-from actdet.training.dataset import suited_rows_per_step
+from actdet.sources import Source
+from actdet.timeline import VideoTimeline
+from actdet.training.dataset import briefest_s, suited_rows_per_step
 from actdet.training.pilots import LearningCurve
 
 ACTOR = "rgb_actor+rgb_position"
@@ -56,8 +59,10 @@ def test_a_papers_config_keeps_the_papers_input():
 @pytest.mark.parametrize(("brief_s", "rows"), [(5, 1), (1.92, 1), (1.5, 2), (0.9, 4), (0.04, 4)])
 def test_the_step_suits_the_briefest_label(brief_s, rows):
     segments = [Segment("sleep", 0, 300)] * 9 + [Segment("twitch", 0, brief_s)]
-    assert suited_rows_per_step([*segments, Segment("sleep", 0, 0.1)], 0.64, 4) == rows
-    assert suited_rows_per_step(segments, 0.64, 1) == 1
+    labels = VideoTimeline([*segments, Segment("sleep", 0, 0.1), Segment("peck", 9, 9)])
+    briefest = briefest_s([LabelledView(Source("v"), None, labels)], point_width=2)
+    assert suited_rows_per_step(briefest, 0.64, 4) == rows
+    assert suited_rows_per_step(briefest, 0.64, 1) == 1
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from actdet.detectors.network import Prediction, Schedule
 from actdet.features import file
 from actdet.support.files import cache_folder
 from actdet.training import checkpoints, loop
-from actdet.training.dataset import LabelledSpan, coded_steps
+from actdet.training.dataset import LabelledSpan, as_learnt, coded_steps
 from actdet.training.held_out import HeldOutPredictions
 from actdet.training.splits import folds, split
 from actdet.training.trainer import Trainer
@@ -425,3 +425,36 @@ def test_videos_of_one_name_stay_apart_in_the_held_out_predictions(brief):
     scores = actdet.evaluate(training.held_out_predictions, labels)
     assert scores.videos == training.cross_validation.videos == 4
     assert scores.frame_map == pytest.approx(training.cross_validation.frame_map)
+
+
+def as_instants(rows, label="jump"):
+    return [(v, x, *[(a + b) / 2] * 2) if x == label else (v, x, a, b) for v, x, a, b in rows]
+
+
+def test_instants_are_learnt_and_reported_as_instants():
+    labels = write_labels("labels.csv", as_instants(labelled_features("old")))
+    training = actdet.train("old", labels, point_width=2, settings={"members": 1, "epochs": 80})
+    assert training.at_threshold["jump"].recall > 0.5
+    new = write_labels("new.csv", as_instants(labelled_features("new", videos=3, seed=1)))
+    found = actdet.detect("new", model=training.path)
+    assert {(s.label, s.is_instant) for _, s in found.rows()} == {("jump", True), ("wave", False)}
+    assert actdet.evaluate(found, new, point_width=2).per_class["jump"].average_ap > 0.8
+
+
+@pytest.mark.parametrize("model", ARCHITECTURES)
+def test_a_briefly_trained_detector_always_gives_one_of_gapless_labels(model, brief):
+    rows = as_instants(labelled_features("old"))
+    zones = ("centre", 0, 9), ("wall", 9, 30), ("centre", 30, 38.4)
+    rows += [(f"old{index}", *zone) for index in range(6) for zone in zones]
+    training = actdet.train("old", write_labels("labels.csv", rows), model=model)
+    labelled_features("new", videos=2, seed=1)
+    for video in actdet.detect("new", model=training.path).videos.values():
+        spans = sorted((s.start, s.end) for s in video.segments if s.label in ("centre", "wall"))
+        starts, ends = zip(*spans, strict=True)
+        assert [*starts, 38.4] == pytest.approx([0, *ends])
+
+
+def test_the_windows_of_a_labels_quick_instants_stay_apart():
+    rows = ("peck", 5, 5), ("peck", 5.5, 5.5), ("hop", 5.25, 5.25), ("peck", 9, 9), ("peck", 1, 2)
+    learnt = [(s.start, s.end) for s in as_learnt([Segment(*row) for row in rows], 1)]
+    assert learnt == [(4.875, 5.125), (5.375, 5.625), (4.75, 5.75), (8.5, 9.5), (1, 2)]
