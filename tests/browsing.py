@@ -131,4 +131,4 @@ class Person:
         labels = self.save()
         videos = labels.videos.values() if labels else []
         rows = (segment for video in videos for segment in video.with_marks().segments)
-        return [(s.lane, round(s.start, 1), round(s.end, 1)) for s in rows]
+        return [(str(s.lane), round(s.start, 1), round(s.end, 1)) for s in rows]

@@ -28,7 +28,11 @@ def clips(options: ClipsOptions) -> list[Path]:
     wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
     found = locate(timeline, options.videos, formats.folders_near(options.source))
     plans = {
-        name: {_clip_path(folder, name, s, margin): s for s in video.segments if s.label in wanted}
+        name: {
+            _clip_path(folder, name, s, margin): s
+            for s in (segment.widened(options.point_width) for segment in video.segments)
+            if s.label in wanted
+        }
         for name, video in timeline.above(options.threshold).videos.items()
     }
     refuse_to_replace(

@@ -124,17 +124,18 @@ def _print_batch(timeline: Timeline, width: int) -> None:
 
 def _by_label(segments: Iterable[Segment]) -> dict[str, list[Segment]]:
     """The labels, each with any subject, in order of their total duration, weighted by score."""
-    grouped = defaultdict(list)
+    grouped, weights = defaultdict(list), defaultdict[str, float](float)
     for segment in segments:
         grouped[str(segment.lane)].append(segment)
-    return dict(
-        sorted(grouped.items(), key=lambda p: -sum(s.rank * (s.end - s.start) for s in p[1]))
-    )
+        window = segment.widened()
+        weights[str(segment.lane)] += segment.rank * (window.end - window.start)
+    return dict(sorted(grouped.items(), key=lambda pair: -weights[pair[0]]))
 
 
 def _bar(segments: list[Segment], video: VideoTimeline, cells: int) -> str:
     """However brief a segment is, it marks a cell."""
     edges = np.linspace(0, video.duration or 1, cells + 1)
+    segments = [segment.widened(edges[1] / 100) for segment in segments]
     found, lost = (
         intersections(
             np.column_stack([edges[:-1], edges[1:]]), np.reshape(merged(spans), (-1, 2))

@@ -45,7 +45,7 @@ class Palette:
     def of(cls, timeline: Timeline) -> "Palette":
         # A label that was never found keeps its colour, so that those of the others stay too.
         seconds = dict.fromkeys(timeline.sought_labels, 0.0)
-        for _, segment in timeline.rows():
+        for segment in (s.widened() for _, s in timeline.rows()):
             seconds[segment.label] += segment.end - segment.start
         longest = sorted(seconds, key=lambda label: (-seconds[label], label))[:MOST_LABELS]
         return cls(tuple(sorted(longest, key=_natural)))
@@ -180,11 +180,15 @@ def add_legend(sheet: Figure, keys: Sequence[Patch]) -> None:
 
 
 def under_way(segments: Iterable[Segment]) -> Iterator[tuple[list[Segment], float, float]]:
-    """The segments under way, with a start and an end, for each span in which they are the same."""
+    """The segments under way, with a start and an end, for each span in which they are the same.
+
+    An instant is under way for its window, which is long enough to read its label.
+    """
     changes: dict[float, Counter[Segment]] = defaultdict(Counter)
     for segment in segments:
-        changes[segment.start][segment] += 1
-        changes[segment.end][segment] -= 1
+        window = segment.widened()
+        changes[window.start][segment] += 1
+        changes[window.end][segment] -= 1
     current: Counter[Segment] = Counter()
     for start, end in itertools.pairwise(sorted(changes)):
         current += changes[start]
@@ -197,12 +201,12 @@ def _stacked(
 ) -> Iterator[tuple[int, float, float, float, float]]:
     """Each bar's colour, start, end, top and bottom. Labels that overlap share a height of 1."""
     spans: list[tuple[list[int], float, float]] = []
-    for current, start, end in under_way(segments):
+    for current, start, end in under_way(s for s in segments if not s.is_instant):
         colours = sorted({palette.index(segment.label) for segment in current})
         if spans and (spans[-1][0], spans[-1][2]) == (colours, start):
             start = spans.pop()[1]
         spans.append((colours, start, end))
-    spans += [([palette.index(s.label)], s.start, s.end) for s in segments if s.start == s.end]
+    spans += [([palette.index(s.label)], s.start, s.end) for s in segments if s.is_instant]
     for colours, start, end in spans:
         for place, colour in enumerate(colours):
             yield colour, start, end, place / len(colours), (place + 1) / len(colours)

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 MOST_LANES, LONGEST_LABEL = 40, 40
 LANE_INCHES = 0.34
+INSTANT = 1 / 400  # the share of the time axis at which an instant is drawn
 FOUND, TRUE, INTERVAL, CURVE, GREY = "#2563eb", "#16a34a", "#1e3a8a", "#111827", "#4b5563"
 NOT_CODED, AMBIGUOUS, NOT_READABLE = "not coded", "ambiguous", "not readable"
 _VEIL = 1, 1, 1, 0.45  # pales what lies under a pattern, which then shows on any colour
@@ -158,7 +159,7 @@ def draw(name: str, video: VideoTimeline, kind: str) -> bytes:
     with styled([name, *map(str, lanes)], kind, 9) as legible:
         figure = Figure((11, sum(heights) + 0.9 + 0.3 * len(heights)), layout="constrained")
         axes = np.ravel(figure.subplots(len(heights), sharex=True, height_ratios=heights))
-        keys = _draw_lanes(axes[0], lanes, video, truth)
+        keys = _draw_lanes(axes[0], lanes, video, truth, duration)
         names = [shortened(legible(str(lane)), LONGEST_LABEL) for lane in lanes]
         axes[0].set_yticks(np.arange(len(lanes)) + 0.5, names)
         draw_marks(axes[0], marks := marked_spans(video, duration), 0, max(len(lanes), 1))
@@ -183,14 +184,15 @@ def _lanes(segments: list[Segment]) -> tuple[list[Lane], int]:
 
 
 def _draw_lanes(
-    axes: Any, lanes: list[Lane], video: VideoTimeline, truth: list[Segment]
+    axes: Any, lanes: list[Lane], video: VideoTimeline, truth: list[Segment], duration: float
 ) -> list[Any]:
     """Draws each lane's segments, curve and true labels. Returns the legend's keys for them."""
     height = 0.52 if truth else 0.76
+    truth = [segment.widened(INSTANT * duration) for segment in truth]
     has_intervals = has_curves = False
     for index, lane in enumerate(lanes):
         top = index + 0.12
-        segments = [s for s in video.segments if s.lane == lane]
+        segments = [s.widened(INSTANT * duration) for s in video.segments if s.lane == lane]
         shades = [(FOUND, np.clip(0.15 + 0.7 * s.rank, 0.15, 0.85)) for s in segments]
         axes.broken_barh(
             [(s.start, s.end - s.start) for s in segments], (top, height), facecolors=shades

@@ -151,10 +151,11 @@ def _within(spans: Sequence[Span], edges: Floats) -> Flags:
 
 
 def _steps_of(example: Segment, edges: Floats) -> Integers:
-    """Those within the example, or else the nearest one."""
+    """Those within the example or an instant's window, or else the nearest one."""
     if example.start >= edges[-1] or edges[-1] + 1 < example.end < np.inf:
         raise ActdetError(f"{example.place or '--like'}: the video ends at {edges[-1]:.1f} s.")
-    inside = np.flatnonzero(_within([(example.start, example.end)], edges))
+    window = example.widened()
+    inside = np.flatnonzero(_within([(window.start, window.end)], edges))
     middle = (example.start + min(example.end, edges[-1])) / 2
     return inside if len(inside) else np.searchsorted(edges[1:-1], [middle])
 

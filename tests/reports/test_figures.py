@@ -164,3 +164,11 @@ def test_a_frame_needs_a_video_and_a_png(cli, arguments, message):
     write_labels("l.csv", [("v", "x", 0, 1)])
     status, _, messages = cli("info", *arguments.split())
     assert (status, message in messages, Path("f.png").exists()) == (2, True, False)
+
+
+def test_an_instant_shows_in_the_figure_of_one_video():
+    def true_pixels(end):
+        video = VideoTimeline([Segment("a", 0, 9, 0.5)], 3600, truth=[Segment("a", 1800, end)])
+        return having(figure.draw("v", video, "png"), figure.TRUE).sum()
+
+    assert true_pixels(1800) > true_pixels(1800.001)

@@ -322,10 +322,10 @@ def test_a_bout_that_is_left_running_ends_where_it_had_come(open_page, leave):
     assert person.saved_rows()[0] == ("walk", 3, 4)
 
 
-def test_two_presses_at_one_time_make_an_event_of_one_frame(open_page):
+def test_two_presses_at_one_time_make_an_instant(open_page):
     person = Person(open_page(actdet.report(unplayable(v=GUESSES))))
     person.press("Shift+ArrowRight", "1", "1")
-    assert person.save().rows() == [("v", Segment("walk", 1, 1.04))]
+    assert person.save().rows() == [("v", Segment("walk", 1, 1))]
 
 
 def test_one_undo_takes_back_a_renaming_with_its_key(open_page):
@@ -376,3 +376,18 @@ def test_a_label_has_the_same_key_on_a_page_in_another_place(open_page):
     person = Person(open_page(actdet.report(unplayable(w=GUESSES[:2]), "other.html")))
     person.press("1", "1")
     assert person.saved_rows()[0][0] == "walk"
+
+
+def test_an_instant_is_made_moved_and_saved_without_a_length(open_page):
+    person = labelling(open_page)
+    person.add_label("peck")
+    person.press("1", "1", "Shift+ArrowRight", "1", "1")
+    assert person.saved_rows()[:2] == [("peck", 0, 0), ("peck", 1, 1)]
+    person.drag("peck", 1, 4)
+    assert person.saved_rows()[1] == ("peck", 4, 4)
+    person.click(6)
+    person.press("]", "c")
+    person.page.click("#save")
+    assert "outside checked time" not in person.dialog
+    person.choose("Go back")
+    assert person.saved_rows() == [("peck", 0, 0), ("peck", 6, 6), ("(coded)", 0, 10)]

@@ -10,9 +10,11 @@ import torch
 from factories import decode, grey, noise_video, write_labels, write_video
 from rich.cells import cell_len
 
+import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.cli.timeline import print_timeline
 from actdet.detectors.pdan import Pdan
+from actdet.reports.ethogram import under_way
 from actdet.video import Video, picture
 from actdet.video.excerpts import Excerpts
 
@@ -110,3 +112,17 @@ def test_clips_hold_their_segment_with_its_sound(cli):
     with av.open(output.strip()) as container:
         samples = np.hstack([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
     assert np.argmax(np.abs(samples) > 0.3) / 48_000 == pytest.approx(0.8, abs=0.03)
+
+
+def test_an_instant_marks_its_bar(printed):
+    lines = printed({"v": VideoTimeline([Segment("peck", 10.5, 10.5, 0.9)], 72)})
+    assert lines[1] == "  peck  " + "·" * 10 + "▄" + "·" * 61
+
+
+def test_an_instant_has_its_window_in_a_clip_and_in_the_labelled_video():
+    write_video("v.mp4", [grey(index) for index in range(100)])
+    labels = write_labels("l.csv", [("v.mp4", "peck", 2, 2)])
+    [clip] = actdet.clips(labels, point_width=2)
+    assert (clip.name, len(decode(clip)[0])) == ("00001.00-00003.00 peck.mp4", 50)
+    peck = Segment("peck", 2, 2)
+    assert list(under_way([peck])) == [([peck], 1.5, 2.5)]

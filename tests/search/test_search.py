@@ -282,6 +282,17 @@ def test_bad_examples_name_the_cause():
             actdet.detect(like=text)
 
 
+def test_an_instant_is_an_example_of_its_window():
+    rows = np.random.default_rng(0).normal(5, 0.15, (100, 128))
+    rows[[19, 20, 59, 60], :64] += 2
+    write_features("features/v.npz", rows)
+    instant, window = (
+        actdet.detect(like=f"hit=features/v.npz@{span}").rows()
+        for span in ("12.8-12.8", "12.3-13.3")
+    )
+    assert instant and instant == window
+
+
 @pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
 @pytest.mark.parametrize("trimmed", [False, True])
 def test_an_example_is_found_in_other_scenes(model, trimmed):

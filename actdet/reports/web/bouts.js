@@ -27,16 +27,14 @@ const bouts = (() => {
     return [...running.values()];
   }
 
-  // Two presses at one time make an event of one frame.
+  // Two presses at one time make an instant.
   function stop(lane) {
     const bout = all().find((own) => laneName(own) === lane);
     const { duration, frame_s } = state.video;
+    const start = Math.min(bout.start, duration - frame_s);
     running.delete(lane);
-    review.add({
-      ...bout,
-      start: Math.min(bout.start, duration - frame_s),
-      end: clamp(bout.end, bout.start + frame_s, duration),
-    });
+    const end = isInstant(bout) ? start : clamp(bout.end, bout.start + frame_s, duration);
+    review.add({ ...bout, start, end });
   }
 
   // Ends the bouts that the person has left running, and returns what was said of them.

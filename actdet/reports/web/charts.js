@@ -11,7 +11,7 @@ const charts = (() => {
   function mainLabels(shown) {
     const seconds = new Map();
     for (const s of shown.filter((own) => own.verdict !== "rejected" && !own.isTrue)) {
-      seconds.set(s.label, (seconds.get(s.label) ?? 0) + s.end - s.start);
+      seconds.set(s.label, (seconds.get(s.label) ?? 0) + (isInstant(s) ? 1 : s.end - s.start));
     }
     return [...seconds]
       .sort((a, b) => b[1] - a[1])

@@ -25,7 +25,9 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const rounded = (time) => Number(time.toFixed(state.video.frame_s < 0.004 ? 6 : 3));
 const spanOf = ({ start, end }) => [start, end];
 const lengthOf = (spans) => spans.reduce((sum, [start, end]) => sum + end - start, 0);
-const overlaps = (segment, [start, end]) => segment.start < end && start < segment.end;
+const isInstant = ({ start, end }) => start === end;
+const overlaps = (segment, [start, end]) =>
+  segment.start === start || (segment.start < end && start < segment.end);
 const covers = (spans, segment) =>
   spans.some(([start, end]) => start <= segment.start && segment.end <= end);
 
@@ -56,7 +58,7 @@ const listed = (names, most) =>
   names.slice(0, most).join(", ") +
   (names.length > most ? ` and ${number(names.length - most)} more` : "");
 const timesOf = ({ start, end }) =>
-  [start, end].map((time) => clock(time, end - start < 0.2 ? 3 : 1)).join(" – ");
+  [...new Set([start, end])].map((time) => clock(time, end - start < 0.2 ? 3 : 1)).join(" – ");
 
 function clock(seconds, digits = 1) {
   const shown = Number(seconds.toFixed(digits));

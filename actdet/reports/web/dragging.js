@@ -17,6 +17,7 @@ const dragging = (() => {
     const reach = (edge, time) =>
       faded ? clamp(Math.abs(xOf(time) - edge), REACH, FADED_REACH) : REACH;
     if (x < left - reach(left, faded?.early) || x > right + reach(right, faded?.late)) return null;
+    if (isInstant(segment)) return "both";
     if (x < left + Math.min(reach(left, faded?.sure), (right - left) / 3)) return "start";
     return x > right - Math.min(reach(right, faded?.still), (right - left) / 3) ? "end" : "both";
   }

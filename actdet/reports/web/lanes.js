@@ -7,6 +7,7 @@ const lanes = (() => {
   const HIGHEST = 34;
   const PADDING = 3;
   const TRUTH = 5;
+  const INSTANT = 4; // the width at which one is drawn
   const COLOURS = {
     guess: "37,99,235",
     wrong: "220,38,38",
@@ -216,6 +217,9 @@ const lanes = (() => {
         shade.addColorStop((time - early) / (late - early), colour(alpha));
       }
       fill(shade, early, late, top, height);
+    } else if (isInstant(segment)) {
+      const half = timeAt(xOf(start) + INSTANT / 2) - start;
+      fill(colour(opacity + 0.3), start - half, end + half, top, height);
     } else {
       fill(colour(opacity), start, end, top, height);
     }

@@ -33,8 +33,7 @@ const player = (() => {
   }
 
   function showPicture() {
-    const isHere = (segment) =>
-      pictureOf(segment) && segment.start <= state.time && state.time < segment.end;
+    const isHere = (segment) => pictureOf(segment) && overlaps(segment, [state.time, state.time]);
     const picture = pictureOf([state.selected, ...state.video.segments].find(isHere));
     $("still").hidden = !picture;
     if (picture) $("still").src = picture;

@@ -31,7 +31,8 @@ const review = (() => {
     if (!state.selected) return;
     const time = player.now();
     const { start, end } = { ...state.selected, [name]: rounded(time) };
-    if (start < end) move(state.selected, { [name]: time });
+    if (isInstant(state.selected)) move(state.selected, { start: time, end: time });
+    else if (start < end) move(state.selected, { [name]: time });
     else notify("A segment must start before it ends.");
     // The person is about to type its label, and those letters must not be taken for commands.
     if (!state.selected?.label) editor.editName();
