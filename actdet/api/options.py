@@ -14,11 +14,11 @@ from typing import Annotated
 from actdet.api.keywords import Argument, Option
 from actdet.api.writing import OUTPUTS
 from actdet.formats import TimelineLike
-from actdet.formats.read_options import POINT_WIDTH_S, ReadOptions
+from actdet.formats.read_options import ReadOptions
 from actdet.inputs import Inputs, Paths, parse_regions
 from actdet.scoring.scores import DEFAULT_TIOU
 from actdet.support.files import PathLike
-from actdet.timeline import Region
+from actdet.timeline import POINT_WIDTH_S, Region
 
 OUTPUT = ("--output", "-o")
 _WRITABLE = ", ".join(OUTPUTS)
@@ -84,7 +84,10 @@ class LabelGroup:
 
     label_rate: LabelRate = None
     point_width: Annotated[
-        float, Option("S", "The seconds to give an event without duration. 0 leaves those out.")
+        float,
+        Option(
+            "S", "An instant's window: a detection within half of it counts. 0 leaves instants out."
+        ),
     ] = POINT_WIDTH_S
     tiers: Annotated[Strings, Option("NAME", "The ELAN tier to read.", ("--tier",))] = ()
 

@@ -12,7 +12,7 @@ from actdet.api.keywords import takes
 from actdet.api.options import SummaryOptions
 from actdet.errors import UsageError
 from actdet.formats.sheets import sheet
-from actdet.inputs import check_fps
+from actdet.inputs import check_fps, note_chapters
 from actdet.labels import with_sources
 from actdet.reports import summary
 from actdet.reports.bouts import clean_bouts
@@ -80,6 +80,7 @@ def _read(options: SummaryOptions) -> Timeline:
         ids = as_ids(list(videos), found)
         videos = {ids[name]: video for name, video in videos.items()}
     _note_late_segments(videos)
+    note_chapters(videos)
     return replace(timeline, videos=videos)
 
 

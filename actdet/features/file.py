@@ -307,7 +307,8 @@ def _opened(path: Path) -> Iterator[Any]:
         zlib.error,
     ) as error:
         raise InputError(
-            f"{path}: is damaged, or is not an actdet feature file. Make one with `actdet extract`."
+            f"{path}: is damaged, or is not an actdet feature file. Make one with "
+            "`actdet extract`, or save another extractor's array of steps × width as a .npy file."
         ) from error
 
 

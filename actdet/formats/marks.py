@@ -36,7 +36,8 @@ def _to_end(start: float, video: VideoTimeline) -> Segment:
 
 def with_unreadable(video: VideoTimeline) -> list[Segment]:
     """The segments for a player, in which a lost span must not look as if nothing happens."""
-    return video.segments + [Segment(UNREADABLE, *span) for span in video.lost]
+    shown = [segment.widened() for segment in video.segments]
+    return shown + [Segment(UNREADABLE, *span) for span in video.lost]
 
 
 def from_segments(video: VideoTimeline) -> None:

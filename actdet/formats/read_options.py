@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from actdet.errors import UsageError
-from actdet.timeline import POINT_WIDTH_S as POINT_WIDTH_S
+from actdet.timeline import POINT_WIDTH_S
 
 
 def check_rate(rate: float | None) -> None:

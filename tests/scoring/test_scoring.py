@@ -196,17 +196,19 @@ def test_the_command_prints_a_table_or_json(cli):
     assert (scores["map"], scores["average_map"], scores["frame_map"]) == ([0.5] * 5, 0.5, None)
 
 
-def test_only_the_labels_that_were_searched_for_count():
+@pytest.mark.parametrize("name", ["p.json", "p.csv", "p.xlsx"])
+def test_only_the_labels_that_were_searched_for_count(name):
     truth = timeline(v=[JUMP, ("sit", 30, 40), ("wave", 50, 60), ("run", 70, 80)])
     made_by = {"kind": "ready", "labels": ["a person jumps", "run"]}
     found = timeline(made_by, v=[("a person jumps", 10, 20, 0.9), ("a person jumps", 30, 40, 0.5)])
+    actdet.write(found, name)
     options = {"rename": "a person jumps=jump", "diagnose": True}
-    scores = actdet.evaluate(found, truth, **options)
+    scores = actdet.evaluate(name, truth, **options)
     assert (scores.average_map, scores.diagnosis.map) == (0.5, 0.5)
     assert list(scores.per_class) == list(scores.agreement.per_class) == ["jump", "run"]
     assert "2 labels not searched for, left out: sit, wave." in scores.notes
     assert [(c.true, c.found) for c in scores.diagnosis.confusions] == [("sit", "jump")]
-    assert actdet.evaluate(found, truth, protocol="activitynet", **options).average_map == 0.25
+    assert actdet.evaluate(name, truth, protocol="activitynet", **options).average_map == 0.25
 
 
 @pytest.mark.parametrize("made_by", [{"labels": ["jump"]}, {"labels": ["a person jumps"]}])

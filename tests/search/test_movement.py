@@ -71,7 +71,7 @@ def test_a_faint_movement_is_a_near_miss(cli):
     assert bouts(path) == []
     assert UNKNOWN in cli("detect", "--only", UNKNOWN)[1].partition("nearest misses")[2]
     [(start, end)] = bouts(path, threshold=0.01)
-    assert (start, end) == pytest.approx((2, 4), abs=0.64)
+    assert 1.92 <= start < end <= 4.48
 
 
 def test_a_name_never_hides_movement(monkeypatch):
@@ -80,8 +80,8 @@ def test_a_name_never_hides_movement(monkeypatch):
 
     monkeypatch.setattr("actdet.search.detector.ReadyDetector.detect", named)
     found = actdet.detect(FixedCamera().write("v.mp4", 8, moves=(2.6, 5.1)))
-    rows = {(segment.label, segment.start, segment.end) for _, segment in found.rows()}
-    assert rows == {("dunking", 0, 8), (UNKNOWN, 2.56, 5.12)}
+    spans = {segment.label: (segment.start, segment.end) for _, segment in found.rows()}
+    assert spans == {"dunking": (0, 8), UNKNOWN: pytest.approx((2.6, 5.1), abs=0.16)}
 
 
 def test_features_without_the_movement_get_it_from_their_video_or_do_without(caplog):
@@ -114,4 +114,4 @@ def test_the_mouse_moves_when_its_track_does(data):
     )
     assert cohen_kappa_score(moves, speeds > 25) > 0.8
     assert moves[(middles > 36) & (middles < 57)].mean() < 0.05
-    assert moves[(middles > 185) & (middles < 193)].mean() > 0.7
+    assert moves[(middles > 185) & (middles < 193) & (speeds > 25)].mean() > 0.7

@@ -18,12 +18,15 @@ TITLE = "video_info"
 
 _KEYS = "path", "duration", "fingerprint", "fps", "regions", "unseen"  # which no other column has
 _START = '{"actdet":'
+MOST_LABELS = 50  # that were searched for. More would swell every row
 
 
 def cells(timeline: Timeline, folder: Path) -> dict[str, str]:
     """Each video's cell, for a sheet in `folder`. There are none if they would say nothing."""
     # Only a detector's own timeline lists every video that it ran on.
-    run = {"videos": len(timeline.videos)} if timeline.made_by else {}
+    run: dict[str, object] = {"videos": len(timeline.videos)} if timeline.made_by else {}
+    if 0 < len(timeline.made_by.labels or ()) <= MOST_LABELS:
+        run["labels"] = timeline.made_by.labels
     infos = {
         name: run
         | {key: value for key, value in video_info.of(video, folder).items() if key in _KEYS}
@@ -48,6 +51,7 @@ class Infos:
         self._seen: set[tuple[str, str]] = set()
         self._by_size_of_run: Counter[int] = Counter()
         self._version: str | None = None
+        self._labels: dict[str, None] = {}
 
     def take(self, name: str, row: Row) -> None:
         """Removes the cell from the row, and notes what it says of the video `name`."""
@@ -61,6 +65,7 @@ class Infos:
             info = json.loads(cell)
             video = video_info.parse({key: info.get(key) for key in _KEYS}, self._folder)
             self._by_size_of_run[int(fields.number(info.get("videos", 0)))] += 1
+            self._labels |= dict.fromkeys(fields.name(x, "label") for x in info.get("labels", ()))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise ValueError(f"its {TITLE} is damaged. Empty that cell") from None
         self._version = str(info["actdet"])
@@ -83,4 +88,4 @@ class Infos:
         """
         sizes = self._by_size_of_run
         is_whole = all(size and count % size == 0 for size, count in sizes.items())
-        return MadeBy(actdet=self._version if is_whole else None)
+        return MadeBy(self._version, labels=list(self._labels) or None) if is_whole else MadeBy()
