@@ -20,7 +20,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[pytorchvideo,ray,test,lint]"
+	$(BIN)/pip install --quiet --editable ".[pytorchvideo,ray,tvl1,test,lint]"
 	$(mend_torch)
 	touch $@
 

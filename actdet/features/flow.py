@@ -48,7 +48,8 @@ def as_picture(field: Floats) -> Pixels:
 def _opencv(method: str) -> Estimator:
     import cv2
 
-    if method == "tvl1" and not hasattr(cv2, "optflow"):
+    # A plain OpenCV that was installed over the contrib one leaves an empty `optflow`.
+    if method == "tvl1" and not hasattr(getattr(cv2, "optflow", None), "DualTVL1OpticalFlow"):
         raise ActdetError(
             "--flow tvl1 needs OpenCV's contrib modules. "
             "Run `pip install --force-reinstall --no-deps opencv-contrib-python-headless`."

@@ -74,8 +74,11 @@ def test_a_field_does_not_depend_on_the_frames_before_it():
     assert (used(*pair) == flow.estimator("dis", "cpu")(*pair)).all()
 
 
-def test_tvl1_says_what_to_install(monkeypatch):
+@pytest.mark.parametrize("is_left_empty", [False, True])
+def test_tvl1_says_what_to_install(monkeypatch, is_left_empty):
     monkeypatch.delattr(cv2, "optflow", raising=False)
+    if is_left_empty:
+        monkeypatch.setattr(cv2, "optflow", object(), raising=False)
     with pytest.raises(actdet.ActdetError, match=r"contrib modules\. Run `pip install --force-r"):
         flow.estimator("tvl1", "cpu")
 
