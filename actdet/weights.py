@@ -2,30 +2,28 @@
 
 import errno
 import hashlib
-import http.client
+import io
 import logging
 import os
 import re
 import threading
 import time
 import tomllib
-import urllib.request
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from actdet.errors import ActdetError
-from actdet.support import progress
 from actdet.support.files import cache_folder, checksum, replacing, shipped, write_file
 from actdet.support.state_dicts import load_state
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_S = 30
 MAX_DOWNLOAD_BYTES = 1 << 30
 # A Hugging Face model has one of these: its weights, or the index of their shards.
 HUB_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
@@ -83,7 +81,9 @@ def fetch(source: Source) -> Path:
             return found
         for path in damaged:
             log.warning("%s: is damaged, and is downloaded again.", path)
-        return _download_from_hub(source, damaged) if source.revision else _download(source)
+        log.info("Downloading %s from %s", source.name, source.url)
+        with _downloading(source):
+            return _download_from_hub(source, damaged) if source.revision else _download(source)
 
 
 def identity(source: Source) -> str:
@@ -156,12 +156,13 @@ def _checksum_file(source: Source) -> Path:
 
 def _damaged_files(found: Path, source: Source) -> list[Path]:
     if source.revision:
-        # Where it can make links, the Hub's cache names each file by its blob id or its SHA-256.
-        files = [path for path in sorted(found.iterdir()) if path.suffix in HUB_SUFFIXES]
+        # Where it can, the Hub's cache links each file to its blob id or its SHA-256. That may be
+        # a link in turn, to a name of another kind.
+        links = [p for p in sorted(found.iterdir()) if p.suffix in HUB_SUFFIXES and p.is_symlink()]
         known = {
             path: name
-            for path in files
-            if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", name := path.resolve().name)
+            for path in links
+            if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", name := path.readlink().name)
         }
         if source.checksum:
             known[found / HUB_WEIGHTS[0]] = source.checksum
@@ -180,19 +181,49 @@ def _has_checksum(path: Path, expected: str, modified_ns: int) -> bool:
     return expected == (checksum(path) if len(expected) == 64 else blob_id(path))
 
 
-def _download(source: Source) -> Path:
+@contextmanager
+def _downloading(source: Source) -> Iterator[None]:
+    """Keeps the Hub's library from reporting on the block, and explains the block's errors."""
+    from unittest.mock import patch
+
+    from huggingface_hub import constants
+
     try:
-        with replacing(_in_cache(source)) as scratch:
-            with scratch.open("wb") as file:
-                file.writelines(_chunks(source))
-            if not _is_as_published(scratch, source):
-                raise _missing(source, "what arrived has the wrong checksum")
-            if not source.checksum:
-                write_file(_checksum_file(source), blob_id(scratch))
-    except MissingWeightsError:
-        raise
-    except ActdetError as error:
-        raise _unwritable(source, cache_folder(), error.__cause__, "ACTDET_CACHE") from error
+        # The library reads its variables only at import. Xet is left out, because it reports on
+        # each transfer, from one session whose settings last as long as the process.
+        with patch.multiple(constants, HF_HUB_DISABLE_TELEMETRY=True, HF_HUB_DISABLE_XET=True):
+            yield
+    # Its errors have no common base, and differ with its HTTP library.
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, ActdetError) else error
+        if not (isinstance(cause, OSError) and (cause.filename or cause.errno == errno.ENOSPC)):
+            raise _missing(source, str(cause).strip().partition("\n")[0]) from error
+        folder = constants.HF_HUB_CACHE if source.revision else cache_folder()
+        raise MissingWeightsError(
+            f"{source.name}: cannot be saved in {folder}: {cause.strerror}. Set "
+            f"{'HF_HUB_CACHE' if source.revision else 'ACTDET_CACHE'} to a folder that you can "
+            "write to, or ACTDET_WEIGHTS to one that holds these weights."
+        ) from error
+
+
+class _LimitedFile(io.BufferedWriter):
+    def write(self, chunk: Any) -> int:
+        if self.tell() + len(chunk) > MAX_DOWNLOAD_BYTES:
+            raise ValueError("the file is too large to be these weights")
+        return super().write(chunk)
+
+
+def _download(source: Source) -> Path:
+    """The Hub's client retries and resumes, and needs no certificates from Python's installer."""
+    from huggingface_hub.file_download import http_get
+
+    with replacing(_in_cache(source)) as scratch:
+        with _LimitedFile(io.FileIO(scratch, "w")) as file:
+            http_get(source.url, file, displayed_filename=source.name)
+        if not _is_as_published(scratch, source):
+            raise ValueError("what arrived has the wrong checksum")
+        if not source.checksum:
+            write_file(_checksum_file(source), blob_id(scratch))
     return _in_cache(source)
 
 
@@ -200,23 +231,6 @@ def _is_as_published(path: Path, source: Source) -> bool:
     if source.checksum:
         return blob_id(path) == source.checksum
     return checksum(path).startswith(source.sha256)
-
-
-def _chunks(source: Source) -> Iterator[bytes]:
-    try:
-        with urllib.request.urlopen(source.url, timeout=TIMEOUT_S) as response:
-            log.info("Downloading %s from %s", source.name, source.url)
-            received = 0
-            with progress.bar(source.name, response.length) as report:
-                while received <= MAX_DOWNLOAD_BYTES and (chunk := response.read(1 << 18)):
-                    received += len(chunk)
-                    report(received)
-                    yield chunk
-            # Some files have no checksum to show that they were cut short.
-            if not source.checksum and (response.length or received > MAX_DOWNLOAD_BYTES):
-                raise _missing(source, "the file did not arrive whole")
-    except (OSError, http.client.HTTPException) as error:
-        raise _missing(source, str(getattr(error, "reason", error))) from error
 
 
 def _in_hub_cache(source: Source) -> Path | None:
@@ -232,52 +246,35 @@ def _in_hub_cache(source: Source) -> Path | None:
 
 
 def _download_from_hub(source: Source, damaged: list[Path]) -> Path:
-    from unittest.mock import patch
+    from huggingface_hub.errors import HfHubHTTPError
 
-    import huggingface_hub as hub
-    from huggingface_hub import constants
-
-    again = {path.name for path in damaged}
     try:
-        # The library reads its variables only at import. Xet is left out, because it reports on
-        # each transfer, from one session whose settings last as long as the process.
-        with patch.multiple(constants, HF_HUB_DISABLE_TELEMETRY=True, HF_HUB_DISABLE_XET=True):
-            log.info("Downloading %s from %s", source.name, source.url)
-            names = source.files or hub.HfApi().list_repo_files(
-                source.repository, revision=source.revision
-            )
-            if not set(names) & set(HUB_WEIGHTS):
-                raise FileNotFoundError(f"the model has no {HUB_WEIGHTS[0]}")
-            names = [name for name in names if name.endswith(HUB_SUFFIXES) and "/" not in name]
-            # The weights come last, so that an interrupted download never looks complete.
-            for name in sorted(names, key=HUB_WEIGHTS.__contains__):
-                path = hub.hf_hub_download(
-                    source.repository, name, revision=source.revision, force_download=name in again
-                )
-    # The hub's errors have no common base, and differ with its HTTP library.
-    except Exception as error:
-        if isinstance(error, OSError) and (error.filename or error.errno == errno.ENOSPC):
-            raise _unwritable(
-                source, Path(constants.HF_HUB_CACHE), error, "HF_HUB_CACHE"
-            ) from error
-        raise _missing(source, str(error).strip().partition("\n")[0]) from error
-    folder = Path(path).parent
+        folder = _hub_folder(source, damaged, token=False)
+    except HfHubHTTPError as error:
+        if error.response.status_code != HTTPStatus.UNAUTHORIZED:
+            raise
+        folder = _hub_folder(source, damaged, token=None)  # which is the user's, if there is one
     if wrong := _damaged_files(folder, source):
         for file in wrong:
             file.resolve().unlink(missing_ok=True)
             file.unlink(missing_ok=True)
-        raise _missing(source, "what arrived has the wrong checksum")
+        raise ValueError("what arrived has the wrong checksum")
     return folder
 
 
-def _unwritable(
-    source: Source, cache: Path, error: BaseException | None, variable: str
-) -> MissingWeightsError:
-    return MissingWeightsError(
-        f"{source.name}: cannot be saved in {cache}: {getattr(error, 'strerror', None) or error}. "
-        f"Set {variable} to a folder that you can write to, or ACTDET_WEIGHTS to one that holds "
-        "these weights."
-    )
+def _hub_folder(source: Source, damaged: list[Path], token: bool | None) -> Path:
+    import huggingface_hub as hub
+
+    model: dict[str, Any] = {"revision": source.revision, "token": token}
+    names = source.files or hub.HfApi().list_repo_files(source.repository, **model)
+    if not set(names) & set(HUB_WEIGHTS):
+        raise ValueError(f"the model has no {HUB_WEIGHTS[0]}")
+    names = [name for name in names if name.endswith(HUB_SUFFIXES) and "/" not in name]
+    again = {path.name for path in damaged}
+    # The weights come last, so that an interrupted download never looks complete.
+    for name in sorted(names, key=HUB_WEIGHTS.__contains__):
+        path = hub.hf_hub_download(source.repository, name, force_download=name in again, **model)
+    return Path(path).parent
 
 
 def _missing(source: Source, cause: str) -> MissingWeightsError:

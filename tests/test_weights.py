@@ -27,22 +27,26 @@ def server(monkeypatch):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             httpd.requests += 1
+            httpd.headers.append(self.headers)
             self.send_response(httpd.status)
-            self.send_header("Content-Length", str(len(CONTENT)))
+            self.send_header("Content-Length", str(len(httpd.body)))
             self.end_headers()
-            self.wfile.write(httpd.body)
+            self.wfile.write(httpd.body[: 2 if httpd.requests <= httpd.cuts else None])
 
         def log_message(self, *arguments):
             pass
 
     httpd = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     httpd.status, httpd.body, httpd.requests = 200, CONTENT, 0
+    httpd.cuts, httpd.headers = 0, []  # so many answers break off
     threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
     url = f"http://127.0.0.1:{httpd.server_port}/rgb_imagenet.pt"
     httpd.source = replace(weights.sources()["rgb_imagenet.pt"], url=url, checksum=BLOB_ID)
     monkeypatch.setattr(weights, "sources", lambda: {"rgb_imagenet.pt": httpd.source})
     monkeypatch.setenv("ACTDET_CACHE", "cache")
     monkeypatch.setenv("ACTDET_WEIGHTS", "own")
+    monkeypatch.setenv("HF_TOKEN", "invented")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield httpd
     httpd.shutdown()
@@ -58,7 +62,7 @@ def test_weights_are_downloaded_once(server, cli):
 
 @pytest.mark.parametrize(
     ("status", "body", "cause"),
-    [(200, b"jello\n", "wrong checksum"), (200, b"he", "wrong checksum"), (404, b"", "Not Found")],
+    [(200, b"jello\n", "wrong checksum"), (404, b"", "Not Found")],
 )
 def test_a_failed_download_leaves_nothing_and_says_what_to_do(server, cli, status, body, cause):
     server.status, server.body = status, body
@@ -66,6 +70,27 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_do(server, cli, statu
     assert (code, server.requests) == (1, 1)
     assert all(part in messages for part in (cause, server.source.url, "own ($ACTDET_WEIGHTS)"))
     assert {path.name for path in Path().rglob("*") if path.is_file()} == {"a.mp4", "b.mp4"}
+
+
+def test_a_cut_connection_is_tried_again_without_the_hubs_token(server):
+    server.cuts = 1
+    assert (weights.fetch(server.source).read_bytes(), server.requests) == (CONTENT, 2)
+    assert not any("invented" in str(headers) for headers in server.headers)
+
+
+@pytest.mark.parametrize("checksum", [BLOB_ID, None])
+def test_a_connection_that_is_always_cut_is_called_so(server, monkeypatch, checksum):
+    server.cuts = math.inf
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with pytest.raises(weights.MissingWeightsError, match="closed connection"):
+        weights.fetch(source := replace(server.source, checksum=checksum))
+    assert weights.locate(source) is None
+
+
+def test_a_download_cannot_fill_the_disk(server, monkeypatch):
+    monkeypatch.setattr(weights, "MAX_DOWNLOAD_BYTES", len(CONTENT) - 1)
+    with pytest.raises(weights.MissingWeightsError, match="too large"):
+        weights.fetch(server.source)
 
 
 def test_a_file_of_ones_own_is_taken_as_it_is(server):
@@ -129,7 +154,8 @@ def hub(monkeypatch, tmp_path):
         def do_HEAD(self):
             httpd.requests.append((self.command, self.path, self.headers["User-Agent"]))
             name = self.path.rpartition("/")[2]
-            self.send_response(200 if name in httpd.files else 404)
+            httpd.tokens.append(token := self.headers["Authorization"])
+            self.send_response(401 if token != httpd.token else 200 if name in httpd.files else 404)
             self.send_header("X-Repo-Commit", source.revision)
             self.send_header("Content-Length", str(len(CONTENT)))
             if name == TENSORS:
@@ -157,16 +183,18 @@ def hub(monkeypatch, tmp_path):
 
     httpd = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     httpd.source, httpd.body, httpd.requests, httpd.files = source, CONTENT, [], source.files
+    httpd.token, httpd.tokens = None, []  # the only one that it accepts, and those that it got
     threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
     address = f"http://127.0.0.1:{httpd.server_port}"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("HF_TOKEN", "invented")
     # The library has read its variables already: this is what HF_ENDPOINT and HF_HOME would set.
     settings = {
         "ENDPOINT": address,
         "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_CACHE": str(tmp_path / "hub"),
         "AGENT_HARNESSES_PATH": str(tmp_path / "agents.json"),
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,
         **dict.fromkeys(
             ["HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_XET"], False
         ),
@@ -186,9 +214,32 @@ def test_the_hub_is_asked_for_the_files_and_told_nothing(hub):
     folder = f"/{hub.source.repository}/resolve/{hub.source.revision}"
     assert {path for _, path, _ in hub.requests} == {f"{folder}/{n}" for n in hub.source.files}
     told = {part.partition("/")[0] for *_, agent in hub.requests for part in agent.split("; ")}
+    assert not any(hub.tokens)
     assert told <= {"unknown", "hf_hub", "python"}
     assert (constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_DISABLE_XET) == (False, False)
     assert dict(os.environ) == environment
+
+
+def test_the_token_is_sent_once_the_hub_asks_for_it(hub):
+    hub.token = "Bearer invented"
+    assert (weights.fetch(hub.source) / TENSORS).read_bytes() == CONTENT
+    assert hub.tokens[:2] == [None, hub.token]
+
+
+def test_a_file_in_the_hubs_shared_store_is_checked_by_its_first_link(hub):
+    """`hf download` leaves such a chain, whose last name is the file's Xet hash."""
+    file = weights.fetch(hub.source) / "tokenizer.json"
+    blob = file.resolve().with_name(hashlib.sha256(CONTENT).hexdigest())
+    blob.unlink()
+    (shared := Path("hub/blobs/aa", "a" * 64).absolute()).parent.mkdir(parents=True)
+    shared.write_bytes(CONTENT)
+    blob.symlink_to(shared)
+    file.unlink()
+    file.symlink_to(blob)
+    hub.requests.clear()
+    assert weights.fetch(hub.source) == file.parent and not hub.requests
+    damage(shared)
+    assert (weights.fetch(hub.source) / file.name).read_bytes() == CONTENT
 
 
 @pytest.mark.parametrize("name", [TENSORS, "config.json"])
@@ -287,14 +338,10 @@ def test_a_run_opens_no_connection_and_writes_no_tracking_id(tmp_path):
     assert [path for path in home.rglob("*") if path.is_file()] == []
 
 
-@pytest.mark.parametrize(
-    ("sha256", "body", "cause"),
-    [("", b"he", "did not arrive whole"), ("5891b5b5", b"jello\n", "wrong checksum")],
-)
-def test_weights_without_a_blob_id_are_checked_as_far_as_can_be(server, sha256, body, cause):
-    source = replace(server.source, checksum=None, sha256=sha256)
-    server.body = body
-    with pytest.raises(weights.MissingWeightsError, match=cause):
+def test_weights_are_checked_by_the_published_digits_of_their_sha256(server):
+    source = replace(server.source, checksum=None, sha256="5891b5b5")
+    server.body = b"jello\n"
+    with pytest.raises(weights.MissingWeightsError, match="wrong checksum"):
         weights.fetch(source)
     server.body = CONTENT
     assert weights.identity(source) == BLOB_ID
