@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
 import weakref
@@ -16,15 +17,18 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import IO, Any, TypeVar, cast
 
+from actdet.errors import ActdetError
 from actdet.support.concurrency import Prefetched, limit_cores, usable_cores
 
 Item = TypeVar("Item")
 
 PIPE_BYTES = 1 << 20  # the most that Linux allows by default. Its usual 64 kB take many wake-ups
+EXIT_S = 5  # for a process that has closed its pipe to say why
+READY = b"actdet is ready\n"  # the replies follow this, and not what Python's start-up may print
 
 
 class ChildDiedError(Exception):
-    """The process crashed or was killed. The argument is its exit status."""
+    """The process crashed or was killed. The argument is its exit status and its last message."""
 
 
 class Child:
@@ -36,16 +40,20 @@ class Child:
         self._start()
 
     def _start(self) -> None:
+        path = os.pathsep.join(x for x in sys.path if isinstance(x, str))  # as `import` reads it
+        self._messages, self._is_ready = tempfile.TemporaryFile(buffering=0), False  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, self._module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=self._messages,
             # Idle BLAS threads would spin for a while in every child.
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent
+            env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+            # Ctrl-C is for the parent. Windows knows only the second way to say so.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        self.end = weakref.finalize(self, _end, self._process)
+        self.end = weakref.finalize(self, _end, self._process, self._messages)
 
     def run(self, items: Callable[[], Iterator[Item]]) -> Generator[Item, None, None]:
         """Yields from `items()`, and raises its errors. Closing this early ends the process."""
@@ -54,17 +62,32 @@ class Child:
             self._start()
         requests, replies = cast(list[IO[bytes]], [self._process.stdin, self._process.stdout])
         try:
+            self._is_ready = self._is_ready or any(line.endswith(READY) for line in replies)
+            if not self._is_ready:
+                raise ActdetError(
+                    f"{sys.executable}: cannot start as a child process, and ends with status "
+                    f"{self._last_words()}. To do without one, use --device cpu --jobs 1."
+                )
+            self._messages.truncate(self._messages.seek(0))
             _send((items, usable_cores()), requests)
             while not isinstance(reply := pickle.load(replies), Exception):
                 yield reply
         except (EOFError, OSError, pickle.UnpicklingError) as error:
-            self.end()
-            raise ChildDiedError(self._process.returncode) from error
+            raise ChildDiedError(self._last_words()) from error
         except BaseException:
             self.end()
             raise
         if not isinstance(reply, StopIteration):
             raise reply
+
+    def _last_words(self) -> str:
+        """Ends the process, and returns its exit status with its last line of standard error."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_S)
+        self._messages.seek(0)
+        last = self._messages.read().decode(errors="replace").strip().rpartition("\n")[2]
+        self.end()
+        return f"{self._process.returncode}" + f" ({last})" * bool(last)
 
 
 class Children:
@@ -97,8 +120,8 @@ class Children:
                 self._idle.pop().end()
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    with suppress(OSError), process:
+def _end(process: "subprocess.Popen[bytes]", messages: IO[bytes]) -> None:
+    with suppress(OSError), messages, process:
         process.kill()
 
 
@@ -117,6 +140,7 @@ def _serve() -> None:
         with suppress(OSError):  # a user's pipes have a quota
             fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     import_module(sys.argv[1])
+    os.write(replies.fileno(), READY)
     while True:
         items, cores = pickle.load(sys.stdin.buffer)
         limit_cores(cores)

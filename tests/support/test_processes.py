@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 from factories import noise_video
@@ -21,6 +23,13 @@ def own_id(child):
 
 
 def is_running(pid):
+    if sys.platform == "win32":
+        import _winapi
+
+        with suppress(OSError):
+            handle = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, pid)
+            return _winapi.GetExitCodeProcess(handle) == _winapi.STILL_ACTIVE
+        return False
     status = subprocess.run(["ps", "-o", "state=", "-p", str(pid)], capture_output=True).stdout
     return status.strip()[:1] not in (b"", b"Z")
 
@@ -48,6 +57,43 @@ def test_a_child_that_is_stopped_early_or_dies_is_replaced():
     with pytest.raises(ChildDiedError, match="7"):
         list(child.run(partial(map, os._exit, [7])))
     assert list(child.run(partial(range, 3))) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("noise", ["print('hi', flush=True)", "print('x' * 99_999, end='')"])
+def test_a_child_starts_whatever_is_printed_or_on_the_path(monkeypatch, tmp_path, noise):
+    Path("sitecustomize.py").write_text(noise)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert list(Child("os").run(partial(range, 2))) == [0, 1]
+
+
+def test_a_path_object_on_the_import_path_does_no_harm(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("mine")])
+    assert list(Child("os").run(partial(range, 2))) == [0, 1]
+
+
+def test_a_child_that_dies_gives_its_last_message_about_that_work():
+    child, says = Child("os"), "import os; os.write(2, b'first\\nno memory\\n');"
+    with pytest.raises(ChildDiedError, match=r"^7 \(no memory\)$"):
+        list(child.run(partial(map, exec, [says + "os._exit(7)"])))
+    list(child.run(partial(map, exec, [says])))
+    with pytest.raises(ChildDiedError, match=r"^7$"):
+        list(child.run(partial(map, os._exit, [7])))
+
+
+def test_a_child_that_cannot_start_blames_no_video(cli, monkeypatch, tmp_path):
+    Path("threadpoolctl.py").write_text("raise ImportError('a DLL is missing')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("actdet.features.extraction._needs_a_child", lambda *_: True)
+    status, _, messages = cli("extract", noise_video("a.mp4"))
+    assert (status, "damaged" in messages) == (1, False)
+    assert "status 1 (ImportError: a DLL is missing)" in messages
+
+
+def test_ctrl_c_does_not_reach_a_child_on_windows(monkeypatch):
+    monkeypatch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0x200, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", start := MagicMock())
+    Child("os").end()
+    assert start.call_args.kwargs["creationflags"] == 0x200
 
 
 SCRIPT = """
