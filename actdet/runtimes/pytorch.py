@@ -4,7 +4,7 @@ import itertools
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -30,6 +30,22 @@ GRAPHS_KEPT = 8  # a device reads up to this many videos at once, each with its 
 def exclusive(device: str) -> AbstractContextManager[object]:
     """Must surround all use of `device`, copies included: MPS is not safe from several threads."""
     return _LAUNCHING if device == "mps" else nullcontext()
+
+
+@contextmanager
+def cudnn_set_to(precision: str, deterministic: bool = False) -> Iterator[None]:
+    """Like `cudnn.flags`, which raises if the caller has set an `fp32_precision`."""
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as stack:
+        for owner, name, value in (
+            (cudnn, "enabled", True),
+            (cudnn, "benchmark", False),
+            (cudnn, "deterministic", deterministic),
+            (cudnn.conv, "fp32_precision", precision),
+        ):
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 class ModelSpec(Protocol):
@@ -177,7 +193,7 @@ class TorchRuntime:
             # A graph must not read weights from autocast's cache, which is freed after the block.
             torch.autocast(self.device, torch.float16, enabled=half, cache_enabled=False),
             # Unless told otherwise, cuDNN computes "fp32" convolutions with a 10-bit mantissa.
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+            cudnn_set_to("ieee"),
         ):
             if self._graphs:
                 try:

@@ -9,7 +9,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -488,3 +488,15 @@ def test_openvino_obeys_a_quota(monkeypatch):
     monkeypatch.setattr("actdet.runtimes.openvino.usable_cores", lambda: 1)
     compiled = I3D().runtime("cpu")._slots_for((16, 32, 32, 3)).get().request.get_compiled_model()
     assert compiled.get_property("INFERENCE_NUM_THREADS") == 1
+
+
+@pytest.mark.parametrize("precision", ["ieee", "tf32"])
+def test_the_callers_fp32_precision_is_no_error_and_stays(request, precision):
+    cudnn, seen = torch.backends.cudnn, []
+    for kind, value in ((cudnn.rnn, "ieee"), (cudnn.conv, precision)):
+        request.addfinalizer(partial(setattr, kind, "fp32_precision", kind.fp32_precision))
+        kind.fp32_precision = value
+    network = torch.nn.Flatten()
+    network.register_forward_hook(lambda *_: seen.append(cudnn.conv.fp32_precision))
+    list(TorchRuntime(network, "cpu").run(np.zeros((1, 1, 1, 1, 3), np.uint8)))
+    assert (seen, cudnn.conv.fp32_precision) == (["ieee"], precision)
