@@ -4,7 +4,6 @@ import bisect
 import itertools
 import logging
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -19,16 +18,15 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
-from actdet.formats.players.subtitles import JOINER
 from actdet.reports import ethogram, figure
 from actdet.reports.ethogram import Palette
 from actdet.reports.frame_grid import warn_of_outside
 from actdet.support import progress
 from actdet.support.arrays import Pixels
 from actdet.support.concurrency import Prefetched
-from actdet.support.text import counted, printable, shortened
+from actdet.support.text import counted, shortened
 from actdet.timeline import Segment, VideoTimeline, within
-from actdet.video.excerpts import Cue, Excerpts, TimedPixels, encode
+from actdet.video.excerpts import Excerpts, TimedPixels, encode
 from actdet.video.picture import of_area
 
 log = logging.getLogger(__name__)
@@ -41,6 +39,7 @@ CRF = 21
 TEXT_SHARE = 1 / 36  # the size of a label's letters, against the side of a square picture
 MOST_TAGS, MOST_ROWS, LONGEST_TAG = 6, 16, 80
 HELD_FRAME_S = 0.1  # a picture that lasts longer than two of these is drawn on more than once
+INSTANT_S = 0.5  # for so long an instant's label is shown
 DARK, WHITE = (17, 24, 39), (255, 255, 255)
 
 Box = tuple[int, int, int, int]  # left, top, right and bottom
@@ -70,7 +69,7 @@ def write(source: Path, video: VideoTimeline, palette: Palette, path: Path) -> N
             log.warning("%s: its sound is left out, as the timestamps cannot align it.", source)
         overlay = Overlay(video, size, of_area(size[0] / size[1], area).kept, palette, legible)
         pictures = overlay.drawn_on(decoded)
-        encode(excerpts, pictures, path, subtitles=overlay.subtitles(), crf=CRF, report=report)
+        encode(excerpts, pictures, path, crf=CRF, report=report)
 
 
 def _duration(excerpts: Excerpts, video: VideoTimeline) -> float:
@@ -115,24 +114,19 @@ class Overlay:
 
         marks = figure.marked_spans(video, self._duration)
         self._marks = {Segment(f"({name})", *span) for name in marks for span in marks[name]}
-        self._spans = list(ethogram.under_way([*video.segments, *self._marks]))
-        self._changes = sorted({time for _, *span in self._spans for time in span})
-        self._current = {start: segments for segments, start, _ in self._spans}
+        lasting = [s if s.start < s.end else self._for_a_moment(s) for s in video.segments]
+        spans = list(ethogram.under_way([*lasting, *self._marks]))
+        self._changes = sorted({time for _, *span in spans for time in span})
+        self._current = {start: segments for segments, start, _ in spans}
 
         self._strip, self._axes = self._rendered_strip(video)
         self._canvas = np.zeros((self._height + len(self._strip), self._width, 3), np.uint8)
         self._canvas[self._height :] = self._strip
         self._cursor = slice(0, 0)
 
-    def subtitles(self) -> list[Cue]:
-        cues: list[Cue] = []
-        for segments, start, end in self._spans:
-            text = "\n".join(printable(s.caption) for s in _best_first(segments))
-            text = re.sub(r"[<{\\]", rf"\g<0>{JOINER}", text)  # players obey tags and codes
-            if cues and (cues[-1][0], cues[-1][2]) == (text, start):
-                start = cues.pop()[1]
-            cues.append((text, start, end))
-        return cues
+    def _for_a_moment(self, instant: Segment) -> Segment:
+        start = min(instant.start, self._duration - INSTANT_S)
+        return replace(instant, start=start, end=start + INSTANT_S)
 
     def drawn_on(self, pictures: Iterable[TimedPixels]) -> Iterator[TimedPixels]:
         """Yields each picture with its overlay, in the same array each time."""

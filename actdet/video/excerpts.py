@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from fractions import Fraction
 from functools import partial
@@ -25,15 +25,11 @@ DECODE_THROUGH_S = 4  # a stretch that starts this soon is reached without seeki
 SEEK_BACK_S = (0, 2, 15, 120)  # some formats land after the time that is asked for
 ROUNDING_S = 1e-6  # a time this near to a frame's edge is at that edge
 TICK, SAMPLE_RATE = Fraction(1, 90_000), 48_000
-MILLISECOND = Fraction(1, 1000)
 BT_709 = 1
 CLIP_CRF = 18  # x264's scale of quality, on which 18 looks like the source
 CLIP_GOP = 250  # the most frames from one key frame to the next, as x264 would choose
-# The encoder of MP4's subtitles takes their style from an ASS header. This one leaves the default.
-_SUBTITLE_HEADER = b"[Script Info]\nScriptType: v4.00+\n"
 
 TimedPixels = tuple[Pixels, float, float]  # with its start and end in seconds
-Cue = tuple[str, float, float]  # a subtitle, likewise
 Report = Callable[[float], None]  # takes the seconds that are done
 
 
@@ -119,40 +115,39 @@ class Excerpts(Video):
         return self._timed(itertools.chain([key], decoded), key.time - self.origin)
 
 
+def new_mp4(path: Path) -> av.container.OutputContainer:
+    """Its index comes first, so that it plays before all of it has arrived over a network."""
+    # FFmpeg opens it again by name to move the index. An absolute path names no protocol.
+    return av.open(str(path.absolute()), "w", "mp4", container_options={"movflags": "+faststart"})
+
+
 def encode(
     video: Excerpts,
     pictures: Iterable[TimedPixels],
     path: Path,
     start: float = 0,
     end: float = math.inf,
-    subtitles: Sequence[Cue] = (),
     crf: int = CLIP_CRF,
     gop: int = CLIP_GOP,
     report: Report = lambda done: None,
 ) -> None:
     """Writes the pictures as H.264, with the video's sound from `start` to `end` as AAC.
 
-    The pictures' times are those of `video`. Subtitles count from `start`, are in order, and do not
-    overlap. All tracks advance together, so that none of them piles up in memory.
+    The pictures' times are those of `video`. The tracks advance together, so that neither of them
+    piles up in memory.
     """
     pictures = iter(pictures)
     if (first := next(pictures, None)) is None:
         raise InputError(f"{video.path}: ends before the segment at {start:g} s.")
-    with (
-        path.open("wb") as file,
-        av.open(file, "w", "mp4") as output,
-        closing(sound_of(video, start, end)) as samples,
-    ):
+    with new_mp4(path) as output, closing(sound_of(video, start, end)) as samples:
         picture = _PictureTrack(output, first[0], video.frame_rate, crf, gop)
         sound = SoundTrack(output, samples)
-        text = _SubtitleTrack(output, subtitles)
         for index, (pixels, since, until) in enumerate(itertools.chain([first], pictures)):
             since, until = max(since - start, 0), min(until, end) - start
             begins, ends = round(since / TICK), round(until / TICK)
             if ends > begins or not index:
                 picture.write(pixels, begins, ends)
                 sound.write_until(until)
-                text.write_until(until)
             report(until)
         picture.finish()
         sound.finish()
@@ -215,29 +210,6 @@ class SoundTrack:
     def finish(self) -> None:
         if self._stream:
             self._output.mux(self._stream.encode())
-
-
-class _SubtitleTrack:
-    """Writes cues as the subtitle stream of an MP4 file. Without any, it adds no stream."""
-
-    def __init__(self, output: Any, cues: Sequence[Cue]) -> None:
-        self._output, self._waiting = output, list(reversed(cues))
-        if cues:
-            self._stream = output.add_stream("mov_text")
-            self._stream.codec_context.subtitle_header = _SUBTITLE_HEADER
-            self._stream.time_base = self._stream.codec_context.time_base = MILLISECOND
-
-    def write_until(self, time: float) -> None:
-        while self._waiting and self._waiting[-1][1] < time:
-            text, *span = self._waiting.pop()
-            begins, ends = (round(instant / MILLISECOND) for instant in span)
-            if ends > begins:
-                # A sample is its length in two bytes, and then plain text (3GPP TS 26.245).
-                content = text.encode()[:0xFFFF].decode(errors="ignore").encode()
-                packet = av.Packet(len(content).to_bytes(2) + content)
-                packet.stream, packet.time_base = self._stream, MILLISECOND
-                packet.pts, packet.dts, packet.duration = begins, begins, ends - begins
-                self._output.mux(packet)
 
 
 def sound_of(video: Excerpts, start: float, end: float) -> Generator[Floats, None, None]:

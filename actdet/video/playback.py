@@ -16,7 +16,7 @@ from actdet.support.concurrency import Prefetched
 from actdet.timeline import Region
 from actdet.video import Video, headers
 from actdet.video.clock import GAP_S, LATE_FRAMES
-from actdet.video.excerpts import TICK, Excerpts, Report, SoundTrack, encode, sound_of
+from actdet.video.excerpts import TICK, Excerpts, Report, SoundTrack, encode, new_mp4, sound_of
 from actdet.video.opening import open_video
 from actdet.video.picture import of_area
 
@@ -127,7 +127,7 @@ class Playback(Video):
         early = -lengths[0] * np.arange(schedule.reordering, 0, -1)
         decoded = np.append(early, np.sort(shown))
         self._reopen()
-        with path.open("wb") as file, av.open(file, "w", "mp4") as output, ExitStack() as stack:
+        with new_mp4(path) as output, ExitStack() as stack:
             stream = output.add_stream_from_template(self.stream)
             stream.time_base = TICK
             sound = _sound_track(excerpts, output, schedule.end, stack)

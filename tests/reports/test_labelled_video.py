@@ -1,4 +1,4 @@
-"""`NAME.mp4`: the picture with its labels and regions, the strip, the sound and the subtitles."""
+"""`NAME.mp4`: the picture with its labels and regions, the strip and the sound."""
 
 import subprocess
 import sys
@@ -23,15 +23,6 @@ HEIGHT = 480  # to which a small picture of 4:3 is enlarged
 def frames_of(path):
     with av.open(str(path)) as container:
         return {round(f.time, 3): f.to_ndarray(format="rgb24") for f in container.decode(video=0)}
-
-
-def subtitles_of(path):
-    with av.open(path) as container:
-        packets = [p for p in container.demux(subtitles=0) if p.size > 2]
-        return [
-            (bytes(p)[2:].decode(), *(float(t * p.time_base) for t in (p.pts, p.pts + p.duration)))
-            for p in packets
-        ]
 
 
 def where(pixels, colour):
@@ -69,7 +60,28 @@ def test_labels_show_while_they_last_and_the_cursor_moves(cli):
     bar = np.flatnonzero(np.abs(frames[0][HEIGHT + 10].astype(int) - BLUE).max(axis=1) < 30)
     assert [cursor[0.5], cursor[1]] == pytest.approx([bar[0], bar[-1]], abs=4)
     assert cursor[1.5] - cursor[1] == pytest.approx(cursor[0.5] - cursor[0], abs=3)
-    assert subtitles_of("out.mp4") == [("a", 0.5, 0.8), ("a\nb", 0.8, 1), ("b", 1, 1.5)]
+    with av.open("out.mp4") as container:  # players would show subtitles on top of the labels
+        assert not container.streams.subtitles
+
+
+@pytest.mark.parametrize(
+    ("time", "shown"), [(0, range(5)), (0.7, range(7, 12)), (1.99, range(15, 20))]
+)
+def test_an_instant_shows_for_a_moment(time, shown):
+    write_video("v.mp4", [grey(128)] * 20, rate=10)
+    actdet.write(Timeline({"v.mp4": VideoTimeline([Segment("a", time, time)])}), "out.mp4")
+    frames = frames_of("out.mp4")
+    assert [round(10 * t) for t, f in frames.items() if where(f[:HEIGHT], BLUE)] == [*shown]
+    assert where(frames[1.5][HEIGHT:], BLUE)
+
+
+@pytest.mark.parametrize("folder", ["file:x", "歩く 100%d", "\udce9"])
+def test_the_index_comes_first_in_a_folder_of_any_name(folder):
+    write_video("v.mp4", [grey(128)] * 2)
+    Path(folder).mkdir()
+    with excerpts.Excerpts(Path("v.mp4"), None) as video:
+        excerpts.encode(video, video.between(0, 1, 64 * 48), path := Path(folder, "out.mp4"))
+    assert 0 < path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
 
 
 @pytest.mark.parametrize("given_by", ["timeline", "crop"])
@@ -130,7 +142,8 @@ def test_a_stream_without_a_header_is_measured_at_its_true_rate(cli):
     write_labels("l.csv", [("v.h264", "a", 0.6, 5), ("v.h264", "late", 7, 8)])
     status, _, messages = cli("convert", "l.csv", "out.mp4", "--fps", 10)
     assert (status, "ends at 1.0 s, before 1 segment" in messages) == (0, True)
-    assert subtitles_of("out.mp4") == [("a", 0.6, 1)]
+    shown = [t for t, f in frames_of("out.mp4").items() if where(f[:HEIGHT], BLUE)]
+    assert shown == [0.6, 0.7, 0.8, 0.9]
 
 
 def test_labels_in_any_script_stay_text():
@@ -138,13 +151,6 @@ def test_labels_in_any_script_stay_text():
     write_video("v.mp4", [grey(128)] * len(labels), rate=10)
     segments = [Segment(label, i / 10, (i + 1) / 10) for i, label in enumerate(labels)]
     actdet.write(Timeline({"v.mp4": VideoTimeline(segments)}), "out.mp4")
-    texts = [text for text, _, _ in subtitles_of("out.mp4")]
-    assert [text.replace("\u2060", "") for text in texts] == labels
-    assert "<b" not in texts[4] and "{\\" not in texts[4]
-    with av.open("out.mp4") as container:
-        stream = container.streams.subtitles[0]
-        [first] = stream.decode(next(container.demux(stream)))
-    assert first.dialogue.decode() == "歩く"
     assert all((f[:40, 20:60] > 220).all(axis=2).any() for f in frames_of("out.mp4").values())
 
 

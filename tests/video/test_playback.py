@@ -110,7 +110,9 @@ def test_a_copy_shows_the_same_pictures_at_the_same_times(name):
         assert copy.playable_duration() == pytest.approx(original.duration, abs=1e-3)
     means = [[frame.mean() for frame in shown] for shown in (decode("copy.mp4")[0], frames)]
     assert means[0] == pytest.approx(means[1], abs=5)
-    assert (f"keyint={GOP} ".encode() in Path("copy.mp4").read_bytes()) == (name in ENCODED)
+    content = Path("copy.mp4").read_bytes()
+    assert (f"keyint={GOP} ".encode() in content) == (name in ENCODED)
+    assert content.index(b"moov") < content.index(b"mdat")
 
 
 @pytest.mark.parametrize("name", ["v.mkv", "v.ts"])
