@@ -1,7 +1,6 @@
 """The commands. Each calls the Python function of its name, and prints the result."""
 
 import logging
-import shlex
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +24,7 @@ from actdet.formats import STANDARD_OUTPUT
 from actdet.inputs import as_paths
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted, printable
+from actdet.support.windows import quoted
 from actdet.timeline import UNKNOWN, Timeline
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ def train(keywords: Keywords) -> None:
         print(f"Wrote {path} (epoch {training.epoch}, threshold {training.threshold}). To use it:")
         proposals = " --proposals FILE" if "proposals" in keywords else ""
         inputs = "NPY_FILE_OR_FOLDER" if training.needs_arrays else "VIDEO"
-        print(f"actdet detect --model {shlex.quote(path)}{proposals} {inputs}", flush=True)
+        print(f"actdet detect --model {quoted(path)}{proposals} {inputs}", flush=True)
 
     _call_and_show(lambda: actdet.train(**keywords), show)
 

@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from actdet.sources import path_parts
 from actdet.support.files import from_portable, portable_path
 from actdet.support.text import tidy
+from actdet.support.windows import is_on_unknown_server
 from actdet.timeline import VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,8 @@ def name_of(file: str) -> str:
 def local_path(file: str, folder: Path) -> str | None:
     """The absolute path of the video that a file in `folder` names, if it is there."""
     path = from_portable(file.replace("\\", "/"), folder)
-    # Looking for a path on a server would touch the network, and `Path` raises for odd ones.
-    is_there = not path.startswith("//") and os.path.isfile(path)  # noqa: PTH113
+    # `Path` raises for odd names.
+    is_there = not is_on_unknown_server(path, [folder]) and os.path.isfile(path)  # noqa: PTH113
     return os.path.realpath(path) if is_there else None
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from actdet.sources import Source
 from actdet.support import progress
 from actdet.support.files import replacing
 from actdet.support.text import counted, listed
+from actdet.support.windows import quoted
 from actdet.video import Video
 from actdet.video.playback import Playback
 
@@ -111,4 +111,4 @@ def _command(paths: list[Path], fps: float | None, folder: Path) -> str:
             paths = [Path(os.path.commonpath([path.absolute() for path in paths]))]
     rate = ["--fps", f"{fps:.10g}"] if fps else []
     words = ["actdet", "report", *paths, *rate, "-o", folder / "videos.html"]
-    return f"`{shlex.join(map(str, words))}`"
+    return f"`{' '.join(quoted(str(word)) for word in words)}`"

@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 import os
-import tempfile
+import uuid
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -39,9 +39,19 @@ def check_writable(path: Path) -> None:
         raise ActdetError(f"{path}: cannot be written, as it is a folder. Choose another name.")
     try:
         nearest = next(folder for folder in path.resolve().parents if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        # On Windows, `tempfile` takes a refusal for a name that is taken, and tries 2 billion more.
+        (probe := nearest / f".actdet-{uuid.uuid4().hex[:12]}.part").touch()
+        probe.unlink()
     except OSError as error:
         raise unwritable(path, error) from error
+    try:
+        with suppress(FileNotFoundError):
+            path.rename(path)  # which changes nothing, but fails on Windows if the file is open
+    except OSError as error:
+        raise ActdetError(
+            f"{path}: cannot be written, as it is open in another program or is protected. "
+            "Close it, or choose another name."
+        ) from error
 
 
 @contextmanager

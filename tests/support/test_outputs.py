@@ -1,7 +1,6 @@
 """Nothing is lost: to -o, a closed pipe, a bad input, a damaged file, a cache or a lock."""
 
 import errno
-import fcntl
 import json
 import os
 import shutil
@@ -198,6 +197,7 @@ def test_locks_need_no_support_from_the_file_system(monkeypatch):
     def refuse(*arguments):
         raise OSError(errno.ENOLCK, "No locks available")
 
+    fcntl = pytest.importorskip("fcntl")
     for name in ("flock", "lockf"):
         monkeypatch.setattr(fcntl, name, refuse)
     gather_into(Path("preds.json"), timeline("a"))
