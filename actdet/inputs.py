@@ -101,11 +101,6 @@ def as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
 
 
-def check_fps(fps: float | None) -> None:
-    if fps is not None and not 0.001 <= fps <= 1e6:
-        raise UsageError(f"--fps {fps:g}: give the video's frame rate, such as 30 or 29.97.")
-
-
 def parse_regions(texts: str | Sequence[str]) -> tuple[Region, ...]:
     """Each text is a value of --crop: `[NAME=]X,Y,W,H`. Of several, each has a name."""
     regions: dict[str, Region] = {}

@@ -23,12 +23,11 @@ from actdet.inputs import (
     VIDEO_SUFFIXES,
     Paths,
     Shard,
-    check_fps,
     expand,
 )
 from actdet.support.files import checksum, fingerprint_if_readable
 from actdet.support.text import counted, listed, tidy
-from actdet.timeline import Region, Timeline, VideoTimeline
+from actdet.timeline import AS_IT_IS, ReadAs, Region, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
 
@@ -51,20 +50,21 @@ class Source:
     id: str
     path: str | None = None  # where it is or was. An array in memory has none
     fingerprint: str | None = None  # if one was recorded. `content` also asks the file
-    fps: float | None = None  # its true rate, if the user has stated it
+    read_as: ReadAs = AS_IT_IS
     regions: tuple[Region, ...] = ()  # if only these are analysed
-    stream: int | None = None  # which of its video streams, if the user has chosen one
     file: Path | None = field(default=None, compare=False)  # to open, as the user spelt it
     is_array: bool = False  # if so, its path and its content say nothing about any video
 
     @classmethod
-    def at(cls, file: Path, name: str, fps: float | None = None) -> Self:
-        return cls(name, str(file.resolve()), fps=fps, file=file)
+    def at(cls, file: Path, name: str, read_as: ReadAs = AS_IT_IS) -> Self:
+        return cls(name, str(file.resolve()), read_as=read_as, file=file)
 
     @classmethod
     def named_in(cls, timeline: Timeline) -> list[Self]:
         return [
-            cls(name, v.path, v.fingerprint, v.fps, is_array=(v.path or "").endswith(NPY_SUFFIX))
+            cls(
+                name, v.path, v.fingerprint, v.read_as, is_array=(v.path or "").endswith(NPY_SUFFIX)
+            )
             for name, v in timeline.videos.items()
         ]
 
@@ -101,7 +101,7 @@ class Source:
         """Raises `InputError` if its file is no video."""
         from actdet.video import Video  # PyAV is slow to import
 
-        with Video(self.video, self.fps, self.stream) as video:
+        with Video(self.video, self.read_as) as video:
             return VideoHeader(video.claimed_duration or 0, video.pixels)
 
     @property
@@ -131,16 +131,15 @@ class Source:
         return _agree(_loose(self.plain_id), _loose(other.plain_id))
 
 
-def videos_at(paths: Paths, fps: float | None = None) -> tuple[list[Source], list[str]]:
+def videos_at(paths: Paths, read_as: ReadAs = AS_IT_IS) -> tuple[list[Source], list[str]]:
     """The videos in or at `paths`, and a message for each path that gave none."""
-    check_fps(fps)
-    files, problems = expand(paths, VIDEO_SUFFIXES, with_images=fps is not None)
-    return sources_at(files, fps), problems
+    files, problems = expand(paths, VIDEO_SUFFIXES, with_images=bool(read_as.fps))
+    return sources_at(files, read_as), problems
 
 
-def sources_at(files: Mapping[Path, str], fps: float | None) -> list[Source]:
+def sources_at(files: Mapping[Path, str], read_as: ReadAs) -> list[Source]:
     """Takes each file's id. Two links to one file under the same id are one video."""
-    return list(dict.fromkeys(Source.at(file, name, fps) for file, name in files.items()))
+    return list(dict.fromkeys(Source.at(file, name, read_as) for file, name in files.items()))
 
 
 # Namesakes
@@ -388,7 +387,8 @@ def _folders_agree(source: Source, name: str) -> bool:
 
 def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict[str, Source]:
     """Finds each video among `places`, at its recorded path, or in the folders `near`."""
-    offered, problems = videos_at(places, next((x.fps for x in timeline.videos.values()), None))
+    fps = max((video.fps or 0 for video in timeline.videos.values()), default=0)  # for images
+    offered, problems = videos_at(places, ReadAs(fps))
     if problems:
         raise ActdetError(problems[0])
     references = Source.named_in(timeline)
@@ -398,13 +398,13 @@ def locate(timeline: Timeline, places: Paths, near: Iterable[Path] = ()) -> dict
     by_name = {name: offered[index] for index, fitting in names.items() for name in fitting}
     folders, listing, found = [*near, Path()], cache(_videos_by_stem), {}
     for reference in references:
-        name, fps = reference.id, reference.fps
+        name, read_as = reference.id, reference.read_as
         given = by_content.get(reference.content) if reference.content else by_name.get(name)
         if given and given.content:
-            found[name] = replace(given, fps=fps, fingerprint=given.content)
+            found[name] = replace(given, read_as=read_as, fingerprint=given.content)
         elif file := file_of(reference, folders, listing):
             found[name] = replace(
-                Source.at(file, _id_for(name), fps), fingerprint=reference.content
+                Source.at(file, _id_for(name), read_as), fingerprint=reference.content
             )
     return found
 

@@ -42,13 +42,28 @@ COLUMNS = (
     *("subject", "modifier", "subset", "trained_on"),
 )
 _FROM_EITHER_PART = (  # the fields of a video that need no joining, as either part may state them
-    *("duration", "path", "stated_path", "fingerprint", "fps", "started"),
+    *("duration", "path", "stated_path", "fingerprint", "started"),
     *("subset", "exhaustive", "trained_on", "unseen"),
 )
 _IN_ATTRS = (  # the fields of a video that a DataFrame has beside its rows
-    *("duration", "path", "fingerprint", "fps", "regions", "trained_on", "unseen", "exhaustive"),
+    *("duration", "path", "fingerprint", "fps", "video_stream", "regions"),
+    *("trained_on", "unseen", "exhaustive"),
 )
 Key = TypeVar("Key", bound=Hashable)
+
+
+class ReadAs(NamedTuple):
+    """What the user has said about how to read a video file."""
+
+    fps: float | None = None  # its true frame rate
+    video_stream: int | None = None
+
+    def or_else(self, other: "ReadAs") -> "ReadAs":
+        stream = other.video_stream if self.video_stream is None else self.video_stream
+        return ReadAs(self.fps or other.fps, stream)
+
+
+AS_IT_IS = ReadAs()
 
 
 class Lane(NamedTuple):
@@ -174,6 +189,7 @@ class VideoTimeline:
     fps: float | None = None  # the video's true rate, if the user has stated it
     regions: list[Region] = field(default_factory=list)  # if only these were analysed
     unseen: list[Span] = field(default_factory=list, kw_only=True)
+    video_stream: int | None = field(default=None, kw_only=True)  # if the user has chosen one
     # The labels' values in the column of `train --group`.
     groups: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     # The clock time of its first frame, with a time zone. actdet's own files do not hold it.
@@ -189,6 +205,10 @@ class VideoTimeline:
         length = f"{clock_time(self.duration)} long, " if self.duration else ""
         lost = f", {counted(len(self.lost), 'unreadable span')}" if self.lost else ""
         return f"<VideoTimeline: {length}{_described(self.segments)}{lost}>"
+
+    @property
+    def read_as(self) -> ReadAs:
+        return ReadAs(self.fps, self.video_stream)
 
     @property
     def observed(self) -> list[Span]:
@@ -224,6 +244,7 @@ class VideoTimeline:
             groups=self.groups | other.groups,
             ambiguous=self.ambiguous + other.ambiguous,
             coded=[span for coded in stated for span in coded] if stated else None,
+            **self.read_as.or_else(other.read_as)._asdict(),
             **{name: getattr(self, name) or getattr(other, name) for name in _FROM_EITHER_PART},
         )
 
@@ -337,9 +358,12 @@ class Timeline:
             video.segments = [segment for segment in video.segments if id(segment) in kept]
             video.steps = video.steps and video.steps.only({s.lane for s in video.segments})
 
-    def at_fps(self, fps: float | None) -> "Timeline":
-        """A copy whose videos have this true frame rate, if one is given. No segment moves."""
-        videos = {name: replace(video, fps=fps or video.fps) for name, video in self.videos.items()}
+    def read_as(self, stated: ReadAs) -> "Timeline":
+        """A copy whose videos are read in this way, as far as it is stated. No segment moves."""
+        videos = {
+            name: replace(video, **stated.or_else(video.read_as)._asdict())
+            for name, video in self.videos.items()
+        }
         return replace(self, videos=videos)
 
     def in_regions(self, regions: Sequence[Region]) -> "Timeline":

@@ -50,7 +50,7 @@ def test_a_two_stream_detector_gives_the_stored_timelines(model):
 def test_a_feature_file_of_0_4_0_keeps_all_that_it_says_of_its_video():
     features = file.load(path := STORED_0_4_0 / "features/cages@left.npz")
     source, left = features.header.source, Region("left", (0, 0, 64, 64))
-    assert (source.id, source.path, source.fps) == ("cages", "/videos/cages.mp4", 30)
+    assert (source.id, source.path, source.read_as.fps) == ("cages", "/videos/cages.mp4", 30)
     assert (source.fingerprint, source.regions) == ("cages", (left,))
     assert features.header.decoding == file.Decoding(25.6, [], None, 1, "0" * 64, 1)
     with np.load(path) as arrays:

@@ -16,7 +16,7 @@ from actdet.api.options import VideoGroup
 from actdet.errors import Failures, InputError, UsageError
 from actdet.features import npy
 from actdet.features.given import Given, in_regions, resolve
-from actdet.inputs import NPY_SUFFIX, Array, Inputs, as_paths, check_fps
+from actdet.inputs import NPY_SUFFIX, Array, Inputs, as_paths
 from actdet.sources import Source
 from actdet.support.files import fingerprint
 from actdet.support.text import tidy
@@ -35,13 +35,12 @@ def open_inputs(
     """Arrays are saved in a temporary folder, so that they are read exactly as files are."""
     fps, regions = reading.fps, reading.regions
     if not isinstance(inputs, Array | Mapping):
-        yield in_regions(resolve(inputs, fps, timing, failures), regions)
+        yield in_regions(resolve(inputs, reading.read_as, timing, failures), regions)
         return
     given = {SINGLE_ARRAY_ID: inputs} if isinstance(inputs, Array) else inputs
     arrays = {tidy(name): _as_numpy(array) for name, array in given.items()}
     if not arrays or "" in arrays or len(arrays) < len(given):
         raise UsageError("inputs: give one array or more, each with an id of its own.")
-    check_fps(fps)
     if fps and not any(map(_is_frames, arrays.values())):
         raise UsageError("fps: is for frames, T × H × W × 3. For features, pass rate and stride.")
     with TemporaryDirectory(prefix="actdet-") as temporary:

@@ -6,7 +6,6 @@ from actdet import formats
 from actdet.api.keywords import takes
 from actdet.api.options import ClipsOptions
 from actdet.errors import Failures, InputError, UsageError
-from actdet.inputs import check_fps
 from actdet.sources import locate
 from actdet.support import progress
 from actdet.support.files import refuse_to_replace
@@ -22,8 +21,7 @@ def clips(options: ClipsOptions) -> list[Path]:
     folder, margin, only = Path(options.output), options.margin, options.only
     if not 0 <= margin < 1e6:
         raise UsageError(f"--margin {margin}: give seconds, 0 or more.")
-    check_fps(options.fps)
-    timeline = formats.read(options.source, options.read_options).at_fps(options.fps)
+    timeline = formats.read(options.source, options.read_options).read_as(options.read_as)
     timeline = timeline.in_regions(options.regions)
     wanted = set(choose_labels(only, timeline.labels) if only else timeline.labels)
     found = locate(timeline, options.videos, formats.folders_near(options.source))
@@ -46,7 +44,7 @@ def clips(options: ClipsOptions) -> list[Path]:
             raise InputError(f"{name}: its video is not where it was. {advice}.")
         about = timeline.videos[name]
         with (
-            Excerpts(found[name].video, about.duration, about.fps) as video,
+            Excerpts(found[name].video, about.duration, about.read_as) as video,
             progress.bar(name, len(plans[name])) as report,
         ):
             video.note_assumed_rate()

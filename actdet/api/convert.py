@@ -9,7 +9,6 @@ from actdet.api.options import ConvertOptions, ReadFileOptions, WriteFileOptions
 from actdet.api.writing import check_output, format_of, need_a_figure, write_timeline
 from actdet.errors import Failures, UsageError
 from actdet.formats.benchmarks import thumos
-from actdet.inputs import check_fps
 from actdet.labels import with_truth
 from actdet.reports.bouts import clean_bouts
 from actdet.support.files import refuse_to_replace, replacing_folder, write_file
@@ -55,7 +54,6 @@ def convert(options: ConvertOptions) -> Timeline:
         raise UsageError(f"{target}: would count as one of the label files. Write it elsewhere.")
     if target.suffix:
         check_output(target)
-    check_fps(options.fps)
     if options.labels is not None:
         need_a_figure([target])
         timeline = formats.read(options.source)
@@ -65,7 +63,7 @@ def convert(options: ConvertOptions) -> Timeline:
         read_options = replace(read_options, rate_is_for_output=counts_frames)
         timeline = formats.read(options.source, read_options)
     timeline = clean_bouts(timeline, options.min_duration, options.merge_gap)
-    timeline = timeline.at_fps(options.fps).in_regions(options.regions)
+    timeline = timeline.read_as(options.read_as).in_regions(options.regions)
     failures = Failures()
     if is_file and not target.suffix and not timeline.is_scored:
         with replacing_folder(target) as scratch:

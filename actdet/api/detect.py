@@ -176,7 +176,9 @@ def _search(options: DetectOptions) -> Search:
         phrases += phrases_in(Path(options.find_file))
     examples = list(map(ExampleClip.parse, _several(options.like)))
     only = _several(options.only)
-    return Search(phrases, examples, only, options.top, options.backbone, options.fast, options.fps)
+    return Search(
+        phrases, examples, only, options.top, options.backbone, options.fast, options.read_as
+    )
 
 
 def _model(options: DetectOptions, hardware: Hardware) -> file.DetectorFile:

@@ -41,7 +41,7 @@ def evaluate(options: EvaluateOptions) -> Scores:
     if found.made_by.kind == CHARADES_SUBMISSION and protocol != "charades":
         raise UsageError("A Charades submission holds no times. Score it with --protocol charades.")
     if options.videos:
-        found = with_videos(found.at_fps(options.fps), options.videos)
+        found = with_videos(found.read_as(options.read_as), options.videos)
     found = renamed(found, options.rename, truth)
     matched, unpredicted = match_timeline(truth, found)
     for name, labelled in matched.items() if protocol == "default" else ():

@@ -30,7 +30,7 @@ def extract(options: ExtractOptions) -> dict[str, Path]:
     shard = Shard.parse(options.shard)
 
     failures = Failures()
-    videos, problems = videos_at(options.videos, options.fps)
+    videos, problems = videos_at(options.videos, options.read_as)
     failures.report(*problems)
     regions, paths = options.regions, {}
     videos = in_shard(with_distinct_ids(replace(x, regions=regions) for x in videos), shard)

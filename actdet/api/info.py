@@ -14,13 +14,12 @@ from actdet.inputs import (
     FEATURE_SUFFIXES,
     NPY_SUFFIX,
     VIDEO_SUFFIXES,
-    check_fps,
     note_other_streams,
 )
 from actdet.support.files import refuse_to_replace
 from actdet.support.images import series_in
 from actdet.support.outputs import check_writable, write_output
-from actdet.timeline import Region
+from actdet.timeline import ReadAs, Region
 
 if TYPE_CHECKING:
     from actdet.features.recipe import Recipe
@@ -36,7 +35,6 @@ def info(options: InfoOptions) -> Facts:
     For a video, `output` gets a frame with a pixel grid and the regions of `crop`.
     """
     path = Path(options.path)
-    check_fps(options.fps)
     if not path.exists():
         raise InputError(f"{path}: there is no such file.")
     output, regions = None if options.output is None else Path(options.output), options.regions
@@ -45,7 +43,7 @@ def info(options: InfoOptions) -> Facts:
         option = "-o" if output else "--crop"
         raise UsageError(f"{option}: is for drawing a frame of a video, and {path} is no video.")
     if output:
-        _write_frame(path, output, regions, options.fps)
+        _write_frame(path, output, regions, options.read_as)
     elif regions:
         raise UsageError("--crop: is drawn on a frame. Add -o frame.png.")
     return facts
@@ -61,21 +59,21 @@ def _facts(path: Path, options: InfoOptions) -> Facts:
     if (path.is_dir() and not is_images) or formats.has_timeline_name(path):
         return _timeline(path, options)
     try:
-        return _video(path, options.fps)
+        return _video(path, options.read_as)
     except InputError as error:
         if suffix in VIDEO_SUFFIXES or not os.access(path, os.R_OK):
             raise
         raise InputError(f"{path}: is not a detector, feature file, timeline or video.") from error
 
 
-def _write_frame(video: Path, output: Path, regions: Sequence[Region], fps: float | None) -> None:
+def _write_frame(video: Path, output: Path, regions: Sequence[Region], read_as: ReadAs) -> None:
     from actdet.reports import frame_grid
 
     if output.suffix.lower() != ".png":
         raise UsageError(f"{output}: the name of a frame must end in .png.")
     refuse_to_replace([output], [video])
     check_writable(output)
-    write_output(output, frame_grid.draw(video, regions, fps))
+    write_output(output, frame_grid.draw(video, regions, read_as))
 
 
 def _detector(path: Path) -> Facts:
@@ -138,10 +136,10 @@ def _timeline(path: Path, options: InfoOptions) -> Facts:
     }
 
 
-def _video(path: Path, fps: float | None) -> Facts:
+def _video(path: Path, read_as: ReadAs) -> Facts:
     from actdet.video import Video
 
-    with Video(path, fps=fps) as video:
+    with Video(path, read_as) as video:
         width, height = video.shown_size()
         video.note_assumed_rate()
         note_other_streams(path, video.other_streams)

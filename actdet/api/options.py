@@ -13,12 +13,13 @@ from typing import Annotated
 
 from actdet.api.keywords import Argument, Option
 from actdet.api.writing import OUTPUTS
+from actdet.errors import UsageError
 from actdet.formats import TimelineLike
 from actdet.formats.read_options import ReadOptions
 from actdet.inputs import Inputs, Paths, parse_regions
 from actdet.scoring.scores import DEFAULT_TIOU
 from actdet.support.files import PathLike
-from actdet.timeline import POINT_WIDTH_S, Region
+from actdet.timeline import POINT_WIDTH_S, ReadAs, Region
 
 OUTPUT = ("--output", "-o")
 _WRITABLE = ", ".join(OUTPUTS)
@@ -52,10 +53,21 @@ class VideoGroup:
     fps: Annotated[
         float | None, Option("N", "The true frame rate, if the video states none or a wrong one.")
     ] = None
+    video_stream: Annotated[
+        int | None, Option("N", "Which of a file's video streams to read, counted from 0.")
+    ] = None
     crop: Annotated[
         Strings,
         Option("[NAME=]X,Y,W,H", "Only this region, in pixels. NAME is its segments' subject."),
     ] = ()
+
+    def __post_init__(self) -> None:
+        if self.fps is not None and not 0.001 <= self.fps <= 1e6:
+            raise UsageError(f"--fps {self.fps:g}: give the frame rate, such as 30 or 29.97.")
+
+    @property
+    def read_as(self) -> ReadAs:
+        return ReadAs(self.fps, self.video_stream)
 
     @property
     def regions(self) -> tuple[Region, ...]:

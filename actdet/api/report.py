@@ -10,7 +10,7 @@ from actdet.api.keywords import takes
 from actdet.api.options import ReportOptions
 from actdet.errors import ActdetError, Failures, IncompleteError, InputError, UsageError
 from actdet.formats import TimelineLike
-from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, DataFrame, as_paths, check_fps, expand
+from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, DataFrame, as_paths, expand
 from actdet.labels import (
     check_any_matched,
     match_timeline,
@@ -45,7 +45,6 @@ def report(options: ReportOptions) -> Path:
     path = DEFAULT_FILE if options.output is None else Path(options.output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path}: a report's name must end in .html.")
-    check_fps(options.fps)
     given, failures = _timeline_or_videos(options), Failures()
     inputs = given if isinstance(given, list) else formats.files_of(given)
     refuse_to_replace([path], inputs + formats.files_of(options.labels))
@@ -98,7 +97,9 @@ def _timeline_or_videos(options: ReportOptions) -> TimelineLike | list[Path]:
 def _page_of_timeline(source: TimelineLike, options: ReportOptions, folder: Path) -> Page:
     # The options for reading labels apply to the first file only if it is the only one.
     read_options = options.read_options if options.labels is None else None
-    timeline = formats.read(source, read_options).at_fps(options.fps).in_regions(options.regions)
+    timeline = (
+        formats.read(source, read_options).read_as(options.read_as).in_regions(options.regions)
+    )
     if not timeline.videos:
         raise ActdetError("The timeline holds no video, so there is nothing to show.")
     scores, marks = None, {}
@@ -127,14 +128,14 @@ def _page_of_timeline(source: TimelineLike, options: ReportOptions, folder: Path
 def _page_of_videos(
     paths: list[Path], options: ReportOptions, folder: Path, failures: Failures
 ) -> Page:
-    given, problems = videos_at(paths, options.fps)
+    given, problems = videos_at(paths, options.read_as)
     failures.report(*problems)
     names = distinct_names([(tidy(video.id), video.path) for video in given])
     found = {
         name: replace(x, regions=options.regions) for name, x in zip(names, given, strict=True)
     }
     timeline = Timeline({name: VideoTimeline(path=x.path, coded=[]) for name, x in found.items()})
-    timeline = timeline.at_fps(options.fps).in_regions(options.regions)
+    timeline = timeline.read_as(options.read_as).in_regions(options.regions)
     if options.labels is None:
         _note_label_files(paths)
     elif found:  # before any copy is made, because that may take long

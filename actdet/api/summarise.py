@@ -12,7 +12,7 @@ from actdet.api.keywords import takes
 from actdet.api.options import SummaryOptions
 from actdet.errors import UsageError
 from actdet.formats.sheets import sheet
-from actdet.inputs import check_fps, note_chapters
+from actdet.inputs import note_chapters
 from actdet.labels import with_sources
 from actdet.reports import summary
 from actdet.reports.bouts import clean_bouts
@@ -58,13 +58,12 @@ def transitions(options: SummaryOptions) -> list[Transition]:
 
 def _read(options: SummaryOptions) -> Timeline:
     """The timeline under the ids that `detect` gives, with what its videos' headers add."""
-    check_fps(options.fps)
     if options.output is not None and (path := Path(options.output)) != formats.STANDARD_OUTPUT:
         if path.suffix.lower() not in (endings := sheet.FORMAT.written_to):
             raise UsageError(f"{path}: a summary's name must end in {', '.join(endings)}.")
         refuse_to_replace([path], formats.files_of(options.source))
     timeline = formats.read(options.source, options.read_options)
-    timeline = timeline.at_fps(options.fps).in_regions(options.regions)
+    timeline = timeline.read_as(options.read_as).in_regions(options.regions)
     if timeline.is_ranked_list and not options.threshold:
         log.warning(
             "The timeline lists every guess, however unlikely, so these figures mean little. Give "

@@ -21,7 +21,7 @@ from actdet.support.arrays import Flags, Floats
 from actdet.support.files import PathLike, from_portable, portable_path, replacing, unreadable
 from actdet.support.spool import SpooledRows
 from actdet.support.text import file_name, listed, listed_spans
-from actdet.timeline import Region, Span, VideoTimeline
+from actdet.timeline import ReadAs, Region, Span, VideoTimeline
 
 FORMAT_VERSION = 2
 MAX_BYTES = 16 << 30
@@ -71,7 +71,9 @@ class Header:
     def identified(self, found: VideoTimeline) -> VideoTimeline:
         """The predictions on these features, with what is known of their video."""
         source, decoding = self.source, self.decoding
-        found = replace(found, duration=decoding.duration, lost=decoding.lost, fps=source.fps)
+        found = replace(
+            found, duration=decoding.duration, lost=decoding.lost, **source.read_as._asdict()
+        )
         # An array in memory is known by its id alone.
         return replace(found, path=source.path, fingerprint=source.path and source.content)
 
@@ -205,7 +207,7 @@ def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> 
         "source": {
             "path": portable_path(source.path or source.id, path.resolve().parent),
             "fingerprint": source.content,
-            "fps": source.fps,
+            **source.read_as._asdict(),
             "region": header.view and asdict(header.view),
             **asdict(header.decoding),
         },
@@ -318,7 +320,8 @@ def _header(path: Path, archive: Any, name: str | None = None) -> tuple[Header, 
     if meta["format_version"] > FORMAT_VERSION:
         raise NewerFormatError(f"{path}: was written by a newer actdet. Upgrade actdet to read it.")
     about = meta["source"] | meta.get("decoding", {})  # format 1 has it in these two parts
-    video, content, fps = about.pop("path"), about.pop("fingerprint"), about.pop("fps", None)
+    video, content = about.pop("path"), about.pop("fingerprint")
+    read_as = ReadAs(*(about.pop(key, None) for key in ReadAs._fields))
     view = None
     if region := about.pop("region", None):
         left, top, width, height = map(int, region["box"])
@@ -330,7 +333,7 @@ def _header(path: Path, archive: Any, name: str | None = None) -> tuple[Header, 
         isinstance(content, str)
         and all(
             0 < size < math.inf
-            for size in (decoding.duration, *timing, fps or 1, decoding.frame_s or 1)
+            for size in (decoding.duration, *timing, read_as.fps or 1, decoding.frame_s or 1)
         )
         and all(0 <= start <= end < math.inf for start, end in decoding.lost)
         and decoding.reader >= 0
@@ -339,6 +342,6 @@ def _header(path: Path, archive: Any, name: str | None = None) -> tuple[Header, 
     name, (usual, with_weights) = name or path.stem, tags(recipe, view)
     name = name.removesuffix(with_weights if name.endswith(with_weights) else usual)
     video = from_portable(video, path.resolve().parent)
-    source = Source(name, video, content, fps, (view,) if view else ())
+    source = Source(name, video, content, read_as, (view,) if view else ())
     names = list(dict.fromkeys([*recipe.by_stream, *meta.get("streams", [])]))
     return Header(recipe, source, decoding, meta["device"], meta["precision"]), names

@@ -9,33 +9,34 @@ from actdet.errors import Failures, UsageError
 from actdet.features import npy
 from actdet.features.file import FeatureFile
 from actdet.features.recipe import Recipe
-from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, Paths, check_fps, expand
+from actdet.inputs import FEATURE_SUFFIXES, NPY_SUFFIX, VIDEO_SUFFIXES, Paths, expand
 from actdet.sources import Source, each_once, sources_at, with_distinct_ids
-from actdet.timeline import Region
+from actdet.timeline import ReadAs, Region
 
 log = logging.getLogger(__name__)
 
 Given = Mapping[Source, Sequence[FeatureFile]]  # a video that was named itself has no files
 
 
-def resolve(paths: Paths, fps: float | None, timing: npy.ArrayTiming, failures: Failures) -> Given:
+def resolve(paths: Paths, read_as: ReadAs, timing: npy.ArrayTiming, failures: Failures) -> Given:
     """The videos in or at `paths`, each once and with an id of its own."""
-    check_fps(fps)
-    files, problems = expand(paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES, with_images=fps is not None)
+    files, problems = expand(
+        paths, VIDEO_SUFFIXES | FEATURE_SUFFIXES, with_images=bool(read_as.fps)
+    )
     failures.report(*problems)
     arrays = {path: name for path, name in files.items() if path.suffix.lower() == NPY_SUFFIX}
-    if arrays and fps:
+    if arrays and read_as.fps:
         raise UsageError("--fps: is a video's rate. For that of .npy features, use --rate.")
     stored = [x for x in files if x.suffix.lower() in FEATURE_SUFFIXES and x not in arrays]
     videos = sources_at(
-        {x: files[x] for x in files if x.suffix.lower() not in FEATURE_SUFFIXES}, fps
+        {x: files[x] for x in files if x.suffix.lower() not in FEATURE_SUFFIXES}, read_as
     )
     features = list(failures.each(lambda path: FeatureFile.open(path, files[path]), stored))
     # `detect .` finds both a video and its features, and means the video once.
     named = {key for video in videos if features for key in (video.path, video.content)}
     features = [x for x in features if not {x.header.source.path, x.header.source.content} & named]
     given: list[tuple[Source, Sequence[FeatureFile]]] = [(video, []) for video in videos]
-    given += _by_video(features, fps)
+    given += _by_video(features, read_as)
     given += [(x.header.source, [x]) for x in npy.arrays_in(arrays, timing, failures)]
     distinct = with_distinct_ids(source for source, _ in given)
     return {source: files for source, (_, files) in zip(distinct, given, strict=True)}
@@ -59,7 +60,7 @@ def recipes_of(given: Given) -> list[list[Recipe]]:
 
 
 def _by_video(
-    files: Iterable[FeatureFile], fps: float | None
+    files: Iterable[FeatureFile], read_as: ReadAs
 ) -> list[tuple[Source, list[FeatureFile]]]:
     by_source = defaultdict(list)
     for file in files:
@@ -71,7 +72,10 @@ def _by_video(
     ids = Counter(source.id for source in by_video)
     sources = sorted(by_source, key=lambda source: ids[source.id] > 1 and not source.is_in_place)
     return [
-        (replace(source, fps=fps or source.fps, regions=_regions_of(stored)), stored)
+        (
+            replace(source, read_as=read_as.or_else(source.read_as), regions=_regions_of(stored)),
+            stored,
+        )
         for source in sources
         if (stored := by_video.get(source))
     ]

@@ -24,7 +24,7 @@ from actdet.sources import View
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import Prefetched, mapped
 from actdet.support.processes import Child
-from actdet.timeline import Span
+from actdet.timeline import ReadAs, Span
 from actdet.video import ResumePoint, Video, picture
 from actdet.video.picture import Picture, Pictures
 from actdet.video.scaling import one_opencv_thread
@@ -50,8 +50,7 @@ class End(NamedTuple):
 @dataclass(frozen=True)
 class Reading:
     path: Path
-    fps: float | None  # if the user stated it
-    stream: int | None  # likewise
+    read_as: ReadAs
     sampling: Sampling
     passes: list[Shown]
     views: Sequence[View]
@@ -84,7 +83,7 @@ class Reading:
         start, framing = first_tick(sampling, min(self.first_steps)), framing_of(sampling)
         with (
             one_opencv_thread(),
-            Video(self.path, self.fps, self.stream, decoder) as video,
+            Video(self.path, self.read_as, decoder) as video,
             closing(
                 video.pictures_of(
                     self.views, sampling.rate, framing, start, self.resume_point, self.cores

@@ -82,8 +82,7 @@ class StepStream:
         ]
         reading = Reading(
             path=source.video,
-            fps=source.fps,
-            stream=source.stream,
+            read_as=source.read_as,
             sampling=sampling,
             passes=shown,
             views=list(views),

@@ -72,8 +72,8 @@ class FeatureStore:
         header, request = stored.header, self._request
         if _has_changed(source, stored):
             return "is of an earlier version of its video"
-        if header.source.fps != source.fps:
-            return "was made with another --fps"
+        if header.source.read_as != source.read_as:
+            return "was made with another --fps or --video-stream"
         if header.decoding.reader < Video.REVISION:
             with Video(source.video) as video:
                 if video.was_misread_by(header.decoding.reader, bool(header.decoding.lost)):
@@ -142,8 +142,10 @@ class FeatureStore:
                 path, recipe = stored.path, stored.header.recipe
                 if source.file and (cause := self._why_outdated(stored, source, job.is_suspect)):
                     causes[Target.beside(stored, recipe)] = f"{path}: {cause}"
-                elif stored.header.source.fps != source.fps:
-                    raise InputError(f"{path}: was not made with this --fps. Name its video.")
+                elif stored.header.source.read_as != source.read_as:
+                    raise InputError(
+                        f"{path}: has another --fps or --video-stream. Name its video."
+                    )
             if holding.lacking:
                 cause = f"lacks the features of {Recipe(tuple(holding.lacking))}"
                 causes[Target.beside(stored, holding.recipe)] = f"{path}: {cause}"
@@ -200,7 +202,7 @@ class FeatureStore:
             lacking = dict.fromkeys(x for holding in holdings.values() for x in holding.lacking)
             passes = {f"pass {index}": pass_ for index, pass_ in enumerate(lacking)}
             chunks = resume.folder_for(
-                targets[0].folder, source.checksum, source.fps, views, passes
+                targets[0].folder, source.checksum, source.read_as, views, passes
             )
             new = self.extractor(Work(source, views, passes, chunks), device)
             new.decoding = replace(new.decoding, checksum=source.checksum, modified_ns=modified)

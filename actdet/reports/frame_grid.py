@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from actdet.reports import ethogram, figure
 from actdet.support.arrays import Pixels
 from actdet.support.text import clock_time, shortened
-from actdet.timeline import Region
+from actdet.timeline import ReadAs, Region
 from actdet.video.excerpts import Excerpts
 
 log = logging.getLogger(__name__)
@@ -28,9 +28,9 @@ REACH = 1.4  # times the picture's size: as far as the axes follow a region that
 Size = tuple[int, int]
 
 
-def draw(path: Path, regions: Sequence[Region], fps: float | None) -> bytes:
+def draw(path: Path, regions: Sequence[Region], read_as: ReadAs) -> bytes:
     """A PNG file of one of the video's frames, with the grid and the regions on it."""
-    pixels, time, size = _frame(path, fps)
+    pixels, time, size = _frame(path, read_as)
     outside = warn_of_outside(path, regions, size)
     reach = [size, *((x + w, y + h) for x, y, w, h in (region.box for region in outside))]
     width, height = (
@@ -75,9 +75,9 @@ def _misfit(region: Region, size: Size) -> str | None:
     return "partly outside the picture" if is_cut else None
 
 
-def _frame(path: Path, fps: float | None) -> tuple[Pixels, float, Size]:
+def _frame(path: Path, read_as: ReadAs) -> tuple[Pixels, float, Size]:
     """The middle frame if seeking can reach it, since many videos begin in the dark."""
-    with Excerpts(path, None, fps) as video:
+    with Excerpts(path, None, read_as) as video:
         middle = 0 if video.origin is None else (video.claimed_duration or 0) / 2
         area = math.prod(video.size)
         pixels, time, _ = next(frame for at in (middle, 0) for frame in video.between(at, at, area))

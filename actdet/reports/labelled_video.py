@@ -48,7 +48,7 @@ Tag = tuple[Pixels, int, int]  # with its left and top
 
 
 def write(source: Path, video: VideoTimeline, palette: Palette, path: Path) -> None:
-    with Excerpts(source, None, video.fps) as excerpts:
+    with Excerpts(source, None, video.read_as) as excerpts:
         warn_of_outside(source, video.regions, size := excerpts.size)
         duration = _duration(excerpts, video)
     enlarged = min(FEWEST_PIXELS, LONGEST_ENLARGED**2 * min(size) // max(size))
@@ -59,7 +59,7 @@ def write(source: Path, video: VideoTimeline, palette: Palette, path: Path) -> N
     video = replace(video, segments=segments, duration=duration)
     texts = {*(s.caption for s in segments), *(region.name or "" for region in video.regions)}
     with (
-        Excerpts(source, duration, video.fps) as excerpts,
+        Excerpts(source, duration, video.read_as) as excerpts,
         closing(Prefetched(excerpts.between(0, math.inf, area), ahead=4)) as decoded,
         progress.bar(source.name, duration, is_video=True) as report,
         figure.styled(texts, "png", 10) as legible,

@@ -90,6 +90,7 @@ class Page:
             content = video.fingerprint or (source and source.fingerprint)
             identity = content or (name, video.path, list(map(_segment, video.segments)))
             key = _hashed(identity, float(video.fps or 0))
+            key = key if video.video_stream is None else _hashed(key, video.video_stream)
             keys[name] = _hashed(key, seen[key]) if seen[key] else key
             seen[key] += 1
         return keys

@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from actdet.errors import InputError
@@ -14,6 +15,7 @@ from actdet.support import progress
 from actdet.support.files import replacing
 from actdet.support.text import counted, listed
 from actdet.support.windows import quoted
+from actdet.timeline import ReadAs
 from actdet.video import Video
 from actdet.video.playback import Playback
 
@@ -42,7 +44,7 @@ class Playable:
 
 def made_playable(source: Source, folder: Path) -> Playable:
     """Measures the video, and copies it if browsers need that. `folder` holds the page."""
-    with Playback(path := source.video, source.fps) as video:
+    with Playback(path := source.video, source.read_as) as video:
         video.note_assumed_rate()
         for region in source.regions:
             video.first_picture(region)  # which refuses one that reaches outside
@@ -51,7 +53,7 @@ def made_playable(source: Source, folder: Path) -> Playable:
             return measured
         if duration := video.playable_duration():
             return replace(measured, duration=duration)
-        copy = _copy_path(folder, str(source.content), source.fps)
+        copy = _copy_path(folder, str(source.content), source.read_as)
         log.info(
             "%s: making a copy that browsers play at the right times, in %s", path, copy.parent
         )
@@ -66,15 +68,15 @@ def made_playable(source: Source, folder: Path) -> Playable:
 def as_they_are(found: dict[str, Source], folder: Path) -> dict[str, Playable]:
     """Reads only the start of each video, and uses the copies that exist."""
     playable = {name: Playable(source.video) for name, source in found.items()}
-    lacking: dict[float | None, dict[str, Path]] = defaultdict(dict)
+    lacking: dict[ReadAs, dict[str, Path]] = defaultdict(dict)
     for name, source in found.items():
-        with suppress(InputError), Playback(source.video, source.fps) as video:
+        with suppress(InputError), Playback(source.video, source.read_as) as video:
             playable[name] = _measured(video, source, folder)
             if not (playable[name].copy or video.looks_playable):
-                lacking[source.fps][name] = source.video
+                lacking[source.read_as][name] = source.video
                 playable[name] = replace(playable[name], needs_copy=True)
     if names := [name for paths in lacking.values() for name in paths]:
-        commands = (_command(list(paths.values()), fps, folder) for fps, paths in lacking.items())
+        commands = (_command(list(paths.values()), x, folder) for x, paths in lacking.items())
         log.warning(
             "Browsers may not play %s, or not at the right times: %s. To make copies that they "
             "do play, run %s, and then this command again.",
@@ -88,7 +90,7 @@ def _measured(video: Playback, source: Source, folder: Path) -> Playable:
     measured = Playable(video.path, content, video.claimed_duration, 1 / clock.fps, clock.stretch)
     measured = replace(measured, size=video.size)
     with suppress(InputError):  # as there is none, or a damaged one
-        return _with_copy(measured, _copy_path(folder, content, source.fps))
+        return _with_copy(measured, _copy_path(folder, content, source.read_as))
     return measured
 
 
@@ -99,16 +101,20 @@ def _with_copy(measured: Playable, copy: Path) -> Playable:
     return replace(measured, duration=duration, stretch=1, copy=copy)
 
 
-def _copy_path(folder: Path, content: str, fps: float | None) -> Path:
-    """Where a video's copy is kept. The name holds all that its clock depends on."""
-    rate = f"-{fps:.10g}fps" if fps else ""
-    return folder / COPIES_FOLDER / f"{content}{rate}-r{Video.REVISION}.mp4"
+def _copy_path(folder: Path, content: str, read_as: ReadAs) -> Path:
+    """Where a video's copy is kept. The name holds all that it depends on."""
+    stated = "".join(f"-{value}{option[2:]}" for option, value in _options(read_as))
+    return folder / COPIES_FOLDER / f"{content}{stated}-r{Video.REVISION}.mp4"
 
 
-def _command(paths: list[Path], fps: float | None, folder: Path) -> str:
+def _options(read_as: ReadAs) -> list[tuple[str, str]]:
+    stated = zip(("--fps", "--video-stream"), read_as, strict=True)
+    return [(option, f"{value:.10g}") for option, value in stated if value is not None]
+
+
+def _command(paths: list[Path], read_as: ReadAs, folder: Path) -> str:
     if len(paths) > NAMED_FILES:
         with suppress(ValueError):  # on several drives
             paths = [Path(os.path.commonpath([path.absolute() for path in paths]))]
-    rate = ["--fps", f"{fps:.10g}"] if fps else []
-    words = ["actdet", "report", *paths, *rate, "-o", folder / "videos.html"]
+    words = ["actdet", "report", *paths, *chain(*_options(read_as)), "-o", folder / "videos.html"]
     return f"`{' '.join(quoted(str(word)) for word in words)}`"

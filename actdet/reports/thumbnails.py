@@ -38,7 +38,7 @@ def _pictures(
     pictures, problems = {}, []
     try:
         with (
-            Excerpts(source, video.duration, video.fps) as excerpts,
+            Excerpts(source, video.duration, video.read_as) as excerpts,
             progress.bar(name, len(instants)) as report,
         ):
             excerpts.note_assumed_rate()

@@ -23,6 +23,7 @@ from actdet.search.phrases import PhraseEvidence
 from actdet.search.siglip2 import SigLip2Evidence
 from actdet.search.xclip import XClipEvidence
 from actdet.support.files import PathLike, fingerprint, read_text, shipped
+from actdet.timeline import ReadAs
 
 READY = ("pdan", "tb-ssad")
 MAX_PHRASES = 10_000
@@ -65,7 +66,7 @@ class Search:
     top: int | None
     backbone: str | None
     fast: bool
-    fps: float | None
+    read_as: ReadAs
 
     def __post_init__(self) -> None:
         if self.phrases and self.examples:
@@ -129,7 +130,7 @@ class Search:
 
     def _of_examples(self, searched: Given, timing: ArrayTiming, hardware: Hardware) -> Evidence:
         """Examples use the recipe of any feature files that were given, or else the backbone's."""
-        examples, given = example_videos(self.examples, searched, timing, self.fps)
+        examples, given = example_videos(self.examples, searched, timing, self.read_as)
         everything = {**searched, **given}
         recipe = commonest_recipe(recipes_of(everything), self.backbone, only_fast=self.fast)
         recipe = recipe or recipe_for(self.backbone or "i3d", fast=self.fast)

@@ -18,7 +18,7 @@ from actdet.formats.read_options import ReadOptions
 from actdet.labels import LabelledView, labelled_views, match, read_labels
 from actdet.sources import Source, locate
 from actdet.support.text import counted, listed, tidy
-from actdet.timeline import Segment, Span, Timeline, VideoTimeline
+from actdet.timeline import ReadAs, Segment, Span, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class ExampleClip:
 
 
 def example_videos(
-    examples: Sequence[ExampleClip], searched: Given, timing: ArrayTiming, fps: float | None
+    examples: Sequence[ExampleClip], searched: Given, timing: ArrayTiming, read_as: ReadAs
 ) -> tuple[list[LabelledView], Given]:
     """The examples, and their videos. Coded spans show that nothing else happens there."""
     regions = tuple(dict.fromkeys(region for source in searched for region in source.regions))
@@ -75,7 +75,7 @@ def example_videos(
 
     def source_at(path: Path) -> Source:
         """A video that is also searched keeps the id that it has there, and so its features."""
-        if not (found := resolve(path, fps, timing, Failures())):
+        if not (found := resolve(path, read_as, timing, Failures())):
             raise ActdetError(f"--like {path}: this example cannot be used.")
         [(source, files)] = found.items()
         if (same := named.get(source.path)) and not (files and same.regions[1:]):

@@ -17,7 +17,7 @@ from actdet.errors import InputError
 from actdet.inputs import note_assumed_rate
 from actdet.support.arrays import Pixels
 from actdet.support.concurrency import usable_cores
-from actdet.timeline import Region, Span
+from actdet.timeline import AS_IT_IS, ReadAs, Region, Span
 from actdet.video import damage, headers, levels, scaling
 from actdet.video.clock import GAP_S, Timebase, display_spans, ticks_before
 from actdet.video.decoding import LEADING_FRAMES, DecodedFrame, Decoder, cropped, deinterlaced
@@ -54,25 +54,17 @@ class ResumePoint:
 
 
 class Video:
-    """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end.
-
-    `fps` gives the true frame rate, if the file states none or a wrong one. `stream` chooses among
-    several video streams.
-    """
+    """An open video. `duration`, `lost` and `gaps` are final once `frames` has run to its end."""
 
     # Feature files record this number. If a fix changes frames or times, raise it, and make
     # `was_misread_by` recognise the affected videos.
     REVISION = 2
 
     def __init__(
-        self,
-        path: Path,
-        fps: float | None = None,
-        stream: int | None = None,
-        decoder: HWAccel | None = None,
+        self, path: Path, read_as: ReadAs = AS_IT_IS, decoder: HWAccel | None = None
     ) -> None:
-        self.path, self._hardware_decoder, self.stated_fps = path, decoder, fps
-        self.stated_stream, self.duration = stream, 0.0
+        self.path, self.read_as, self._hardware_decoder = path, read_as, decoder
+        self.duration = 0.0
         self.gaps: list[Span] = []
         self.resume_points: list[ResumePoint] = []
         self._attempts_left = SPLIT_ATTEMPTS
@@ -86,12 +78,14 @@ class Video:
     @property
     def assumed_fps(self) -> float | None:
         """The frame rate in use, if neither the user nor the file states one."""
-        return None if self.stated_fps or self.timebase.file_fps else self.frame_rate
+        return None if self.read_as.fps or self.timebase.file_fps else self.frame_rate
 
     @property
     def other_streams(self) -> list[int]:
         """The numbers of the file's other moving pictures, unless the user has chosen one."""
-        streams = enumerate(video_streams(self._container) if self.stated_stream is None else ())
+        streams = enumerate(
+            video_streams(self._container) if self.read_as.video_stream is None else ()
+        )
         return [n for n, x in streams if x.index != self.stream.index and x.frames != 1]
 
     def note_assumed_rate(self) -> None:
@@ -178,10 +172,10 @@ class Video:
 
     def _open(self) -> None:
         with ExitStack() as stack:
-            opened = open_video(self.path, stack, self._hardware_decoder, self.stated_stream)
+            opened = open_video(self.path, stack, self._hardware_decoder, self.read_as.video_stream)
             self._container, self.stream = opened
             self._close = stack.pop_all().close
-        self.timebase = Timebase.of(self.path, self.stream, self.stated_fps)
+        self.timebase = Timebase.of(self.path, self.stream, self.read_as.fps)
         # What the header says, which may be wrong.
         in_header = (self._container.duration or 0) / av.time_base if self.timebase.tick else 0
         self.claimed_duration = in_header * self.timebase.stretch or None
@@ -346,7 +340,7 @@ class Video:
     def _sampled(self) -> Iterator[av.VideoFrame]:
         """Frames from all over the video."""
         with ExitStack() as stack:
-            container, stream = open_video(self.path, stack, None, self.stated_stream)
+            container, stream = open_video(self.path, stack, None, self.read_as.video_stream)
             stream.codec_context.thread_count = 1  # or each seek would decode many frames
             start, duration = container.start_time or 0, container.duration or 0
             for sample in range(1, SAMPLED_FRAMES + 1) if duration else ():

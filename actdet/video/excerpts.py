@@ -16,7 +16,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from actdet.errors import InputError
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import usable_cores
-from actdet.timeline import Region
+from actdet.timeline import AS_IT_IS, ReadAs, Region
 from actdet.video import TimedFrame, Video, damage
 from actdet.video.opening import MOST_THREADS, open_video
 from actdet.video.picture import Render, of_area
@@ -36,8 +36,8 @@ Report = Callable[[float], None]  # takes the seconds that are done
 class Excerpts(Video):
     """A video that is read by seeking. `duration` comes from an earlier full decoding, if any."""
 
-    def __init__(self, path: Path, duration: float | None, fps: float | None = None) -> None:
-        super().__init__(path, fps=fps)
+    def __init__(self, path: Path, duration: float | None, read_as: ReadAs = AS_IT_IS) -> None:
+        super().__init__(path, read_as)
         self._shown = self._begin()
         self._renderers: dict[tuple[int, Region | None], Render] = {}
         self._current: TimedFrame | None = next(self._shown)

@@ -10,6 +10,7 @@ import numpy as np
 
 from actdet.errors import InputError
 from actdet.support.arrays import Floats, Integers
+from actdet.timeline import AS_IT_IS, ReadAs
 from actdet.video import Video
 from actdet.video.clock import GAP_S, Timebase, display_spans
 
@@ -44,9 +45,9 @@ class FrameClock:
         return np.searchsorted((self.edges[:-1] + self.edges[1:]) / 2, times - _TIE)
 
 
-def clock_of(path: Path, fps: float | None = None) -> FrameClock:
-    """Reads the timestamps without decoding. `fps` is the true rate, if the file's is wrong."""
-    with Video(path, fps=fps) as video:
+def clock_of(path: Path, read_as: ReadAs = AS_IT_IS) -> FrameClock:
+    """Reads the timestamps without decoding."""
+    with Video(path, read_as) as video:
         if video.assumed_fps:
             raise InputError(f"{path}: states no frame rate.")
         rate, delay = video.frame_rate, video.delay()

@@ -13,7 +13,7 @@ import numpy as np
 from actdet.errors import InputError
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import Prefetched
-from actdet.timeline import Region
+from actdet.timeline import AS_IT_IS, ReadAs, Region
 from actdet.video import Video, headers
 from actdet.video.clock import GAP_S, LATE_FRAMES
 from actdet.video.excerpts import TICK, Excerpts, Report, SoundTrack, encode, new_mp4, sound_of
@@ -54,8 +54,8 @@ class _Schedule:
 class Playback(Video):
     """A video as a browser gets it. Of its pictures, only the first is decoded."""
 
-    def __init__(self, path: Path, fps: float | None = None) -> None:
-        super().__init__(path, fps=fps)
+    def __init__(self, path: Path, read_as: ReadAs = AS_IT_IS) -> None:
+        super().__init__(path, read_as)
         self._begin()
         self._starts_intact = not (self._missed_s or self._first.damaged)
         self._format = headers.browser_format(path, self.stream)
@@ -97,7 +97,7 @@ class Playback(Video):
         # If the timestamps are regular, they can align the sound.
         schedule = self._schedule
         duration = self.claimed_duration if schedule else None
-        with Excerpts(self.path, duration, self.stated_fps) as excerpts:
+        with Excerpts(self.path, duration, self.read_as) as excerpts:
             if schedule and self._can_copy_stream(schedule):
                 with suppress(av.FFmpegError, InputError):
                     if self._copy_stream(schedule, excerpts, path, report):

@@ -13,7 +13,7 @@ from PIL import Image
 
 import actdet
 from actdet.errors import InputError
-from actdet.timeline import UNKNOWN
+from actdet.timeline import UNKNOWN, ReadAs
 from actdet.video import Video, picture
 
 MOVES = [(1.92, 4.48)]
@@ -77,7 +77,7 @@ def bouts(path, **options):
 
 
 def shown(path, fps=None):
-    with Video(Path(path), fps) as video:
+    with Video(Path(path), ReadAs(fps)) as video:
         return np.array(list(video.frames(15, lambda _: picture.Framing((64, 48), (64, 48)))))
 
 
@@ -249,3 +249,37 @@ def test_the_unit_of_the_timestamps_is_not_taken_for_the_rate():
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     assert actdet.info("v.mp4")["fps"] == pytest.approx(196.263, rel=0.02)
+
+
+def two_cameras(path):
+    """The first is dark and still, and in the second something moves."""
+    with av.open(path, "w") as container:
+        streams = [container.add_stream("libx264", rate=15, width=64, height=48) for _ in range(2)]
+        for grey in greys():
+            for stream, shown in zip(streams, (0 * grey, grey), strict=True):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(shown, "gray")))
+        for stream in streams:
+            container.mux(stream.encode())
+    return path
+
+
+def test_a_second_video_stream_is_pointed_out_and_can_be_chosen(cli):
+    path = two_cameras("v.mp4")
+    for command in ("info", "detect", "detect"):  # the last from stored features
+        assert "--video-stream 1" in cli(command, path)[2]
+    assert bouts(path) == []
+    assert bouts(path, video_stream=1) == MOVES
+    assert "--video-stream" not in cli("detect")[2]
+    status, _, messages = cli("detect", path, "--video-stream", 2)
+    assert (status, "has 2 video streams" in messages) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["preds.json", "preds.csv"])
+def test_a_timeline_remembers_its_video_stream(name):
+    actdet.detect(two_cameras("v.mp4"), video_stream=1, only=UNKNOWN, output=name)
+    assert decode(*actdet.clips(name))[0][0].mean() > 50
+
+
+def test_a_page_plays_the_video_stream_that_was_chosen():
+    actdet.report(two_cameras("v.mp4"), video_stream=1)
+    assert decode(*Path("actdet-playable").iterdir())[0][0].mean() > 50

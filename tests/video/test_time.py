@@ -19,6 +19,7 @@ from factories import (
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.features import file
+from actdet.timeline import ReadAs
 from actdet.video import Video, picture
 from actdet.video.frame_clock import clock_of
 
@@ -30,7 +31,7 @@ def small(aspect):
 
 
 def read(path, fps=None):
-    with Video(Path(path), fps=fps) as video:
+    with Video(Path(path), ReadAs(fps)) as video:
         return list(video.frames(25, small)), video
 
 

@@ -92,7 +92,7 @@ def _clock(name: str, video: VideoTimeline, output: Output, remarks: Remarks) ->
     cause = f"{name} is not at hand to give their rate."
     if not (rate and duration) and (file := output.videos.get(name)):
         try:
-            clock = clock_of(file, video.fps)
+            clock = clock_of(file, video.read_as)
         except InputError as error:
             cause = f"the video gives no rate: {error}"
         else:

@@ -16,7 +16,8 @@ from actdet.timeline import MadeBy, Timeline, VideoTimeline
 
 TITLE = "video_info"
 
-_KEYS = "path", "duration", "fingerprint", "fps", "regions", "unseen"  # which no other column has
+# What no other column has.
+_KEYS = "path", "duration", "fingerprint", "fps", "video_stream", "regions", "unseen"
 _START = '{"actdet":'
 MOST_LABELS = 50  # that were searched for. More would swell every row
 

@@ -306,7 +306,7 @@ def _measured(video: VideoTimeline) -> tuple[float | None, float | None, bool]:
     if video.path and Path(video.path).is_file():
         from actdet.video import Video
 
-        with suppress(ActdetError), Video(Path(video.path), fps=video.fps) as opened:
+        with suppress(ActdetError), Video(Path(video.path), video.read_as) as opened:
             length = video.duration or opened.claimed_duration
             return length, round(opened.frame_rate, 6), opened.has_sound
     return video.duration, video.fps, False
