@@ -26,7 +26,10 @@ class _Messages(logging.Handler):
         # Only errors have several lines. With the indent, no file name can pass for a message.
         lines = record.getMessage().split("\n") if record.levelno == logging.ERROR else None
         text = "\n  ".join(map(printable, lines or [record.getMessage()]))
-        self._console.print(Text.assemble(prefix.get(record.levelno, ""), text), soft_wrap=True)
+        try:
+            self._console.print(Text.assemble(prefix.get(record.levelno, ""), text), soft_wrap=True)
+        except OSError:  # on Windows, a closed pipe is no `BrokenPipeError`
+            self._console.on_broken_pipe()
 
 
 class _StandardError(Console):

@@ -75,7 +75,9 @@ def test_an_instant_shows_for_a_moment(time, shown):
     assert where(frames[1.5][HEIGHT:], BLUE)
 
 
-@pytest.mark.parametrize("folder", ["file:x", "歩く 100%d", "\udce9"])
+@pytest.mark.parametrize(
+    "folder", ["歩く 100%d", *["file:x", "\udce9"] * (sys.platform == "linux")]
+)
 def test_the_index_comes_first_in_a_folder_of_any_name(folder):
     write_video("v.mp4", [grey(128)] * 2)
     Path(folder).mkdir()

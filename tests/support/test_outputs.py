@@ -122,6 +122,15 @@ def test_a_closed_pipe_loses_no_file():
     assert list(actdet.read("all.json").videos) == ["v"]
 
 
+def test_a_message_that_cannot_be_written_loses_no_file():
+    [features] = actdet.extract(noise_video("v.mp4")).values()
+    with Path(os.devnull).open("rb") as unwritable:
+        command = [sys.executable, "-m", "actdet", "detect", features, "-o", "all.json"]
+        subprocess.run(command, stderr=unwritable)
+    assert list(actdet.read("all.json").videos) == ["v"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no file can have this name")
 def test_an_output_that_is_refused_loses_no_other():
     noise_video("a\x07.mp4")
     with pytest.raises(actdet.ActdetError, match="cannot hold"):
@@ -145,7 +154,7 @@ def test_one_bad_feature_file_ends_no_batch(model):
     np.savez("f/null.npz", **arrays | {"meta": json.dumps(meta)})
     with pytest.raises(actdet.IncompleteError) as raised:
         actdet.detect("f", model=model, output="p.json")
-    assert [problem[:10] for problem in raised.value.problems] == ["f/null.npz", "f/vast.npz"]
+    assert [Path(x[:10]).as_posix() for x in raised.value.problems] == ["f/null.npz", "f/vast.npz"]
     assert list(actdet.read("p.json").videos) == ["good"]
 
 
@@ -226,7 +235,8 @@ def test_a_lock_excludes_other_caches_and_ends_with_its_holder(monkeypatch):
 @pytest.mark.parametrize("ending", [".json", ".csv", ".otio"])
 @pytest.mark.parametrize("folder", ["home/ann/study", "share"])
 def test_shared_files_do_not_hold_the_users_name(monkeypatch, ending, folder):
-    monkeypatch.setenv("HOME", str(Path("home/ann").resolve()))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(Path("home/ann").resolve()))
     found = timeline("v")
     found.videos["v"].path = str(Path("home/ann/videos/v.mp4").resolve())
     [path] = actdet.write(found, Path(folder, f"p{ending}"))
