@@ -28,6 +28,7 @@ from actdet.inputs import (
 )
 from actdet.support.files import checksum, fingerprint_if_readable
 from actdet.support.text import counted, listed, tidy
+from actdet.support.windows import is_on_unknown_server
 from actdet.timeline import Region, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
@@ -418,7 +419,7 @@ def file_of(
     If the reference has a fingerprint, only a file with that content is accepted.
     """
     recorded = (reference.path or reference.id).replace("\\", "/")
-    if reference.is_array or recorded.startswith("//"):  # which would touch the network
+    if reference.is_array or is_on_unknown_server(recorded, folders):
         return None
     base_name, listing = PurePosixPath(recorded).name, listing or _videos_by_stem
 

@@ -87,7 +87,8 @@ def check_output(path: Path, inputs: Iterable[Path] = (), ids: Sequence[str] = (
     files = _files_by_video(path, ids)
     if path != STANDARD_OUTPUT:
         refuse_to_replace([path, *files.values()], inputs)
-        outputs.check_writable(path)
+        for file in [path, *filter(Path.is_file, files.values())]:
+            outputs.check_writable(file)
 
 
 def write_timeline(

@@ -1,7 +1,6 @@
 """Decides which videos and spans are scored, and writes a note on all that is left out."""
 
 import math
-import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -13,6 +12,7 @@ from actdet.scoring.scores import PROTOCOLS
 from actdet.sources import with_suffix
 from actdet.subjects import Pairing, pooled, region_names, subjects_of
 from actdet.support.text import counted, listed
+from actdet.support.windows import quoted
 from actdet.timeline import (
     CHARADES_SUBMISSION,
     HOW_TO_CODE,
@@ -217,14 +217,14 @@ def _nothing_shared(noun: str, predicted: Iterable[str], labelled: Iterable[str]
 
 def _how_to_share_labels(predictions: Timeline, predicted: str, label: str) -> str:
     made_by = predictions.made_by
-    find = f"--find {shlex.quote(f'{label}=...')}"
-    rename = f"--rename {shlex.quote(f'{predicted}={label}')}"
+    find = f"--find {quoted(f'{label}=...')}"
+    rename = f"--rename {quoted(f'{predicted}={label}')}"
     if not made_by.is_search:
         return f"Labels are compared by their exact names. Pair them up, as in {rename}."
     if made_by.phrases:
         return f"A phrase is its own label. Add {rename}, or name it in detect, as in {find}."
     if made_by.examples:
-        like = f"--like {shlex.quote(f'{label}=...')}"
+        like = f"--like {quoted(f'{label}=...')}"
         return f"Add {rename}, or name each example after your label, as in {like}."
     return (
         "Search by name knows only the names of Kinetics. Pair them with yours by --rename "

@@ -21,6 +21,7 @@ from actdet.detectors.states import learn_states
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import ActdetError
 from actdet.runtimes.devices import failures_of, limit_torch_threads
+from actdet.runtimes.pytorch import cudnn_set_to
 from actdet.support.text import counted, listed
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig
@@ -167,7 +168,7 @@ def _seeded(seed: int, device: str) -> Iterator[None]:
     """Makes PyTorch deterministic, and restores the caller's random state afterwards."""
     with (
         torch.random.fork_rng(devices=[device] if device.startswith("cuda") else []),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True),
+        cudnn_set_to("tf32", deterministic=True),
     ):
         torch.manual_seed(seed)
         yield

@@ -26,6 +26,7 @@ from actdet.parallel.executor import local_workers
 from actdet.runtimes import Hardware, devices, pytorch
 from actdet.runtimes.devices import DeviceError
 from actdet.runtimes.pytorch import ClipEncoder, TorchRuntime
+from actdet.training.trainer import _seeded
 from actdet.video import Video
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nSearch for..."
@@ -499,4 +500,6 @@ def test_the_callers_fp32_precision_is_no_error_and_stays(request, precision):
     network = torch.nn.Flatten()
     network.register_forward_hook(lambda *_: seen.append(cudnn.conv.fp32_precision))
     list(TorchRuntime(network, "cpu").run(np.zeros((1, 1, 1, 1, 3), np.uint8)))
+    with _seeded(0, "cpu"):
+        assert cudnn.deterministic
     assert (seen, cudnn.conv.fp32_precision) == (["ieee"], precision)

@@ -10,6 +10,7 @@ from factories import noise_video, write_labels
 
 from actdet.errors import ActdetError
 from actdet.formats import media
+from actdet.sources import Source, file_of
 from actdet.support import windows
 from actdet.support.outputs import check_writable
 
@@ -111,3 +112,9 @@ def looked_for(monkeypatch):
 )
 def test_only_the_users_own_shares_are_looked_at(looked_for, file, is_found):
     assert (bool(media.local_path(file, Path("typed"))), len(looked_for)) == (is_found, is_found)
+
+
+def test_a_recorded_video_is_found_on_a_mapped_drive(looked_for, monkeypatch):
+    monkeypatch.setattr(Source, "has_content_of", lambda *_: True)
+    assert file_of(Source("a", r"\\nas\lab\a.mp4"), [Path()]) == Path("//nas/lab/a.mp4")
+    assert file_of(Source("a", r"\\stranger\lab\a.mp4"), [Path()]) is None
