@@ -226,7 +226,7 @@ class ExtractOptions(ExtractionGroup, HardwareGroup, BatchGroup):
     streams: Annotated[str, Option("NAME", "rgb, flow (optical flow) or rgb+flow.")] = "rgb"
     flow: Annotated[
         str | None,
-        Option("NAME", "The optical flow method: dis (default), tvl1 (the papers') or raft."),
+        Option("NAME", "The flow method: dis (default), tvl1 (the papers'; an extra) or raft."),
     ] = None
     view: Annotated[
         str, Option("NAME", "whole for the whole picture, or centre for the papers' crop.")

@@ -96,7 +96,7 @@ def detect(keywords: Keywords) -> None:
             print_timeline(timeline)
         if UNKNOWN in timeline.labels and timeline.made_by.is_search:
             log.info(
-                '"%s" is movement that no built-in name fits. Describe it with --find, point to an '
+                '"%s" is any movement. To tell what it is, describe it with --find, point to an '
                 "example with --like, or label some and run `actdet train`.",
                 UNKNOWN,
             )
