@@ -15,6 +15,7 @@ from actdet.errors import Failures
 from actdet.features import file
 from actdet.features.given import resolve
 from actdet.features.npy import ArrayTiming
+from actdet.timeline import ReadAs
 
 
 def save(path, array):
@@ -25,7 +26,7 @@ def save(path, array):
 
 def load(path, timing):
     failures = Failures()
-    [[stored]] = failures.finish(resolve(path, None, timing, failures)).values()
+    [[stored]] = failures.finish(resolve(path, ReadAs(), timing, failures)).values()
     return stored.load({"rgb", "flow"})
 
 
@@ -72,7 +73,7 @@ def test_folders_named_rgb_and_flow_are_two_streams(two_streams):
 
 def joined(folder, timing):
     failures = Failures()
-    given = failures.finish(resolve(folder, None, timing, failures))
+    given = failures.finish(resolve(folder, ReadAs(), timing, failures))
     loaded = {source.id: stored.load({"rgb", "flow"}) for source, [stored] in given.items()}
     return {name: np.hstack(list(features.streams.values())) for name, features in loaded.items()}
 

@@ -156,7 +156,7 @@ def interlaced(stream):
 def test_only_features_that_a_fixed_fault_made_wrong_are_redone(make, was_wrong):
     [path] = actdet.extract(video := make()).values()
     right = file.load(path).rgb
-    for command in (lambda: actdet.extract(video), actdet.detect):
+    for command in (lambda: actdet.extract(video), lambda: actdet.detect(only="archery")):
         as_stored_by_0_3_0(path, right + 1)
         command()
         assert np.array_equal(file.load(path).rgb, right) == was_wrong

@@ -103,7 +103,7 @@ def test_stored_files_give_the_timeline_that_they_gave(model):
 
 @pytest.mark.parametrize(
     ("metadata", "cause"),
-    [(None, "not an actdet detector"), ({"actdet": json.dumps({"format_version": 4})}, "newer")],
+    [(None, "not an actdet detector"), ({"actdet": json.dumps({"format_version": 5})}, "newer")],
 )
 def test_other_files_are_refused(metadata, cause):
     safetensors.torch.save_file({"x": torch.zeros(1)}, "d.safetensors", metadata)

@@ -99,10 +99,13 @@ def test_a_detector_can_read_the_stream_of_steps_without_any_file():
     with StepStream(
         source, passes, Networks().of(passes, "cpu", "auto"), {None: Progress()}
     ) as stream:
-        rows = np.concatenate([steps.streams["rgb"] for steps in stream])
+        parts = [steps.streams for steps in stream]
+    rows, movement = (np.concatenate([x[name] for x in parts]) for name in ("rgb", "movement"))
     assert not Path("features").exists()
     header = file.Header(detector.recipe, source, stream.reader.end.decoding)
-    features = file.Features(header, {"rgb": rows}, detector.recipe.sampling.times(len(rows)))
+    features = file.Features(
+        header, {"rgb": rows}, detector.recipe.sampling.times(len(rows)), movement=movement
+    )
     expected = actdet.detect(video, threshold=0).videos["v"]
     assert detector.detect(features, 0).segments == expected.segments != []
     assert header_of("features/v.npz").decoding.duration == header.decoding.duration

@@ -174,6 +174,14 @@ def test_a_segment_without_a_label_is_neither_saved_nor_background(open_page):
     assert person.saved_rows() == [("(coded)", 0, 4), ("(coded)", 6, 9)]
 
 
+def test_movement_that_another_segment_names_stays_coded(open_page):
+    guesses = [Segment(UNKNOWN, 2, 8, 1), Segment("walk", 1, 5, 1)]
+    person = Person(page := open_page(actdet.report(unplayable(v=guesses))))
+    page.click("#check")
+    person.choose("Accept them")
+    assert person.saved_rows() == [("walk", 1, 5), ("(coded)", 0, 5), ("(coded)", 8, 10)]
+
+
 def test_undo_outlasts_a_reload_and_a_change_of_video(open_page):
     person = Person(page := open_page(actdet.report(unplayable(a=GUESSES, b=GUESSES))))
     for name in "ab":

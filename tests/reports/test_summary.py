@@ -341,7 +341,7 @@ def test_what_was_never_found_has_rows_of_zeros(caplog):
         actdet.write(timeline, name)
     from_sheet, from_json = actdet.summarise("p.csv"), actdet.summarise("p.json")
     assert [row.share for row in from_json] == [0, 0, 0.25, 0, 0, 0, 0, 0]
-    assert from_sheet == [row for row in from_json if row.label == "walk"]
+    assert from_sheet == from_json
     assert caplog.text.count("lists every guess") == 1
 
 

@@ -105,7 +105,7 @@ def test_only_narrows_and_suggests(cli):
 def test_names_just_under_a_raised_threshold_are_near_misses(cli, real_weights):
     [(_, best)] = actdet.detect(BUNNY, top=1).rows()
     assert best.score > 0.5
-    assert re.search(f"nearest misses.*\n.*\n.*{best.label}", cli("detect", "--threshold", 1)[1])
+    assert re.search(f"nearest misses(.*\n)+.*{best.label}", cli("detect", "--threshold", 1)[1])
 
 
 def test_a_phrase_without_its_quotes_is_not_searched_for(cli):

@@ -95,7 +95,7 @@ def test_the_range_of_deep_grey_is_fixed_for_the_whole_video():
     levels = np.repeat([1000, 3000, 2000], 30)
     deep = [np.full((48, 64), level, np.uint16) for level in levels]
     pictures = shown(write_raw("v.mkv", deep, "gray16le", "ffv1"))
-    assert pictures[[0, 45, 89], 0, 0, 0] == pytest.approx([0, 255, 128], abs=1)
+    assert pictures[[0, 45, 89], 0, 0, 0].tolist() == pytest.approx([0, 255, 128], abs=1)
 
 
 def test_the_noise_of_an_empty_deep_scene_is_not_stretched():
@@ -106,7 +106,7 @@ def test_the_noise_of_an_empty_deep_scene_is_not_stretched():
 def test_deep_grey_that_uses_its_range_is_left_as_it_is():
     deep = [257 * grey.astype(np.uint16) for grey in greys()]
     pictures = shown(write_raw("v.mkv", deep, "gray16le", "ffv1"))
-    assert pictures[0, [2, 24], 10, 0] == pytest.approx([60, 200], abs=1)
+    assert pictures[0, [2, 24], 10, 0].tolist() == pytest.approx([60, 200], abs=1)
 
 
 def test_only_what_is_opaque_is_seen():

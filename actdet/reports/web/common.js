@@ -4,7 +4,7 @@
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const WHOLE_VIDEO = [0, 1e9]; // a span that fits any length
-const UNKNOWN = "unknown action"; // what search by name calls movement that it cannot name
+const UNKNOWN = "unknown action"; // what search by name calls any movement
 
 const state = {
   video: data.videos[0],

@@ -40,7 +40,7 @@ function labellingOrder(stretches, labelCounts, count) {
 
   function reasonFor({ label, score, worth }) {
     if (!worth) return "it spreads the labels over the footage";
-    if (label === "unknown action") return "something moves that the search could not name";
+    if (label === "unknown action") return "something moves";
     if (score < UNSURE_BELOW) return `the detector is unsure of ${label}`;
     return `it may show ${label}${(labelCounts.get(label) ?? 0) < FEW ? ", of which you have few examples" : ""}`;
   }

@@ -9,13 +9,17 @@ const saving = (() => {
   function contentOf(video) {
     const accepted = video.segments.filter(isAccepted);
     const segments = accepted.filter(isNamed);
-    const unnamed = accepted.filter((s) => !isNamed(s));
+    // Movement needs no label of its own where another segment names it.
+    const unnamed = accepted
+      .filter((s) => !isNamed(s))
+      .map((s) => (s.label ? segments : []).map(spanOf).reduce(without, [spanOf(s)]))
+      .filter((spans) => spans.length);
     segments.sort(
       (a, b) => a.start - b.start || a.end - b.end || (caption(a) < caption(b) ? -1 : 1),
     );
     // Something happens in a segment without a label, so its time must not pass for background.
     const coded = unnamed
-      .map(spanOf)
+      .flat()
       .reduce(without, video.has_duration ? checkedSpans(video) : video.checked);
     return { video, segments, unnamed, coded, isWritten: segments.length + coded.length > 0 };
   }
