@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from actdet.errors import UsageError
 from actdet.support.files import PathLike
-from actdet.support.images import is_stack, series_in
+from actdet.support.images import by_frame, is_stack, series_in
 from actdet.support.text import counted, file_name, listed, tidy
 from actdet.timeline import Region
 
@@ -131,9 +131,8 @@ def note_assumed_rate(video: PathLike, fps: float) -> None:
 
 def note_other_streams(video: PathLike, numbers: Sequence[int]) -> None:
     if numbers:
-        others = counted(len(numbers), "more video stream")
         ways = " or ".join(f"--video-stream {number}" for number in numbers)
-        log.warning("%s: has %s than the one that is read. Choose with %s.", video, others, ways)
+        log.warning("%s: has several video streams. For another one, give %s.", video, ways)
 
 
 def note_chapters(names: Iterable[str]) -> None:
@@ -189,12 +188,14 @@ def _inputs_in(
     if any(file.suffix.lower() != NPY_SUFFIX for file in files):
         # Beside videos or feature files, arrays are the user's other data.
         files = [file for file in files if file.suffix.lower() != NPY_SUFFIX]
-    stills = _stills_among(present)
+    stills = _stills_among(present, with_images)
     inputs = {file: file.relative_to(root).with_suffix("").as_posix() for file in files}
     for video in stills if with_images else ():
         name = video.relative_to(root) if video != root else Path(root.resolve().name)
         inputs[video] = (name if video.is_dir() else name.with_suffix("")).as_posix()
-    advice = " To read its images as video, give --fps." * bool(stills and not with_images)
+    advice = " To read images as video, name them alone, with --fps." * bool(
+        stills and not with_images
+    )
     if not inputs:
         kinds = "videos or feature files" if suffixes & FEATURE_SUFFIXES else "videos"
         lacks = "folder holds" if root == path else "pattern matches"
@@ -205,15 +206,18 @@ def _inputs_in(
     return inputs
 
 
-def _stills_among(files: Iterable[Path]) -> dict[Path, list[Path]]:
+def _stills_among(files: Iterable[Path], are_read: bool) -> dict[Path, list[Path]]:
     """The TIFF stacks and the folders of numbered images, each with its files."""
     by_folder, found = defaultdict(list), {}
     for file in files:
         by_folder[file.parent].append(file)
     for folder, inside in by_folder.items():
-        series = [[*x.values()] for x in series_in(inside) if not is_stack(x[min(x)])]
-        if images := [file for numbered in series for file in numbered]:
+        series = [x for x in series_in(inside) if not is_stack(x[min(x)])]
+        if images := [file for numbered in series for file in numbered.values()]:
             found[folder] = images
+            if are_read and (missing := len(by_frame(series[0])) - len(series[0])):
+                gaps = counted(missing, "missing number")
+                log.warning("%s: has %s, for which the image before is shown.", folder, gaps)
         found |= {file: [] for file in sorted({*inside} - {*images}) if is_stack(file)}
     return found
 

@@ -55,7 +55,7 @@ def _facts(path: Path, options: InfoOptions) -> Facts:
         return _detector(path)
     if suffix in FEATURE_SUFFIXES:
         return _array(path) if suffix == NPY_SUFFIX else _features(path)
-    is_images = path.is_dir() and series_in(path.iterdir()) and not formats.holds_label_files(path)
+    is_images = path.is_dir() and series_in(path.iterdir())
     if (path.is_dir() and not is_images) or formats.has_timeline_name(path):
         return _timeline(path, options)
     try:

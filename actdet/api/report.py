@@ -10,7 +10,7 @@ from actdet.api.keywords import takes
 from actdet.api.options import ReportOptions
 from actdet.errors import ActdetError, Failures, IncompleteError, InputError, UsageError
 from actdet.formats import TimelineLike
-from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, DataFrame, as_paths, expand
+from actdet.inputs import FEATURE_SUFFIXES, VIDEO_SUFFIXES, DataFrame, as_paths
 from actdet.labels import (
     check_any_matched,
     match_timeline,
@@ -24,6 +24,7 @@ from actdet.scoring.renaming import renamed
 from actdet.sources import distinct_names, locate, videos_at
 from actdet.support import progress
 from actdet.support.files import locked, refuse_to_replace
+from actdet.support.images import IMAGE_SUFFIXES
 from actdet.support.outputs import check_writable, write_output
 from actdet.support.text import counted, listed, tidy
 from actdet.timeline import Timeline, VideoTimeline
@@ -64,10 +65,13 @@ def report(options: ReportOptions) -> Path:
 def _timeline_or_videos(options: ReportOptions) -> TimelineLike | list[Path]:
     """A folder that holds any video stands for its videos, unless --videos says where they are."""
 
+    suffixes = VIDEO_SUFFIXES.union(IMAGE_SUFFIXES if options.fps else ())
+
     def is_timeline(path: Path) -> bool:
         if not path.is_dir():
             return formats.has_timeline_name(path)
-        has_videos = not options.videos and expand(path, VIDEO_SUFFIXES)[0]
+        files = (file.suffix.lower() for file in formats.files_of(path))
+        has_videos = not options.videos and not suffixes.isdisjoint(files)
         return not has_videos and formats.holds_label_files(path)
 
     if isinstance(options.predictions, Timeline | DataFrame):

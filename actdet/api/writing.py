@@ -53,9 +53,18 @@ def _labelled_videos(timeline: Timeline, output: Output) -> dict[Path, Content]:
     return {file: partial(write, name) for name, file in output.files.items()}
 
 
-FIGURE = Format("figure", written_to=(".png", ".svg"), write=each_video(_figure), is_per_video=True)
+FIGURE = Format(
+    "figure",
+    written_to=(".png", ".svg"),
+    write=each_video(_figure),
+    is_per_video=True,
+    needs_lengths=True,
+)
 ETHOGRAM = Format(
-    "ethogram", written_to=(".ethogram.png", ".ethogram.svg", ".ethogram.pdf"), write=_ethogram
+    "ethogram",
+    written_to=(".ethogram.png", ".ethogram.svg", ".ethogram.pdf"),
+    write=_ethogram,
+    needs_lengths=True,
 )
 VIDEO = Format("labelled video", written_to=(".mp4",), write=_labelled_videos, is_per_video=True)
 OUTPUTS = formats.WRITTEN | {
@@ -112,7 +121,7 @@ def write_timeline(
     form, found = format_of(path), {}
     if form is VIDEO:
         found = locate(timeline, videos, near)
-    elif videos or form.counts_frames:
+    elif videos or form.counts_frames or form.needs_lengths:
         found = locate(timeline, videos, [*near, path.parent])
         timeline = with_sources(timeline, found)
     sources = {name: source.video for name, source in found.items()}

@@ -81,7 +81,9 @@ def read(source: TimelineLike, read_options: ReadOptions | None = None) -> Timel
         timeline = _read_file(reading)
     else:
         unread.refuse_by_ending(reading.path)
-        raise UsageError(f"{reading.path}: a timeline's name must end in {', '.join(READ)}.")
+        raise UsageError(
+            f"{reading.path}: to be read, a timeline's name must end in {', '.join(READ)}."
+        )
     reading.refuse_unused_options()
     reading.remarks.log(reading.path)
     return timeline

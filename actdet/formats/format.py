@@ -102,5 +102,6 @@ class Format:
     is_per_video: bool = False  # so for several videos, `out.vtt` stands for `out/<id>.vtt`
     file_ending: str = ""  # that a tool needs after each id. Even one video then gets a folder
     counts_frames: bool = False  # so its writer needs the videos or --label-rate
+    needs_lengths: bool = False  # so its writer looks for the videos
     needs_marks: bool = False  # it holds coded, ambiguous and unreadable spans only as segments
     holds_trained_on: bool = False  # it can say which videos the detector was trained on

@@ -50,7 +50,7 @@ class ExampleClip:
             *((text[: m.start()], text[m.end() :]) for m in re.finditer("=", text)),
         ]
         for name, path in splits:
-            if Path(path).is_file():
+            if path and Path(path).exists():
                 return cls(Path(path), span, tidy(name) or None)
         raise UsageError(
             f"--like {text}: no such file. Give its path, as in [NAME=]VIDEO@START-END."

@@ -28,7 +28,7 @@ from actdet.search.evidence import (
     log_odds,
 )
 from actdet.support.arrays import Floats
-from actdet.timeline import NEAR_MISSES, STEP_S, UNKNOWN, Segment, VideoTimeline, without
+from actdet.timeline import NEAR_MISSES, STEP_S, UNKNOWN, Lane, Segment, VideoTimeline, meeting
 
 # Of the change from step to step. Camera noise stays under it. I3D names any picture, even a black
 # one, so it is not believed where nothing moves.
@@ -100,10 +100,14 @@ class NameDetector(ReadyDetector):
         found = super().detect(features, score, proposals, with_attention)
         segments = self._with_chances(found.segments)
         if UNKNOWN in self.labels:
-            segments += unknown_actions(*self._movement(features))
+            moves, edges = self._movement(features)
+            segments += unknown_actions(moves, edges)
         kept = sorted((s for s in segments if s.rank >= threshold), key=lambda s: -s.rank)
         if steps := found.steps and found.steps.only({segment.lane for segment in kept}):
             steps = replace(steps, curves={k: self._chance(x) for k, x in steps.curves.items()})
+        if steps and UNKNOWN in self.labels:
+            middles = [(x[:-1] + x[1:]) / 2 for x in (steps.edges, edges)]
+            steps.curves[Lane(None, UNKNOWN)] = np.interp(*middles, moves).round(4)
         dropped = [segment for segment in segments if segment.rank < threshold]
         misses = sorted(dropped + self._with_chances(found.near_misses), key=lambda s: -s.rank)
         misses = [] if kept else misses[:NEAR_MISSES]
@@ -141,7 +145,7 @@ def pixel_movement(movement: Floats, header: Header) -> Floats:
 
 
 def unknown_actions(moves: Floats, edges: Floats) -> list[Segment]:
-    """The bouts of movement, and the fainter stretches. A score is the mean chance of movement."""
+    """The bouts of movement, and fainter stretches that hold none. A score is the mean chance."""
     steps, parts = len(moves), np.arange(PARTS * len(moves) + 1) / PARTS
     moves = np.interp(parts[:-1] + 0.5 / PARTS, np.arange(steps) + 0.5, moves)
     edges = in_seconds(parts, edges)
@@ -149,7 +153,7 @@ def unknown_actions(moves: Floats, edges: Floats) -> list[Segment]:
         edges[np.flatnonzero(np.diff(np.pad(moves > least, 1))).reshape(-1, 2)].tolist()
         for least in (0.5, FAINT)
     )
-    spans = np.reshape(bouts + without(faint, bouts), (-1, 2))
+    spans = np.reshape(bouts + [span for span in faint if not meeting(bouts, *span)], (-1, 2))
     scores = mean_over(moves, np.interp(spans, edges, np.arange(len(edges))))
     times = np.minimum(spans.round(3), edges[-1]).tolist()
     return [

@@ -1,8 +1,6 @@
 """Numbered images, a TIFF stack or an uncompressed Norpix file, as raw video for FFmpeg."""
 
 import io
-import itertools
-import math
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actdet.errors import InputError
-from actdet.support.images import numbered_images
+from actdet.support.images import by_frame, numbered_images
 
 RAW, RAW_FPS = "rawvideo", 25  # what FFmpeg is told. `Timebase` has the true rate
 _TIFF_STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
@@ -86,7 +84,7 @@ class RawVideo(io.RawIOBase):
 def raw_video(path: Path, stack: ExitStack) -> RawVideo | None:
     """None for a file that FFmpeg reads by itself."""
     if path.is_dir():
-        files = _by_frame(numbered_images(path))
+        files = by_frame(numbered_images(path))
 
         def image(index: int) -> NDArray[Any]:
             with _decoding(files[index]), _opened(files[index]) as opened:
@@ -100,17 +98,6 @@ def raw_video(path: Path, stack: ExitStack) -> RawVideo | None:
     if header and not header.compression and (header.form, header.bits) in _NORPIX_PIXELS:
         return _of_norpix(path, file, header)
     return None
-
-
-def _by_frame(numbered: dict[int, Path]) -> list[Path]:
-    """An image fills the frames that are missing after it, unless the numbers are no count."""
-    numbers = sorted(numbered)
-    step = math.gcd(*(number - numbers[0] for number in numbers))
-    lengths = [(after - number) // step for number, after in itertools.pairwise(numbers)]
-    if sum(lengths) > 2 * len(lengths):  # they are times, for example
-        return [numbered[number] for number in numbers]
-    shown = zip(numbers, [*lengths, 1], strict=True)
-    return [numbered[number] for number, length in shown for _ in range(length)]
 
 
 def _of_tiff(path: Path, stack: ExitStack) -> RawVideo | None:

@@ -65,8 +65,13 @@ def test_every_format_returns_what_it_was_given(ending, segments, data):
         path = Path(folder, f"t{ending}")
         actdet.write(timeline, path, label_rate=1000)
         read = actdet.read(path if path.exists() else Path(folder, "t"))
-    dropped = dict.fromkeys(NOT_HELD.get(ending, ()))
-    assert Counter(read.rows()) == Counter((v, replace(s, **dropped)) for v, s in timeline.rows())
+
+    def held(segment):
+        is_instant = ending == ".eaf" and round(segment.end - segment.start, 6) == 0.001
+        end = segment.start if is_instant else segment.end
+        return replace(segment, end=end, **dict.fromkeys(NOT_HELD.get(ending, ())))
+
+    assert Counter(read.rows()) == Counter((v, held(s)) for v, s in timeline.rows())
 
 
 def test_predictions_have_activitynets_layout_and_the_stated_columns():
@@ -105,7 +110,7 @@ def test_coded_and_lost_spans_survive(ending):
     ("ending", "spans"),
     [
         *((e, [(0, 0), (1.27, 1.27)]) for e in (".csv", ".xlsx", ".json", ".boris", ".txt")),
-        (".eaf", [(0, 0.001), (1.27, 1.271)]),
+        (".eaf", [(0, 0), (1.27, 1.27)]),
         *((e, [(0, 0.1), (1.2, 1.3)]) for e in (".labelstudio.json", ".frames.csv")),
     ],
 )

@@ -349,6 +349,9 @@ def test_videos_give_their_length_to_convert_and_eval():
     noise_video("videos/v.mp4", 100)
     for name, end in (("a.csv", 1), ("b.csv", 2)):
         Path(name).write_text(f"video,label,start_s,end_s\nv.mp4,walk,0,{end}\n")
+    Path("videos/a.csv").write_text(Path("a.csv").read_text())
+    actdet.convert("videos/a.csv", "beside.boris")
+    assert actdet.read("beside.boris").videos["v.mp4"].duration == 4
     actdet.convert("a.csv", "a.boris", videos="videos")
     assert actdet.read("a.boris").videos["v.mp4"].duration == 4
     assert actdet.evaluate("a.csv", "b.csv", videos="videos").per_class["walk"].kappa == 0.5

@@ -74,6 +74,13 @@ def test_a_faint_movement_is_a_near_miss(cli):
     assert 1.92 <= start < end <= 4.48
 
 
+def test_a_low_threshold_splits_no_bout_and_its_steps_have_scores():
+    path = FixedCamera().write("v.mp4", 8, moves=(2.9, 5.3))
+    assert len(bouts(path, threshold=0)) == 1
+    curve = actdet.detect(path, only=UNKNOWN).videos["v"].steps.scores[UNKNOWN]
+    assert (curve[5:8].min() > 0.5, curve[:4].max()) == (True, 0)
+
+
 def test_a_name_never_hides_movement(monkeypatch):
     def named(self, features, *_):
         return actdet.VideoTimeline([actdet.Segment("dunking", 0, 8, 0.99)])

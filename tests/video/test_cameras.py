@@ -165,7 +165,7 @@ def test_stills_are_one_video(kind):
 def test_images_need_their_rate_and_a_norpix_file_does_not(cli):
     write_images("images/trial1", greys())
     status, _, messages = cli("detect", "images")
-    assert (status, "give --fps" in messages) == (1, True)
+    assert (status, "with --fps" in messages) == (1, True)
     assert bouts(write_norpix("v.seq", greys())) == MOVES
 
 
@@ -175,12 +175,28 @@ def test_numbered_stacks_are_videos_of_their_own():
     assert list(actdet.extract(".", fps=15)) == ["trial1", "trial2"]
 
 
-def test_a_missing_image_shifts_nothing():
+def test_a_few_numbered_figures_are_no_video():
+    write_images("study", greys()[:2], "figure{}.png")
+    noise_video("study/v.mp4")
+    assert list(actdet.extract("study", fps=15)) == ["v"]
+
+
+def test_times_of_day_in_the_names_leave_no_gaps():
+    Path("trial1").mkdir()
+    for second, grey in enumerate(greys(), 30):
+        Image.fromarray(grey).save(f"trial1/20270101_12{second // 60:02}{second % 60:02}.png")
+    Path("trial1/notes.txt").write_text("A lamp was changed.")
+    assert actdet.info("trial1", fps=15)["stated_duration_s"] == 6
+    assert actdet.detect("trial1", fps=15, like="it=trial1@2-4", threshold=0).labels == {"it"}
+
+
+def test_a_missing_image_shifts_nothing(cli):
     folder = write_images("trial1", greys())
     whole = shown(folder, 15)
     for number in range(5, 20):
         (folder / f"img_{number}.png").unlink()
     np.testing.assert_array_equal(shown(folder, 15), whole)
+    assert "15 missing numbers" in cli("extract", folder, "--fps", 15)[2]
 
 
 def test_a_changed_image_is_noticed():
@@ -196,7 +212,7 @@ def test_a_changed_image_is_noticed():
     [
         (lambda path: path.write_bytes(b"junk"), "img_50.png: cannot be read as an image"),
         (lambda path: Image.new("L", (9, 9)).save(path), "img_50.png: differs from the first"),
-        (lambda path: write_images(path.parent, greys()[:2], "b{}.png"), "several series"),
+        (lambda path: write_images(path.parent, greys()[:8], "b{}.png"), "several series"),
     ],
 )
 def test_a_bad_image_is_named(spoil, cause, cli):

@@ -334,5 +334,6 @@ FORMAT = Format(
     read=read,
     written_to=(".boris",),
     write=write,
+    needs_lengths=True,
     needs_marks=True,
 )

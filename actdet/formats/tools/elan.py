@@ -141,7 +141,9 @@ def _annotations(
                 with faults.at(f"{place}, annotation {key}", "an annotation"):
                     if None in spans.get(key, [None]):
                         raise ValueError("it has no time. Align it in ELAN, or choose other tiers")
-                    span = fields.span([round((time + origin) / 1000, 6) for time in spans[key]])
+                    start, end = spans[key]
+                    times = start, start if end == start + 1 else end  # as ELAN holds an instant
+                    span = fields.span([round((time + origin) / 1000, 6) for time in times])
                     found = Segment(tidy(value), *span, subject=subject, place=place, **extras[key])
                     yield Annotation(tier, found, annotator)
 
