@@ -16,8 +16,7 @@ from actdet.detectors import file
 from actdet.detectors.network import Schedule
 from actdet.detectors.pdan import Pdan
 from actdet.detectors.ssad import DEPARTURES, TbSsad
-from actdet.search.phrases import bank_texts
-from actdet.search.siglip2 import BANK_FILE
+from actdet.search.ranking import BANK_FILE, bank_texts
 
 FOLDER = Path(__file__).parent
 VIDEOS = 1500

@@ -105,6 +105,9 @@ class _Detection:
     def of(self, source: Source, view: View, batch: Batch) -> VideoTimeline:
         detector = self.detector
         features = batch.features(source, view).select(detector.reads, detector.rows_per_step)
+        if view:  # its features may stand for several
+            shown = replace(features.header.source, regions=(view,))
+            features = replace(features, header=replace(features.header, source=shown))
         proposals = self._proposals.of(source, view) if self._proposals else None
         found = detector.detect(features, self._threshold, proposals, self._has_figure)
         if self._classes:

@@ -178,14 +178,14 @@ class Backbone(ABC):
 
 
 class TransformersBackbone(Backbone):
-    """A model that `transformers.AutoModel` loads from `source`."""
+    """A model that the `auto_class` of transformers loads from `source`."""
 
-    library = "transformers"
+    library, auto_class = "transformers", "AutoModel"
 
     def load(self) -> Any:
         with LOADING:
             check_torchvision()
-            from transformers import AutoModel
+            import transformers
             from transformers.utils import logging as messages
 
             folder = weights.fetch(self.source)
@@ -195,7 +195,7 @@ class TransformersBackbone(Backbone):
             verbosity = messages.get_verbosity()
             messages.set_verbosity_error()
             try:
-                model = AutoModel.from_pretrained(
+                model = getattr(transformers, self.auto_class).from_pretrained(
                     folder, use_safetensors=True, local_files_only=True
                 )
             finally:

@@ -68,13 +68,13 @@ def _checked(pass_: Pass, device: str, precision: str) -> Network:
     runtime = backbone.runtime(device, precision)
     raft = flow.estimator("raft", device) if pass_.flow == "raft" else None
     if device != "cpu":
-        _check_backbone(device, backbone, runtime)
+        check_backbone(device, backbone, runtime)
         if raft:
             _check_raft(device, raft)
     return Network(device, backbone, runtime, raft)
 
 
-def _check_backbone(device: str, backbone: Backbone, runtime: Runtime) -> None:
+def check_backbone(device: str, backbone: Backbone, runtime: Runtime) -> None:
     """Runs a full batch and a partial one, in which a clip alternates with its negative."""
     entry = _check_entry(device, backbone.cache_key(), runtime.precision)
     if cache.load(entry):

@@ -1,10 +1,11 @@
 """Converts any PyTorch network with OpenVINO's converter, and quantises its linear layers to int8.
 
-The graph takes one uint8 clip (1, T, H, W, channels), of any height and width.
+A backbone's graph takes one uint8 clip (1, T, H, W, channels), of any height and width.
 """
 
 import logging
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,8 @@ def convert(
     is_mostly_linear = _share_of_linear_weights(network) > 0.5
     if precision == "int8" and not is_mostly_linear:
         raise UsageError("--precision int8 needs the i3d backbone or a transformer. Use auto.")
-    graph = _export(network, synthetic_clip(frames, side, channels))
+    graph = _export(network, [synthetic_clip(frames, side, channels)[None]], axes=[2, 3])
+    graph.reshape([1, frames, -1, -1, channels])
     # The check has another shape than the export, to catch a graph that fits only one.
     clip = np.ascontiguousarray(synthetic_clip(frames, side, channels).swapaxes(1, 2))
     expected = network(torch.from_numpy(clip[None])).numpy()
@@ -60,21 +62,29 @@ def _share_of_linear_weights(network: nn.Module) -> float:
     return linear / max(sum(weight.numel() for weight in network.parameters()), 1)
 
 
-def _export(network: nn.Module, clip: Pixels) -> Any:
-    frames, _, _, channels = clip.shape
-    any_size = dict.fromkeys([2, 3], torch.export.Dim.AUTO)
+def convert_language_model(network: nn.Module, example: Sequence[Any]) -> tuple[Any, str]:
+    """Its inputs may have any length. With int8 weights, OpenVINO quantises the tokens itself."""
+    graph = _export(network, example, axes=[0])
+    if not int8_is_faster():
+        return graph, "fp32"
+    for node in filter(_is_linear_layer, graph.get_ordered_ops()):
+        weights, _ = int8_weights(node.input_value(1).get_node().data, WEIGHT_LIMIT)
+        node.input(1).replace_source_output(weights.output(0))
+    return graph, "int8"
+
+
+def _export(network: nn.Module, example: Sequence[Any], axes: Sequence[int]) -> Any:
+    """The `axes` of each input may have any size."""
+    any_size = [dict.fromkeys(axes, torch.export.Dim.AUTO)] * len(example)
     try:
         # The libraries warn about their own internals, which a user can do nothing about.
         with warnings.catch_warnings(action="ignore"):
-            example = (torch.from_numpy(clip[None]),)
-            program = torch.export.export(network, example, dynamic_shapes=[any_size])
-            graph = ov.convert_model(program)
-        graph.reshape([1, frames, -1, -1, channels])
+            inputs = tuple(map(torch.from_numpy, example))
+            return ov.convert_model(torch.export.export(network, inputs, dynamic_shapes=any_size))
     # The errors of the exporter and the converter have no common base class.
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise ConversionError(f"it cannot be converted for OpenVINO ({cause})") from error
-    return graph
 
 
 def _error_of(graph: Any, clip: Pixels, expected: Floats) -> float:

@@ -119,7 +119,7 @@ class OpenVinoRuntime:
             raise UsageError("--precision fp16 needs a GPU. On a CPU, use auto, int8 or fp32.")
         self._layout = layout
         path = cache.entry("networks", key, precision, platform.machine())
-        self._graph, self.precision = self._cached(path, partial(build, precision))
+        self._graph, self.precision, self._weights = _cached(path, partial(build, precision))
         # There are more requests than cores, so that no core waits for Python to hand it a clip.
         self._slot_count = usable_cores() + 2
         self._pool = ThreadPoolExecutor(self._slot_count)
@@ -148,23 +148,6 @@ class OpenVinoRuntime:
                 del self._idle[next(iter(self._idle))]
             return idle
 
-    def _cached(self, path: Path, build: Callable[[], tuple[Any, str]]) -> tuple[Any, str]:
-        if not (stored := cache.load(path)):
-            log.info("Preparing the network for this CPU. This is done once.")
-            graph, precision = build()
-            # OpenVINO serialises to files only, and reports a full disk as a RuntimeError.
-            with suppress(OSError, RuntimeError), TemporaryDirectory() as folder:
-                files = {"graph": Path(folder, "model.xml"), "weights": Path(folder, "model.bin")}
-                ov.serialize(graph, *files.values())
-                stored = {name: np.fromfile(file, np.uint8) for name, file in files.items()}
-            if not stored:
-                return graph, precision
-            stored["precision"] = np.array(precision)
-            cache.save(path, **stored)
-        self._weights = stored["weights"]  # kept alive, because the graph shares this memory
-        weights = ov.Tensor(self._weights, shared_memory=True)
-        return ov.Core().read_model(stored["graph"].tobytes(), weights), str(stored["precision"])
-
     def _compile(self, shape: tuple[int, ...]) -> "SimpleQueue[_Slot]":
         layouts = [self._layout(shape, self.precision == "int8") for _ in range(self._slot_count)]
         compiled = compile_model(self._graph, layouts[0].shape)
@@ -174,3 +157,40 @@ class OpenVinoRuntime:
             tensors = request.get_input_tensor(), request.get_output_tensor()
             idle.put(_Slot(request, layout, *(tensor.data for tensor in tensors)))
         return idle
+
+
+class OpenVinoFunction:
+    """Runs a graph whose inputs have any length. Several threads may call it at once."""
+
+    def __init__(self, build: Callable[[], tuple[Any, str]], key: object) -> None:
+        graph, _, self._weights = _cached(cache.entry("networks", key, platform.machine()), build)
+        # A language model has outliers that would spoil a scale for a whole token.
+        settings = {"INFERENCE_NUM_THREADS": usable_cores(), "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64}
+        self._compiled = ov.Core().compile_model(graph, "CPU", _SETTINGS | settings)
+
+    def __call__(self, *inputs: Any) -> Floats:
+        with _COMPILING:
+            request = self._compiled.create_infer_request()
+            request.start_async(list(inputs))
+        request.wait()
+        with _COMPILING:
+            return request.get_output_tensor().data.copy()
+
+
+def _cached(path: Path, build: Callable[[], tuple[Any, str]]) -> tuple[Any, str, object]:
+    """The graph, its precision, and memory that it shares, which the caller must keep alive."""
+    if not (stored := cache.load(path)):
+        log.info("Preparing the network for this CPU. This is done once.")
+        graph, precision = build()
+        # OpenVINO serialises to files only, and reports a full disk as a RuntimeError.
+        with suppress(OSError, RuntimeError), TemporaryDirectory() as folder:
+            files = {"graph": Path(folder, "model.xml"), "weights": Path(folder, "model.bin")}
+            ov.serialize(graph, *files.values())
+            stored = {name: np.fromfile(file, np.uint8) for name, file in files.items()}
+        if not stored:
+            return graph, precision, None
+        stored["precision"] = np.array(precision)
+        cache.save(path, **stored)
+    weights = ov.Tensor(stored["weights"], shared_memory=True)
+    graph = ov.Core().read_model(stored["graph"].tobytes(), weights)
+    return graph, str(stored["precision"]), stored["weights"]

@@ -1,6 +1,6 @@
 """What `detect` is asked to look for, and the detector that does it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,23 +16,17 @@ from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.search.detector import ReadyDetector
 from actdet.search.evidence import Evidence
-from actdet.search.examples import ExampleEvidence
+from actdet.search.examples import THRESHOLD_SHARE, ExampleEvidence
+from actdet.search.judge import Judge
 from actdet.search.like import ExampleClip, example_videos
-from actdet.search.names import KineticsEvidence, NameDetector
-from actdet.search.phrases import PhraseEvidence
-from actdet.search.siglip2 import SigLip2Evidence
-from actdet.search.xclip import XClipEvidence
+from actdet.search.names import NameDetector
+from actdet.search.phrases import PhraseDetector
+from actdet.search.ranking import BACKBONES
 from actdet.support.files import PathLike, fingerprint, read_text, shipped
 from actdet.timeline import ReadAs
 
 READY = ("pdan", "tb-ssad")
 MAX_PHRASES = 10_000
-# By the backbone. The default comes first.
-PHRASE_EVIDENCE: dict[str, Callable[[Sequence[str], str], PhraseEvidence]] = {
-    "i3d+siglip2": SigLip2Evidence,
-    "siglip2": SigLip2Evidence,
-    "xclip": XClipEvidence,
-}
 
 
 def model_path(model: PathLike) -> Path:
@@ -73,9 +67,9 @@ class Search:
             raise UsageError("--find and --like are two kinds of search. Run one after the other.")
         if self.backbone and not (self.examples or self.phrases):
             raise UsageError("--backbone: is for --find and --like. Search by name needs i3d.")
-        if self.phrases and self.backbone not in (None, *PHRASE_EVIDENCE):
+        if self.phrases and self.backbone not in (None, *BACKBONES):
             raise UsageError(
-                f"--backbone {self.backbone}: with --find, use {', '.join(PHRASE_EVIDENCE)}."
+                f"--backbone {self.backbone}: with --find, use {', '.join(BACKBONES)}."
             )
 
     def detector(
@@ -87,13 +81,7 @@ class Search:
     ) -> Detector:
         detector: Detector
         if stored.recipe is None:
-            evidence = self._evidence(videos, timing, hardware)
-            kind = NameDetector if isinstance(evidence, KineticsEvidence) else ReadyDetector
-            detector = kind(stored.ensemble.first, evidence, stored.threshold)
-            if self.top and not self.only:
-                detector.labels = evidence.labels  # unknown actions would crowd out the names
-            if isinstance(evidence, PhraseEvidence):
-                detector.made_by = replace(detector.made_by, phrases=evidence.wordings)
+            detector = self._ready(stored, videos, timing, hardware)
         elif self.phrases or self.examples:
             option = "--find" if self.phrases else "--like"
             raise UsageError(
@@ -110,23 +98,30 @@ class Search:
             detector.narrow_to(self.only)
         return detector
 
-    def _evidence(self, videos: Given, timing: ArrayTiming, hardware: Hardware) -> Evidence:
+    def _ready(
+        self, stored: DetectorFile, videos: Given, timing: ArrayTiming, hardware: Hardware
+    ) -> ReadyDetector:
+        network = stored.ensemble.first
+        detector: ReadyDetector
         if self.examples:
-            return self._of_examples(videos, timing, hardware)
-        evidence: Evidence = self._of_phrases(videos) if self.phrases else KineticsEvidence()
+            threshold = round(THRESHOLD_SHARE * stored.threshold, 3)
+            return ReadyDetector(network, self._of_examples(videos, timing, hardware), threshold)
+        if self.phrases:
+            detector = PhraseDetector(network, self.phrases, self._ranker(videos), Judge(hardware))
+        else:
+            detector = NameDetector(network, stored.threshold, Judge(hardware))
+            if self.top and not self.only:
+                detector.labels = detector.evidence.labels  # unknown actions would crowd them out
         if self.fast:
-            evidence.recipe = evidence.recipe.sampled(
-                rate=FAST_SHARE * evidence.recipe.sampling.rate
+            detector.recipe = detector.recipe.sampled(
+                rate=FAST_SHARE * detector.recipe.sampling.rate
             )
-        return evidence
+        return detector
 
-    def _of_phrases(self, searched: Given) -> Evidence:
+    def _ranker(self, searched: Given) -> str:
         """Unless a backbone is named, it is the best one of which feature files were given."""
         stored = {name for recipes in recipes_of(searched) for x in recipes for name in x.backbones}
-        backbone = self.backbone or min(
-            PHRASE_EVIDENCE, key=lambda x: not {*x.split("+")} <= stored
-        )
-        return PHRASE_EVIDENCE[backbone](self.phrases, backbone)
+        return self.backbone or min(BACKBONES, key=lambda x: not {*x.split("+")} <= stored)
 
     def _of_examples(self, searched: Given, timing: ArrayTiming, hardware: Hardware) -> Evidence:
         """Examples use the recipe of any feature files that were given, or else the backbone's."""

@@ -4,7 +4,6 @@ The network runs on each label's track alone. Its segments are then rescored by 
 episodes.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -35,12 +34,15 @@ class ReadyDetector(Detector):
     kind = "ready"
     rows_per_step = 1
 
-    def __init__(self, network: Network, evidence: Evidence, default_threshold: float) -> None:
-        super().__init__(evidence.labels, evidence.recipe)
+    def __init__(
+        self, network: Network, evidence: Evidence, threshold: float, labels: Sequence[str] = ()
+    ) -> None:
+        """`labels` are those of the tracks, if they differ from the evidence's."""
+        super().__init__(labels or evidence.labels, evidence.recipe)
         self.network, self.evidence, self.description = network, evidence, evidence.name
         self.reads, self.indifferent_to = evidence.reads, evidence.indifferent_to
-        self._columns = {label: index for index, label in enumerate(evidence.labels)}
-        self.threshold = round(evidence.threshold_share * default_threshold, 3)
+        self._columns = {label: index for index, label in enumerate(self.labels)}
+        self.threshold = threshold
 
     def detect(
         self,
@@ -77,14 +79,17 @@ class ReadyDetector(Detector):
         """The labels' tracks at the step that the network was trained at, and its edges."""
         rows, edges = self._rows(features)
         pace = min(max(round(features.header.recipe.sampling.step_s / STEP_S), 1), MAX_PACE)
-        tracks = self.evidence.tracks(rows, pace)
-        if labels != self.evidence.labels:
+        tracks = self._evidence_in(features, rows, edges, pace)
+        if labels != list(self._columns):
             tracks = tracks.only([self._columns[label] for label in labels])
         if pace > 1:
             odds, episodes = tracks.log_odds.repeat(pace, axis=0), tracks.episodes.upsampled(pace)
             tracks = replace(tracks, log_odds=odds, episodes=episodes)
             edges = in_seconds(np.arange(pace * len(rows) + 1) / pace, edges)
         return tracks, edges
+
+    def _evidence_in(self, features: Features, rows: Floats, edges: Floats, pace: int) -> Tracks:
+        return self.evidence.tracks(rows, pace)
 
 
 def network_input(
@@ -174,6 +179,7 @@ SHORT_SEGMENT_S = 2.0
 # By a span's length in steps: the share of its score that it keeps if it matches no episode. A long
 # action is seldom a single episode.
 NO_EPISODE_FACTOR = (20, 80), (0.3, 1.0)
+GOOD_FIT = 0.4
 
 
 def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Prediction:
@@ -192,6 +198,8 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     if tracks.prefers_episodes:
         floor = np.interp(np.diff(spans)[:, 0], *NO_EPISODE_FACTOR)
         fit *= floor + (1 - floor) * tracks.episodes.match_probability(spans)
+    if tracks.is_chance:
+        fit = np.tanh(fit / GOOD_FIT)
     scores, curve = fit * _confidence(mean_over(track, spans)), prediction.step_scores
     if curve is None:  # only a dense network has applied NMS already
         return soft_nms(per_class_nms(replace(prediction, scores=scores), DUPLICATE_IOU))
@@ -210,7 +218,12 @@ def _confidence(log_odds: Floats) -> Floats:
     return 1 / (1 + np.exp(-(log_odds.astype(float) + 2) / 3))
 
 
+def as_evidence(log_odds: Floats) -> Floats:
+    """The evidence whose confidence is the chance of these calibrated log-odds."""
+    return 3 * log_odds - 2
+
+
 def _log_odds_for(confidence: float) -> float:
     """The inverse of `_confidence`."""
     odds = max(confidence, 1e-9) / max(1 - confidence, 1e-9)
-    return 3 * math.log(odds) - 2
+    return float(as_evidence(np.log(odds)))

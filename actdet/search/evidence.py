@@ -9,6 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
+from actdet.backbones.i3d import I3D
+from actdet.errors import ActdetError
 from actdet.features.recipe import Recipe
 from actdet.search.episodes import Episodes
 from actdet.support.arrays import Floats, Integers
@@ -24,6 +26,7 @@ class Tracks:
     log_odds: Floats  # steps × labels
     episodes: Episodes
     prefers_episodes: bool = True  # whether a segment is expected to be one whole episode
+    is_chance: bool = False  # whether the evidence is calibrated, so that a score should follow it
 
     def only(self, labels: list[int] | Integers) -> "Tracks":
         return replace(self, log_odds=self.log_odds[:, labels])
@@ -38,7 +41,6 @@ class Evidence(Protocol):
     recipe: Recipe
     reads: list[str]  # the streams, whose rows `tracks` takes side by side
     indifferent_to: frozenset[str]  # recipe settings in which features may differ
-    threshold_share: float  # multiplies the detector's default threshold
 
     def tracks(self, features: Floats, pace: int) -> Tracks:
         """Takes a video's features (steps × width), each of which lasts `pace` default steps."""
@@ -52,6 +54,16 @@ def in_parts(rows: Floats) -> list[Floats]:
 
 def kinetics_labels() -> list[str]:
     return shipped("kinetics400.txt").read_text(encoding="utf-8").splitlines()
+
+
+def kinetics_classifier() -> tuple[Floats, Floats]:
+    matrix, bias = (backbone := I3D()).classifier()
+    if len(bias) != len(kinetics_labels()):
+        raise ActdetError(
+            f"{backbone.source.name}: has {len(bias)} classes, not the 400 of Kinetics that the "
+            "ready detectors name. Train a detector with `actdet train`."
+        )
+    return matrix, bias
 
 
 def log_odds(logits: Floats) -> Floats:

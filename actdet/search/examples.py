@@ -24,6 +24,7 @@ TRIMMED_SHARE = 2 / 3  # an example that fills more of its video has too little 
 EXAMPLE_STEPS, BACKGROUND_STEPS, CODED_STEPS = 64, 1200, 4000
 COUNTER_EXAMPLES = 50  # of a label: the coded steps without it that could be taken for it
 NEAREST_SHARE = 0.5  # the weight of the nearest example, against that of the examples' mean
+THRESHOLD_SHARE = 0.7  # of the network's own. Scores from a few examples are never high
 SMOOTHING = 1.0  # steps
 # The similarity, in standard deviations of the background, at which the log-odds are 0, and the
 # log-odds for each further standard deviation.
@@ -49,7 +50,6 @@ class ExampleEvidence:
     """Scores each step by its likeness to the segments of some labelled videos."""
 
     indifferent_to: frozenset[str] = frozenset()
-    threshold_share = 0.7  # scores from a few examples are never high
 
     def __init__(self, videos: Sequence[tuple[Features, VideoTimeline]]) -> None:
         self.labels = list(dict.fromkeys(s.label for _, video in videos for s in video.segments))

@@ -13,7 +13,7 @@ from actdet.backbones.i3d import I3D
 from actdet.detectors.dense import mean_over
 from actdet.detectors.detector import in_seconds, significant
 from actdet.detectors.network import Network
-from actdet.errors import ActdetError, UsageError
+from actdet.errors import UsageError
 from actdet.features.file import Features, Header
 from actdet.features.holdings import Request
 from actdet.features.recipe import recipe_for
@@ -21,12 +21,13 @@ from actdet.search.detector import ReadyDetector
 from actdet.search.episodes import pool_within_episodes, sqrt_l2_normalise
 from actdet.search.evidence import (
     STEPS_AT_ONCE,
-    Evidence,
     Tracks,
     in_parts,
+    kinetics_classifier,
     kinetics_labels,
     log_odds,
 )
+from actdet.search.judge import Judge
 from actdet.support.arrays import Floats
 from actdet.timeline import NEAR_MISSES, STEP_S, UNKNOWN, Lane, Segment, VideoTimeline, meeting
 
@@ -50,7 +51,6 @@ class KineticsEvidence:
     name = "Kinetics-400 scores"
     width = I3D.width
     indifferent_to = frozenset({"view", "stride", "rate"})
-    threshold_share = 1.0
 
     def __init__(self) -> None:
         self.labels, self.recipe = kinetics_labels(), recipe_for()
@@ -73,11 +73,10 @@ class KineticsEvidence:
 class NameDetector(ReadyDetector):
     """Scores a name by the chance that it is right, and marks all movement, named or not."""
 
-    def __init__(self, network: Network, evidence: Evidence, threshold: float) -> None:
-        super().__init__(network, evidence, threshold)
-        self.labels = [*evidence.labels, UNKNOWN]
+    def __init__(self, network: Network, threshold: float, judge: Judge) -> None:
+        super().__init__(network, KineticsEvidence(), 0.5)
+        self.labels, self._judge = [*self.labels, UNKNOWN], judge
         self._scores, self._chances = [*(threshold * x for x in NETWORK_SCORES), 1], [*CHANCES, 1]
-        self.threshold = 0.5
 
     @property
     def request(self) -> Request:
@@ -106,8 +105,8 @@ class NameDetector(ReadyDetector):
         if steps := found.steps and found.steps.only({segment.lane for segment in kept}):
             steps = replace(steps, curves={k: self._chance(x) for k, x in steps.curves.items()})
         if steps and UNKNOWN in self.labels:
-            middles = [(x[:-1] + x[1:]) / 2 for x in (steps.edges, edges)]
-            steps.curves[Lane(None, UNKNOWN)] = np.interp(*middles, moves).round(4)
+            wanted, known = ((x[:-1] + x[1:]) / 2 for x in (steps.edges, edges))
+            steps.curves[Lane(None, UNKNOWN)] = np.interp(wanted, known, moves).round(4)
         dropped = [segment for segment in segments if segment.rank < threshold]
         misses = sorted(dropped + self._with_chances(found.near_misses), key=lambda s: -s.rank)
         misses = [] if kept else misses[:NEAR_MISSES]
@@ -159,16 +158,6 @@ def unknown_actions(moves: Floats, edges: Floats) -> list[Segment]:
     return [
         Segment(UNKNOWN, a, b, round(float(x), 4)) for (a, b), x in zip(times, scores, strict=True)
     ]
-
-
-def kinetics_classifier() -> tuple[Floats, Floats]:
-    matrix, bias = (backbone := I3D()).classifier()
-    if len(bias) != len(kinetics_labels()):
-        raise ActdetError(
-            f"{backbone.source.name}: has {len(bias)} classes, not the 400 of Kinetics that the "
-            "ready detectors name. Train a detector with `actdet train`."
-        )
-    return matrix, bias
 
 
 def _feature_movement(features: Floats) -> Floats:
