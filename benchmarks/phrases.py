@@ -59,7 +59,14 @@ ABSENT = [
 ]
 PERSON = "a person"
 # When anyone is in view in visitors.mp4, in seconds. Model-labelled, from two frames a second.
-PRESENT = []
+PRESENT = [
+    (6, 19.75),
+    (22.75, 44.75),
+    (50.25, 69.75),
+    (74.5, 86.75),
+    (92.25, 119.75),
+    (123.5, 135.75),
+]
 SOUGHT = {
     "home+falls": {x: x for x in FALLS} | STATES,
     "pairs": PAIRS,

@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 from factories import untrained_state, write_weights
+from huggingface_hub import constants as hub_constants
 from hypothesis import settings
 
 from actdet import weights
 from actdet.backbones import load_backbone
 from actdet.backbones.i3d import I3D
+from actdet.backbones.smolvlm import SmolVlm
+from actdet.search.judge import Judge
 
 SHARED = Path(__file__).parents[2] / "shared"
 DATA = Path(os.environ.get("ACTDET_DATA", SHARED / "data"))
@@ -41,7 +44,7 @@ def random_weights(tmp_path_factory):
 def session_cache(tmp_path_factory):
     """Parallel workers share only what takes long to prepare."""
     cache = tmp_path_factory.mktemp("cache")
-    for name in ("networks", "phrases") if "PYTEST_XDIST_WORKER" in os.environ else ():
+    for name in ("networks", "phrases", "answers") if "PYTEST_XDIST_WORKER" in os.environ else ():
         (shared := tmp_path_factory.getbasetemp().parent / name).mkdir(exist_ok=True)
         (cache / name).symlink_to(shared)
     return cache
@@ -109,6 +112,29 @@ def xclip_weights():
 @pytest.fixture
 def siglip2_weights():
     need_weights_of("siglip2")
+
+
+@pytest.fixture(scope="session")
+def hub_without_judge(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hub")
+    for model in Path(hub_constants.HF_HUB_CACHE).glob("models--*"):
+        if "SmolVLM" not in model.name:
+            (folder / model.name).symlink_to(model)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def without_judge(request, monkeypatch, hub_without_judge):
+    """The judge is slow, and results must not depend on whether this machine has it."""
+    if "real_judge" not in request.fixturenames:
+        monkeypatch.setattr(Judge, "is_installed", False)
+        monkeypatch.setattr(Judge, "is_available", False)
+        monkeypatch.setenv("HF_HUB_CACHE", str(hub_without_judge))  # for other processes
+
+
+@pytest.fixture
+def real_judge():
+    need(weights.locate(SmolVlm().source), "weights: run `actdet weights fetch smolvlm`")
 
 
 @pytest.fixture

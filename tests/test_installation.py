@@ -58,14 +58,14 @@ def test_the_python_example():
     assert actdet.detect().rows()[0][1].label in output
 
 
-def test_the_demo_with_i3d(real_weights, siglip2_weights):
+def test_the_demo_with_i3d(real_weights, siglip2_weights, real_judge):
     output = succeed("sh", ROOT / "examples/demo.sh")
     assert output.count("Average precision") == 2
     assert [path.name for path in Path("features").iterdir()] == ["bunny.i3d+siglip2.npz"]
     assert (output.count("1 segment"), "driving" in output) == (2, False)
 
 
-def test_the_demo_without_i3d(siglip2_weights, tmp_path):
+def test_the_demo_without_i3d(siglip2_weights, real_judge, tmp_path):
     # A stand-in for `actdet` that cannot get I3D's weights, and otherwise is the real one.
     stand_in = tmp_path / "actdet"
     real = f'exec "{sys.executable}" -P -m actdet "$@"'

@@ -270,7 +270,9 @@ def list_weights() -> None:
         print(f"  from: {source.url}\n  here: {place}")
 
 
-@weights_app.command("fetch", cls=CommandWithPanels, epilog="actdet weights fetch i3d siglip2")
+@weights_app.command(
+    "fetch", cls=CommandWithPanels, epilog="actdet weights fetch i3d siglip2 smolvlm"
+)
 def fetch_weights(
     names: Annotated[
         list[str] | None,
@@ -280,8 +282,10 @@ def fetch_weights(
     """Download weights for later use offline, and print their paths."""
     from actdet import weights
     from actdet.backbones import BACKBONES, load_backbone
+    from actdet.backbones.smolvlm import SmolVlm
 
     sources = weights.sources()
+    sources["smolvlm"] = sources[SmolVlm.weights_name]
     for name in names or ["i3d"]:
         if name not in (*BACKBONES, *sources):
             raise UsageError(f"{name}: use one of {', '.join([*BACKBONES, *sources])}.")

@@ -12,7 +12,7 @@ from sklearn.metrics import cohen_kappa_score
 import actdet
 from actdet.features import clips, file
 from actdet.features.recipe import Sampling, recipe_for
-from actdet.search.names import pixel_movement, unknown_actions
+from actdet.search.movement import pixel_movement, unknown_actions
 from actdet.sources import Source
 from actdet.timeline import UNKNOWN
 from actdet.video import Video, picture

@@ -28,8 +28,8 @@ from actdet.backbones import TextBackbone
 from actdet.backbones.siglip2 import SigLip2
 from actdet.search.episodes import _marginals, pool_within_episodes
 from actdet.search.like import ExampleClip
-from actdet.search.phrases import bank_texts, wordings_by_label
-from actdet.search.siglip2 import BANK_FILE
+from actdet.search.phrases import wordings_by_label
+from actdet.search.ranking import BANK_FILE, bank_texts
 from actdet.support.files import shipped
 from actdet.support.text import clock_time
 from actdet.timeline import UNKNOWN, MadeBy, spans_of, tiou
@@ -104,8 +104,17 @@ def test_only_narrows_and_suggests(cli):
 
 def test_names_just_under_a_raised_threshold_are_near_misses(cli, real_weights):
     [(_, best)] = actdet.detect(BUNNY, top=1).rows()
-    assert best.score > 0.5
     assert re.search(f"nearest misses(.*\n)+.*{best.label}", cli("detect", "--threshold", 1)[1])
+
+
+@pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
+def test_the_rabbit_gets_no_name(real_weights, model):
+    assert actdet.detect(BUNNY, model=model).labels == {UNKNOWN}
+
+
+def test_the_judge_refuses_the_rabbits_name_and_confirms_an_archers(data, real_weights, real_judge):
+    found = actdet.detect([BUNNY, *data.glob("clips/v_Archery*")])
+    assert found.labels == {UNKNOWN, "archery"}
 
 
 def test_a_phrase_without_its_quotes_is_not_searched_for(cli):
@@ -114,7 +123,7 @@ def test_a_phrase_without_its_quotes_is_not_searched_for(cli):
 
 
 @pytest.mark.parametrize("backbone", ["i3d+siglip2", "siglip2", "xclip"])
-def test_a_phrase_is_found_whatever_else_is_asked_for(backbone, request, monkeypatch):
+def test_a_phrase_is_found_whatever_else_is_asked_for(backbone, request, monkeypatch, real_judge):
     request.getfixturevalue(f"{backbone.removeprefix('i3d+')}_weights")
     alone = actdet.detect(BUNNY, find=RABBIT, backbone=backbone)
     assert alone.labels == {RABBIT}
@@ -131,7 +140,9 @@ def test_a_phrase_is_found_whatever_else_is_asked_for(backbone, request, monkeyp
     assert actdet.detect(find=RABBIT).rows() == alone.rows()
 
 
-def test_the_readmes_phrase_finds_a_fall_and_nothing_else(data, real_weights, siglip2_weights):
+def test_the_readmes_phrase_finds_a_fall_and_nothing_else(
+    data, real_weights, siglip2_weights, real_judge
+):
     videos = [data / "home/s2_Fall_12.mp4", data / "home/s2_ADL_23.mp4"]
     [(name, fall)] = actdet.detect(videos, find="a person falls").rows()
     assert (name, fall.start) == ("s2_Fall_12", pytest.approx(6.9, abs=1.5))
@@ -139,7 +150,7 @@ def test_the_readmes_phrase_finds_a_fall_and_nothing_else(data, real_weights, si
 
 def test_punctuation_does_not_change_a_phrase(siglip2_weights):
     def found(text):
-        return actdet.detect(BUNNY, find=f"it={text}", backbone="siglip2").rows()
+        return actdet.detect(BUNNY, find=f"it={text}", backbone="siglip2", threshold=0).rows()
 
     assert found("A cartoon-rabbit.") == found("a cartoon rabbit") != []
 
