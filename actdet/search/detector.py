@@ -4,6 +4,7 @@ The network runs on each label's track alone. Its segments are then rescored by 
 episodes.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -55,7 +56,7 @@ class ReadyDetector(Detector):
         tracks, edges = self._tracks(features, labels)
         found = detect_in_tracks(self.network, tracks, edges, labels, threshold)
         if labels and not found.segments and threshold > LOWEST_NEAR_MISS:
-            lowest = NEAR_MISS_SHARE * _confidence(tracks.log_odds.max(keepdims=True)).item()
+            lowest = NEAR_MISS_SHARE * _chance(tracks.confidence.max(keepdims=True)).item()
             near = detect_in_tracks(
                 self.network, tracks, edges, labels, max(lowest, LOWEST_NEAR_MISS)
             )
@@ -83,8 +84,8 @@ class ReadyDetector(Detector):
         if labels != list(self._columns):
             tracks = tracks.only([self._columns[label] for label in labels])
         if pace > 1:
-            odds, episodes = tracks.log_odds.repeat(pace, axis=0), tracks.episodes.upsampled(pace)
-            tracks = replace(tracks, log_odds=odds, episodes=episodes)
+            tracks = tracks.mapped(lambda values: values.repeat(pace, axis=0))
+            tracks = replace(tracks, episodes=tracks.episodes.upsampled(pace))
             edges = in_seconds(np.arange(pace * len(rows) + 1) / pace, edges)
         return tracks, edges
 
@@ -129,7 +130,7 @@ def detect_in_tracks(
     )
 
 
-MIN_LOG_ODDS = -8.0  # a track that never reaches this is skipped
+MIN_CONFIDENCE = -2.0  # a track that never reaches this is skipped, unless it is calibrated
 STEPS_AT_ONCE = 16_384
 # In a longer video, the network runs only on the steps within CONTEXT of enough evidence.
 LONG_VIDEO_STEPS, CONTEXT = 1024, 12
@@ -141,7 +142,10 @@ def _predictions(
 ) -> Iterator[tuple[int, Prediction]]:
     """Yields the index and the prediction of each label whose evidence can reach the threshold."""
     steps = len(tracks.log_odds)
-    is_strong = tracks.log_odds > max(MIN_LOG_ODDS, _log_odds_for(threshold))
+    needed = math.log(max(threshold, 1e-9) / max(1 - threshold, 1e-9))
+    is_strong = tracks.confidence > (
+        max(needed, MIN_CONFIDENCE) if tracks.calibrated is None else needed
+    )
     candidates = np.flatnonzero(is_strong.any(axis=0))
     if steps <= LONG_VIDEO_STEPS:
         at_once = STEPS_AT_ONCE // steps
@@ -179,7 +183,7 @@ SHORT_SEGMENT_S = 2.0
 # By a span's length in steps: the share of its score that it keeps if it matches no episode. A long
 # action is seldom a single episode.
 NO_EPISODE_FACTOR = (20, 80), (0.3, 1.0)
-GOOD_FIT = 0.4
+GOOD_FIT = 0.4  # with calibrated evidence, a better fit hardly matters, and the score is a chance
 
 
 def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Prediction:
@@ -190,7 +194,7 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     """
     if prediction.step_scores is None and tracks.prefers_episodes:
         prediction = _refine_with_episodes(prediction, tracks.episodes)
-    track, spans = tracks.log_odds[:, 0], prediction.spans
+    track, spans = tracks.confidence[:, 0], prediction.spans
     seconds = np.diff(in_seconds(spans, edges))[:, 0]
     # This is relative to the video's length, so that a short clip is not penalised.
     length_factor = np.expm1(-seconds / SHORT_SEGMENT_S) / np.expm1(-edges[-1] / SHORT_SEGMENT_S)
@@ -198,12 +202,12 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     if tracks.prefers_episodes:
         floor = np.interp(np.diff(spans)[:, 0], *NO_EPISODE_FACTOR)
         fit *= floor + (1 - floor) * tracks.episodes.match_probability(spans)
-    if tracks.is_chance:
-        fit = np.tanh(fit / GOOD_FIT)
-    scores, curve = fit * _confidence(mean_over(track, spans)), prediction.step_scores
+    if tracks.calibrated is not None:  # which is also seldom wrong for just a moment
+        fit = np.tanh((fit / GOOD_FIT) ** 2 / length_factor)
+    scores, curve = fit * _chance(mean_over(track, spans)), prediction.step_scores
     if curve is None:  # only a dense network has applied NMS already
         return soft_nms(per_class_nms(replace(prediction, scores=scores), DUPLICATE_IOU))
-    curve = np.sqrt(curve) * _confidence(track)[:, None]
+    curve = _chance(track)[:, None] * (np.sqrt(curve) if tracks.calibrated is None else 1)
     return replace(prediction, scores=scores, step_scores=curve)
 
 
@@ -214,16 +218,5 @@ def _refine_with_episodes(found: Prediction, episodes: Episodes) -> Prediction:
     return concatenate([replace(found, spans=episodes.snapped(found.spans)), candidates])
 
 
-def _confidence(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-(log_odds.astype(float) + 2) / 3))
-
-
-def as_evidence(log_odds: Floats) -> Floats:
-    """The evidence whose confidence is the chance of these calibrated log-odds."""
-    return 3 * log_odds - 2
-
-
-def _log_odds_for(confidence: float) -> float:
-    """The inverse of `_confidence`."""
-    odds = max(confidence, 1e-9) / max(1 - confidence, 1e-9)
-    return float(as_evidence(np.log(odds)))
+def _chance(log_odds: Floats) -> Floats:
+    return 1 / (1 + np.exp(-log_odds.astype(float)))

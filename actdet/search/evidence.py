@@ -4,6 +4,7 @@ One label's log-odds over a video are its track. Search by name, by phrase and b
 compute tracks in their own way, and a ready detector finds the segments in them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -26,10 +27,19 @@ class Tracks:
     log_odds: Floats  # steps × labels
     episodes: Episodes
     prefers_episodes: bool = True  # whether a segment is expected to be one whole episode
-    is_chance: bool = False  # whether the evidence is calibrated, so that a score should follow it
+    calibrated: Floats | None = None  # the true log-odds, if `log_odds` only has their shape
 
     def only(self, labels: list[int] | Integers) -> "Tracks":
-        return replace(self, log_odds=self.log_odds[:, labels])
+        return self.mapped(lambda values: values[:, labels])
+
+    def mapped(self, change: Callable[[Floats], Floats]) -> "Tracks":
+        calibrated = None if self.calibrated is None else change(self.calibrated)
+        return replace(self, log_odds=change(self.log_odds), calibrated=calibrated)
+
+    @property
+    def confidence(self) -> Floats:
+        """As log-odds. A segment's score starts from their mean."""
+        return (self.log_odds + 2) / 3 if self.calibrated is None else self.calibrated
 
 
 class Evidence(Protocol):

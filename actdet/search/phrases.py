@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from actdet.detectors.network import Network
 from actdet.errors import UsageError
 from actdet.features.file import Features
-from actdet.search.detector import ReadyDetector, as_evidence
+from actdet.search.detector import ReadyDetector
+from actdet.search.episodes import pool_within_episodes
 from actdet.search.evidence import Tracks
 from actdet.search.judge import Judge
 from actdet.search.questions import inferred_answers
@@ -23,7 +25,10 @@ log = logging.getLogger(__name__)
 
 # The log-odds that a step shows a phrase: the weights of the judge's answer and of the ranking,
 # and a constant. The ranking knows Kinetics' actions well, and hardly any others.
-OUTSIDE_KINETICS, IN_KINETICS = (0.79, 0.0, -0.63), (0.39, 0.36, 0.17)
+OUTSIDE_KINETICS, IN_KINETICS = (0.8, 0.0, 0.0), (0.3, 0.45, 0.5)
+# The network places segments by the evidence's shape: each step against the best within this many.
+PEAK_RADIUS = 16
+PEAK, SLOPE = 2.0, 4.0  # on the scale that the network was trained on
 
 
 def wordings_by_label(phrases: Sequence[str]) -> dict[str, list[str]]:
@@ -78,8 +83,11 @@ class PhraseDetector(ReadyDetector):
             answers, variances = inferred_answers(
                 streams, ranked.log_odds, -others / weight, ask if can_ask else None
             )
+        # Kinetics' actions fill an episode, and in them the judge's answers waver.
+        answers += known * (pool_within_episodes(streams[0], answers, pace)[0] - answers)
         # What is less sure comes nearer to even odds (MacKay 1992).
         odds = (weight * answers + others) / np.sqrt(1 + np.pi / 8 * weight**2 * variances.clip(0))
         counts = np.array([len(texts) for texts in self._wordings.values()])
         odds = np.add.reduceat(odds, counts.cumsum() - counts, axis=1) / counts
-        return replace(ranked, log_odds=as_evidence(odds), is_chance=True)
+        peaks = cv2.dilate(odds, np.ones((2 * PEAK_RADIUS + 1, 1), np.uint8)).reshape(odds.shape)
+        return replace(ranked, log_odds=PEAK + SLOPE * (odds - peaks), calibrated=odds)
