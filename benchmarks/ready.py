@@ -1,6 +1,5 @@
-"""Finding actions without training: by name, by phrase and by example, on real video.
+"""Search by name and by example, on real video. phrases.py measures search by phrase.
 
-Of these phrases, only the states and the first two wordings of a fall were used in tuning.
 The baseline is smoothing and a tuned threshold.
 """
 
@@ -9,6 +8,7 @@ import logging
 from functools import cache
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import numpy as np
 from common import DATA, features_of, percent, print_header, print_row
@@ -19,38 +19,11 @@ from actdet.features import file
 from actdet.scoring.segments import rank
 from actdet.search import READY
 from actdet.search.evidence import kinetics_labels, log_odds
+from actdet.search.judge import Judge
 from actdet.timeline import UNKNOWN, MadeBy, spans_of, tiou
 
 TUNING_CLASSES = 5  # of the reels, in alphabetical order
 TUNING_FOLDS = ("0", "1")  # of room
-REWORDED = {
-    "someone forms a vase out of wet clay": "clay pottery making",
-    "a person jumps and kicks with both legs": "drop kicking",
-    "a player jumps and stuffs the ball into the basket": "dunking basketball",
-    "someone chews on a carrot": "eating carrots",
-    "an athlete runs up and throws a javelin": "javelin throw",
-    "someone keeps a football in the air with their feet": "juggling soccer ball",
-    "a musician blows a brass instrument with a slide": "playing trombone",
-    "a person wheels a trolley along": "pushing cart",
-    "hands mix a deck of playing cards": "shuffling cards",
-    "a person rides a two-wheeled self-balancing scooter": "using segway",
-}
-ABSENT = [
-    *("a person swims in a pool", "someone rides a horse", "a person plays the piano"),
-    *("a cook chops onions", "a dog catches a ball", "someone types on a laptop"),
-    *("a person skis down a slope", "two people hug", "someone washes a car"),
-    "a person blows out candles",
-]
-FALLS = [
-    *("a person falls", "a person falls to the floor", "somebody trips and falls"),
-    *("a person has fallen down", "a person collapses on the ground"),
-]
-STATES = [
-    *("reading=a person reads a book", "eating=a person eats", "sitting=a person sits"),
-    *("standing=a person stands", "walking=a person walks"),
-]
-TUNING_SUBJECTS = ("s1", "s2")  # of home and falls
-PHRASES = "i3d+siglip2"
 EXAMPLES, SEEDS = 5, (0, 1, 2)
 
 
@@ -61,8 +34,7 @@ def labels_of(name):
 
 def detect(name, model, **options):
     """`name` may join several sets with `+`."""
-    recipe = {"backbone": PHRASES} if "find" in options else {}
-    paths = [path for part in name.split("+") for path in features_of(part, **recipe).values()]
+    paths = [path for part in name.split("+") for path in features_of(part).values()]
     return actdet.detect(paths, model=model, **options)
 
 
@@ -132,59 +104,6 @@ def baselines():
     return format_map(best), format_shown(shortlist)
 
 
-def reworded(model):
-    phrases = [f"{label}={text}" for text, label in REWORDED.items()]
-    return detect("reels", model, find=phrases, threshold=0)
-
-
-def false_alarms(model, sets=("reels", "room")):
-    rates = []
-    for name in sets:
-        found = detect(name, model, find=ABSENT)
-        minutes = sum(video.duration for video in found.videos.values()) / 60
-        rates.append(f"{len(found.rows()) / len(ABSENT) / minutes * 10:.2f}")
-    return ", ".join(rates)
-
-
-def of_subjects(prefixes):
-    videos = labels_of("home+falls").videos
-    return actdet.Timeline({k: video for k, video in videos.items() if k.startswith(prefixes)})
-
-
-@cache
-def falls(model, subjects="s"):
-    """For each wording: by video with a fall, whether it is found; and the false segments."""
-    found, results = detect("home+falls", model, find=FALLS).videos, []
-    for wording in FALLS:
-        hits, false = {}, 0
-        for name, video in of_subjects(subjects).videos.items():
-            true = spans_of(s for s in video.segments if s.label == "falling")
-            spans = spans_of(s for s in found[name].segments if s.label == wording)
-            if len(true):
-                hits[name] = (np.abs(spans[:, 0] - true[0, 0]) <= 1.5).any()
-            false += np.count_nonzero(~tiou(spans, true).any(axis=1))
-        results.append((hits, false))
-    return results
-
-
-def falls_found(model, but=()):
-    each = [[hit for v, hit in hits.items() if not v.startswith(but)] for hits, _ in falls(model)]
-    return f"{', '.join(str(sum(hits)) for hits in each)} of {len(each[0])}"
-
-
-def states(model, subjects="s"):
-    truth = of_subjects(subjects)
-    for video in truth.videos.values():
-        video.segments = [s for s in video.segments if any(x.startswith(s.label) for x in STATES)]
-    return percent(scores_of(STATES, model, truth).frame_map)
-
-
-def scores_of(phrases, model, truth):
-    found = detect("home+falls", model, find=phrases, threshold=0)
-    found.videos = {name: found.videos[name] for name in truth.videos}
-    return actdet.evaluate(found, truth)
-
-
 @cache
 def by_example(model):
     """Each fold is searched with examples that are drawn from the other three."""
@@ -241,25 +160,17 @@ def main():
         ("clips by name: named rightly, wrongly", "", clips_named),
         ("home, falls and fixed by name: videos with a name, with nothing", "", outside_kinetics),
         (
-            "reels by phrase: average mAP (tuning classes, others)",
-            "",
-            lambda m: format_map(reworded(m)),
-        ),
-        ("Absent phrases: segments each in 10 minutes of reels, of room", "", false_alarms),
-        ("home and falls by phrase: falls found by each wording", "", falls_found),
-        ("... those of the other subjects", "", lambda m: falls_found(m, but=TUNING_SUBJECTS)),
-        ("... false segments", "", lambda m: ", ".join(str(false) for _, false in falls(m))),
-        ("... five states: frame mAP", "", states),
-        (
             "room by example: frame mAP (folds 2 and 3)",
             "",
             lambda m: mean_by_example(m, "frame_map"),
         ),
         ("... average mAP (folds 2 and 3)", "", lambda m: mean_by_example(m, "average_map")),
     ]
-    print_header("Work", "Baseline", *(f"`{model}`" for model in READY))
+    print_header("Work", "Baseline", *(f"`{model}`" for model in READY), "Both without the judge")
     for title, baseline, measure in rows:
-        print_row(title, baseline, *map(measure, READY))
+        with patch.object(Judge, "is_installed", False):
+            alone = "; ".join(map(measure, READY))
+        print_row(title, baseline, *map(measure, READY), alone)
 
 
 if __name__ == "__main__":
