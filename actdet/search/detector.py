@@ -208,7 +208,9 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     if curve is None:  # only a dense network has applied NMS already
         return soft_nms(per_class_nms(replace(prediction, scores=scores), DUPLICATE_IOU))
     curve = _chance(track)[:, None] * (np.sqrt(curve) if tracks.calibrated is None else 1)
-    return replace(prediction, scores=scores, step_scores=curve)
+    rescored = replace(prediction, scores=scores, step_scores=curve)
+    # Of segments that overlap, only one can be right.
+    return rescored if tracks.calibrated is None else soft_nms(rescored)
 
 
 def _refine_with_episodes(found: Prediction, episodes: Episodes) -> Prediction:
