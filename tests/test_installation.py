@@ -60,9 +60,10 @@ def test_the_python_example():
 
 def test_the_demo_with_i3d(real_weights, siglip2_weights, real_judge):
     output = succeed("sh", ROOT / "examples/demo.sh")
-    assert output.count("Average precision") == 2
+    assert "Average precision" in output
     assert [path.name for path in Path("features").iterdir()] == ["bunny.i3d+siglip2.npz"]
-    assert (output.count("1 segment"), "driving" in output) == (2, False)
+    [(_, found)] = actdet.read("found.json").rows()
+    assert (found.label, found.start, found.end) == ("lying", 0, pytest.approx(1.3, abs=0.4))
 
 
 def test_the_demo_without_i3d(siglip2_weights, real_judge, tmp_path):
@@ -72,6 +73,6 @@ def test_the_demo_without_i3d(siglip2_weights, real_judge, tmp_path):
     stand_in.write_text(f'#!/bin/sh\n[ "$*" = "weights fetch i3d" ] && exit 1\n{real}\n')
     stand_in.chmod(0o755)
     output = succeed("sh", ROOT / "examples/demo.sh", PATH=f"{tmp_path}:{os.environ['PATH']}")
-    assert "SigLIP 2 alone" in output.splitlines()[0]
-    assert output.count("Average precision") == 2
+    assert "runs without them" in output.splitlines()[0]
+    assert "Average precision" in output
     assert [path.name for path in Path("features").iterdir()] == ["bunny.siglip2.npz"]

@@ -201,7 +201,8 @@ def _rescore(prediction: Prediction, tracks: Tracks, edges: Floats) -> Predictio
     fit = np.sqrt(prediction.scores) * length_factor
     if tracks.prefers_episodes:
         floor = np.interp(np.diff(spans)[:, 0], *NO_EPISODE_FACTOR)
-        fit *= floor + (1 - floor) * tracks.episodes.match_probability(spans)
+        mismatch = 1 - tracks.episodes.match_probability(spans)
+        fit *= 1 - tracks.prefers_episodes * (1 - floor) * mismatch
     if tracks.calibrated is not None:  # which is also seldom wrong for just a moment
         fit = np.tanh((fit / GOOD_FIT) ** 2 / length_factor)
     scores, curve = fit * _chance(mean_over(track, spans)), prediction.step_scores

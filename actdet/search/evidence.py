@@ -26,11 +26,13 @@ class Tracks:
 
     log_odds: Floats  # steps × labels
     episodes: Episodes
-    prefers_episodes: bool = True  # whether a segment is expected to be one whole episode
+    # For all labels or for each: how far a segment should be one whole episode, from 0 to 1.
+    prefers_episodes: float | Floats = 1
     calibrated: Floats | None = None  # the true log-odds, if `log_odds` only has their shape
 
     def only(self, labels: list[int] | Integers) -> "Tracks":
-        return self.mapped(lambda values: values[:, labels])
+        prefers = np.broadcast_to(self.prefers_episodes, self.log_odds.shape[1])[labels]
+        return replace(self.mapped(lambda values: values[:, labels]), prefers_episodes=prefers)
 
     def mapped(self, change: Callable[[Floats], Floats]) -> "Tracks":
         calibrated = None if self.calibrated is None else change(self.calibrated)

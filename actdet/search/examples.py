@@ -104,7 +104,7 @@ class ExampleEvidence:
         # The tracks are not pooled within episodes: that would blur brief actions.
         _, episodes = pool_within_episodes(features, similarity[:, :0], pace)
         odds = SLOPE * (_smoothed(similarity, SMOOTHING) - EVEN_ODDS)
-        return Tracks(odds, episodes, prefers_episodes=False)
+        return Tracks(odds, episodes, prefers_episodes=0)
 
     def _fitted(self, searched: Floats) -> list[_Classifiers]:
         """Each label's classifiers. A trimmed clip takes the searched scene and background."""

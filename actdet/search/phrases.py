@@ -87,7 +87,13 @@ class PhraseDetector(ReadyDetector):
         answers += known * (pool_within_episodes(streams[0], answers, pace)[0] - answers)
         # What is less sure comes nearer to even odds (MacKay 1992).
         odds = (weight * answers + others) / np.sqrt(1 + np.pi / 8 * weight**2 * variances.clip(0))
-        counts = np.array([len(texts) for texts in self._wordings.values()])
-        odds = np.add.reduceat(odds, counts.cumsum() - counts, axis=1) / counts
+        odds = self._by_label(odds)
         peaks = cv2.dilate(odds, np.ones((2 * PEAK_RADIUS + 1, 1), np.uint8)).reshape(odds.shape)
-        return replace(ranked, log_odds=PEAK + SLOPE * (odds - peaks), calibrated=odds)
+        return Tracks(
+            PEAK + SLOPE * (odds - peaks), ranked.episodes, (1 + self._by_label(known)) / 2, odds
+        )
+
+    def _by_label(self, values: Floats) -> Floats:
+        """The mean over each label's wordings, which are the last axis."""
+        counts = np.array([len(texts) for texts in self._wordings.values()])
+        return np.add.reduceat(values, counts.cumsum() - counts, axis=-1) / counts
