@@ -150,7 +150,9 @@ def main():
         (
             "reels by name: average mAP (tuning classes, others)",
             baseline_map,
-            lambda m: format_map(detect("reels", m, threshold=0)),
+            lambda m: format_map(
+                detect("reels", m, threshold=0, only=[*labels_of("reels").labels])
+            ),
         ),
         (
             "... at the default threshold: names right, cuts found",

@@ -42,10 +42,11 @@ def random_weights(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def session_cache(tmp_path_factory):
-    """Parallel workers share only what takes long to prepare."""
+    """Parallel workers share only what takes long to prepare. CI has some of it from the demo."""
     cache = tmp_path_factory.mktemp("cache")
+    kept = Path(os.environ.get("ACTDET_TEST_CACHE", tmp_path_factory.getbasetemp().parent))
     for name in ("networks", "phrases", "answers") if "PYTEST_XDIST_WORKER" in os.environ else ():
-        (shared := tmp_path_factory.getbasetemp().parent / name).mkdir(exist_ok=True)
+        (shared := kept / name).mkdir(parents=True, exist_ok=True)
         (cache / name).symlink_to(shared)
     return cache
 

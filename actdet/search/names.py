@@ -29,9 +29,9 @@ NETWORK_SCORES, CHANCES = (0, 1.25, 1.9, 2.5), (0, 0.07, 0.5, 0.88)
 MOST_CHECKED, LOWEST_CHECKED = 16, 0.1
 # By its answer: the change in a name's log-odds. It also says yes to names that are only near.
 ANSWERS, CHANGES = (-2, 0, 5), (-3, -0.2, 1.5)
-# I3D's logits are low on footage unlike Kinetics. By its mean logit, a name that the judge has not
-# seen keeps this share of its chance.
-LOGITS, SHARES_KEPT = (11.5, 13), (0.5, 1)
+# A name that fills its video may only describe the scene, and I3D's logits are low in scenes unlike
+# Kinetics. By its mean logit, such a name loses this share of its chance, unless the judge sees it.
+LOGITS, SHARES_LOST = (11.5, 13), (0.5, 0)
 LOWEST_DOUBT = 0.3  # the checks decide what is shown, and leave the order of the rest
 
 
@@ -109,7 +109,9 @@ class NameDetector(ReadyDetector):
 
     def _checked(self, names: Sequence[Segment], chances: Floats, features: Features) -> Floats:
         """The judge sees the middle of the best names, if it is installed."""
-        checked = chances * np.interp(self._mean_logits(names, features), LOGITS, SHARES_KEPT)
+        fills = np.diff(spans_of(names))[:, 0] / features.edges[-1]
+        lost = fills**2 * np.interp(self._mean_logits(names, features), LOGITS, SHARES_LOST)
+        checked = chances * (1 - lost)
         best = np.argsort(-chances, kind="stable")[:MOST_CHECKED]
         best = best[chances[best] >= LOWEST_CHECKED]
         if len(best) and features.header.source.file and self._judge.is_installed:

@@ -23,9 +23,10 @@ def test_the_three_lines_name_the_actions_of_real_video(cli, data, real_weights)
     assert json.loads(output)["map"][0] >= 0.4  # the other cuts are unknown actions
 
 
-def test_a_phrase_is_found(cli, siglip2_weights, real_judge):
+def test_a_phrase_is_found(cli, siglip2_weights):
     phrase = "a cartoon rabbit stretches its arms"
-    assert cli("detect", ROOT / "examples/bunny.mp4", "--find", phrase)[0] == 0
+    search = "--find", "a car drives through snow", "--find", phrase, "--top", 1
+    assert cli("detect", ROOT / "examples/bunny.mp4", *search)[0] == 0
     assert actdet.read("preds.json").labels == {phrase}
 
 

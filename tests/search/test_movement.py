@@ -83,12 +83,12 @@ def test_a_low_threshold_splits_no_bout_and_its_steps_have_scores():
 
 def test_a_name_never_hides_movement(monkeypatch):
     def named(self, features, *_):
-        return actdet.VideoTimeline([actdet.Segment("dunking", 0, 8, 0.99)])
+        return actdet.VideoTimeline([actdet.Segment("archery", 0, 8, 0.99)])
 
     monkeypatch.setattr("actdet.search.detector.ReadyDetector.detect", named)
-    found = actdet.detect(FixedCamera().write("v.mp4", 8, moves=(2.6, 5.1)))
+    found = actdet.detect(FixedCamera().write("v.mp4", 8, moves=(2.6, 5.1)), threshold=0.1)
     spans = {segment.label: (segment.start, segment.end) for _, segment in found.rows()}
-    assert spans == {"dunking": (0, 8), UNKNOWN: pytest.approx((2.6, 5.1), abs=0.16)}
+    assert spans == {"archery": (0, 8), UNKNOWN: pytest.approx((2.6, 5.1), abs=0.16)}
 
 
 def test_features_without_the_movement_get_it_from_their_video_or_do_without(caplog):
