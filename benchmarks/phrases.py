@@ -132,6 +132,8 @@ def falls(model, tuning):
 
 
 def states(model, tuning):
+    if model != "pdan":  # which alone scores each step
+        return ""
     found, truth = found_in("home+falls", model, tuning, 0), labels_of("home+falls")
     truth.videos = {name: truth.videos[name] for name in found.videos}
     scores = actdet.evaluate(found, truth).per_class

@@ -4,6 +4,7 @@ Its vision part is a backbone, whose feature is a picture's tokens. Its language
 tokens once for any number of questions.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.util import find_spec
@@ -13,10 +14,13 @@ import numpy as np
 
 from actdet import weights
 from actdet.backbones import TransformersBackbone
+from actdet.runtimes import ConversionError
 from actdet.support.arrays import Floats
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+log = logging.getLogger(__name__)
 
 TOKENS, TOKEN_WIDTH = 64, 960  # of a picture
 LONGEST_PHRASE = 300  # characters. SigLIP 2 reads no more either
@@ -55,12 +59,7 @@ class SmolVlm(TransformersBackbone):
 
     def answerer(self, device: str) -> Answerer:
         """Takes two pictures' features and some phrases. Gives the log-odds of yes for each."""
-        if device == "cpu" and find_spec("openvino"):
-            from actdet.runtimes.openvino import OpenVinoFunction
-
-            run: Callable[..., Floats] = OpenVinoFunction(self._graph, self.cache_key())
-        else:
-            run = self._language_model().on(device)
+        run = self._compiled(device)
 
         def answer(pictures: Sequence[Floats], phrases: Sequence[str]) -> Floats:
             inputs = self._inputs(pictures, phrases)
@@ -68,6 +67,16 @@ class SmolVlm(TransformersBackbone):
             return run(*inputs)[np.flatnonzero(np.diff(questions, append=-1))[1:]]
 
         return answer
+
+    def _compiled(self, device: str) -> Callable[..., Floats]:
+        if device == "cpu" and find_spec("openvino"):
+            from actdet.runtimes.openvino import OpenVinoFunction
+
+            try:
+                return OpenVinoFunction(self._graph, self.cache_key())
+            except ConversionError as error:
+                log.warning("%s: runs in PyTorch, which is slower: %s.", self.source.name, error)
+        return self._language_model().on(device)
 
     def _language_model(self) -> Any:
         from actdet.backbones.yes_or_no import YesOrNo

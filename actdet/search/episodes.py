@@ -29,6 +29,15 @@ class Episodes:
         change_points[::times] = self.change_points
         return Episodes(change_points, times * self.spans, self.probabilities)
 
+    def means_of(self, values: Floats) -> Floats:
+        """For each step, the expected mean of `values` (steps × columns) in its episode."""
+        (starts, ends), sums = self.spans.astype(int).T, np.pad(values.cumsum(0), [(1, 0), (0, 0)])
+        means = (sums[ends] - sums[starts]) * (self.probabilities / (ends - starts))[:, None]
+        changes = np.zeros_like(sums)
+        np.add.at(changes, starts, means)
+        np.subtract.at(changes, ends, means)
+        return changes.cumsum(axis=0)[:-1]
+
     def match_probability(self, spans: Floats) -> Floats:
         """The probability that each span is one whole episode. A near match counts in part."""
         i, j, iou = self._overlapping(spans)

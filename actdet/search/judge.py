@@ -2,10 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -137,6 +137,6 @@ class VideoJudge:
         return self._stack.enter_context(video)
 
     @cached_property
-    def _report(self) -> "partial[None]":
+    def _report(self) -> Callable[[float], None]:
         bar = progress.bar(f"Checking pictures of {self._header.source.video.name}", None)
-        return partial(self._stack.enter_context(bar))
+        return self._stack.enter_context(bar)

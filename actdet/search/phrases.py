@@ -13,7 +13,7 @@ from actdet.detectors.network import Network
 from actdet.errors import UsageError
 from actdet.features.file import Features
 from actdet.search.detector import ReadyDetector
-from actdet.search.episodes import pool_within_episodes
+from actdet.search.episodes import POOLED_SHARE
 from actdet.search.evidence import Tracks
 from actdet.search.judge import Judge
 from actdet.search.questions import inferred_answers
@@ -84,7 +84,7 @@ class PhraseDetector(ReadyDetector):
                 streams, ranked.log_odds, -others / weight, ask if can_ask else None
             )
         # Kinetics' actions fill an episode, and in them the judge's answers waver.
-        answers += known * (pool_within_episodes(streams[0], answers, pace)[0] - answers)
+        answers += known * POOLED_SHARE * (ranked.episodes.means_of(answers) - answers)
         # What is less sure comes nearer to even odds (MacKay 1992).
         odds = (weight * answers + others) / np.sqrt(1 + np.pi / 8 * weight**2 * variances.clip(0))
         odds = self._by_label(odds)

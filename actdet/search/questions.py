@@ -95,7 +95,7 @@ def _likeness_of(streams: Sequence[Floats]) -> Callable[[int], Floats]:
     x = np.hstack([part / np.sqrt(spread) for part, spread in zip(parts, spreads, strict=True)])
     x -= x.mean(axis=0)  # so that float32 is exact enough
     squares = np.square(x).sum(axis=1)
-    return cache(lambda step: np.exp(-UNLIKE * (squares + squares[step] - 2 * x @ x[step]).clip(0)))
+    return cache(lambda at: np.exp(-UNLIKE * (squares + squares[at] - x @ (2 * x[at])).clip(0)))
 
 
 def _least_alike(likeness: Callable[[int], Floats]) -> list[int]:

@@ -23,7 +23,7 @@ from actdet.runtimes import ConversionError
 from actdet.runtimes.openvino import OpenVinoRuntime, int8_is_faster
 from actdet.runtimes.pytorch import TorchRuntime
 from actdet.search.evidence import kinetics_labels
-from actdet.search.xclip import XClipEvidence
+from actdet.search.ranking import PhraseRanking
 from actdet.video import Video, picture
 
 ZOO = {"i3d-r50": 8, "x3d-s": 13, "slowfast-r50": 32}  # frames that each reads
@@ -198,7 +198,7 @@ def test_cached_phrases_are_verified_and_optional(monkeypatch):
     vectors, asked = np.random.default_rng(0).random((40, 512), np.float32), []
     monkeypatch.setattr(XClip, "embed", lambda _, texts: asked.append(texts) or vectors)
     monkeypatch.setenv("ACTDET_CACHE", "cache")
-    embedded = XClipEvidence(["a wave"], "xclip")._embedded
+    embedded = PhraseRanking(["a wave"], "xclip")._embedded
     assert np.array_equal(embedded(["a"]), embedded(["a"])) and len(asked) == 1
     [stored] = Path("cache/phrases").iterdir()
     zero_the_middle(stored, 512)

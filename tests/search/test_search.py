@@ -54,6 +54,12 @@ def test_episodes_are_found_across_chunks():
     assert episodes.snapped(spans)[2] == pytest.approx([259, 289], abs=0.3)
 
 
+def test_the_means_of_the_episodes_are_those_that_pooling_takes():
+    features = scenes([5, 250, 30])
+    pooled, episodes = pool_within_episodes(features, values := features[:, :2])
+    assert 0.8 * episodes.means_of(values) + 0.2 * values == pytest.approx(pooled, abs=0.02)
+
+
 def test_skipped_steps_do_not_break_up_the_episodes_beside_them():
     features = scenes([1, 20, 20]).repeat([150] + [1] * 40, axis=0)
     _, episodes = pool_within_episodes(features, features)
