@@ -285,11 +285,11 @@ def fetch_weights(
     from actdet.backbones.smolvlm import SmolVlm
 
     sources = weights.sources()
-    sources["smolvlm"] = sources[SmolVlm.weights_name]
     for name in names or ["i3d"]:
-        if name not in (*BACKBONES, *sources):
-            raise UsageError(f"{name}: use one of {', '.join([*BACKBONES, *sources])}.")
-        print_paths([weights.fetch(sources.get(name) or load_backbone(name).source)])
+        if name not in (known := [*BACKBONES, "smolvlm", *sources]):
+            raise UsageError(f"{name}: use one of {', '.join(known)}.")
+        source = SmolVlm().source if name == "smolvlm" else sources.get(name)
+        print_paths([weights.fetch(source or load_backbone(name).source)])
 
 
 @command(

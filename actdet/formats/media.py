@@ -21,7 +21,7 @@ def base_name(file: str) -> str:
 def name_of(file: str) -> str:
     """A video's name. It lacks an absolute path's folders, which may be another machine's."""
     is_absolute = PureWindowsPath(file).anchor or "://" in file
-    return base_name(file) if is_absolute else "/".join(path_parts(file))
+    return "/".join(() if is_absolute else path_parts(file)) or base_name(file)
 
 
 def local_path(file: str, folder: Path) -> str | None:

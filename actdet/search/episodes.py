@@ -30,13 +30,18 @@ class Episodes:
         return Episodes(change_points, times * self.spans, self.probabilities)
 
     def means_of(self, values: Floats) -> Floats:
-        """For each step, the expected mean of `values` (steps × columns) in its episode."""
-        (starts, ends), sums = self.spans.astype(int).T, np.pad(values.cumsum(0), [(1, 0), (0, 0)])
+        """For each step, the expected mean of `values` (steps × columns) in its episode.
+
+        Episodes that are unlikely or very long are not listed. For those, a step keeps its value.
+        """
+        sums = np.pad(np.column_stack([values, np.ones(len(values))]).cumsum(0), [(1, 0), (0, 0)])
+        starts, ends = self.spans.astype(int).T
         means = (sums[ends] - sums[starts]) * (self.probabilities / (ends - starts))[:, None]
         changes = np.zeros_like(sums)
         np.add.at(changes, starts, means)
         np.subtract.at(changes, ends, means)
-        return changes.cumsum(axis=0)[:-1]
+        totals = changes.cumsum(axis=0)[:-1]
+        return totals[:, :-1] + (1 - totals[:, -1:]) * values
 
     def match_probability(self, spans: Floats) -> Floats:
         """The probability that each span is one whole episode. A near match counts in part."""

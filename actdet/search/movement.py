@@ -45,7 +45,7 @@ def pixel_movement(movement: Floats, header: Header) -> Floats:
         others = np.delete(nearby, reach, axis=1).max(axis=1)
         swept = np.minimum(swept, np.maximum(3 * without_jump, others))
     # A time-lapse goes on moving while it shows one frame, so shorter dips are filled.
-    held = math.ceil(min(frame_s / sampling.step_s, len(swept)))
+    held = min(max(math.ceil(frame_s / sampling.step_s), 1), len(swept))
     highest = sliding_window_view(np.pad(swept, held - 1), held).max(axis=1)
     odds = np.square(sliding_window_view(highest, held).min(axis=1) * STEP_S / window_s / MOVING)
     return odds / (1 + odds)

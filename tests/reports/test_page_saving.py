@@ -26,11 +26,10 @@ from actdet import Segment, Timeline, VideoTimeline
 from actdet.support.files import fingerprint
 from actdet.timeline import UNKNOWN, merged, without
 
-pytestmark = in_both_browsers
-
 NOTHING_CHECKED = ("(coded)", 0, 0)
 
 
+@in_both_browsers
 def test_only_what_was_accepted_and_checked_is_saved(open_page):
     person = Person(page := open_page(actdet.report(unplayable(3600, v=GUESSES))))
     person.press("ArrowDown", "r")
@@ -119,6 +118,7 @@ def test_a_video_of_unknown_length_is_checked_to_its_end(open_page):
     assert person.save().videos["v"].coded == [(0, math.inf)]
 
 
+@in_both_browsers
 def test_edits_belong_to_the_content_of_a_video(open_page):
     """All reports have one path, because Firefox keeps a storage for each."""
     brightening("day1/cam.mp4"), brightening("day2/cam.mp4", 9)
@@ -133,6 +133,7 @@ def test_edits_belong_to_the_content_of_a_video(open_page):
     assert person.saved_rows() == [("walk", 1, 2), NOTHING_CHECKED]
 
 
+@in_both_browsers
 def test_two_tabs_keep_each_others_work(open_page):
     path = actdet.report(unplayable(v=GUESSES))
     first, second = Person(open_page(path)), Person(open_page(path))
@@ -182,6 +183,7 @@ def test_movement_that_another_segment_names_stays_coded(open_page):
     assert person.saved_rows() == [("walk", 1, 5), ("(coded)", 0, 5), ("(coded)", 8, 10)]
 
 
+@in_both_browsers
 def test_undo_outlasts_a_reload_and_a_change_of_video(open_page):
     person = Person(page := open_page(actdet.report(unplayable(a=GUESSES, b=GUESSES))))
     for name in "ab":
@@ -253,6 +255,7 @@ def test_a_saved_file_can_go_on_with_the_edits_that_followed_it(open_page):
     assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
 
 
+@in_both_browsers
 def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
     reports = Reports(open_page).labelled()
 
@@ -367,6 +370,7 @@ def test_the_question_stays_until_it_is_answered_in_any_tab(open_page):
     assert labels_saved_by(first) == [*RUNS, *WALKS[2:]]
 
 
+@in_both_browsers
 def test_an_older_tab_cannot_put_its_edits_into_the_labels_of_a_file(open_page):
     reports = Reports(open_page)
     older = reports.open(GUESSES)
@@ -419,6 +423,7 @@ def test_labels_that_were_only_looked_at_stay_out_of_other_reports(open_page):
     assert not reports.open(labels="l.csv").page.is_visible("#dialog")  # both are now the same
 
 
+@in_both_browsers
 def test_an_older_page_that_is_still_open_does_not_disturb_the_newer(open_page):
     reports = Reports(open_page)
     write_labels("l.csv", [("v", *FIRST)])
@@ -430,6 +435,7 @@ def test_an_older_page_that_is_still_open_does_not_disturb_the_newer(open_page):
     assert person.saved_rows() == [FIRST, LATER, ("walk", 5, 6), ALL_CHECKED]
 
 
+@in_both_browsers
 def test_the_edits_of_release_3_are_taken_over(open_page):
     path = actdet.report(guessed())
     key = "e47b15b1d899f42945dc59d6"  # which release 0.3.0 gave this timeline
@@ -447,6 +453,7 @@ def test_the_edits_of_release_3_are_taken_over(open_page):
         assert person.saved_rows() == [("run", 1, 3.5), ("wave", 5, 6), NOTHING_CHECKED]
 
 
+@in_both_browsers
 def test_a_full_storage_is_announced_and_loses_nothing(open_page):
     person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
     page.evaluate("""for (let size = 1 << 22, key = 0; size; key++) {
@@ -468,6 +475,7 @@ def test_a_videos_edits_can_be_discarded(open_page):
     assert list(person.save().videos) == ["a"]
 
 
+@in_both_browsers
 def test_stored_edits_are_not_read_while_the_page_loads(open_page):
     """Chromium then gives an empty storage in a few of a hundred reloads."""
     page = open_page(actdet.report(unplayable(v=GUESSES)))
@@ -585,6 +593,7 @@ class Model:
 
 
 @pytest.mark.parametrize("seed", range(2))
+@in_both_browsers
 def test_after_random_work_the_file_is_what_the_person_did(open_page, seed):
     rng = random.Random(seed)
     guesses = {

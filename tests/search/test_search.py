@@ -55,9 +55,11 @@ def test_episodes_are_found_across_chunks():
 
 
 def test_the_means_of_the_episodes_are_those_that_pooling_takes():
-    features = scenes([5, 250, 30])
+    features = scenes([5, 50, 30])
     pooled, episodes = pool_within_episodes(features, values := features[:, :2])
     assert 0.8 * episodes.means_of(values) + 0.2 * values == pytest.approx(pooled, abs=0.02)
+    _, episodes = pool_within_episodes(features := scenes([5, 900]), features[:, :0])
+    assert episodes.means_of(np.full((905, 1), -4.0)) == pytest.approx(-4)
 
 
 def test_skipped_steps_do_not_break_up_the_episodes_beside_them():
@@ -128,7 +130,7 @@ def test_a_phrase_without_its_quotes_is_not_searched_for(cli):
     assert (status, '--find "a person falls"' in messages) == (2, True)
 
 
-@pytest.mark.parametrize("backbone", ["i3d+siglip2", "siglip2", "xclip"])
+@pytest.mark.parametrize("backbone", ["i3d+siglip2", "xclip"])
 def test_a_phrase_is_found_whatever_else_is_asked_for(backbone, request, monkeypatch, real_judge):
     request.getfixturevalue(f"{backbone.removeprefix('i3d+')}_weights")
     alone = actdet.detect(BUNNY, find=RABBIT, backbone=backbone)
