@@ -26,24 +26,10 @@ COPIES_FOLDER = "actdet-playable"  # beside a report. Its videos are copies, and
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
     for suffix in (
-        *(
-            "360",
-            "3g2",
-            "3gp",
-            "264",
-            "265",
-            "asf",
-            "avi",
-            "dav",
-            "dv",
-            "f4v",
-            "flv",
-            "gif",
-            "h264",
-        ),
-        *("h265", "hevc", "m2ts", "m2v", "m4v", "mjpeg", "mjpg", "mkv", "mod", "mov", "mp4"),
-        *("mpeg", "mpg", "mts", "mxf", "ogv", "qt", "seq", "tod", "ts", "vob", "webm", "wmv"),
-        *("insv", "y4m"),
+        *("264", "265", "360", "3g2", "3gp", "asf", "avi", "dav", "dv", "f4v", "flv", "gif"),
+        *("h264", "h265", "hevc", "insv", "m2ts", "m2v", "m4v", "mjpeg", "mjpg", "mkv", "mod"),
+        *("mov", "mp4", "mpeg", "mpg", "mts", "mxf", "ogv", "qt", "seq", "tod", "ts", "vob"),
+        *("webm", "wmv", "y4m"),
     )
 )
 # How GoPro, DJI and people name the parts of a long recording. The groups name the recording.
@@ -218,7 +204,7 @@ def _stills_among(files: Iterable[Path], are_read: bool) -> dict[Path, list[Path
             if are_read and (missing := len(by_frame(series[0])) - len(series[0])):
                 gaps = counted(missing, "missing number")
                 log.warning("%s: has %s, for which the image before is shown.", folder, gaps)
-        found |= {file: [] for file in sorted({*inside} - {*images}) if is_stack(file)}
+        found |= {file: [] for file in sorted(filter(is_stack, {*inside} - {*images}))}
     return found
 
 

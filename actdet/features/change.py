@@ -63,7 +63,7 @@ class ChangeDetector:
         frames = self._recent.frames[-self._window :]
         if self._reference is None or _flickers(frames):
             return False
-        return not self._changed(frames, self._reference).any()
+        return not self._changed(frames, _mean(frames), self._reference).any()
 
     def take_as_reference(self) -> Floats:
         """For a step that is computed. Returns its movement, as in `_movement`."""
@@ -71,7 +71,7 @@ class ChangeDetector:
         mean = _mean(frames)
         contrast = cv2.morphologyEx(mean[0], cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
         self._least = CHANNEL_FACTORS * (LEAST + EDGE_SHARE * contrast)
-        changed = self._changed(frames, mean)
+        changed = self._changed(frames, mean, reference=mean)
         self._reference = None if changed.any() or _flickers(frames) else mean
         # The frame before the step shows a jump at its very start.
         frames = self._recent.frames[-self._window - 1 :]
@@ -79,9 +79,8 @@ class ChangeDetector:
             changed |= self._beyond_noise(np.ptp(frames[:2], axis=0))
         return _movement(frames, changed, contrast)
 
-    def _changed(self, frames: Pixels, reference: Floats) -> Flags:
+    def _changed(self, frames: Pixels, mean: Floats, reference: Floats) -> Flags:
         """The cells that differ from the reference. Those of a clock are updated in it instead."""
-        mean = _mean(frames)
         [light] = _quantiles(mean - reference, 0.5)
         if np.abs(light).max() > LIGHT:
             return np.ones(mean.shape[1:], bool)

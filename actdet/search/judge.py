@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +19,7 @@ from actdet.runtimes import Hardware, Runtime
 from actdet.runtimes.devices import DeviceError
 from actdet.support import cache, progress
 from actdet.support.arrays import Floats, Pixels
-from actdet.support.concurrency import usable_cores
+from actdet.support.concurrency import on_all_cores
 from actdet.timeline import STEP_S
 from actdet.video.excerpts import Excerpts
 
@@ -115,8 +114,7 @@ class VideoJudge:
                 self._answers[phrase][time] = value
 
         parts = [(time, x) for time in new for x in range(0, len(new[time]), PHRASES_AT_ONCE)]
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(lambda part: answer(*part), parts))
+        on_all_cores(lambda part: answer(*part), parts)
 
     def _times(self, time: float) -> tuple[float, float]:
         last = max(self._header.decoding.duration - 0.02, 0)

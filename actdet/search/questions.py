@@ -4,7 +4,7 @@ For each phrase, the answers are a Gaussian process over the steps (Rasmussen an
 Its mean comes from the cheap networks' ranking, and steps with like features get like answers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -13,6 +13,7 @@ from actdet.search.episodes import sqrt_l2_normalise
 from actdet.support.arrays import Floats
 
 Ask = Callable[[Sequence[tuple[int, int]]], Floats]  # takes pairs of a step and a phrase's number
+Likeness = Callable[[int], Floats]  # takes a step
 
 # First all phrases are asked about the steps that are least alike, as far as the video has any.
 SHARED_STEPS = 12
@@ -30,30 +31,30 @@ DOUBT = 2.0  # a step is in doubt within so many standard deviations of a yes or
 class _Answers:
     """What is known of one phrase's answers."""
 
-    def __init__(self, ranking: Floats, likeness: Callable[[int], Floats]) -> None:
+    def __init__(self, ranking: Floats) -> None:
         self._rise = (ranking - ranking.mean()) / max(ranking.std(), 1)
-        self._likeness, self._factors = likeness, np.empty((0, len(ranking)))
+        self._factors = np.empty((0, len(ranking)))
         self.mean = BASE + PER_MEAN * ranking.mean() + PER_RISE * self._rise
         self.variance = LEVEL + SLOPE * self._rise**2 + LIKENESS
         self.asked: list[int] = []
         self._gains: list[tuple[int, Floats]] = []
 
-    def plan(self, step: int) -> None:
+    def plan(self, step: int, likeness: Likeness) -> None:
         """A question lowers the variance whatever its answer, so several can be chosen at once."""
-        prior = LEVEL + SLOPE * self._rise[step] * self._rise + LIKENESS * self._likeness(step)
+        prior = LEVEL + SLOPE * self._rise[step] * self._rise + LIKENESS * likeness(step)
         covariance = prior - self._factors[:, step] @ self._factors
         factor = covariance / np.sqrt(covariance[step] + NOISE)
         self._factors, self.variance = np.vstack([self._factors, factor]), self.variance - factor**2
         self._gains.append((step, covariance / (covariance[step] + NOISE)))
         self.asked.append(step)
 
-    def plan_where_in_doubt(self, even: Floats) -> None:
+    def plan_where_in_doubt(self, even: Floats, likeness: Likeness) -> None:
         """`even` is the answer that would give each step even odds."""
         for _ in range(STEPS_A_ROUND):
             doubt = DOUBT * np.sqrt(self.variance.clip(0)) - np.abs(self.mean - even)
             doubt[self.asked] = 0
             if doubt.max() > 0:
-                self.plan(int(doubt.argmax()))
+                self.plan(int(doubt.argmax()), likeness)
 
     @property
     def planned(self) -> list[int]:
@@ -69,24 +70,31 @@ def inferred_answers(
     streams: Sequence[Floats], rankings: Floats, even: Floats, ask: Ask | None
 ) -> tuple[Floats, Floats]:
     """The answers' means and variances. They are steps × phrases, as `rankings` and `even` are."""
-    likeness = _likeness_of(streams)
-    phrases = [_Answers(ranking, likeness) for ranking in rankings.T]
-    heard = np.argsort(-rankings.max(axis=0), kind="stable")[:MOST_PHRASES].tolist() if ask else []
-    for step in _least_alike(likeness) if heard else ():
-        for number in heard:
-            phrases[number].plan(step)
-    for round_ in range(1 + ROUNDS):
-        for number in heard if round_ else ():
-            phrases[number].plan_where_in_doubt(even[:, number])
-        questions = [(step, number) for number in heard for step in phrases[number].planned]
-        if ask and questions:
-            for (_, number), answer in zip(questions, ask(questions), strict=True):
-                phrases[number].learn(answer)
+    phrases = [_Answers(ranking) for ranking in rankings.T]
+    if ask:
+        best = np.argsort(-rankings.max(axis=0), kind="stable")[:MOST_PHRASES].tolist()
+        _ask_about({number: phrases[number] for number in best}, _likeness_of(streams), even, ask)
     means, variances = zip(*((x.mean, x.variance) for x in phrases), strict=True)
     return np.column_stack(means), np.column_stack(variances)
 
 
-def _likeness_of(streams: Sequence[Floats]) -> Callable[[int], Floats]:
+def _ask_about(phrases: Mapping[int, _Answers], likeness: Likeness, even: Floats, ask: Ask) -> None:
+    def ask_planned() -> None:
+        if questions := [(step, number) for number, x in phrases.items() for step in x.planned]:
+            for (_, number), answer in zip(questions, ask(questions), strict=True):
+                phrases[number].learn(answer)
+
+    for step in _least_alike(likeness):
+        for answers in phrases.values():
+            answers.plan(step, likeness)
+    ask_planned()
+    for _ in range(ROUNDS):
+        for number, answers in phrases.items():
+            answers.plan_where_in_doubt(even[:, number], likeness)
+        ask_planned()
+
+
+def _likeness_of(streams: Sequence[Floats]) -> Likeness:
     """Each step's correlation with a given one. Distances are relative to the video's own."""
     parts = [sqrt_l2_normalise(rows) for rows in streams]
     # A skipped step repeats the one before it, and so says nothing about the usual distance.
@@ -98,7 +106,7 @@ def _likeness_of(streams: Sequence[Floats]) -> Callable[[int], Floats]:
     return cache(lambda at: np.exp(-UNLIKE * (squares + squares[at] - x @ (2 * x[at])).clip(0)))
 
 
-def _least_alike(likeness: Callable[[int], Floats]) -> list[int]:
+def _least_alike(likeness: Likeness) -> list[int]:
     steps, nearest = [0], likeness(0)
     while len(steps) < min(SHARED_STEPS, len(nearest) / 3) and nearest.min() < 0.9:
         steps.append(int(nearest.argmin()))

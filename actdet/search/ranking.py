@@ -71,7 +71,7 @@ class PhraseRanking:
         self._backbone, self._has_i3d = cast(TextBackbone, load_backbone(name)), bool(with_i3d)
         self.width = self._backbone.width + I3D.width * self._has_i3d
 
-    @property
+    @cached_property
     def in_kinetics(self) -> Floats:
         """For each phrase, how far a name of Kinetics means the same, from 0 to 1."""
         return self._shares[: len(kinetics_labels())].max(axis=0)

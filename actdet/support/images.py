@@ -51,10 +51,10 @@ def by_frame(numbered: dict[int, Path]) -> list[Path]:
 
 def is_stack(file: Path) -> bool:
     """Whether it is a TIFF file of several pages."""
-    from PIL import Image
-
     if file.suffix.lower() not in TIFF_SUFFIXES:
         return False
+    from PIL import Image
+
     try:
         with Image.open(file, formats=["TIFF"]) as image:
             return getattr(image, "is_animated", False)
