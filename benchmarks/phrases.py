@@ -18,6 +18,7 @@ from common import DATA, features_of, percent, print_header, print_row
 from ready import TUNING_CLASSES, TUNING_FOLDS, labels_of
 
 import actdet
+from actdet.search.judge import Judge
 from actdet.timeline import spans_of, tiou
 
 FALLS = [
@@ -208,7 +209,10 @@ def main():
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--model", default="pdan")
     parser.add_argument("--tuning-only", action="store_true")
+    parser.add_argument("--no-judge", action="store_true")
     arguments = parser.parse_args()
+    if arguments.no_judge:
+        Judge.is_available = False
     logging.getLogger("actdet").setLevel(logging.ERROR)
     parts = {"Tuning": True} | ({} if arguments.tuning_only else {"Rest": False, "All": None})
     print_header("Measure", *parts)

@@ -5,7 +5,6 @@ A backbone's file imports torch only inside its methods, so that a run with a ca
 
 import hashlib
 import inspect
-import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -20,15 +19,13 @@ import numpy as np
 
 from actdet import weights
 from actdet.errors import ActdetError, UsageError
-from actdet.runtimes import ConversionError, Runtime
+from actdet.runtimes import Runtime, fastest_form
 from actdet.runtimes.devices import limit_torch_threads
 from actdet.runtimes.torchvision import check_torchvision
 from actdet.support.arrays import Floats
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-
-log = logging.getLogger(__name__)
 
 BACKBONES = {
     "i3d": "actdet.backbones.i3d:I3D",
@@ -143,13 +140,12 @@ class Backbone(ABC):
         return [type(self).__qualname__, self.checksum, *digests, *versions]
 
     def runtime(self, device: str, precision: str = "auto") -> Runtime:
-        """The network, in the fastest form that `device` allows."""
-        if device == "cpu" and find_spec("openvino"):
-            try:
-                return self.in_openvino(precision)
-            except ConversionError as error:
-                log.warning("%s: runs in PyTorch, which is slower: %s.", self.source.name, error)
-        return self.in_pytorch(device, precision)
+        return fastest_form(
+            self.source.name,
+            device,
+            lambda: self.in_openvino(precision),
+            lambda: self.in_pytorch(device, precision),
+        )
 
     def in_openvino(self, precision: str) -> Runtime:
         from actdet.runtimes.openvino import OpenVinoRuntime

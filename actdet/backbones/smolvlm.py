@@ -4,23 +4,19 @@ Its vision part is a backbone, whose feature is a picture's tokens. Its language
 tokens once for any number of questions.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from actdet import weights
 from actdet.backbones import TransformersBackbone
-from actdet.runtimes import ConversionError
+from actdet.runtimes import fastest_form
 from actdet.support.arrays import Floats
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-
-log = logging.getLogger(__name__)
 
 TOKENS, TOKEN_WIDTH = 64, 960  # of a picture
 LONGEST_PHRASE = 300  # characters. SigLIP 2 reads no more either
@@ -59,7 +55,12 @@ class SmolVlm(TransformersBackbone):
 
     def answerer(self, device: str) -> Answerer:
         """Takes two pictures' features and some phrases. Gives the log-odds of yes for each."""
-        run = self._compiled(device)
+        run = fastest_form(
+            self.source.name,
+            device,
+            self._language_in_openvino,
+            lambda: self._language_model().on(device),
+        )
 
         def answer(pictures: Sequence[Floats], phrases: Sequence[str]) -> Floats:
             inputs = self._inputs(pictures, phrases)
@@ -68,15 +69,10 @@ class SmolVlm(TransformersBackbone):
 
         return answer
 
-    def _compiled(self, device: str) -> Callable[..., Floats]:
-        if device == "cpu" and find_spec("openvino"):
-            from actdet.runtimes.openvino import OpenVinoFunction
+    def _language_in_openvino(self) -> Callable[..., Floats]:
+        from actdet.runtimes.openvino import OpenVinoFunction
 
-            try:
-                return OpenVinoFunction(self._graph, self.cache_key())
-            except ConversionError as error:
-                log.warning("%s: runs in PyTorch, which is slower: %s.", self.source.name, error)
-        return self._language_model().on(device)
+        return OpenVinoFunction(self._graph, self.cache_key())
 
     def _language_model(self) -> Any:
         from actdet.backbones.yes_or_no import YesOrNo

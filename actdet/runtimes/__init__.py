@@ -1,15 +1,20 @@
 """Runtimes run a backbone's network on a device. This module chooses the device."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from re import fullmatch
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from actdet.errors import ActdetError, UsageError
 from actdet.runtimes import devices
 from actdet.runtimes.devices import DeviceError
 from actdet.support.arrays import Floats, Pixels
 
+log = logging.getLogger(__name__)
+
+Form = TypeVar("Form")
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
 # One decoder feeds about this many cores that run the network. A GPU is faster than one decoder.
 CORES_PER_VIDEO_ON_CPU, CORES_PER_VIDEO_ON_GPU = 4, 2
@@ -31,6 +36,18 @@ class Runtime(Protocol):
         Several threads may call this at once.
         """
         ...
+
+
+def fastest_form(
+    name: str, device: str, in_openvino: Callable[[], Form], in_pytorch: Callable[[], Form]
+) -> Form:
+    """A network in OpenVINO where that can run it, and else in PyTorch."""
+    if device == "cpu" and find_spec("openvino"):
+        try:
+            return in_openvino()
+        except ConversionError as error:
+            log.warning("%s: runs in PyTorch, which is slower: %s.", name, error)
+    return in_pytorch()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from actdet.search.detector import ReadyDetector
 from actdet.search.episodes import POOLED_SHARE
 from actdet.search.evidence import Tracks
 from actdet.search.judge import Judge
-from actdet.search.questions import inferred_answers
+from actdet.search.questions import guessed_answers, inferred_answers
 from actdet.search.ranking import PhraseRanking
 from actdet.support.arrays import Floats
 from actdet.support.text import tidy
@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 # The log-odds that a step shows a phrase: the weights of the judge's answer and of the ranking,
 # and a constant. The ranking knows Kinetics' actions well, and hardly any others.
-OUTSIDE_KINETICS, IN_KINETICS = (0.8, 0.0, 0.0), (0.3, 0.45, 0.5)
+OUTSIDE_KINETICS, IN_KINETICS = (0.8, 0.0, 0.0), (0.5, 0.3, 0.3)
+SHARPNESS = 1.5  # a whole segment is surer than any one of its steps
 # The network places segments by the evidence's shape: each step against the best within this many.
 PEAK_RADIUS = 16
 PEAK, SLOPE = 2.0, 4.0  # on the scale that the network was trained on
@@ -83,14 +84,20 @@ class PhraseDetector(ReadyDetector):
             answers, variances = inferred_answers(
                 streams, ranked.log_odds, -others / weight, ask if can_ask else None
             )
-        # Kinetics' actions fill an episode, and in them the judge's answers waver.
-        answers += known * POOLED_SHARE * (ranked.episodes.means_of(answers) - answers)
+        if not can_ask:
+            answers += (1 - known) * (guessed_answers(ranked.log_odds) - answers)
+        # Kinetics' actions fill an episode, though only its best moments may show them clearly.
+        pooled = np.log(ranked.episodes.means_of(np.exp(answers)).clip(1e-9))
+        answers += known * POOLED_SHARE * (pooled - answers)
         # What is less sure comes nearer to even odds (MacKay 1992).
         odds = (weight * answers + others) / np.sqrt(1 + np.pi / 8 * weight**2 * variances.clip(0))
         odds = self._by_label(odds)
         peaks = cv2.dilate(odds, np.ones((2 * PEAK_RADIUS + 1, 1), np.uint8)).reshape(odds.shape)
         return Tracks(
-            PEAK + SLOPE * (odds - peaks), ranked.episodes, (1 + self._by_label(known)) / 2, odds
+            PEAK + SLOPE * (odds - peaks),
+            ranked.episodes,
+            (1 + self._by_label(known)) / 2,
+            SHARPNESS * odds,
         )
 
     def _by_label(self, values: Floats) -> Floats:

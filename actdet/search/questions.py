@@ -78,6 +78,11 @@ def inferred_answers(
     return np.column_stack(means), np.column_stack(variances)
 
 
+def guessed_answers(rankings: Floats) -> Floats:
+    """Without the judge, all that stands for a yes is a rise over the video's lower quartile."""
+    return (1 + PER_MEAN) * rankings - np.quantile(rankings, 0.25, axis=0)
+
+
 def _ask_about(phrases: Mapping[int, _Answers], likeness: Likeness, even: Floats, ask: Ask) -> None:
     def ask_planned() -> None:
         if questions := [(step, number) for number, x in phrases.items() for step in x.planned]:

@@ -221,7 +221,7 @@ def test_the_fused_layers_compute_the_same(name, size, for_cuda, is_flow):
 
 
 def test_pytorch_serves_where_openvino_is_missing(small_clips, monkeypatch):
-    monkeypatch.setattr("actdet.backbones.find_spec", lambda name: name != "openvino")
+    monkeypatch.setattr("actdet.runtimes.find_spec", lambda name: name != "openvino")
     runtime = I3D().runtime("cpu")
     runtime.batch_size = 3
     assert isinstance(runtime, TorchRuntime)

@@ -181,3 +181,8 @@ def test_the_answers_are_those_of_the_librarys_model(real_judge, device):
     assert answer(features, ["<end_of_utterance>", phrases[0]])[1] == pytest.approx(
         expected[0], abs=1
     )
+
+
+def test_without_the_judge_a_phrase_counts_where_it_rises_above_its_video():
+    rankings = np.c_[[-6.0] * 6 + [-3.0] * 4, [-6.0] * 10]
+    assert np.array_equal(questions.guessed_answers(rankings) > 0, rankings > -4)
