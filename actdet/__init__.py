@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from actdet.api.info import info
     from actdet.api.report import report
     from actdet.api.summarise import summarise, transitions
+    from actdet.api.track import track
     from actdet.api.train import Training, import_weights, train
     from actdet.errors import ActdetError, IncompleteError, UsageError
     from actdet.reports.summary import Summary, Transition
     from actdet.scoring.scores import Scores
     from actdet.timeline import Region, Segment, Timeline, VideoTimeline
+    from actdet.tracks import Track
 
 __all__ = [
     "ActdetError",
@@ -32,6 +34,7 @@ __all__ = [
     "Segment",
     "Summary",
     "Timeline",
+    "Track",
     "Training",
     "Transition",
     "UsageError",
@@ -48,6 +51,7 @@ __all__ = [
     "read",
     "report",
     "summarise",
+    "track",
     "train",
     "transitions",
     "write",
@@ -66,6 +70,8 @@ _MODULES = {
     "api.info": ("info",),
     "api.clips": ("clips",),
     "api.report": ("report",),
+    "tracks": ("Track",),
+    "api.track": ("track",),
     "api.train": ("Training", "import_weights", "train"),
 }
 

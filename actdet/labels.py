@@ -13,9 +13,9 @@ from actdet.formats.merging import join_spellings
 from actdet.formats.read_options import ReadOptions
 from actdet.inputs import Paths
 from actdet.sources import Source, View, locate, match_names
-from actdet.subjects import Pairing, of_subject
+from actdet.subjects import Pairing, is_present, of_subject, subjects_of
 from actdet.support.text import clock_time, counted, listed
-from actdet.timeline import Segment, Timeline, VideoTimeline
+from actdet.timeline import Region, Segment, Timeline, VideoTimeline
 
 log = logging.getLogger(__name__)
 
@@ -138,10 +138,13 @@ class LabelledView(NamedTuple):
     source: Source
     view: View
     labels: VideoTimeline
+    guesses: int = 0  # how many of its segments may be another actor's
 
 
 def labelled_views(matched: Mapping[Source, VideoTimeline]) -> list[LabelledView]:
     """Gives each region the labels of its own subject. The videos have distinct ids."""
+    if any(source.follows_actors for source in matched):
+        return _of_actors(matched)
     regions = {x.id: names for x in matched if (names := [r.name for r in x.regions if r.name])}
     pairing = Pairing.of(regions, {source.id: labels for source, labels in matched.items()})
     views = []
@@ -170,6 +173,39 @@ def labelled_views(matched: Mapping[Source, VideoTimeline]) -> list[LabelledView
             log.warning(
                 "Left out %s %s: %s.", counted(len(left_out), noun), reason, listed(left_out)
             )
+    return views
+
+
+def _of_actors(matched: Mapping[Source, VideoTimeline]) -> list[LabelledView]:
+    """A segment that names no actor goes to all who are present."""
+    actors = {track.name for x in matched for view in x.regions for track in view.tracks}
+    subjects, views, unseen = subjects_of(*matched.values()), [], 0
+    if strangers := subjects - actors:
+        log.warning(
+            "The subjects %s are not among the actors, %s, so their labels do not say who acts.",
+            *(listed(strangers), listed(actors, 3) or "of whom none was found"),
+        )
+    for source, labels in matched.items():
+        own: dict[Region, list[tuple[Segment, bool]]] = {view: [] for view in source.regions}
+        for s in labels.segments:
+            takers = [
+                view
+                for view in own
+                if any(
+                    s.subject == x.name if s.subject in actors else is_present(x, s)
+                    for x in view.tracks
+                )
+            ]
+            unseen += not takers
+            for view in takers:
+                own[view].append((replace(s, subject=None), len(takers) > 1))
+        for view, pairs in own.items():
+            # Where labels name actors, nobody may have coded one whom they never name.
+            if pairs or not subjects & actors or subjects & {x.name for x in view.tracks}:
+                its = replace(labels, segments=[segment for segment, _ in pairs])
+                views.append(LabelledView(source, view, its, sum(guess for _, guess in pairs)))
+    if unseen:
+        log.warning("Left out %s whose actor was not found.", counted(unseen, "labelled segment"))
     return views
 
 

@@ -83,6 +83,11 @@ class Source:
         return self.regions or (None,)
 
     @property
+    def follows_actors(self) -> str | None:
+        """How, if its views do: their number, `auto` or `tracks`."""
+        return next((x.tracking.partition(" ")[0] for x in self.regions if x.tracking), None)
+
+    @property
     def plain_id(self) -> str:
         """Its id without any suffix that tells it from a namesake."""
         return _ID_SUFFIX.sub("", self.id)

@@ -3,7 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from actdet.timeline import Lane, Region, Segment, StepScores, VideoTimeline
+import numpy as np
+
+from actdet.timeline import Lane, Region, Segment, StepScores, VideoTimeline, within
+from actdet.tracks import Track
+
+MOST_WITH_CURVES = 20  # visits. Each one's curves are as long as the video
 
 
 def region_names(video: VideoTimeline) -> list[str]:
@@ -20,19 +25,43 @@ def of_views(found: Mapping[Region | None, VideoTimeline]) -> VideoTimeline:
     """One video's timeline, from the predictions on each of its views."""
     if None in found:
         return found[None]
-    named = [(region.name, part) for region, part in found.items() if region]
-    first_name, first = named[0]
+    first = next(iter(found.values()))
+    regions = {x: part for view, part in found.items() if view for x in view.subjects}
+    named = [(region.name, _while_present(region, part)) for region, part in regions.items()]
     segments = [replace(s, subject=name) for name, part in named for s in part.segments]
-    dense = [(name, part.steps) for name, part in named if part.steps]
+    dense = [(name, x.steps) for name, x in named if x.steps]
+    if len(named) > max(MOST_WITH_CURVES, len(found)):
+        dense = []
     curves = {Lane(name, k.label): x for name, steps in dense for k, x in steps.curves.items()}
     return replace(
         first,
         segments=sorted(segments, key=lambda s: -s.rank) if named[1:] else segments,
         near_misses=[replace(s, subject=name) for name, part in named for s in part.near_misses],
         steps=StepScores(dense[0][1].edges, curves) if dense else None,
-        regions=list(filter(None, found)),
-        attention=None if first_name else first.attention,
+        regions=list(regions),
+        attention=None if any(name for name, _ in named) else first.attention,
     )
+
+
+def is_present(track: Track, segment: Segment) -> bool:
+    window = segment.widened()
+    first, stop = np.searchsorted(track.edges[1:], [window.start, window.end], "right")
+    return window.end > track.span[0] and bool(track.is_present[first : stop + 1].any())
+
+
+def _while_present(region: Region, found: VideoTimeline) -> VideoTimeline:
+    """An actor's share of what was found in its view."""
+    if not region.tracks:
+        return found
+    [track], steps = region.tracks, found.steps
+    if steps:
+        is_there = (steps.edges[1:] > track.span[0]) & (steps.edges[:-1] < track.span[1])
+        steps = replace(steps, curves={lane: x * is_there for lane, x in steps.curves.items()})
+    segments, misses = (
+        [s for s in within(part, [track.span]) if is_present(track, s)]
+        for part in (found.segments, found.near_misses)
+    )
+    return replace(found, segments=segments, near_misses=misses, steps=steps)
 
 
 def of_subject(video: VideoTimeline, subject: str) -> VideoTimeline:

@@ -20,7 +20,8 @@ import numpy as np
 
 from actdet.errors import UsageError
 from actdet.support.arrays import Floats
-from actdet.support.text import clock_time, counted, listed, shortened
+from actdet.support.text import clock_time, counted, listed, shortened, tidy
+from actdet.tracks import Track
 
 if TYPE_CHECKING:
     import pandas
@@ -43,7 +44,7 @@ COLUMNS = (
 )
 _FROM_EITHER_PART = (  # the fields of a video that need no joining, as either part may state them
     *("duration", "path", "stated_path", "fingerprint", "started"),
-    *("subset", "exhaustive", "trained_on", "unseen"),
+    *("subset", "exhaustive", "trained_on", "unseen", "moving_speed"),
 )
 _IN_ATTRS = (  # the fields of a video that a DataFrame has beside its rows
     *("duration", "path", "fingerprint", "fps", "video_stream", "regions"),
@@ -116,13 +117,51 @@ class Segment:
 
 @dataclass(frozen=True)
 class Region:
-    """A part of the picture, in pixels as a player shows it. Its name is its segments' subject."""
+    """A part of the picture, in pixels as a player shows it. Its name is its segments' subject.
+
+    An actor is a region that moves: a square that follows its track within the box. In a view of a
+    video, several actors may take turns.
+    """
 
     name: str | None
     box: tuple[int, int, int, int]  # left, top, width and height
+    tracks: tuple[Track, ...] = ()  # in order of time
+    tracking: str = ""  # for an actor: how it was followed, and a digest of all the video's tracks
 
     def __str__(self) -> str:
         return self.name or ",".join(map(str, self.box))
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> Self:
+        left, top, width, height = map(int, entry["box"])
+        if min(left, top) < 0 or min(width, height) < 1:
+            raise ValueError("a region's box is not x, y, width and height")
+        name, tracks = tidy(str(entry.get("name") or "")), entry.get("tracks", ())
+        box, tracking = (left, top, width, height), str(entry.get("tracking", ""))
+        return cls(name or None, box, tuple(map(Track.from_json, tracks)), tracking)
+
+    def as_json(self) -> dict[str, Any]:
+        of_actor = {"tracking": self.tracking, "tracks": [x.as_json() for x in self.tracks]}
+        return {"name": self.name, "box": self.box, **(of_actor if self.tracking else {})}
+
+    @property
+    def shown(self) -> object:
+        """What it shows, under any name."""
+        return (self.box, [x.digest for x in self.tracks]) if self.tracking else self.box
+
+    @property
+    def subjects(self) -> list["Region"]:
+        """A region for each of its actors, or else itself."""
+        actors = [replace(self, name=track.name, tracks=(track,)) for track in self.tracks]
+        return actors if self.tracking else [self]
+
+    def square_at(self, time: float) -> tuple[float, float, int]:
+        """The left, the top and the side of an actor's square, which may reach beyond the box."""
+        index = bisect.bisect(self.tracks, time, key=lambda track: track.span[0])
+        track = self.tracks[max(index - 1, 0)]
+        side = 2 * int(min(max(track.square_side, 32), *self.box[2:]) / 2)
+        x, y = track.square_centre_at(time)
+        return x - side / 2, y - side / 2, side
 
 
 @dataclass(frozen=True)
@@ -190,6 +229,7 @@ class VideoTimeline:
     regions: list[Region] = field(default_factory=list)  # if only these were analysed
     unseen: list[Span] = field(default_factory=list, kw_only=True)
     video_stream: int | None = field(default=None, kw_only=True)  # if the user has chosen one
+    moving_speed: float | None = field(default=None, kw_only=True)  # of `track`, in pixels a second
     # The labels' values in the column of `train --group`.
     groups: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     # The clock time of its first frame, with a time zone. actdet's own files do not hold it.
@@ -209,6 +249,15 @@ class VideoTimeline:
     @property
     def read_as(self) -> ReadAs:
         return ReadAs(self.fps, self.video_stream)
+
+    @property
+    def tracks(self) -> list[Track]:
+        return [track for region in self.regions for track in region.tracks]
+
+    @property
+    def without_actors(self) -> "VideoTimeline":
+        """For a table, which has no room for their tracks."""
+        return replace(self, regions=[x for x in self.regions if not x.tracking])
 
     @property
     def observed(self) -> list[Span]:
@@ -267,6 +316,9 @@ class MadeBy:
     proposals: str | None = None  # the checksum of that file, as is the next
     video_labels: str | None = None
     examples: list[str] | None = None
+    actors: str | None = None  # their number, `auto` or `tracks`
+    zones: list[str] | None = None
+    moving_speed: float | None = None  # if the user has set it
 
     @classmethod
     def of_all(cls, makers: Iterable["MadeBy"]) -> "MadeBy":
@@ -396,10 +448,13 @@ class Timeline:
         header, *rows = as_table({name: marked(video) for name, video in self.videos.items()}, 5)
         table = pandas.DataFrame(rows, columns=header)
         table = table.astype(dict.fromkeys(["start_s", "end_s", "score"], float))
-        videos = {name: {f: getattr(v, f) for f in _IN_ATTRS} for name, v in self.videos.items()}
+        videos = {
+            name: {f: getattr(v.without_actors, f) for f in _IN_ATTRS}
+            for name, v in self.videos.items()
+        }
         details = {"made_by": self.made_by.as_json(), "videos": videos}
         # As text, because pandas copies `attrs` in every operation.
-        table.attrs["actdet"] = json.dumps(details, default=asdict)
+        table.attrs["actdet"] = json.dumps(details, default=Region.as_json)
         return table
 
 

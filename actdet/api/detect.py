@@ -1,6 +1,7 @@
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from actdet import formats
@@ -8,25 +9,24 @@ from actdet.api.arrays import open_inputs, paths_in
 from actdet.api.external import Proposals, VideoLabels
 from actdet.api.keywords import takes
 from actdet.api.options import DetectOptions
-from actdet.api.writing import check_output, is_figure, need_a_figure, write_timeline
+from actdet.api.writing import Outputs, is_figure
 from actdet.detectors import file
 from actdet.detectors.detector import Detector
-from actdet.errors import ActdetError, Failures, UsageError
+from actdet.errors import Failures, UsageError
 from actdet.features.given import Given
 from actdet.features.npy import ArrayTiming
 from actdet.inputs import Inputs, Paths, Shard, as_paths
-from actdet.labels import with_truth
 from actdet.parallel.batch import DEFAULT_FOLDER, Batch
 from actdet.runtimes import Hardware
 from actdet.runtimes.devices import failures_of
 from actdet.search import Search, model_path, phrases_in
 from actdet.search.like import ExampleClip
 from actdet.sources import Source, View, in_shard
-from actdet.subjects import of_views
 from actdet.support.files import checksum
 from actdet.support.text import counted, tidy
 from actdet.support.version import __version__
 from actdet.timeline import Timeline, VideoTimeline
+from actdet.tracking.following import Following
 
 log = logging.getLogger(__name__)
 
@@ -44,21 +44,29 @@ def detect(options: DetectOptions) -> Timeline:
     """
     hardware = Hardware(options.device, options.precision, options.jobs, options.ray)
     timing = ArrayTiming(options.rate, options.stride, options.window)
-    shard, outputs, failures = Shard.parse(options.shard), _Outputs(options), Failures()
+    shard, failures = Shard.parse(options.shard), Failures()
     inputs, search, model = _or_default(options.inputs), _search(options), _model(options, hardware)
+    following = Following.of(options.actors, options.tracks, model.actors)
+    others = options.proposals, options.video_labels, options.labels, options.find_file
+    read = [*paths_in(options.inputs), *(file for x in others for file in formats.files_of(x))]
+    read += [model_path(options.model), *following.inputs, *(x.path for x in search.examples)]
+    outputs = Outputs(options.output, read, options.shard, options.labels)
 
     with open_inputs(inputs, failures, timing.or_that_of(model.recipe), options) as given:
         timing.refuse_if_unused(given)
-        outputs.check(given, search)
+        outputs.check(given)
+        if model.recipe and not model.actors:
+            _refuse_actors(following, given)
+        follow = partial(following.in_views, failures=failures)
         detection = _Detection(
-            options, model, search.detector(model, given, timing, hardware), given
+            options, model, search.detector(model, given, timing, hardware, follow), given
         )
-        timeline = Timeline(made_by=detection.made_by)
-        videos = {source: given[source] for source in in_shard(given, shard)}
+        timeline = Timeline(made_by=replace(detection.made_by, actors=following.method))
+        videos = follow({source: given[source] for source in in_shard(given, shard)})
 
         def detect_in(source: Source) -> None:
             found = {view: detection.of(source, view, batch) for view in source.views}
-            timeline.videos[tidy(source.id)] = of_views(found)
+            timeline.videos[tidy(source.id)] = model.of_views(found)
             if options.top:
                 timeline.keep_best(options.top)
 
@@ -67,6 +75,14 @@ def detect(options: DetectOptions) -> Timeline:
 
     outputs.write(timeline, failures)
     return failures.finish(timeline)
+
+
+def _refuse_actors(following: Following, given: Given) -> None:
+    if following.method or any(source.follows_actors for source in given):
+        raise UsageError(
+            "This detector does not follow actors. Name the videos without --actors and --tracks, "
+            "or train it with one of them."
+        )
 
 
 class _Detection:
@@ -105,54 +121,11 @@ class _Detection:
     def of(self, source: Source, view: View, batch: Batch) -> VideoTimeline:
         detector = self.detector
         features = batch.features(source, view).select(detector.reads, detector.rows_per_step)
-        if view:  # its features may stand for several
-            shown = replace(features.header.source, regions=(view,))
-            features = replace(features, header=replace(features.header, source=shown))
         proposals = self._proposals.of(source, view) if self._proposals else None
         found = detector.detect(features, self._threshold, proposals, self._has_figure)
         if self._classes:
             found = self._classes.relabel(source, view, found, self._threshold)
         return self._model.marked(features.header.identified(found), features.header.source.content)
-
-
-class _Outputs:
-    """The files to write. They are checked before any work, and again once the ids are known."""
-
-    def __init__(self, options: DetectOptions) -> None:
-        self._paths, self._is_shard = as_paths(options.output), options.shard is not None
-        self._inputs = paths_in(options.inputs)
-        for other in (options.proposals, options.video_labels, options.labels, options.find_file):
-            self._inputs += formats.files_of(other)
-        for path in self._paths:
-            check_output(path, self._inputs)
-        if options.labels is not None:
-            need_a_figure(self._paths)
-        self._truth = None if options.labels is None else formats.read(options.labels)
-        self._inputs.append(model_path(options.model))
-
-    def check(self, videos: Given, search: Search) -> None:
-        self._is_shard &= len(videos) > 1  # so that the shards write what the whole run would
-        self._inputs += [example.path for example in search.examples]
-        self._inputs += [Path(source.path) for source in videos if source.path]
-        self._inputs += [stored.path for files in videos.values() for stored in files]
-        for path in self._paths:
-            check_output(path, self._inputs, [tidy(source.id) for source in videos])
-
-    def write(self, timeline: Timeline, failures: Failures) -> None:
-        """An output that fails does not keep the others from being written."""
-        errors: list[ActdetError] = []
-        # Standard output comes last, since its reader may have gone, as `head` does.
-        paths = sorted(self._paths, key=lambda path: path == formats.STANDARD_OUTPUT)
-        for path in paths if timeline.videos else ():
-            try:
-                truth = self._truth if is_figure(path) else None
-                shown = with_truth(timeline, truth) if truth else timeline
-                write_timeline(shown, path, failures, inputs=self._inputs, is_shard=self._is_shard)
-            except ActdetError as error:
-                errors.append(error)
-        if errors:
-            failures.report(*map(str, errors[1:]))
-            raise errors[0]
 
 
 def _or_default(inputs: Inputs) -> Inputs:

@@ -30,8 +30,10 @@ class SegmentsByVideo:
     def of(self, source: Source, view: View) -> list[Segment]:
         if source.id not in self._by_id:
             raise InputError(f"{self._name}: does not list the video {source.id}.")
-        segments, subject = self._by_id[source.id].segments, view and view.name
-        return [s for s in segments if not subject or s.subject in (None, subject)]
+        names = {x.name for x in view.subjects if x.name} if view else None
+        return [
+            s for s in self._by_id[source.id].segments if not names or s.subject in {None, *names}
+        ]
 
 
 class Proposals(SegmentsByVideo):

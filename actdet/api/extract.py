@@ -10,13 +10,14 @@ from actdet.inputs import Shard
 from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.sources import in_shard, videos_at, with_distinct_ids
+from actdet.tracking.following import Following
 
 
 @takes(ExtractOptions)
 def extract(options: ExtractOptions) -> dict[str, Path]:
     """Writes a feature file per video into the folder `output`, and returns their paths by id.
 
-    With `crop`, there is a file for each region, under the key `ID@REGION`.
+    With `crop` or `actors`, there is a file for each region, under the key `ID@REGION`.
     Features that the folder already holds are reused. If some videos fail or are damaged, the
     others are finished, and `IncompleteError` is raised with their paths as its `result`.
     """
@@ -34,8 +35,11 @@ def extract(options: ExtractOptions) -> dict[str, Path]:
     failures.report(*problems)
     regions, paths = options.regions, {}
     videos = in_shard(with_distinct_ids(replace(x, regions=regions) for x in videos), shard)
-    with Batch(dict.fromkeys(videos, ()), Request((recipe,)), hardware, failures, folder) as batch:
-        for stored in failures.each(batch.stored, videos):
+    given = Following.of(options.actors, options.tracks).in_views(
+        dict.fromkeys(videos, ()), failures
+    )
+    with Batch(given, Request((recipe,)), hardware, failures, folder) as batch:
+        for stored in failures.each(batch.stored, given):
             for view in stored.source.views:
                 [made] = stored.holdings[view, recipe].files
                 paths[made.header.source.id + (f"@{view}" if view else "")] = made.path

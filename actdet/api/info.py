@@ -20,6 +20,7 @@ from actdet.support.files import refuse_to_replace
 from actdet.support.images import series_in
 from actdet.support.outputs import check_writable, write_output
 from actdet.timeline import ReadAs, Region
+from actdet.zones import Zone, parse_zones
 
 if TYPE_CHECKING:
     from actdet.features.recipe import Recipe
@@ -32,20 +33,21 @@ def info(options: InfoOptions) -> Facts:
     """Says what a detector, feature file, timeline or video holds, as a dict of JSON values.
 
     The key `kind` is `detector`, `features`, `array`, `predictions`, `labels` or `video`.
-    For a video, `output` gets a frame with a pixel grid and the regions of `crop`.
+    For a video, `output` gets a frame with a pixel grid, the regions of `crop` and the zones.
     """
     path = Path(options.path)
     if not path.exists():
         raise InputError(f"{path}: there is no such file.")
     output, regions = None if options.output is None else Path(options.output), options.regions
-    facts = _facts(path, options)
-    if (output or regions) and facts["kind"] != "video":
-        option = "-o" if output else "--crop"
+    zones = parse_zones(options.zone)
+    facts, drawn = _facts(path, options), "--crop" if regions else "--zone" if zones else None
+    if (output or drawn) and facts["kind"] != "video":
+        option = "-o" if output else drawn
         raise UsageError(f"{option}: is for drawing a frame of a video, and {path} is no video.")
     if output:
-        _write_frame(path, output, regions, options.read_as)
-    elif regions:
-        raise UsageError("--crop: is drawn on a frame. Add -o frame.png.")
+        _write_frame(path, output, regions, zones, options.read_as)
+    elif drawn:
+        raise UsageError(f"{drawn}: is drawn on a frame. Add -o frame.png.")
     return facts
 
 
@@ -66,14 +68,16 @@ def _facts(path: Path, options: InfoOptions) -> Facts:
         raise InputError(f"{path}: is not a detector, feature file, timeline or video.") from error
 
 
-def _write_frame(video: Path, output: Path, regions: Sequence[Region], read_as: ReadAs) -> None:
+def _write_frame(
+    video: Path, output: Path, regions: Sequence[Region], zones: list[Zone], read_as: ReadAs
+) -> None:
     from actdet.reports import frame_grid
 
     if output.suffix.lower() != ".png":
         raise UsageError(f"{output}: the name of a frame must end in .png.")
     refuse_to_replace([output], [video])
     check_writable(output)
-    write_output(output, frame_grid.draw(video, regions, read_as))
+    write_output(output, frame_grid.draw(video, regions, zones, read_as))
 
 
 def _detector(path: Path) -> Facts:
@@ -89,6 +93,7 @@ def _detector(path: Path) -> Facts:
         "step_s": _step_s(stored.recipe, stored.rows_per_step or 1),
         "training_videos": len(stored.trained_on),
         "calibrated_intervals": stored.calibration is not None,
+        **({"actors": stored.actors, "knows_who": stored.knows_who} if stored.actors else {}),
         "networks": stored.ensemble.describe()["members"],
         "recipe": stored.recipe and _recipe(stored.recipe),
     }

@@ -40,6 +40,10 @@ Proposals = Annotated[
 DetectorOutput = Annotated[
     PathLike | None, Option("FILE", "The detector file. Default: detector.safetensors", OUTPUT)
 ]
+Zones = Annotated[
+    Strings,
+    Option("NAME=SHAPE", "A zone in pixels: X,Y,R or X,Y,W,H, or a polygon's X1,Y1,X2,Y2,X3,Y3..."),
+]
 LabelRate = Annotated[
     float | None,
     Option("FPS", "The frame rate of labels that count frames, as per-frame tables do."),
@@ -88,6 +92,19 @@ class VideoLocationGroup(VideoGroup):
     """Reading video"""
 
     videos: Annotated[Paths, Option("PATH", "Where to look for videos that have moved.")] = ()
+
+
+@dataclass(kw_only=True)
+class ActorGroup:
+    """Following each actor"""
+
+    actors: Annotated[
+        int | str | None,
+        Option("N|auto", "On a fixed camera, follow so many actors, or take each visit for one."),
+    ] = None
+    tracks: Annotated[
+        Paths, Option("FILE", "Instead, take tracks from track, MOTChallenge or DeepLabCut.")
+    ] = ()
 
 
 @dataclass(kw_only=True)
@@ -211,7 +228,7 @@ class TrainingGroup:
 
 
 @dataclass
-class ExtractOptions(ExtractionGroup, HardwareGroup, BatchGroup):
+class ExtractOptions(ExtractionGroup, ActorGroup, HardwareGroup, BatchGroup):
     videos: Annotated[Paths, Argument("VIDEO...", "Videos, folders or patterns.")]
     output: Annotated[PathLike, Option("FOLDER", "For the feature files.", OUTPUT)] = "features"
     _: KW_ONLY
@@ -236,7 +253,13 @@ class ExtractOptions(ExtractionGroup, HardwareGroup, BatchGroup):
 
 @dataclass
 class DetectOptions(
-    SearchGroup, ExtractionGroup, HardwareGroup, BatchGroup, ArrayTimingGroup, ExternalResultsGroup
+    SearchGroup,
+    ExtractionGroup,
+    ActorGroup,
+    HardwareGroup,
+    BatchGroup,
+    ArrayTimingGroup,
+    ExternalResultsGroup,
 ):
     inputs: Annotated[
         Inputs,
@@ -267,7 +290,29 @@ class DetectOptions(
 
 
 @dataclass
-class TrainOptions(SubsetGroup, VideoGroup, HardwareGroup, TrainingGroup, ArrayTimingGroup):
+class TrackOptions(ActorGroup, VideoGroup):
+    videos: Annotated[Paths, Argument("VIDEO...", "Videos, folders or patterns.")]
+    _: KW_ONLY
+    output: Annotated[
+        Paths,
+        Option(
+            "FILE",
+            "As in detect, or .tracks.csv for the boxes, or .paths.png for paths and a heat map.",
+            OUTPUT,
+        ),
+    ] = ()
+    zone: Zones = ()
+    moving_speed: Annotated[
+        float | None,
+        Option("PX/S", "The speed above which an actor is moving. Default: half its length."),
+    ] = None
+    shard: Annotated[str | None, Option("I/N", "Do only part I of N, as in a job array.")] = None
+
+
+@dataclass
+class TrainOptions(
+    SubsetGroup, VideoGroup, ActorGroup, HardwareGroup, TrainingGroup, ArrayTimingGroup
+):
     inputs: Annotated[Inputs, Argument("INPUT...", "Videos, feature files, folders or patterns.")]
     labels: Annotated[
         TimelineLike,
@@ -321,7 +366,7 @@ class EvaluateOptions(VideoLocationGroup, SubsetGroup):
 
 
 @dataclass
-class ReportOptions(VideoLocationGroup, SubsetGroup):
+class ReportOptions(VideoLocationGroup, ActorGroup, SubsetGroup):
     predictions: Annotated[
         TimelineLike | Paths,
         Argument("PREDS|VIDEO...", "Predictions or labels, or else videos, folders or patterns."),
@@ -377,6 +422,7 @@ class InfoOptions(VideoGroup, LabelGroup):
         PathLike | None,
         Option("FILE", "A .png file, for a video's frame with a grid and the regions.", OUTPUT),
     ] = None
+    zone: Zones = ()
 
 
 @dataclass

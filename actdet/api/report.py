@@ -21,7 +21,7 @@ from actdet.reports import playable
 from actdet.reports.page import Page
 from actdet.scoring.marking import mark
 from actdet.scoring.renaming import renamed
-from actdet.sources import distinct_names, locate, videos_at
+from actdet.sources import Source, distinct_names, locate, videos_at
 from actdet.support import progress
 from actdet.support.files import locked, refuse_to_replace
 from actdet.support.images import IMAGE_SUFFIXES
@@ -93,6 +93,8 @@ def _timeline_or_videos(options: ReportOptions) -> TimelineLike | list[Path]:
         )
     if videos and options.rename:
         raise UsageError(f"--rename: is for the labels of a timeline, but {videos[0]} is none.")
+    if not videos and (options.actors is not None or options.tracks):
+        raise UsageError("--actors and --tracks: are for videos. A timeline has its own actors.")
     if videos and options.videos:
         raise UsageError(f"--videos: says where a timeline's videos are, but {videos[0]} is none.")
     return videos or timelines[0]
@@ -140,6 +142,8 @@ def _page_of_videos(
     }
     timeline = Timeline({name: VideoTimeline(path=x.path, coded=[]) for name, x in found.items()})
     timeline = timeline.read_as(options.read_as).in_regions(options.regions)
+    if options.actors is not None or options.tracks:
+        _add_actors(timeline, found, options, failures)
     if options.labels is None:
         _note_label_files(paths)
     elif found:  # before any copy is made, because that may take long
@@ -160,6 +164,16 @@ def _page_of_videos(
         raise IncompleteError(failures.problems, None)
     videos = {k: replace(timeline.videos[k], duration=sources[k].duration) for k in sources}
     return Page(Timeline(videos), sources, is_labels=options.labels is not None)
+
+
+def _add_actors(
+    timeline: Timeline, videos: dict[str, Source], options: ReportOptions, failures: Failures
+) -> None:
+    from actdet.tracking.following import Following
+
+    follow = Following.of(options.actors, options.tracks).for_videos(list(videos.values()))
+    for name, found in failures.each(lambda name: (name, follow(videos[name])), videos):
+        timeline.videos[name].regions = [actor for actor in found.actors if actor.tracks]
 
 
 def _with_labels(videos: Timeline, labels: Timeline) -> Timeline:

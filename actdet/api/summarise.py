@@ -40,8 +40,9 @@ def summarise(options: SummaryOptions) -> list[Summary]:
     labels = sorted(timeline.sought_labels)
     timeline = clean_bouts(timeline, options.min_duration, options.merge_gap)
     rows = summary.summarise(timeline, labels, subjects, bins)
-    has_clock = any(video.started for video in timeline.videos.values())
-    _write(Summary, rows, options, has_clock)
+    videos = timeline.videos.values()
+    absent = {"clock": not any(x.started for x in videos), "_px": not any(x.tracks for x in videos)}
+    _write(Summary, rows, options, [part for part in absent if absent[part]])
     return rows
 
 
@@ -107,14 +108,15 @@ def _subjects(video: VideoTimeline) -> list[str | None]:
 
 
 def _write(
-    kind: type, rows: Sequence[object], options: SummaryOptions, has_clock: bool = False
+    kind: type, rows: Sequence[object], options: SummaryOptions, left_out: Sequence[str] = ()
 ) -> None:
+    """`left_out` are parts of the names of columns."""
     if options.output is None:
         return
     header = [
         name
         for name in (field.name for field in fields(kind))
-        if (options.bin or not name.startswith("bin_")) and (has_clock or "clock" not in name)
+        if (options.bin or not name.startswith("bin_")) and not any(x in name for x in left_out)
     ]
     table = [header, *map(attrgetter(*header), rows)]
     if (path := Path(options.output)) == formats.STANDARD_OUTPUT:

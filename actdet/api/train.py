@@ -17,7 +17,7 @@ from actdet.features.npy import ArrayTiming, untimed_recipe
 from actdet.features.recipe import Recipe, check_streams
 from actdet.formats import fields
 from actdet.formats.benchmarks import activitynet
-from actdet.labels import read_labels
+from actdet.labels import LabelledView, match, read_labels
 from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.scoring.scores import Scores
@@ -26,12 +26,13 @@ from actdet.support.outputs import check_writable, write_output
 from actdet.support.text import counted, listed
 from actdet.support.version import __version__
 from actdet.timeline import MadeBy, Timeline
+from actdet.tracking.following import Following
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig, config_for
 from actdet.training.dataset import TrainingSet, labels_in, load_training_set, request_for
 from actdet.training.held_out import FEW_VIDEOS, AtThreshold
 from actdet.training.pilots import LearningCurve
-from actdet.training.selection import in_groups, labelled_videos, training_recipe
+from actdet.training.selection import in_groups, knows_who, labelled_videos, training_recipe
 from actdet.training.thresholds import UNTUNED_THRESHOLD
 from actdet.training.trainer import Trainer
 
@@ -109,7 +110,7 @@ def train(options: TrainOptions) -> Training:
         truth = Timeline({name: replace(v, exhaustive=True) for name, v in truth.videos.items()})
 
     failures = Failures()
-    recipe, dataset = _training_set(options, config, truth, hardware, failures)
+    recipe, dataset, views = _training_set(options, config, truth, hardware, failures)
     if not (learnt := labels_in(dataset.footage)):
         raise ActdetError("The labels have no segment in the videos that were given.")
     if absent := truth.labels - set(learnt):
@@ -150,6 +151,8 @@ def train(options: TrainOptions) -> Training:
         dataset.rows_per_step,
         dataset.unseen,
         instants,
+        views[0].source.follows_actors,
+        knows_who(views),
     )
     file.save(path, detector, keep_earlier=options.output is None)
     if validation and predictions:
@@ -161,8 +164,10 @@ def train(options: TrainOptions) -> Training:
             default_threshold=trained.threshold,
             recipe=recipe.as_json(),
             labels=learnt,
+            actors=detector.actors,
         )
-        timeline = Timeline(dataset.identified(validation.by_view()), made_by)
+        found = dataset.identified(validation.by_view())
+        timeline = Timeline({name: detector.of_views(x) for name, x in found.items()}, made_by)
         content = activitynet.render(timeline, predictions.parent)
         write_output(predictions, content, keep="always" if options.output is None else "foreign")
     checkpoints.remove()
@@ -191,12 +196,19 @@ def _training_set(
     truth: Timeline,
     hardware: Hardware,
     failures: Failures,
-) -> tuple[Recipe, TrainingSet]:
+) -> tuple[Recipe, TrainingSet, list[LabelledView]]:
     timing = ArrayTiming(options.rate, options.stride, options.window)
     with open_inputs(options.inputs, failures, timing, options) as given:
         timing.refuse_if_unused(given)
+        following = Following.of(options.actors, options.tracks)
+        if following.method:
+            labelled = match(truth, list(given))[0]
+            followed = following.in_views({x: given[x] for x in labelled}, failures)
+            given = {**followed, **{x: given[x] for x in given if x not in labelled}}
         views = in_groups(labelled_videos(given, truth), options.group, options.folds)
         videos = {view.source: given[view.source] for view in views}
+        if len({bool(source.follows_actors) for source in videos}) > 1:
+            raise UsageError("Only some of the features are of actors. Name the videos instead.")
         recipe = training_recipe(
             videos,
             views,
@@ -206,13 +218,15 @@ def _training_set(
             options.fast,
             options.point_width,
         )
-        candidates = config.candidate_reads(recipe)
+        candidates = config.candidate_reads(
+            recipe, max(len(x.regions) if x.follows_actors else 0 for x in videos)
+        )
         request = request_for(videos, views, recipe, candidates, config.mirrors)
         with Batch(videos, request, hardware, failures) as batch:
             dataset = load_training_set(batch, views, candidates, options.point_width, failures)
     if options.proposals is not None:
         dataset.add_proposals(Proposals(options.proposals, videos).of)
-    return recipe, dataset
+    return recipe, dataset, views
 
 
 @takes(ImportWeightsOptions)

@@ -4,22 +4,27 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from actdet import formats
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.formats import STANDARD_OUTPUT, marks
 from actdet.formats.format import Format, Output, each_video
 from actdet.formats.read_options import check_rate
-from actdet.inputs import VIDEO_SUFFIXES, Paths
-from actdet.labels import with_sources
+from actdet.inputs import VIDEO_SUFFIXES, Paths, as_paths
+from actdet.labels import with_sources, with_truth
 from actdet.sources import locate
 from actdet.support import outputs
 from actdet.support.files import refuse_to_replace
 from actdet.support.outputs import Content
-from actdet.support.text import file_path
+from actdet.support.text import file_path, tidy
 from actdet.timeline import Timeline, VideoTimeline
+from actdet.zones import parse_zones
 
-# These three import their modules only when they run, as matplotlib and PyAV are slow to import.
+if TYPE_CHECKING:
+    from actdet.features.given import Given
+
+# These import their modules only when they run, as matplotlib and PyAV are slow to import.
 
 
 def _figure(name: str, video: VideoTimeline, file: Path) -> Content:
@@ -32,6 +37,18 @@ def _ethogram(timeline: Timeline, output: Output) -> dict[Path, Content]:
     from actdet.reports import ethogram
 
     return {output.path: ethogram.draw(timeline, output.path.suffix[1:].lower())}
+
+
+def _paths(timeline: Timeline, output: Output) -> dict[Path, Content]:
+    from actdet.reports import paths
+
+    zones, kind = parse_zones(timeline.made_by.zones or ()), output.path.suffix[1:].lower()
+
+    def write(name: str, file: Path) -> None:
+        video = timeline.videos.get(name, VideoTimeline())
+        file.write_bytes(paths.draw(name, video, zones, output.videos.get(name), kind))
+
+    return {file: partial(write, name) for name, file in output.files.items()}
 
 
 def _labelled_videos(timeline: Timeline, output: Output) -> dict[Path, Content]:
@@ -66,9 +83,16 @@ ETHOGRAM = Format(
     write=_ethogram,
     needs_lengths=True,
 )
+PATHS = Format(
+    "paths",
+    written_to=(".paths.png", ".paths.svg", ".paths.pdf"),
+    write=_paths,
+    is_per_video=True,
+    needs_lengths=True,
+)
 VIDEO = Format("labelled video", written_to=(".mp4",), write=_labelled_videos, is_per_video=True)
 OUTPUTS = formats.WRITTEN | {
-    ending: form for form in (ETHOGRAM, FIGURE, VIDEO) for ending in form.written_to
+    ending: form for form in (ETHOGRAM, PATHS, FIGURE, VIDEO) for ending in form.written_to
 }
 
 
@@ -141,6 +165,47 @@ def write_timeline(
         for file, content in files.items():
             outputs.write_output(file, content)
     return list(files)
+
+
+class Outputs:
+    """A run's files. They are checked before any work, and again once the ids are known."""
+
+    def __init__(
+        self,
+        paths: Paths,
+        inputs: Iterable[Path],
+        shard: str | None,
+        labels: formats.TimelineLike | None = None,
+    ) -> None:
+        self._paths, self._inputs, self._is_shard = as_paths(paths), list(inputs), shard is not None
+        for path in self._paths:
+            check_output(path, self._inputs)
+        if labels is not None:
+            need_a_figure(self._paths)
+        self._truth = None if labels is None else formats.read(labels)
+
+    def check(self, videos: "Given") -> None:
+        self._is_shard &= len(videos) > 1  # so that the shards write what the whole run would
+        self._inputs += [Path(source.path) for source in videos if source.path]
+        self._inputs += [stored.path for files in videos.values() for stored in files]
+        for path in self._paths:
+            check_output(path, self._inputs, [tidy(source.id) for source in videos])
+
+    def write(self, timeline: Timeline, failures: Failures) -> None:
+        """An output that fails does not keep the others from being written."""
+        errors: list[ActdetError] = []
+        # Standard output comes last, since its reader may have gone, as `head` does.
+        paths = sorted(self._paths, key=lambda path: path == STANDARD_OUTPUT)
+        for path in paths if timeline.videos else ():
+            try:
+                truth = self._truth if is_figure(path) else None
+                shown = with_truth(timeline, truth) if truth else timeline
+                write_timeline(shown, path, failures, inputs=self._inputs, is_shard=self._is_shard)
+            except ActdetError as error:
+                errors.append(error)
+        if errors:
+            failures.report(*map(str, errors[1:]))
+            raise errors[0]
 
 
 def _files_by_video(path: Path, ids: Collection[str], is_shard: bool = False) -> dict[str, Path]:

@@ -84,28 +84,67 @@ def detect(keywords: Keywords) -> None:
 
     Without -o, the timeline is added to preds.json.
     """
-    outputs = as_paths(keywords.get("output", ()))
-    if not outputs:
-        check_writable(DEFAULT_PREDICTIONS)
 
     def show(timeline: Timeline) -> None:
-        if not timeline.videos:
-            return
-        gathered = 0 if outputs else gather_into(DEFAULT_PREDICTIONS, timeline)
-        if STANDARD_OUTPUT not in outputs:
-            print_timeline(timeline)
+        print_timeline(timeline)
         if UNKNOWN in timeline.labels and timeline.made_by.is_search:
             log.info(
                 '"%s" is any movement. To tell what it is, describe it with --find, point to an '
                 "example with --like, or label some and run `actdet train`.",
                 UNKNOWN,
             )
+
+    _make_timeline(actdet.detect, keywords, show)
+
+
+@command(
+    app,
+    "track",
+    options.TrackOptions,
+    examples=[
+        "actdet track door.mp4",
+        "actdet track mouse.mp4 --actors 1 --zone centre=320,240,100 -o m.json -o m.paths.png",
+    ],
+)
+def track(keywords: Keywords) -> None:
+    """Follow each actor on a fixed camera, and time its presence, movement and zones.
+
+    Without --actors, each visit is an actor. Without -o, the timeline is added to preds.json.
+    """
+
+    def show(timeline: Timeline) -> None:
+        print_summary(actdet.summarise(timeline))
+        speeds = sorted({x.moving_speed for x in timeline.videos.values() if x.moving_speed})
+        if speeds and "moving_speed" not in keywords:
+            stated = " to ".join(f"{x:g}" for x in dict.fromkeys([speeds[0], speeds[-1]]))
+            log.info(
+                "Moving is over %s pixels a second, which is half an actor's length. To compare "
+                "videos, give them all the same --moving-speed.",
+                stated,
+            )
+
+    _make_timeline(actdet.track, keywords, show)
+
+
+def _make_timeline(
+    make: Callable[..., Timeline], keywords: Keywords, show: Callable[[Timeline], None]
+) -> None:
+    outputs = as_paths(keywords.get("output", ()))
+    if not outputs:
+        check_writable(DEFAULT_PREDICTIONS)
+
+    def finish(timeline: Timeline) -> None:
+        if not timeline.videos:
+            return
+        gathered = 0 if outputs else gather_into(DEFAULT_PREDICTIONS, timeline)
+        if STANDARD_OUTPUT not in outputs:
+            show(timeline)
         if gathered > len(timeline.videos):
             log.info("Added to %s, which holds %s", DEFAULT_PREDICTIONS, counted(gathered, "video"))
         elif files := [str(path) for path in outputs or [DEFAULT_PREDICTIONS] if path.is_file()]:
             log.info("Wrote %s", ", ".join(files))
 
-    _call_and_show(lambda: actdet.detect(**keywords), show)
+    _call_and_show(lambda: make(**keywords), finish)
 
 
 def _parse_settings(texts: list[str]) -> dict[str, Any]:
@@ -142,7 +181,7 @@ def train(keywords: Keywords) -> None:
             )
         path = printable(str(training.path))
         print(f"Wrote {path} (epoch {training.epoch}, threshold {training.threshold}). To use it:")
-        proposals = " --proposals FILE" if "proposals" in keywords else ""
+        proposals = "".join(f" --{x} FILE" for x in ("proposals", "tracks") if x in keywords)
         inputs = "NPY_FILE_OR_FOLDER" if training.needs_arrays else "VIDEO"
         print(f"actdet detect --model {quoted(path)}{proposals} {inputs}", flush=True)
 

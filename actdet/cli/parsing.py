@@ -82,7 +82,7 @@ def command(
 def _parameter(item: Declaration, command_options: type) -> inspect.Parameter:
     """What is neither a number nor a flag is passed on as text. A list is a repeated option."""
     option, text, default = item.option, item.option.help, item.default
-    kind: Any = next((t for t in (bool, int, float) if t in alternatives(item.type)), str)
+    kind: Any = next((t for t in (str, bool, int, float) if t in alternatives(item.type)), str)
     if _is_list(item):
         kind, default = list[str], MISSING if default is MISSING else None
     if isinstance(option, Argument):

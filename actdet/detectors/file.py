@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,16 +16,21 @@ from torch.overrides import TorchFunctionMode
 
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.ensemble import Ensemble
+from actdet.detectors.nms import nms_groups
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError, UsageError
 from actdet.features.recipe import Recipe
+from actdet.sources import View
+from actdet.subjects import of_views, pooled
 from actdet.support.files import PathLike, locked, unreadable
 from actdet.support.outputs import check_writable, write_output
-from actdet.timeline import Span, VideoTimeline
+from actdet.timeline import Span, VideoTimeline, spans_of
 
 FORMAT_VERSION = 4
 DEFAULT_FILE = Path("detector.safetensors")
 _RowsPerStep = Annotated[int | None, Field(ge=1, le=1024)]
+_Actors = Annotated[str | None, Field(pattern=r"^(auto|tracks|[1-9]\d{0,2})$")]
+SAME_ACTION_IOU = 0.4
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,20 @@ class DetectorFile:
     rows_per_step: int | None = None  # as in `Features.select`
     unseen: dict[str, Unseen] = field(default_factory=dict)  # of those that it learnt only in part
     instants: list[str] = field(default_factory=list)  # the labels that it reports as instants
+    actors: str | None = None  # how it follows them: their number, `auto` or `tracks`
+    knows_who: bool = True  # not if its labels never said which of several actors acts
+
+    def of_views(self, found: Mapping[View, VideoTimeline]) -> VideoTimeline:
+        """One video's timeline. Without `knows_who`, the actor with the best score counts."""
+        video = of_views(found)
+        if self.knows_who:
+            return video
+        segments, best = [replace(s, subject=None) for s in video.segments], []
+        windows = spans_of(s.widened() for s in segments)
+        scores, labels = np.array([s.rank for s in segments]), np.array([s.label for s in segments])
+        for label in set(labels):
+            best += [i for i, _ in nms_groups(windows, scores, SAME_ACTION_IOU, labels == label)]
+        return pooled(replace(video, segments=[segments[index] for index in sorted(best)]))
 
     def marked(self, found: VideoTimeline, content: str | None) -> VideoTimeline:
         """The predictions on a video, with what of it the detector was trained on."""
@@ -75,6 +95,8 @@ class DetectorFile:
             "rows_per_step": self.rows_per_step,
             "instants": self.instants,
         }
+        if self.actors:
+            description |= {"actors": self.actors, "knows_who": self.knows_who}
         if self.unseen:
             description["unseen"] = {video: asdict(rest) for video, rest in self.unseen.items()}
         tensors = {name: t.cpu().contiguous() for name, t in self.ensemble.state_dict().items()}
@@ -127,6 +149,8 @@ def load(path: Path) -> DetectorFile:
             TypeAdapter(_RowsPerStep).validate_python(description.get("rows_per_step")),
             TypeAdapter(dict[str, Unseen]).validate_python(description.get("unseen", {})),
             TypeAdapter(list[str]).validate_python(description.get("instants", [])),
+            TypeAdapter(_Actors).validate_python(description.get("actors")),
+            bool(description.get("knows_who", True)),
         )
     except OSError as error:
         raise unreadable(path, error) from error

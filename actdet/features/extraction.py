@@ -12,16 +12,19 @@ from pathlib import Path
 import numpy as np
 
 from actdet.errors import InputError
+from actdet.features.actors import position_of
 from actdet.features.file import Decoding, Header, NewFeatures
 from actdet.features.networks import Network, Networks
 from actdet.features.reading import Reading
-from actdet.features.recipe import STREAM_ENDINGS, Pass, Recipe, Sampling
+from actdet.features.recipe import ACTOR, POSITION, STREAM_ENDINGS, Pass, Recipe, Sampling
 from actdet.features.resume import PartialFeatures, discard
 from actdet.features.steps import MOVEMENT, NotFiniteError, StepStream
 from actdet.sources import Source, View
 from actdet.support import progress
+from actdet.support.arrays import Floats
 from actdet.support.concurrency import usable_cores
 from actdet.support.processes import Child, ChildDiedError, Children
+from actdet.support.spool import SpooledRows
 from actdet.support.text import clock_time, listed_spans
 
 log = logging.getLogger(__name__)
@@ -55,7 +58,7 @@ class Extracted:
     def features(self, view: View, recipe: Recipe) -> NewFeatures:
         """Those of the recipe's passes that were computed, under its names for them."""
         done, mains = self.views[self.work.views.index(view)], recipe.by_stream.items()
-        streams = {
+        streams: dict[str, Floats | SpooledRows] = {
             main + part: done.streams[name + part]
             for (main, pass_), (name, computed) in itertools.product(
                 mains, self.work.passes.items()
@@ -63,6 +66,10 @@ class Extracted:
             for part in STREAM_ENDINGS
             if pass_ == computed and name + part in done.streams
         }
+        for main, pass_ in mains:
+            if view and view.tracking and (rows := len(streams.get(main + ACTOR, ()))):
+                middles = recipe.sampling.middles(done.steps, rows // done.steps)
+                streams[main + POSITION] = position_of(view, middles, pass_.is_mirrored)
         times = np.minimum(recipe.sampling.times(done.steps), self.decoding.duration)
         header = Header(recipe, self.work.source, self.decoding, self.device, self.precision)
         return NewFeatures(header, streams, times, done.skipped, done.streams[MOVEMENT])

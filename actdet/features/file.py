@@ -69,13 +69,16 @@ class Header:
         return self.source.views[0]
 
     def identified(self, found: VideoTimeline) -> VideoTimeline:
-        """The predictions on these features, with what is known of their video."""
-        source, decoding = self.source, self.decoding
-        found = replace(
-            found, duration=decoding.duration, lost=decoding.lost, **source.read_as._asdict()
-        )
-        # An array in memory is known by its id alone.
-        return replace(found, path=source.path, fingerprint=source.path and source.content)
+        return identified(found, self.source, self.decoding)
+
+
+def identified(found: VideoTimeline, source: Source, decoding: Decoding) -> VideoTimeline:
+    """What was found in a video, with what is known of that video."""
+    found = replace(
+        found, duration=decoding.duration, lost=decoding.lost, **source.read_as._asdict()
+    )
+    # An array in memory is known by its id alone.
+    return replace(found, path=source.path, fingerprint=source.path and source.content)
 
 
 @dataclass(frozen=True)
@@ -208,7 +211,7 @@ def save(path: Path, features: Features | NewFeatures, is_new: bool = False) -> 
             "path": portable_path(source.path or source.id, path.resolve().parent),
             "fingerprint": source.content,
             **source.read_as._asdict(),
-            "region": header.view and asdict(header.view),
+            "region": header.view and header.view.as_json(),
             **asdict(header.decoding),
         },
         "device": header.device,
@@ -322,10 +325,7 @@ def _header(path: Path, archive: Any, name: str | None = None) -> tuple[Header, 
     about = meta["source"] | meta.get("decoding", {})  # format 1 has it in these two parts
     video, content = about.pop("path"), about.pop("fingerprint")
     read_as = ReadAs(*(about.pop(key, None) for key in ReadAs._fields))
-    view = None
-    if region := about.pop("region", None):
-        left, top, width, height = map(int, region["box"])
-        view = Region(region["name"] and str(region["name"]), (left, top, width, height))
+    view = Region.from_json(region) if (region := about.pop("region", None)) else None
     decoding = Decoding(**about | {"lost": [(start, end) for start, end in about["lost"]]})
     recipe = Recipe.from_json(meta["recipe"])
     timing = recipe.sampling.rate, recipe.sampling.window, recipe.sampling.stride

@@ -82,13 +82,14 @@ def _by_video(
 
 
 def _regions_of(files: Sequence[FeatureFile]) -> tuple[Region, ...]:
-    """A region that was renamed has left its earlier file behind."""
+    """A region that was renamed, or actors who were followed anew, have left files behind."""
     cropped = [(file, view) for file in files if (view := file.header.view)]
     by_age = sorted(cropped, key=lambda pair: pair[0].path.stat().st_mtime_ns)
-    newest = {region.box: region for _, region in by_age}
+    newest = {str(x.shown): x for _, x in by_age if x.tracking == by_age[-1][1].tracking}
     for file in files if cropped else ():
         if not (view := file.header.view):
             log.info("%s: is left out, since its video's regions are given too.", file.path)
-        elif view != newest[view.box]:
-            log.info("%s: is left out, since that region is now %s.", file.path, newest[view.box])
-    return tuple(dict.fromkeys(region for _, region in cropped if region == newest[region.box]))
+        elif view != (now := newest.get(str(view.shown))):
+            cause = f"that region is now {now}" if now else "its video has newer views"
+            log.info("%s: is left out, since %s.", file.path, cause)
+    return tuple(dict.fromkeys(region for _, region in cropped if region in newest.values()))

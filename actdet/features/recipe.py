@@ -22,6 +22,7 @@ FAST_BACKBONE = "i3d-small"  # what `train --fast` takes in place of i3d
 # These follow a main stream's name, in the names of the streams that are pooled over the actor.
 ACTOR, POSITION = "_actor", "_position"
 STREAM_ENDINGS = "", ACTOR, POSITION  # of all the streams that a pass may give
+OTHER = "_other"  # the nearest other actor's. No file holds it
 OUTSIDE = "outside"  # the backbone of features that another tool made, as files call it
 
 _MIRRORED = "-mirrored"
@@ -54,6 +55,11 @@ class Sampling:
     def times(self, steps: int) -> Floats:
         """The start and the end of each step's window, in seconds."""
         return (np.arange(steps)[:, None] * self.stride + np.array([0, self.window])) / self.rate
+
+    def middles(self, steps: int, parts: int) -> Floats:
+        """The times of the middles of each step's equal parts."""
+        offsets = ((np.arange(parts) + 0.5) / parts - 0.5) * self.step_s
+        return (self.times(steps).mean(axis=1, keepdims=True) + offsets).ravel()
 
 
 @dataclass(frozen=True)

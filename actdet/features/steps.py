@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from actdet.features.actors import pooled_at_the_middle
 from actdet.features.clips import Shown
 from actdet.features.networks import Network
 from actdet.features.pooling import Background, Pooled, Pooling
@@ -71,10 +72,12 @@ class StepStream:
         self._networks, self._computed = networks, sum(len(start.computed) for start in starts)
         self._makers = [
             [
-                _PassSteps(index, main, x, sampling, start.backgrounds)
+                _PassSteps(
+                    index, main, x, sampling, start.backgrounds, bool(view and view.tracking)
+                )
                 for main, x in networks.items()
             ]
-            for index, start in enumerate(starts)
+            for index, (view, start) in enumerate(views.items())
         ]
         shown = [
             Shown(networks[main].backbone.seen_frames, pass_.flow, pass_.is_mirrored)
@@ -148,13 +151,15 @@ class _PassSteps:
         network: Network,
         sampling: Sampling,
         backgrounds: Mapping[str, Background],
+        follows_actor: bool,
     ) -> None:
         self._view, self._main, self._backbone = view, main, network.backbone
         self.ready: deque[Steps] = deque()
         self._unpooled: deque[Steps] = deque()
         self._pooling = None
         if shape := network.backbone.feature_map:
-            self._pooling = Pooling(shape.new_shot_distance, backgrounds.get(main))
+            if not follows_actor:
+                self._pooling = Pooling(shape.new_shot_distance, backgrounds.get(main))
             # Where windows overlap, a step is the middle of its window.
             rows = shape.rows_per_step
             kept = min(max(rows * sampling.stride // sampling.window, 1), rows)
@@ -164,10 +169,14 @@ class _PassSteps:
         """The output stands for `length` consecutive steps."""
         row, feature_map = self._backbone.split(output, clip_shape)
         steps = Steps(self._view, length, {self._main: np.tile(row, (length, 1))}, {})
-        if self._pooling and feature_map is not None:
+        if feature_map is None:
+            self.ready.append(steps)
+        elif self._pooling:
             self._unpooled.append(steps)
             self._take(self._pooling.add(feature_map[self._kept], length))
         else:
+            actor = _as_half(pooled_at_the_middle(feature_map[self._kept]))
+            steps.streams[self._main + ACTOR] = np.tile(actor, (length, 1))
             self.ready.append(steps)
 
     def finish(self) -> None:
@@ -176,10 +185,14 @@ class _PassSteps:
     def _take(self, pooled: Iterable[Pooled]) -> None:
         for actor, position, background in pooled:
             steps = self._unpooled.popleft()
-            # In float32, this stream would be three quarters of the file.
-            half = actor.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)
-            streams = steps.streams | {self._main + ACTOR: half, self._main + POSITION: position}
+            own = {self._main + ACTOR: _as_half(actor), self._main + POSITION: position}
+            streams = steps.streams | own
             self.ready.append(steps._replace(streams=streams, backgrounds={self._main: background}))
+
+
+def _as_half(actor: Floats) -> Floats:
+    """In float32, this stream would be three quarters of the file."""
+    return actor.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)
 
 
 def _joined(makers: Sequence[_PassSteps], movements: deque[Floats]) -> Iterator[Steps]:

@@ -23,7 +23,7 @@ from actdet.features.holdings import Holding, Request
 from actdet.features.recipe import Recipe, Sampling
 from actdet.runtimes.devices import DeviceError
 from actdet.sources import Source, View, file_of
-from actdet.support.files import BLOCK, SAMPLES, files_in, fingerprint, unreadable
+from actdet.support.files import BLOCK, SAMPLES, fingerprint, modified_ns
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted
 from actdet.video import Video
@@ -103,7 +103,7 @@ class FeatureStore:
         for view, recipe in itertools.product(source.views, self._request.recipes):
             target = Target(view, recipe, self._folder, name)
             path, stored = target.place(source)
-            if stored and self._serves(stored, source, [target]):
+            if stored and stored.header.view == view and self._serves(stored, source, [target]):
                 files.append(_with_present_path(stored, source, target))
                 result.how = result.how or f"reusing {path}"
             else:
@@ -197,7 +197,7 @@ class FeatureStore:
                 made.append(target.write(source, _copied(holding, source)))
                 result.how = f"reusing {holding.files[0].path}"
         for holdings in by_sampling.values():
-            started, modified = time.monotonic(), _modified(source.video)
+            started, modified = time.monotonic(), modified_ns(source.video)
             views = list(dict.fromkeys(target.view for target in holdings))
             lacking = dict.fromkeys(x for holding in holdings.values() for x in holding.lacking)
             passes = {f"pass {index}": pass_ for index, pass_ in enumerate(lacking)}
@@ -234,11 +234,11 @@ def _has_changed(source: Source, stored: FeatureFile) -> bool:
     if source.content != recorded.content:
         return True
     is_wholly_sampled = video.is_file() and video.stat().st_size <= SAMPLES * BLOCK
-    if is_wholly_sampled or _modified(video) == decoding.modified_ns:
+    if is_wholly_sampled or modified_ns(video) == decoding.modified_ns:
         return False
     if decoding.checksum:
         return source.checksum != decoding.checksum
-    return source.path == recorded.path and _modified(video) > _modified(stored.path)
+    return source.path == recorded.path and modified_ns(video) > modified_ns(stored.path)
 
 
 def _located(source: Source, stored: FeatureFile) -> Source:
@@ -262,7 +262,7 @@ def _with_present_path(stored: FeatureFile, source: Source, target: Target) -> F
     holding = Holding.of(target.recipe, [stored])
     if recorded.path != source.path and not recorded.is_in_place:  # if it is, this is a copy
         return target.write(source, _copied(holding, source))
-    is_touched = decoding.checksum and decoding.modified_ns != _modified(source.video)
+    is_touched = decoding.checksum and decoding.modified_ns != modified_ns(source.video)
     if recorded.path == source.path and is_touched:
         with suppress(ActdetError):  # this only lets the next run skip the checksum
             return target.write(source, _copied(holding, source))
@@ -271,7 +271,7 @@ def _with_present_path(stored: FeatureFile, source: Source, target: Target) -> F
 
 def _copied(holding: Holding, source: Source) -> NewFeatures:
     old = holding.load()
-    decoding = replace(old.header.decoding, modified_ns=_modified(source.video))
+    decoding = replace(old.header.decoding, modified_ns=modified_ns(source.video))
     header = replace(old.header, decoding=decoding)
     return NewFeatures(header, old.streams, old.times, old.skipped, old.movement)
 
@@ -290,7 +290,9 @@ def _completed(holding: Holding, new: Extracted, view: View) -> NewFeatures:
 
 def _described(new: Extracted, seconds: float) -> str:
     share = math.floor(100 * fmean(done.skipped.mean() for done in new.views))
-    regions = f"{counted(len(new.views), 'region')} in " * any(new.work.views)
+    subjects = [x for view in new.work.views if view for x in view.subjects]
+    noun = "actor" if new.work.source.follows_actors else "region"
+    regions = f"{counted(len(subjects), noun)} in " * any(new.work.views)
     return (
         f"{regions}{new.decoding.duration:.1f} s of video in {seconds:.1f} s "
         f"({Recipe(tuple(new.work.passes.values()))}, {new.device}, {new.precision}"
@@ -300,12 +302,5 @@ def _described(new: Extracted, seconds: float) -> str:
 
 def _shows(stored: FeatureFile, view: View) -> bool:
     """Whether it has that part of the picture, under any name."""
-    shown = stored.header.view
-    return (shown and shown.box) == (view and view.box)
-
-
-def _modified(path: Path) -> int:
-    try:
-        return max(file.stat().st_mtime_ns for file in files_in(path))
-    except OSError as error:
-        raise unreadable(path, error) from error
+    own = stored.header.view
+    return (own and own.shown) == (view and view.shown)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from actdet.errors import InputError, UsageError
-from actdet.formats import fields, folder, frames, marks, merging, unread, workbook
+from actdet.formats import fields, folder, frames, marks, merging, tracks_table, unread, workbook
 from actdet.formats.benchmarks import activitynet, charades, dense_json, ms_tcn, thumos, tsu
 from actdet.formats.format import Document, TableWith
 from actdet.formats.players import chapters, otio, subtitles
@@ -48,6 +48,7 @@ FORMATS = (
     subtitles.FORMAT,
     otio.FORMAT,
     chapters.FORMAT,
+    tracks_table.FORMAT,
 )
 READ = tuple(dict.fromkeys(ending for form in FORMATS for ending in form.read_from))
 WRITTEN = {ending: form for form in FORMATS for ending in form.written_to}

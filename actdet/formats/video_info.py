@@ -1,7 +1,6 @@
 """What actdet's own files say of a video besides its segments, as JSON."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,8 @@ def of(video: VideoTimeline, folder: Path) -> dict[str, Any]:
         "duration": video.duration,
         "fingerprint": video.fingerprint,
         **video.read_as._asdict(),
-        "regions": [asdict(region) for region in video.regions] or None,
+        "regions": [region.as_json() for region in video.regions] or None,
+        "moving_speed": video.moving_speed,
         "lost": video.lost or None,
         "trained_on": video.trained_on or None,
         "unseen": video.unseen or None,
@@ -62,14 +62,6 @@ def _coded(values: Any) -> list[tuple[float, float]]:
     ]
 
 
-def _region(entry: dict[str, Any]) -> Region:
-    box = [int(fields.number(value)) for value in entry["box"]]
-    if len(box) != 4 or min(box) < 0 or 0 in box[2:]:
-        raise ValueError("a region's box is not x, y, width and height")
-    left, top, width, height = box
-    return Region(fields.optional_name(entry.get("name")), (left, top, width, height))
-
-
 def _lane(name: str, regions: list[Region]) -> Lane:
     """The reverse of `str(lane)`. A subject, like a label, may hold a colon itself."""
     subjects = [x.name for x in regions if x.name and name.startswith(f"{x.name}: ")]
@@ -88,8 +80,9 @@ def _steps(entry: dict[str, Any], regions: list[Region]) -> StepScores:
 
 
 FIELDS: fields.Converters = {
-    "regions": lambda entries: list(map(_region, entries or [])),
+    "regions": lambda entries: list(map(Region.from_json, entries or [])),
     "duration": fields.number,
+    "moving_speed": fields.number,
     "path": str,
     "fingerprint": str,
     "fps": _rate,

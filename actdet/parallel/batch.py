@@ -1,22 +1,25 @@
 """A batch of videos on their way through the store."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
 from actdet.errors import Failures, InputError, UsageError
+from actdet.features.actors import nearest_other
 from actdet.features.file import Features
 from actdet.features.given import Given, recipes_of
 from actdet.features.holdings import Request
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import ACTOR, OTHER, POSITION, Recipe
 from actdet.features.store import FeatureStore, Job, Stored
 from actdet.parallel.executor import Executor, local_workers
 from actdet.parallel.progress import BatchProgress
 from actdet.runtimes import Hardware
 from actdet.sources import Source, View
+from actdet.support.arrays import Floats
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,7 @@ class Batch:
     ) -> None:
         self._given, self.request, self._failures = given, request, failures
         self._results: dict[Source, Stored | InputError] = {}
+        self._of_all_actors = lru_cache(maxsize=4)(self._actors)  # each view needs the others
         wanted = request.recipes[0]
         self._named = [source for source, files in given.items() if not files]
         if frames := next((source for source in self._named if source.is_array), None):
@@ -89,16 +93,30 @@ class Batch:
 
     def features(self, source: Source, view: View, recipe: Recipe | None = None) -> Features:
         """With only the streams that the request reads, if it has them all."""
-        stored, key = self.stored(source), (view, recipe or self.request.recipes[0])
+        recipe = recipe or self.request.recipes[0]
+        features = self._loaded(source, view, recipe, self.request.needed)
+        for name in (name for name in self.request.needed if view and name.endswith(OTHER)):
+            streams = self._of_all_actors(source, recipe, name.removesuffix(OTHER))
+            features.streams[name] = nearest_other(view, streams)
+        shown = replace(self.stored(source).source, regions=(view,) if view else ())
+        return replace(features, header=replace(features.header, source=shown))
+
+    def _loaded(self, source: Source, view: View, recipe: Recipe, needed: Set[str]) -> Features:
+        stored, needed = self.stored(source), {x for x in needed if not x.endswith(OTHER)}
         try:
-            features = stored.holdings[key].load(self.request.needed)
+            return stored.holdings[view, recipe].load(needed)
         except InputError:
             if not (self._given[source] and stored.source.file):
                 raise
             job = Job(source, self._given[source], is_suspect=True)
             self._results[source] = stored = self._executor.run(job)
-            features = stored.holdings[key].load(self.request.needed)
-        return replace(features, header=replace(features.header, source=stored.source))
+            return stored.holdings[view, recipe].load(needed)
+
+    def _actors(self, source: Source, recipe: Recipe, main: str) -> dict[View, list[Floats]]:
+        names = main + ACTOR, main + POSITION
+        views = [view for view in source.views if self.has(source, view, recipe)]
+        each = (self._loaded(source, view, recipe, set(names)).streams for view in views)
+        return {view: [x[name] for name in names] for view, x in zip(views, each, strict=True)}
 
     def _start_on_cluster(self, jobs: list[Job], stack: ExitStack) -> None:
         from actdet.parallel.ray import connect, start_workers

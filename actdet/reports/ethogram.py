@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
@@ -163,7 +164,7 @@ def plot(
     return keys + figure.keys_of_marks(marks)
 
 
-def add_legend(sheet: Figure, keys: Sequence[Patch]) -> None:
+def add_legend(sheet: Figure, keys: Sequence[Artist]) -> None:
     """Puts the keys under the axes, in as many columns as fit, and makes the figure that taller."""
     names = [str(key.get_label()) for key in keys]
     spacing: dict[str, Any] = {"handlelength": 1.3, "handletextpad": 0.5, "columnspacing": 1.3}

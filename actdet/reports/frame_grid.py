@@ -1,4 +1,4 @@
-"""A frame with a pixel grid and regions, from which to read the numbers for --crop."""
+"""A frame with a pixel grid, from which to read the numbers for --crop and --zone."""
 
 import itertools
 import logging
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch, Polygon, Rectangle
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
@@ -17,6 +17,7 @@ from actdet.support.arrays import Pixels
 from actdet.support.text import clock_time, shortened
 from actdet.timeline import ReadAs, Region
 from actdet.video.excerpts import Excerpts
+from actdet.zones import Zone
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +29,9 @@ REACH = 1.4  # times the picture's size: as far as the axes follow a region that
 Size = tuple[int, int]
 
 
-def draw(path: Path, regions: Sequence[Region], read_as: ReadAs) -> bytes:
+def draw(path: Path, regions: Sequence[Region], zones: Sequence[Zone], read_as: ReadAs) -> bytes:
     """A PNG file of one of the video's frames, with the grid and the regions on it."""
-    pixels, time, size = _frame(path, read_as)
+    pixels, time, size = middle_frame(path, read_as)
     outside = warn_of_outside(path, regions, size)
     reach = [size, *((x + w, y + h) for x, y, w, h in (region.box for region in outside))]
     width, height = (
@@ -38,7 +39,7 @@ def draw(path: Path, regions: Sequence[Region], read_as: ReadAs) -> bytes:
         for side, ends in zip(size, zip(*reach, strict=True), strict=True)
     )
     inches = LONG_SIDE_INCHES / max(width, height)
-    with figure.styled([path.name, *map(str, regions)], "png", 9) as legible:
+    with figure.styled([path.name, *map(str, [*regions, *zones])], "png", 9) as legible:
         shape = max(width * inches, 5) + 1, height * inches + 1.1
         sheet = Figure(shape, DPI, layout="constrained")
         axes = sheet.subplots()
@@ -51,9 +52,22 @@ def draw(path: Path, regions: Sequence[Region], read_as: ReadAs) -> bytes:
             _draw_region(axes, region, colour, size, legible)
             for region, colour in zip(regions, itertools.cycle(COLOURS))
         ]
+        draw_zones(axes, zones, legible)
         if keys:
             ethogram.add_legend(sheet, keys)
         return figure.saved(sheet, "png", DPI)
+
+
+def draw_zones(axes: Any, zones: Sequence[Zone], legible: figure.Legible) -> None:
+    names = list(dict.fromkeys(zone.name for zone in zones))
+    for zone in zones:
+        colour = COLOURS[names.index(zone.name) % len(COLOURS)]
+        outline = Polygon(zone.outline, fill=False, ec=colour, lw=1.5, ls="--", zorder=3)
+        axes.add_patch(outline).set_path_effects([withStroke(linewidth=2.5, foreground="black")])
+        tag = {"facecolor": colour, "linewidth": 0, "pad": 2}
+        top = min(zone.outline.tolist(), key=lambda point: point[::-1])
+        name = shortened(legible(zone.name), ethogram.LONGEST_LABEL)
+        axes.text(*top, name, va="top", bbox=tag, zorder=4, clip_on=True, in_layout=False)
 
 
 def warn_of_outside(path: Path, regions: Sequence[Region], size: Size) -> list[Region]:
@@ -75,7 +89,7 @@ def _misfit(region: Region, size: Size) -> str | None:
     return "partly outside the picture" if is_cut else None
 
 
-def _frame(path: Path, read_as: ReadAs) -> tuple[Pixels, float, Size]:
+def middle_frame(path: Path, read_as: ReadAs) -> tuple[Pixels, float, Size]:
     """The middle frame if seeking can reach it, since many videos begin in the dark."""
     with Excerpts(path, None, read_as) as video:
         middle = 0 if video.origin is None else (video.claimed_duration or 0) / 2

@@ -103,14 +103,9 @@ class Overlay:
         self._line = max(self._letters // 8, 2)
         self._tag = lru_cache(maxsize=256)(self._rendered_tag)
 
-        scale = np.tile(np.divide(size, shown), 2)
+        self._regions, self._size, self._scale = video.regions, size, np.divide(size, shown)
         self._boxes: dict[str | None, Box] = {}
-        for region in video.regions:
-            x, y, w, h = region.box
-            corners = np.minimum(scale * (x, y, x + w, y + h), size * 2).round().astype(int)
-            left, top, right, bottom = corners.tolist()
-            if left < right and top < bottom:
-                self._boxes[region.name] = left + self._margin, top, right + self._margin, bottom
+        self._actors = {track.name for track in video.tracks}
 
         marks = figure.marked_spans(video, self._duration)
         self._marks = {Segment(f"({name})", *span) for name in marks for span in marks[name]}
@@ -135,12 +130,22 @@ class Overlay:
         for pixels, since, until in pictures:
             for start, end in itertools.pairwise(self._instants(since, until)):
                 change = bisect.bisect_right(self._changes, (start + end) / 2) - 1
-                if change != drawn_for:
+                self._boxes = dict(self._boxes_at((start + end) / 2))
+                if (change, self._boxes) != drawn_for:
                     current = self._current.get(self._changes[change], []) if change >= 0 else []
-                    tags, drawn_for = list(self._tags(current)), change
+                    tags, drawn_for = list(self._tags(current)), (change, self._boxes)
                 self._draw(pixels, tags)
                 self._move_cursor(start)
                 yield self._canvas, start, end
+
+    def _boxes_at(self, time: float) -> Iterator[tuple[str | None, Box]]:
+        for region in self._regions:
+            box = region.tracks[0].box_at(time) if region.tracks else np.array(region.box)
+            if box is not None:
+                corners = (self._scale * [box[:2], box[:2] + box[2:]]).clip(0, self._size)
+                left, top, right, bottom = corners.round().astype(int).ravel().tolist()
+                if left < right and top < bottom:
+                    yield region.name, (left + self._margin, top, right + self._margin, bottom)
 
     def _instants(self, since: float, until: float) -> list[float]:
         """Where a picture is held, as in a time-lapse or a gap, the labels and the cursor go on."""
@@ -186,6 +191,8 @@ class Overlay:
             (lines[segment.subject] if is_placed else elsewhere).append(line)
         for name, box in self._boxes.items():
             heading: list[Line] = [(name, "", None)] if name else []
+            if name in self._actors:  # whose tags would hide it, so they stand beside it
+                box = box[2], box[1], box[2], self._height
             yield from self._stack(heading + lines[name], box, from_top=True)
         whole = 0, 0, self._width, self._height
         yield from self._stack(elsewhere, whole, from_top=not self._boxes)

@@ -116,7 +116,7 @@ class Page:
             "stretch": source.stretch if source else 1,
             "needs_copy": bool(source and source.needs_copy),
             "size": source and source.size,
-            "regions": list(map(asdict, video.regions)),
+            "regions": [region.as_json() for region in video.regions],
             "subjects": region_names(video),
             "segments": found,
             "truth": None if video.truth is None else true,

@@ -4,14 +4,15 @@ import itertools
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from actdet.errors import UsageError
 from actdet.reports.bouts import DIGITS, Bout, has_gap, observed, observed_bouts, unobserved
 from actdet.support.text import counted, listed
 from actdet.timeline import UNREADABLE, Lane, Span, Timeline, VideoTimeline, merged
+from actdet.tracks import Track
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,8 @@ class Summary:
     bin_end_s: float | None = None
     start_clock: str | None = None  # of the bin or the video, in ISO 8601
     first_clock: str | None = None
+    distance_px: float | None = None  # that an actor covers in `total_s`
+    speed_px_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,16 @@ class Bins:
             return None, None
         return round(index * self.width, DIGITS), round((index + 1) * self.width, DIGITS)
 
-    def split(self, spans: Iterable[Span]) -> dict[int, float]:
-        """The seconds that the spans have in each bin that they reach."""
+    def split(
+        self, spans: Iterable[Span], measure: Callable[[float, float], float] = lambda a, b: b - a
+    ) -> dict[int, float]:
+        """The seconds, or another measure, that the spans have in each bin that they reach."""
         if not (width := self.width):
-            return {0: sum(end - start for start, end in spans)}
+            return {0: sum(itertools.starmap(measure, spans))}
         seconds: dict[int, float] = defaultdict(float)
         for start, end in spans:
             for index in range(self.index(start), math.ceil(round(end / width, 9))):
-                seconds[index] += min(end, (index + 1) * width) - max(start, index * width)
+                seconds[index] += measure(max(start, index * width), min(end, (index + 1) * width))
         return seconds
 
 
@@ -102,7 +107,10 @@ def summarise(
     rows = []
     for name, bouts in observed_bouts(timeline).items():
         video, watched = timeline.videos[name], bins.split(spans[name])
-        table = _VideoTable(name, video.started, bins, None if name in open_ended else watched)
+        tracks = {track.name: track for track in video.tracks}
+        table = _VideoTable(
+            name, video.started, bins, None if name in open_ended else watched, tracks
+        )
         for label, subject in itertools.product(labels, subjects[name]):
             rows += table.rows(label, subject, bouts.get(Lane(subject, label), []), watched)
         if lost := merged(video.lost):
@@ -143,16 +151,24 @@ class _VideoTable:
     started: datetime | None
     bins: Bins
     observed_s: Mapping[int, float] | None  # in each bin
+    tracks: Mapping[str, Track]
 
     def rows(
         self, label: str, subject: str | None, bouts: list[Bout], indices: Iterable[int]
     ) -> list[Summary]:
         """A row for each of the bins with these `indices`."""
-        totals = self.bins.split(merged(itertools.chain.from_iterable(bouts)))
+        totals = self.bins.split(spans := merged(itertools.chain.from_iterable(bouts)))
         starting = defaultdict(list)
         for bout in bouts:
             starting[self.bins.index(bout[0][0])].append(bout)
-        return [self._row(label, subject, i, starting[i], totals.get(i, 0)) for i in indices]
+        rows = {i: self._row(label, subject, i, starting[i], totals.get(i, 0)) for i in indices}
+        if track := self.tracks.get(subject or ""):
+            distances = self.bins.split(spans, track.distance)
+            for index, row in rows.items():
+                distance = distances.get(index, 0)
+                speed = round(distance / totals[index], 2) if row.total_s else None
+                rows[index] = replace(row, distance_px=round(distance, 1), speed_px_s=speed)
+        return list(rows.values())
 
     def _row(
         self, label: str, subject: str | None, index: int, bouts: list[Bout], total: float

@@ -134,6 +134,12 @@ def _keep_labelled_regions(evaluation: EvaluationSet) -> None:
     if not regions:
         return
     subjects = subjects_of(*evaluation.truth.values())
+    has_actors = any(video.tracks for video in evaluation.found.values())
+    if has_actors and subjects.isdisjoint(set[str]().union(*regions.values())):
+        evaluation.record("subjects_not_actors", subjects, "subject", "not among the actors")
+        for name, video in evaluation.truth.items():
+            nameless = [replace(s, subject=None) for s in video.segments]
+            evaluation.truth[name] = replace(video, segments=nameless)
     pairing, idle = Pairing.of(regions, evaluation.truth), []
     for name, kept in pairing.kept.items():
         found, labelled = evaluation.found[name], evaluation.truth[name]

@@ -1,6 +1,6 @@
 """What `detect` is asked to look for, and the detector that does it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,10 +78,12 @@ class Search:
         videos: Given,
         timing: ArrayTiming,
         hardware: Hardware,
+        follow: Callable[[Given], Given],
     ) -> Detector:
+        """`follow` gives videos their actors as views, if the user has asked for that."""
         detector: Detector
         if stored.recipe is None:
-            detector = self._ready(stored, videos, timing, hardware)
+            detector = self._ready(stored, videos, timing, hardware, follow)
         elif self.phrases or self.examples:
             option = "--find" if self.phrases else "--like"
             raise UsageError(
@@ -99,13 +101,20 @@ class Search:
         return detector
 
     def _ready(
-        self, stored: DetectorFile, videos: Given, timing: ArrayTiming, hardware: Hardware
+        self,
+        stored: DetectorFile,
+        videos: Given,
+        timing: ArrayTiming,
+        hardware: Hardware,
+        follow: Callable[[Given], Given],
     ) -> ReadyDetector:
         network = stored.ensemble.first
         detector: ReadyDetector
         if self.examples:
             threshold = round(THRESHOLD_SHARE * stored.threshold, 3)
-            return ReadyDetector(network, self._of_examples(videos, timing, hardware), threshold)
+            return ReadyDetector(
+                network, self._of_examples(videos, timing, hardware, follow), threshold
+            )
         if self.phrases:
             detector = PhraseDetector(network, self.phrases, self._ranker(videos), Judge(hardware))
         else:
@@ -123,9 +132,15 @@ class Search:
         stored = {name for recipes in recipes_of(searched) for x in recipes for name in x.backbones}
         return self.backbone or min(BACKBONES, key=lambda x: not {*x.split("+")} <= stored)
 
-    def _of_examples(self, searched: Given, timing: ArrayTiming, hardware: Hardware) -> Evidence:
+    def _of_examples(
+        self,
+        searched: Given,
+        timing: ArrayTiming,
+        hardware: Hardware,
+        follow: Callable[[Given], Given],
+    ) -> Evidence:
         """Examples use the recipe of any feature files that were given, or else the backbone's."""
-        examples, given = example_videos(self.examples, searched, timing, self.read_as)
+        examples, given = example_videos(self.examples, searched, timing, self.read_as, follow)
         everything = {**searched, **given}
         recipe = commonest_recipe(recipes_of(everything), self.backbone, only_fast=self.fast)
         recipe = recipe or recipe_for(self.backbone or "i3d", fast=self.fast)

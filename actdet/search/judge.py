@@ -97,7 +97,7 @@ class VideoJudge:
 
     def _entry(self, phrase: str) -> Path:
         source, view, decoding = self._header.source, self._header.view, self._header.decoding
-        shown = source.content, decoding.checksum, source.read_as, view and view.box
+        shown = source.content, decoding.checksum, source.read_as, view and view.shown
         return cache.entry("answers", self._judge.model.checksum, PROMPT, ENDING, shown, phrase)
 
     def _answer(self, new: dict[float, list[str]]) -> None:

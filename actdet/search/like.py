@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -65,10 +65,16 @@ class ExampleClip:
 
 
 def example_videos(
-    examples: Sequence[ExampleClip], searched: Given, timing: ArrayTiming, read_as: ReadAs
+    examples: Sequence[ExampleClip],
+    searched: Given,
+    timing: ArrayTiming,
+    read_as: ReadAs,
+    follow: Callable[[Given], Given],
 ) -> tuple[list[LabelledView], Given]:
     """The examples, and their videos. Coded spans show that nothing else happens there."""
-    regions = tuple(dict.fromkeys(region for source in searched for region in source.regions))
+    regions = tuple(
+        dict.fromkeys(region for x in searched if not x.follows_actors for region in x.regions)
+    )
     named = {source.path: source for source, files in searched.items() if not files}
     given: dict[Source, Sequence[FeatureFile]] = dict(searched)
     views: list[LabelledView] = []
@@ -84,6 +90,13 @@ def example_videos(
         given[source] = [*given.get(source, ()), *files]
         return source
 
+    def views_of(matched: dict[Source, VideoTimeline]) -> list[LabelledView]:
+        followed = follow({source: given[source] for source in matched})
+        if len(followed) < len(matched):
+            raise ActdetError("--like: the actors of its examples cannot be followed.")
+        given.update(followed)
+        return labelled_views(dict(zip(followed, matched.values(), strict=True)))
+
     clips = [example for example in examples if not example.is_labels]
     unnamed = next((f"like {clip}" for clip in clips if not clip.name), "")
     for path in dict.fromkeys(clip.path for clip in clips):
@@ -93,13 +106,14 @@ def example_videos(
             for start, end in [clip.span or (0, math.inf)]
             if clip.path == path
         ]
-        view, *others = (source := source_at(path)).views
-        if others:
+        is_split = (source := source_at(path)).regions[1:] and not source.follows_actors
+        shown = [] if is_split else views_of({source: VideoTimeline(segments, coded=[])})
+        if is_split or any(view.guesses for view in shown):
             raise UsageError(
-                f"--like {path}: does not say in which region the action is. Give a file of labels "
-                "with subjects, or that region's feature file."
+                f"--like {path}: does not say in which region the action is, or whose it is. Give "
+                "a file of labels with subjects, or that region's feature file."
             )
-        views.append(LabelledView(source, view, VideoTimeline(segments, coded=[])))
+        views += shown
 
     for example in (example for example in examples if example.is_labels):
         if example.name or example.span:
@@ -107,9 +121,9 @@ def example_videos(
         labels = read_labels(example.path, None, ReadOptions())
         matched, unmatched = match(labels, list(searched))
         located = locate(Timeline(unmatched), (), [example.path.parent])
-        views += labelled_views(matched)
+        views += views_of(matched)
         for name, source in located.items():
-            views += labelled_views({source_at(source.video): unmatched[name]})
+            views += views_of({source_at(source.video): unmatched[name]})
         if missing := unmatched.keys() - located.keys():
             problem = f"--like {example.path}: {counted(len(missing), 'video')} cannot be found"
             if not (matched or located):

@@ -198,6 +198,13 @@ def files_in(path: Path) -> list[Path]:
     return list(numbered_images(path).values()) if path.is_dir() else [path]
 
 
+def modified_ns(path: Path) -> int:
+    try:
+        return max(file.stat().st_mtime_ns for file in files_in(path))
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
 def fingerprint(path: Path) -> str:
     """Identifies a file by its size and content: all of it up to 4 MB, else 64 samples.
 

@@ -22,6 +22,9 @@ class SpooledRows:
         self._file = SpooledTemporaryFile(IN_MEMORY, dir=str(folder))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
+    def __len__(self) -> int:
+        return self._rows
+
     def append(self, rows: Floats) -> None:
         try:
             if self._file.tell() + rows.nbytes > IN_MEMORY:

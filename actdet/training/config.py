@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.network import Network, Schedule
 from actdet.errors import InputError, UsageError
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import OTHER, Recipe
 from actdet.support.files import PathLike, read_text
 from actdet.training.dataset import LabelledSpan
 
@@ -46,12 +46,15 @@ class TrainingConfig:
     def architecture(self) -> type[Network]:
         return ARCHITECTURES[self.model]
 
-    def candidate_reads(self, recipe: Recipe) -> list[list[str]]:
+    def candidate_reads(self, recipe: Recipe, actors_at_once: int = 0) -> list[list[str]]:
         """The values of `reads` to choose among. The first wins unless another scores higher."""
         actors, mains = recipe.actor_reads, list(recipe.by_stream)
         if self.reads or not (actors and self.adapt):
             return [self.reads or mains]
-        return [[actors.get(main, main) for main in mains], mains]
+        own = [actors.get(main, main) for main in mains]
+        if actors_at_once < 2:
+            return [own] if actors_at_once else [own, mains]
+        return [[f"{actors[x]}+{x}{OTHER}" if x in actors else x for x in mains], own]
 
     def mirrors(self, coded_s: float) -> bool:
         """Whether to train on mirror images too. It is known before anything is extracted."""

@@ -26,7 +26,6 @@ from actdet.features.recipe import ACTOR, Recipe
 from actdet.labels import LabelledView, check_coded_to_the_end, check_units
 from actdet.parallel.batch import Batch
 from actdet.sources import Source, View
-from actdet.subjects import of_views
 from actdet.support.arrays import Floats
 from actdet.support.text import counted, listed
 from actdet.timeline import STEP_S, Segment, Span, Timeline, VideoTimeline, within, without
@@ -215,14 +214,14 @@ class TrainingSet:
 
     def identified(
         self, found: Mapping[tuple[str, View], VideoTimeline]
-    ) -> dict[str, VideoTimeline]:
+    ) -> dict[str, dict[View, VideoTimeline]]:
         """Adds to predictions on `footage` which video each is of, and what of it was coded."""
         by_video: dict[str, dict[View, VideoTimeline]] = defaultdict(dict)
         for view in self.views:
             if timeline := found.get((name := view.whole.video, view.whole.view)):
                 coded = replace(timeline, coded=view.truth.coded)
                 by_video[name][view.whole.view] = view.header.identified(coded)
-        return {name: of_views(parts) for name, parts in by_video.items()}
+        return by_video
 
     def add_proposals(self, proposals_of: Callable[[Source, View], list[Segment]]) -> None:
         for view in self.views:
@@ -240,7 +239,7 @@ def request_for(
     """What to extract. `mirrors` says from the coded seconds whether to add mirror images."""
     stated = [
         (x.id, truth, videos[x][0].header.decoding.duration if videos[x] else x.stated_duration)
-        for x, _, truth in views
+        for x, _, truth, _ in views
     ]
     check_coded_to_the_end(stated)  # before the extraction too, because that may take hours
     is_mirrored = mirrors(sum(_coded_s(truth, duration) for _, truth, duration in stated))
@@ -260,7 +259,7 @@ def load_training_set(
     """Reads the features, without the videos that fail or the candidates that some video lacks."""
 
     def load(labelled: LabelledView) -> tuple[LabelledView, Features]:
-        source, view, truth = labelled
+        source, view, truth, _ = labelled
         features = batch.features(source, view)
         decoding = features.header.decoding
         check_duration(features.header, truth.duration)
@@ -289,7 +288,7 @@ def load_training_set(
 
     dataset = TrainingSet([], candidates, rows_per_step)
     while loaded:  # which frees each video's stored rows in turn
-        (source, view, truth), features = loaded.popleft()
+        (source, view, truth, _), features = loaded.popleft()
         features, group = features.select(reads, rows_per_step), min(truth.groups, default=None)
         other = mirror_image(source, view, len(features.times))
         whole = LabelledSpan(

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from actdet.backbones.i3d import SmallI3D
 from actdet.errors import ActdetError, UsageError
 from actdet.features.given import Given, recipes_of
@@ -41,10 +43,21 @@ def labelled_videos(videos: Given, labels: Timeline) -> list[LabelledView]:
     if subjects := {s.subject for view in views for s in view.labels.segments if s.subject}:
         log.warning(
             "The detector learns what is done, and not by whom: the subjects %s are pooled. To "
-            "tell them apart, put the subject into the label, or give each a region with --crop.",
+            "tell them apart, put the subject into the label, or follow each with --actors.",
             listed(subjects),
         )
     return views
+
+
+def knows_who(views: Sequence[LabelledView]) -> bool:
+    """Whether the labels mostly tell which actor acts, if only because that one is alone."""
+    guesses, all_of_them = np.sum([(x.guesses, len(x.labels.segments)) for x in views], axis=0)
+    if not (is_known := bool(2 * guesses <= all_of_them)):
+        log.warning(
+            "The labels do not say which actor acts, so the detector will not either. For that, "
+            "give them subjects such as `actor 1`, which `actdet report VIDEO --actors N` shows."
+        )
+    return is_known
 
 
 def _with_coded_time(views: list[LabelledView]) -> list[LabelledView]:
@@ -60,8 +73,8 @@ def _with_coded_time(views: list[LabelledView]) -> list[LabelledView]:
             f"The labels mark no time as coded in {listed(uncoded, 3)}, so there is nothing to "
             f"train on. {HOW_TO_CODE}"
         )
-    has_example = any(within(truth.segments, truth.observed) for *_, truth in coded)
-    if not has_example and any(truth.segments for *_, truth in views):
+    has_example = any(within(truth.segments, truth.observed) for _, _, truth, _ in coded)
+    if not has_example and any(truth.segments for _, _, truth, _ in views):
         raise ActdetError(
             f"No labelled segment lies in coded time, so there is nothing to learn. {HOW_TO_CODE}"
         )
@@ -85,13 +98,13 @@ def in_groups(
         if not len(views) > len({view.source for view in views}) >= (folds or 2):
             return views
         return [_in_group(view, frozenset({view.source.id})) for view in views]
-    if blank := {source.id for source, _, truth in views if not truth.groups}:
+    if blank := {source.id for source, _, truth, _ in views if not truth.groups}:
         raise UsageError(
             f"--group {column}: the labels give no value for {listed(blank)}. Fill in that column "
             "of the sheet. `actdet convert LABELS labels.csv` makes a sheet of other formats."
         )
     joined: dict[str, frozenset[str]] = {}
-    for *_, truth in views:
+    for _, _, truth, _ in views:
         values = truth.groups.union(*(joined.get(value, ()) for value in truth.groups))
         joined |= dict.fromkeys(values, values)
     if (count := len(set(joined.values()))) < (folds or 2):
@@ -134,9 +147,12 @@ def training_recipe(
         )
     streams, view, stride = streams or configured.streams, configured.view, configured.stride
     flow = None if streams == "rgb" else configured.flow
-    if not (fast and backbone is None and configured.backbone == "i3d"):
+    is_small = fast or views[0].source.follows_actors  # an actor fills its square
+    if not (is_small and backbone is None and configured.backbone == "i3d"):
         return recipe_for(backbone or configured.backbone, streams, flow, view, stride, fast)
     recipe = recipe_for(FAST_BACKBONE, streams, flow, view, stride)
+    if not fast:
+        return recipe.sampled(rate=Sampling.rate)
     row_s = recipe.sampling.window / recipe.sampling.rate / SmallI3D.feature_map.rows_per_step
     if briefest_s(views, point_width) < MIN_STEPS_PER_ACTION * row_s:
         log.info("--fast: a label is too brief for %g frames a second.", recipe.sampling.rate)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
@@ -123,7 +123,9 @@ class Video:
         with closing(self._with_spans(shown, rate, render, cores or usable_cores())) as timed:
             for frame, end in timed:
                 if (due := ticks_before(end, rate)) > ticks:
-                    pictures = frame if isinstance(frame, list) else self._rendered(render, frame)
+                    pictures = (
+                        frame if isinstance(frame, list) else self._rendered(render, frame, end)
+                    )
                     yield from itertools.repeat(pictures, due - ticks)
                     ticks = due
         if ticks <= 1 and self._container.format.name == JPEG_OR_MJPEG:
@@ -131,6 +133,15 @@ class Video:
         if ticks == 0:
             yield self._rendered(render, self._first)
         self._check_against_header()
+
+    def samples(
+        self, regions: Sequence[Region | None], framer: Framer, count: int, since: float
+    ) -> list[Pictures]:
+        """Of about `count` key frames, those after `since`. The first frame must have been read."""
+        render, first = self._renderer(framer, regions), self._first
+        frames = (replace(first, frame=frame) for frame in self._sampled(count, since))
+        distinct = itertools.groupby(cropped(frames, self._margins), lambda x: x.frame.pts)
+        return [self._rendered(render, next(same)) for _, same in distinct]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -319,9 +330,9 @@ class Video:
         renderers = [Renderer(first.frame, first.pixel_aspect, framer, x) for x in regions]
         visible = self._visible
 
-        def render(frame: av.VideoFrame, pixel_aspect: float) -> Pictures:
+        def render(frame: av.VideoFrame, pixel_aspect: float, end: float) -> Pictures:
             frame = visible(frame) if visible else frame
-            return [renderer(frame, pixel_aspect) for renderer in renderers]
+            return [renderer(frame, pixel_aspect, end) for renderer in renderers]
 
         return render
 
@@ -333,24 +344,26 @@ class Video:
             # In an AVI of 32 bits, the fourth byte is often mere padding.
             is_padding = self._container.format.name == "avi" and levels.is_transparent(first)
             return None if is_padding else levels.composited
-        frames = itertools.chain([first], self._sampled())
+        frames = itertools.chain([first], self._sampled(SAMPLED_FRAMES))
         used = levels.is_deep_grey(first) and levels.used_levels(frames)
         return partial(levels.stretched, levels=used) if used else None
 
-    def _sampled(self) -> Iterator[av.VideoFrame]:
-        """Frames from all over the video."""
+    def _sampled(self, count: int, since: float = 0) -> Iterator[av.VideoFrame]:
+        """Key frames from all over the video, or from its part after so many seconds."""
         with ExitStack() as stack:
             container, stream = open_video(self.path, stack, None, self.read_as.video_stream)
             stream.codec_context.thread_count = 1  # or each seek would decode many frames
             start, duration = container.start_time or 0, container.duration or 0
-            for sample in range(1, SAMPLED_FRAMES + 1) if duration else ():
+            for offset in (duration * sample // (count + 1) for sample in range(1, count + 1)):
+                if offset <= since * av.time_base / self.timebase.stretch:
+                    continue
                 with suppress(av.FFmpegError):
-                    container.seek(start + duration * sample // (SAMPLED_FRAMES + 1))
+                    container.seek(start + offset)
                     yield from itertools.islice(container.decode(stream), 1)
 
-    def _rendered(self, render: Render, decoded: DecodedFrame) -> Pictures:
+    def _rendered(self, render: Render, decoded: DecodedFrame, end: float = 0) -> Pictures:
         try:
-            return render(decoded.frame, decoded.pixel_aspect)
+            return render(decoded.frame, decoded.pixel_aspect, end)
         except av.FFmpegError as error:
             raise InputError(
                 f"{self.path}: its {decoded.frame.format.name} picture cannot be converted to RGB. "

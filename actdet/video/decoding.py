@@ -9,6 +9,7 @@ from typing import Any
 
 import av
 from av.filter import Graph
+from av.filter.context import FilterContext
 
 from actdet.video.clock import Timebase
 from actdet.video.headers import Margins
@@ -173,8 +174,13 @@ def _form(frame: av.VideoFrame) -> tuple[int, int, str]:
     return frame.width, frame.height, frame.format.name
 
 
-def filter_graph(first: av.VideoFrame, *filters: tuple[str, str], threads: int = 0) -> Graph:
-    """A chain of FFmpeg's filters, each a name and its arguments, for frames like `first`."""
+def filter_graph(
+    first: av.VideoFrame, *filters: tuple[str, str], threads: int = 0
+) -> tuple[Graph, FilterContext]:
+    """A chain of FFmpeg's filters, each a name and its arguments, for frames like `first`.
+
+    The first filter is returned too.
+    """
     graph = Graph()
     graph.threads = threads
     source = graph.add(
@@ -185,14 +191,14 @@ def filter_graph(first: av.VideoFrame, *filters: tuple[str, str], threads: int =
     )
     nodes = [graph.add(name, arguments or None) for name, arguments in filters]
     graph.link_nodes(source, *nodes, graph.add("buffersink")).configure()
-    return graph
+    return graph, nodes[0]
 
 
 class _Filter:
     """An FFmpeg filter that outputs one frame for each input frame, possibly with a delay."""
 
     def __init__(self, first: av.VideoFrame, name: str, arguments: str) -> None:
-        self.form, self._graph = _form(first), filter_graph(first, (name, arguments))
+        self.form, self._graph = _form(first), filter_graph(first, (name, arguments))[0]
         self._waiting: deque[DecodedFrame] = deque()
 
     def take(self, decoded: DecodedFrame | None) -> Iterator[DecodedFrame]:

@@ -72,7 +72,7 @@ class Excerpts(Video):
         while self._current:
             decoded, since, until = self._current
             if until > start:
-                yield self._rendered(render, decoded)[0].pixels, since, until
+                yield self._rendered(render, decoded, until)[0].pixels, since, until
                 if until >= end:
                     return
             self._current = None  # so that after an error, the next call starts afresh
@@ -82,8 +82,10 @@ class Excerpts(Video):
 
     def _renderer_of(self, pixels: int, region: Region | None) -> Render:
         """Renders the region, or all of the picture, in so many pixels. It enlarges no region."""
-        if region and of_area(1, area := math.prod(region.box[2:])).kept < of_area(1, pixels).kept:
-            pixels = area
+        if region:
+            sides = [region.square_at(x.span[0])[2] for x in region.tracks]
+            area = max(sides) ** 2 if sides else math.prod(region.box[2:])
+            pixels = area if of_area(1, area).kept < of_area(1, pixels).kept else pixels
         if (key := (pixels, region)) not in self._renderers:
             self._renderers[key] = self._renderer(partial(of_area, pixels=pixels), [region])
         return self._renderers[key]

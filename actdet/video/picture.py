@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
+import cv2
 import numpy as np
 from av import VideoFrame
 from av.filter import Graph
+from av.filter.context import FilterContext
 from av.sidedata.sidedata import Type
 
 from actdet.support.arrays import Floats, Pixels
@@ -78,24 +80,27 @@ class Picture:
 class _Crop:
     """Copies a part of each frame, so that the whole can be freed. Any threads may use it."""
 
-    def __init__(self, shares: Floats) -> None:
-        self._shares = shares
+    def __init__(self) -> None:
         # A graph keeps its buffers until a garbage collection, so each is used again and again.
-        self._idle: dict[tuple[object, ...], list[Graph]] = {}
+        self._idle: dict[tuple[object, ...], list[tuple[Graph, FilterContext]]] = {}
 
-    def __call__(self, frame: VideoFrame) -> VideoFrame:
-        form = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+    def __call__(self, frame: VideoFrame, shares: Floats) -> VideoFrame:
+        """`shares` are the part's (left, right) and (top, bottom), as shares of the sides."""
+        size = frame.width, frame.height
+        (left, right), (top, bottom) = np.rint(shares * np.c_[list(size)]).astype(int)
+        part = f"{max(right - left, 4)}:{max(bottom - top, 4)}"
+        form = size, part, frame.format.name, frame.colorspace, frame.color_range
         idle = self._idle.setdefault(form, [])
         try:
-            graph = idle.pop()
+            graph, crop = idle.pop()
         except IndexError:
-            (left, right), (top, bottom) = np.rint(self._shares * np.c_[list(form[:2])]).astype(int)
-            # FFmpeg rounds down to whole colour samples. Its exact mode would swap NV12's U and V.
-            part = f"{max(right - left, 4)}:{max(bottom - top, 4)}:{left}:{top}"
-            graph = filter_graph(frame, ("crop", part), ("copy", ""), threads=1)
+            graph, crop = filter_graph(frame, ("crop", part), ("copy", ""), threads=1)
+        # FFmpeg rounds down to whole colour samples. Its exact mode would swap NV12's U and V.
+        crop.process_command("x", str(left))
+        crop.process_command("y", str(top))
         graph.vpush(frame)
         cropped = graph.vpull()
-        idle.append(graph)
+        idle.append((graph, crop))
         return cropped
 
 
@@ -116,8 +121,8 @@ class Renderer:
         self._flipped = tuple(axis for axis, sign in ((0, down), (1, across)) if sign < 0)
         size = round(first.width * pixel_aspect), first.height
         self.shown_size = size[::-1] if self._transposed else size
-        self._crop = region and _Crop(self._as_stored(region))
-        first = self._crop(first) if self._crop else first
+        self._region, self._crop = region, _Crop()
+        first, _ = self._part(first, 0)
         self._aspect = aspect = first.width * pixel_aspect / first.height
         self._framing = framer(1 / aspect if self._transposed else aspect)
         self._stored_size = self._framing.scaled[:: -1 if self._transposed else 1]
@@ -127,16 +132,24 @@ class Renderer:
             cell *= 2
         self._thumbnail_size = max(first.width // cell, 1), max(first.height // cell, 1)
 
-    def _as_stored(self, region: Region) -> Floats:
-        """The region's (left, right) and (top, bottom) in the frame, as shares of its sides."""
-        left, top, width, height = region.box
+    def _part(self, frame: VideoFrame, time: float) -> tuple[VideoFrame, Floats | None]:
+        """Also returns the shift, as a share of the side, that puts an actor in the middle."""
+        if not (region := self._region):
+            return frame, None
+        if not region.tracks:
+            return self._crop(frame, self._as_stored(*region.box)), None
+        (*wanted, side), (corner, size) = region.square_at(time), np.reshape(region.box, (2, 2))
+        left, top = taken = np.clip(wanted, corner, corner + size - side) // 2 * 2
+        return self._crop(frame, self._as_stored(left, top, side, side)), (taken - wanted) / side
+
+    def _as_stored(self, left: int, top: int, width: int, height: int) -> Floats:
         shown = np.array([[left, left + width], [top, top + height]]) / np.c_[list(self.shown_size)]
         for axis in self._flipped:
             shown[1 - axis] = 1 - shown[1 - axis, ::-1]
         return shown[::-1] if self._transposed else shown
 
-    def __call__(self, frame: VideoFrame, pixel_aspect: float) -> Picture:
-        frame = self._crop(frame) if self._crop else frame
+    def __call__(self, frame: VideoFrame, pixel_aspect: float, time: float) -> Picture:
+        frame, shift = self._part(frame, time)
         wider_by = frame.width * pixel_aspect / frame.height / self._aspect
         width, height = size = self._stored_size
         if not 1 / SAME_SHAPE < wider_by < SAME_SHAPE:
@@ -144,17 +157,22 @@ class Renderer:
         scaler = self._scaler(*size)
         shrunk = scaler.shrunk(frame)
         small = thumbnail(shrunk, self._thumbnail_size)
-        return Picture(shrunk, lambda: self._framed(scaler.rgb(shrunk)), small)
+        return Picture(shrunk, lambda: self._framed(scaler.rgb(shrunk), shift), small)
 
-    def _framed(self, rgb: Pixels) -> Pixels:
+    def _framed(self, rgb: Pixels, shift: Floats | None) -> Pixels:
         spare = self._stored_size[1] - rgb.shape[0], self._stored_size[0] - rgb.shape[1], 0
         if any(spare):
             rgb = np.pad(rgb, [(n // 2, n - n // 2) for n in spare])
         shown = np.flip(rgb.swapaxes(0, 1) if self._transposed else rgb, self._flipped)
         (width, height), (kept_width, kept_height) = self._framing.scaled, self._framing.kept
+        if shift is not None:
+            moved = np.column_stack([np.eye(2), shift * [width, height]])
+            shown = cv2.warpAffine(shown, moved, (width, height), borderMode=cv2.BORDER_REPLICATE)
         left, top = (width - kept_width) // 2, (height - kept_height) // 2
         return shown[top : top + kept_height, left : left + kept_width]
 
 
 Pictures = list[Picture]  # of one frame: one for each region
-Render = Callable[[VideoFrame, float], Pictures]  # takes the frame and its pixel aspect
+Render = Callable[
+    [VideoFrame, float, float], Pictures
+]  # takes a frame, its pixel aspect and its end

@@ -75,7 +75,7 @@ class SpanDecoder:
     ) -> Iterator[tuple[Span, Iterator[tuple[Pictures, float]]]]:
         """Yields each span with those of its pictures that a tick shows, and their ends."""
         at_once = min(self._cores // self._idle[0].thread_count + 1, MOST_SPANS)
-        size = sum(picture.size for picture in render(self._key.frame, self._key.pixel_aspect))
+        size = sum(picture.size for picture in render(self._key.frame, self._key.pixel_aspect, 0))
         ahead = BYTES_A_CORE * self._cores // (at_once * size)
         packets.kept_from = self._key.key_packet
         spans, reached = self._spans(packets), self._key.frame
@@ -154,7 +154,8 @@ class SpanDecoder:
                         span.next_key_frame = frame if frame.key_frame else None
                         return
                     if frame.pts in ends:
-                        yield render(frame, self._key.pixel_aspect), ends[frame.pts]
+                        end = ends[frame.pts]
+                        yield render(frame, self._key.pixel_aspect, end), end
 
     def _frames(self, span: Span, needed: set[int]) -> Iterator[av.VideoFrame]:
         """A frame that is not needed is decoded only if others are predicted from it."""

@@ -9,7 +9,7 @@ import pytest
 from factories import noise_video
 
 import actdet
-from actdet import Segment, Timeline, VideoTimeline, formats
+from actdet import Region, Segment, Timeline, Track, VideoTimeline, formats
 from actdet.api.writing import OUTPUTS
 from actdet.formats.read_options import ReadOptions
 from actdet.timeline import MadeBy, StepScores
@@ -62,7 +62,9 @@ def test_shards_of_one_video_each_keep_all_results(ending):
     Path("project_config.yaml").write_text("project: {class_names: [background, c001]}")
     for name in "ab":
         noise_video(f"{name}.mp4")
-        actdet.write(found(name), f"out{ending}", is_shard=True)
+        timeline, track = found(name), Track.of("actor 1", 0, np.ones((3, 4)))
+        timeline.videos[name].regions = [Region(track.name, (0, 0, 64, 48), (track,), "1")]
+        actdet.write(timeline, f"out{ending}", is_shard=True)
     if OUTPUTS[ending].is_per_video:
         ending = OUTPUTS[ending].file_ending or ending
         assert sorted(path.name for path in Path("out").iterdir()) == [f"a{ending}", f"b{ending}"]

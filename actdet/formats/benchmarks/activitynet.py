@@ -194,8 +194,8 @@ def _names(values: Any) -> list[str]:
 
 _MADE_BY_FIELDS: fields.Converters = {
     **dict.fromkeys(vars(MadeBy()), str),
-    **dict.fromkeys(["threshold", "default_threshold"], fields.number),
-    **dict.fromkeys(["crop", "labels", "examples"], _names),
+    **dict.fromkeys(["threshold", "default_threshold", "moving_speed"], fields.number),
+    **dict.fromkeys(["crop", "labels", "examples", "zones"], _names),
     "top": lambda count: int(fields.number(count)),
     "phrases": lambda phrases: {label: _names(wordings) for label, wordings in phrases.items()},
     "recipe": lambda recipe: json.loads(_json({**recipe})),  # refuses what could not be written

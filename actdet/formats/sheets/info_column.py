@@ -17,7 +17,16 @@ from actdet.timeline import MadeBy, Timeline, VideoTimeline
 TITLE = "video_info"
 
 # What no other column has.
-_KEYS = "path", "duration", "fingerprint", "fps", "video_stream", "regions", "unseen"
+_KEYS = (
+    "path",
+    "duration",
+    "fingerprint",
+    "fps",
+    "video_stream",
+    "regions",
+    "unseen",
+    "moving_speed",
+)
 _START = '{"actdet":'
 MOST_LABELS = 50  # that were searched for. More would swell every row
 
@@ -30,7 +39,11 @@ def cells(timeline: Timeline, folder: Path) -> dict[str, str]:
         run["labels"] = timeline.made_by.labels
     infos = {
         name: run
-        | {key: value for key, value in video_info.of(video, folder).items() if key in _KEYS}
+        | {
+            key: value
+            for key, value in video_info.of(video.without_actors, folder).items()
+            if key in _KEYS
+        }
         for name, video in timeline.videos.items()
     }
     start = {"actdet": timeline.made_by.actdet or __version__}

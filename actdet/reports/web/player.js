@@ -39,6 +39,18 @@ const player = (() => {
     if (picture) $("still").src = picture;
   }
 
+  // An actor's box is that of the present tick. It has none while it is absent.
+  function boxOf({ box, tracks }) {
+    if (!tracks) return box;
+    const [{ start_s, rate, boxes }] = tracks;
+    return boxes[Math.floor((state.time - start_s) * rate)];
+  }
+
+  function labelsOf(subject) {
+    const isNow = (s) => s.subject === subject && s.start <= state.time && state.time <= s.end;
+    return [...new Set(state.video.segments.filter(isNow).filter(isShown).map((s) => s.label))];
+  }
+
   function showRegions() {
     const { regions, size } = state.video;
     const shape = (tag, attributes, text = "") => {
@@ -48,12 +60,24 @@ const player = (() => {
     };
     if (size) $("regions").setAttribute("viewBox", `0 0 ${size.join(" ")}`);
     $("regions").replaceChildren(
-      ...(size ? regions : []).flatMap(({ name, box: [x, y, width, height] }) => {
+      ...(size ? regions : []).filter(boxOf).flatMap((region) => {
+        const [{ name, tracks }, [x, y, width, height]] = [region, boxOf(region)];
         const style = { class: name === state.subject ? "current" : "", "font-size": size[1] / 20 };
-        return [
-          shape("rect", { x, y, width, height, ...style }),
-          shape("text", { x, y, dx: ".3em", dy: "1.1em", ...style }, name),
-        ];
+        if (!tracks) {
+          return [
+            shape("rect", { x, y, width, height, ...style }),
+            shape("text", { x, y, dx: ".3em", dy: "1.1em", ...style }, name),
+          ];
+        }
+        const box = shape("rect", { x, y, width, height, ...style, "pointer-events": "all" });
+        // Not on a click: while the video plays, the box is replaced before the button is up.
+        box.onpointerdown = () => setSubject(name);
+        const isRight = x + width / 2 > size[0] / 2;
+        const beside = isRight ? { x, dx: "-.3em", "text-anchor": "end" } : { x: x + width, dx: ".3em" };
+        const lines = [name, ...labelsOf(name)].map((text, row) =>
+          shape("text", { ...beside, y: Math.max(y, 0), dy: `${row + 1}em`, ...style }, text),
+        );
+        return [box, ...lines];
       }),
     );
   }
@@ -119,6 +143,7 @@ const player = (() => {
       video.pause();
       seek(end);
     }
+    if (state.video.regions.some((region) => region.tracks)) showRegions();
     lanes.revealTime(state.time);
   }
 

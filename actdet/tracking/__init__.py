@@ -1,0 +1,1 @@
+"""Follows the actors on a fixed camera, with no network."""
