@@ -16,6 +16,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
+import av
 import numpy as np
 from common import DATA, cost_of, percent, print_header, print_row, processor
 
@@ -80,12 +81,22 @@ def tracks(arguments):
         print_row(f"badminton, {title}", measure, "; ".join(f"{x:.0%}" for x in shares))
 
 
+def decode(path):
+    with av.open(path) as video:
+        yield from (frame.to_ndarray(format="rgb24") for frame in video.decode(video=0))
+
+
+def as_a_camera(stream):
+    stream.codec_context.options = {"preset": "veryfast", "g": "50"}
+
+
 def speed(arguments):
     print(processor())
     print_header("720p", "Decoding", "`track`", "Ratio", "Memory")
-    for times in (30, 120):
-        rally = DATA / "badminton/rally_1_13_09.mp4"
-        video = footage.cached(f"rally-{times}.mp4", partial(looped, rally, times=times))
+    pictures = (x for rally in sorted(DATA.glob("badminton/*.mp4")) for x in decode(rally))
+    match = footage.cached("match.mp4", lambda to: write_video(to, pictures, configure=as_a_camera))
+    for times in (1, 5):
+        video = footage.cached(f"match-{times}.mp4", partial(looped, match, times=times))
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             os.environ["ACTDET_CACHE"], kept = folder, cache_folder()
             decoding = cost_of("-c", DECODING, video).seconds

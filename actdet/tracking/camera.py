@@ -28,7 +28,7 @@ from actdet.video.scaling import one_opencv_thread
 PIXELS = 25_000  # of the pictures that are compared
 LOOK_AHEAD, SAMPLES = 30 * RATE, 32  # for the background: in ticks, and pictures of the whole video
 CROWD = 20  # actors at once, unless their number is given
-MOSTLY_CHANGED = 0.6  # the share of the picture's cells at which nothing is a background
+MOSTLY_CHANGED = 0.7  # the share of the picture's cells at which nothing is a background
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 It works on the logarithms of the levels, in which a shadow is about the same offset everywhere.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,10 +18,11 @@ BODY, LEAST_CONTRAST, MOST_CONTRAST = 0.25, 0.06, 0.28
 CORE = 1.6  # a blob must reach so many times that somewhere
 EDGE_SHARE = 0.25  # of the background's own contrast is tolerated, since edges tremble
 SHADOW, SHADOW_WEIGHT = 0.6, 0.5  # a colourless darkening of up to this much counts for less
-LEAST_AREA = 6  # pixels
+LEAST_AREA, SPECK = 6, 0.04  # a blob has so many pixels, and this share of an actor's
 GAP = 0.15  # parts that are nearer than this share of an actor's length are one blob
 ADAPTATION = np.array([0.05, 0.001], np.float32)  # to small and to large differences, each time
 GHOST = -0.2  # see `_outline`
+FAINT = 0.1  # a difference that counts in judging whether the camera is fixed
 GRID, CELL_SHARE = (6, 6), 0.1  # a cell of this grid has changed if this share of its pixels has
 OTHER_SCENE = 0.7  # with more of its cells changed, a picture does not show this background
 SETTLED = 20  # still pictures, after which another scene becomes the background
@@ -37,13 +38,17 @@ class Blob:
     limits: tuple[int, ...]  # the picture's width and height
 
     @cached_property
+    def _moments(self) -> tuple[Floats, Floats]:
+        return cv2.meanStdDev(self.points[:, None])
+
+    @cached_property
     def centre(self) -> Floats:
-        return self.points.mean(axis=0)
+        return self._moments[0].ravel()
 
     @cached_property
     def size(self) -> Floats:
         """The width and the height, from the moments, which a tail or an arm hardly changes."""
-        return 3.8 * self.points.std(axis=0) + 1
+        return 3.8 * self._moments[1].ravel() + 1
 
     @cached_property
     def sides(self) -> Floats:
@@ -69,19 +74,21 @@ class Background:
     def __init__(self, samples: Sequence[Pixels]) -> None:
         each = [_levels(sample) for sample in samples]
         self._levels = self._before = _commonest(each)
-        self._gap, self._still = 1, 0
+        self._gap, self._least_area, self._still = 1, LEAST_AREA, 0
         peaks = [cv2.blur(self._contrast_of(levels), (3, 3)).max() for levels in each]
         self._least = np.clip(BODY * np.quantile(peaks, 0.75), LEAST_CONTRAST, MOST_CONTRAST)
         # Where an actor mostly stays, that actor is the commonest. The picture in which the
         # ghost is plainest mends it best, since another may show another actor there.
-        lengths, shares = [], []
+        largest, shares = [], []
         for levels in sorted(each, key=self._ghost_area, reverse=True):
             self._before = levels
             blobs = self._subtract(levels)
-            lengths += [max(blobs, key=lambda blob: blob.area).size.max()] if blobs else []
-            shares.append(self._changed_share)
+            largest += [max(blobs, key=lambda blob: blob.area)] if blobs else []
+            shares.append(_changed_share(np.abs(self._difference[1]) > FAINT))
         self.usual_changed_share = float(np.median(shares))
-        self._gap = 2 * round(GAP * np.quantile(lengths or [0], 0.75) / 2) + 1
+        if largest:
+            self._gap = 2 * round(GAP * np.quantile([x.size.max() for x in largest], 0.75) / 2) + 1
+            self._least_area = max(round(SPECK * np.median([x.area for x in largest])), LEAST_AREA)
         self._before = each[0]
 
     def blobs(self, pixels: Pixels) -> list[Blob] | None:
@@ -119,12 +126,15 @@ class Background:
         contrast = self._contrast_of(levels)
         differs = contrast > self._least
         self._changed_share, self._mask = _changed_share(differs), np.zeros(differs.shape, np.uint8)
-        for box, inside in _components(differs.view(np.uint8)):
+        for box, inside in _components(differs.view(np.uint8), LEAST_AREA):
             self._mask[box] |= inside & (contrast[box][inside].max() > CORE * self._least)
         parts = []
-        for box, near in _components(cv2.dilate(self._mask, np.ones((self._gap,) * 2, np.uint8))):
+        joined = cv2.dilate(self._mask, np.ones((self._gap, self._gap), np.uint8))
+        for box, near in _components(joined, self._least_area):
             inside, shown = near & self._mask[box].view(bool), levels[:, *box]
-            parts.append((box, inside, _outline(inside, shown, shown - self._difference[:, *box])))
+            if np.count_nonzero(inside) >= self._least_area:
+                behind = shown - self._difference[:, *box]
+                parts.append((box, inside, _outline(inside, shown, behind)))
         return parts
 
     def _ghost_area(self, levels: Floats) -> float:
@@ -182,15 +192,17 @@ def _changed_share(pixels: Flags) -> float:
     return float(np.mean(cells > 255 * CELL_SHARE))
 
 
-def _components(mask: Pixels) -> list[tuple[Box, Flags]]:
+def _components(mask: Pixels, least_area: int) -> Iterator[tuple[Box, Flags]]:
     """For each connected part: its box with a margin, and its pixels in that."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask)
-    found = []
-    for label in np.flatnonzero(stats[1:, 4] >= LEAST_AREA) + 1:
-        x, y, width, height, _ = stats[label]
-        box = np.s_[max(y - 3, 0) : y + height + 3, max(x - 3, 0) : x + width + 3]
-        found.append((box, labels[box] == label))
-    return found
+    # On so sparse a mask, this is several times as quick as labelling the components.
+    for contour in cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        x, y, width, height = cv2.boundingRect(contour)
+        if width * height >= least_area:
+            left, top = max(x - 3, 0), max(y - 3, 0)
+            box = np.s_[top : y + height + 3, left : x + width + 3]
+            filled = cv2.fillPoly(np.zeros_like(mask[box]), [contour], 1, offset=(-left, -top))
+            if cv2.countNonZero(inside := filled & mask[box]) >= least_area:
+                yield box, inside.view(bool)
 
 
 def _outline(body: Flags, picture: Floats, background: Floats) -> float:

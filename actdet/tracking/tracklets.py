@@ -1,5 +1,6 @@
 """Links each picture's blobs into tracklets, each of which follows one thing while it is seen."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -45,15 +46,19 @@ class Tracklet:
     def stop(self) -> int:
         return self.first + len(self._rows) // 20
 
-    def cost(self, blob: Blob) -> float:
-        """Of taking the blob. It is infinite if that is out of reach."""
-        expected = self.centre + self.velocity
-        gap = np.hypot(*(np.abs(blob.centre - expected) - blob.size / 2).clip(0))
-        reach = REACH * self.length + np.hypot(*self.velocity) + 2
-        if gap > reach or blob.area < LEAST_SHARE * self.area:
-            return np.inf
-        distance = np.hypot(*(blob.centre - expected)) / self.length
-        return float(distance + self.unlikeness(blob.area, blob.colour))
+    def costs(self, blobs: Sequence[Blob]) -> list[float]:
+        """Of taking each blob. That of one which is out of reach is infinite."""
+        (x, y), costs = (self.centre + self.velocity).tolist(), []
+        reach = REACH * self.length + math.hypot(*self.velocity) + 2
+        for blob in blobs:
+            (across, down), (width, height) = blob.centre.tolist(), blob.size.tolist()
+            gap = math.hypot(
+                max(abs(across - x) - width / 2, 0), max(abs(down - y) - height / 2, 0)
+            )
+            is_near = gap <= reach and blob.area >= LEAST_SHARE * self.area
+            distance = math.hypot(across - x, down - y) / self.length
+            costs.append(distance + self.unlikeness(blob.area, blob.colour) if is_near else np.inf)
+        return costs
 
     def unlikeness(self, area: float, colour: Floats) -> float:
         return float(0.7 * abs(np.log(area / self.area)) + np.abs(colour - self.colour).max())
@@ -147,7 +152,7 @@ class Tracker:
 
     def _link(self, blobs: list[Blob]) -> None:
         current = list(self.current)
-        costs = np.array([[x.cost(blob) for blob in blobs] for x in current])
+        costs = np.array([x.costs(blobs) for x in current])
         costs = costs.reshape(len(current), len(blobs))
         # An actor comes before what has never moved, and a near blob before any blob at all.
         gains = np.array([3 + x.has_travelled for x in current]).reshape(-1, 1) - costs
