@@ -210,6 +210,38 @@ class FixedCamera:
             yield shown
 
 
+def route(*stops):
+    """Each stop is a time and a place. Returns the place for any time."""
+    times, *places = np.transpose(stops)
+    return lambda time: [np.interp(time, times, column) for column in places]
+
+
+def film(path, seconds, actors, disturb=None, configure=None):
+    """A fixed camera at 320×240. Each actor is a route and a colour, and is 28 pixels long.
+
+    `disturb` changes each picture under the actors. It also gets the time and their places.
+    """
+    scene, actors = 120 + moving(1, (320, 240))[0] // 3, list(actors)
+    noise = np.random.default_rng(0).integers(0, 6, (7, *scene.shape), np.uint8)
+
+    def picture(index):
+        pixels, time = scene + noise[index % 7], (index + 0.5) / 25
+        places = [actor(time) for actor, _ in actors]
+        if disturb:
+            disturb(pixels, time, places)
+        for place, (_, colour) in zip(places, actors, strict=True):
+            centre = [round(16 * x) for x in place]
+            cv2.ellipse(pixels, centre, (16 * 14, 16 * 8), 0, 0, 360, colour, -1, cv2.LINE_AA, 4)
+        return pixels
+
+    def quickly(stream):
+        stream.codec_context.options = {"preset": "ultrafast", "threads": "1"}
+        if configure:
+            configure(stream)
+
+    return write_video(path, map(picture, range(25 * seconds)), configure=quickly)
+
+
 def with_late_picture(path, delay):
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 25, width=64, height=48)

@@ -61,7 +61,12 @@ class Imported:
 
 def read_tracks(paths: Sequence[Path], sources: Sequence[Source]) -> dict[Source, list[Imported]]:
     """Each video's tracks. One file that names no video goes with the one video."""
-    files = [x for path in paths for x in formats.files_of(path) if x == path or _is_tracks(x)]
+    files = [
+        x
+        for path in paths
+        for x in formats.files_of(path)
+        if x == path or (path.is_dir() and _is_tracks(x))
+    ]
     found: dict[Source, list[Imported]] = {}
     for file in files if sources else ():
         for video, tracks in _read(file, sources, is_the_only_one=len(files) == 1):

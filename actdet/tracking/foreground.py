@@ -16,6 +16,7 @@ _LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + 24)  # the offset tames 
 # A pixel differs if it reaches this share of the actors' contrast, within these bounds.
 BODY, LEAST_CONTRAST, MOST_CONTRAST = 0.25, 0.06, 0.28
 CORE = 1.6  # a blob must reach so many times that somewhere
+LINK = 0.45  # what reaches this share of it joins parts, as a pale shirt does head and legs
 EDGE_SHARE = 0.25  # of the background's own contrast is tolerated, since edges tremble
 SHADOW, SHADOW_WEIGHT = 0.6, 0.5  # a colourless darkening of up to this much counts for less
 LEAST_AREA, SPECK = 6, 0.04  # a blob has so many pixels, and this share of an actor's
@@ -63,6 +64,9 @@ class Blob:
     @property
     def area(self) -> int:
         return len(self.points)
+
+    def distance_to(self, point: Floats) -> float:
+        return float(np.hypot(*(self.points - point).T).min())
 
     def only(self, chosen: Flags) -> "Blob":
         return Blob(self.points[chosen], self.colours[chosen], self.moves[chosen], self.limits)
@@ -130,6 +134,7 @@ class Background:
             self._mask[box] |= inside & (contrast[box][inside].max() > CORE * self._least)
         parts = []
         joined = cv2.dilate(self._mask, np.ones((self._gap, self._gap), np.uint8))
+        joined |= contrast > LINK * self._least
         for box, near in _components(joined, self._least_area):
             inside, shown = near & self._mask[box].view(bool), levels[:, *box]
             if np.count_nonzero(inside) >= self._least_area:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from actdet.features.burnt_in import BAND
 from actdet.support.arrays import Floats, Pixels
 from actdet.tracking.foreground import Background, Blob
 from actdet.tracks import RATE
@@ -17,6 +18,7 @@ UNSEEN, ESTABLISHED, SETTLED = RATE, RATE, 5 * RATE  # ticks
 # What never travels is a clock, a sign or a thing put down. If an actor is known to be there, it is
 # enough that it stirs.
 TRAVEL, STIRRED = 0.7, 0.25
+CLOCK_WIDTH = 0.25  # of the picture
 LEFT_BEHIND = 0.35  # of its usual area. If no more than this lies quite still, the actor has gone
 DAMPING = 0.85  # of the velocity, in each tick in which it is not measured
 
@@ -28,6 +30,7 @@ class Tracklet:
         # What it usually looks like when it is alone.
         self.area, self.length, self.colour = float(blob.area), blob.size.max(), blob.colour
         self.alone = self.unseen = 0  # ticks
+        self.is_alone = True  # now: it is seen, and touches no other
         self.motion = 0.0  # area times distance, which tells an actor from a flicker
         self.travel = 0.0  # how far it has got from where it appeared, in its widths or heights
         self._origin, self._rest, self.rest_since = blob.centre, blob.centre, tick
@@ -43,13 +46,22 @@ class Tracklet:
         return self.travel > TRAVEL
 
     @property
+    def may_be_a_clock(self) -> bool:
+        """Whether it has stayed where cameras put their clocks, whose digits seem to move."""
+        x, y = (self.rows[:, :2] / self.blob.limits).T
+        is_at_the_edge = np.nanmin(np.abs(y - 0.5)) > 0.5 - BAND
+        return bool(is_at_the_edge and np.nanmax(x) - np.nanmin(x) < CLOCK_WIDTH)
+
+    @property
     def stop(self) -> int:
         return self.first + len(self._rows) // 20
 
     def costs(self, blobs: Sequence[Blob]) -> list[float]:
         """Of taking each blob. That of one which is out of reach is infinite."""
         (x, y), costs = (self.centre + self.velocity).tolist(), []
-        reach = REACH * self.length + math.hypot(*self.velocity) + 2
+        reach = (
+            (REACH if self.is_alone else 2 * REACH) * self.length + math.hypot(*self.velocity) + 2
+        )
         for blob in blobs:
             (across, down), (width, height) = blob.centre.tolist(), blob.size.tolist()
             gap = math.hypot(
@@ -83,11 +95,13 @@ class Tracklet:
             self._rest, self.rest_since = blob.centre, self.stop
         self._record(blob, is_touching=False)
 
-    def share(self, part: Blob) -> None:
-        """Its part of a common blob is a guess, so it mostly keeps its course."""
+    def share(self, blob: Blob, part: Blob, trust: float) -> None:
+        """Its part of a common blob is a guess, the more so the more they hide each other."""
         expected = self.centre + self.velocity
-        self.centre = expected + 0.3 * (part.centre - expected)
-        self.velocity = self.velocity * DAMPING**0.5
+        self.centre = expected + trust * (part.centre - expected)
+        if blob.distance_to(expected) > 0.1 * self.length + 1:
+            self.centre, self.velocity = (self.centre + part.centre) / 2, self.velocity / 2
+        self.velocity = self.velocity + trust / 2 * (part.centre - expected)
         self._record(part, is_touching=True)
 
     def miss(self) -> None:
@@ -102,7 +116,7 @@ class Tracklet:
 
     def _record(self, blob: Blob, is_touching: bool) -> None:
         self.blob, self.unseen, self.is_alone = blob, 0, not is_touching
-        self._rows += np.array([*blob.centre, *blob.size, is_touching], np.float32).tobytes()
+        self._rows += np.array([*self.centre, *blob.size, is_touching], np.float32).tobytes()
 
 
 class Tracker:
@@ -148,7 +162,9 @@ class Tracker:
 
     def _end(self, tracklet: Tracklet) -> None:
         self.current.remove(tracklet)
-        self.ended += [tracklet] if tracklet.travel > STIRRED else []
+        has_stirred = min(tracklet.travel, tracklet.motion / tracklet.area) > STIRRED
+        if has_stirred and not tracklet.may_be_a_clock:
+            self.ended.append(tracklet)
 
     def _link(self, blobs: list[Blob]) -> None:
         current = list(self.current)
@@ -187,10 +203,11 @@ class Tracker:
         apart = np.square(blob.points[:, None] - centres).sum(axis=2) / main.length**2
         unlike = np.square(blob.colours[:, None] - colours).mean(axis=2)
         nearest = (apart + 0.3 * unlike).argmin(axis=1)
+        trust = 0.5 * min(blob.area / sum(x.area for x in takers), 1) ** 8
         for index, tracklet in enumerate(takers):
-            tracklet.share(blob.only(nearest == index) if index in nearest else blob)
+            tracklet.share(blob, blob.only(nearest == index) if index in nearest else blob, trust)
 
 
 def _touches(tracklet: Tracklet, blob: Blob) -> bool:
-    offsets = blob.points - tracklet.centre - tracklet.velocity
-    return not tracklet.unseen and np.hypot(*offsets.T).min() < 0.3 * tracklet.length + 1
+    distance = blob.distance_to(tracklet.centre + tracklet.velocity)
+    return not tracklet.unseen and distance < 0.3 * tracklet.length + 1
