@@ -14,8 +14,8 @@ from simulation import train_ready
 from actdet.backbones.siglip2 import SigLip2
 from actdet.detectors import file
 from actdet.detectors.network import Schedule
-from actdet.detectors.pdan import Pdan
-from actdet.detectors.ssad import DEPARTURES, TbSsad
+from actdet.detectors.pdan.network import Pdan
+from actdet.detectors.ssad.network import DEPARTURES, TbSsad
 from actdet.search.ranking import BANK_FILE, bank_texts
 
 FOLDER = Path(__file__).parent

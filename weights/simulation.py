@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from actdet.detectors.ensemble import Ensemble
+from actdet.detectors.example import TrainingExample
 from actdet.detectors.file import DetectorFile
-from actdet.detectors.network import Network, Schedule, TrainingExample
+from actdet.detectors.network import Network, Schedule
 from actdet.search.detector import network_input
 from actdet.search.episodes import pool_within_episodes
 from actdet.search.evidence import Tracks, log_odds
@@ -160,7 +161,7 @@ def _examples(
         k for k in np.argsort(-video.tracks.log_odds.max(axis=0))[:60] if k not in present
     ]
     chosen = [*present[:TRACKS_WITH_ACTIONS], *rng.permutation(hard_negatives)[:TRACKS_WITHOUT]]
-    inputs: torch.Tensor = network_input(video.tracks.only(np.array(chosen)), network)
+    inputs = torch.from_numpy(network_input(video.tracks.only(np.array(chosen)), network))
     spans = [video.spans[video.classes == label] for label in chosen]
     return [
         TrainingExample(x, s, np.zeros(len(s), int)) for x, s in zip(inputs, spans, strict=True)

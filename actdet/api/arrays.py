@@ -1,5 +1,6 @@
 """The videos that a call names, which in Python may also be arrays of features or of frames."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fractions import Fraction
@@ -9,7 +10,6 @@ from typing import Any
 
 import av
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from actdet.api.options import VideoGroup
@@ -59,7 +59,8 @@ def open_inputs(
 
 
 def _as_numpy(array: Array) -> NDArray[Any]:
-    if isinstance(array, torch.Tensor):
+    torch = sys.modules.get("torch")  # without it, there can be no tensor
+    if torch and isinstance(array, torch.Tensor):
         return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
     return np.asarray(array)
 

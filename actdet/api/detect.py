@@ -18,7 +18,6 @@ from actdet.features.npy import ArrayTiming
 from actdet.inputs import Inputs, Paths, Shard, as_paths
 from actdet.parallel.batch import DEFAULT_FOLDER, Batch
 from actdet.runtimes import Hardware
-from actdet.runtimes.devices import failures_of
 from actdet.search import Search, model_path, phrases_in
 from actdet.search.like import ExampleClip
 from actdet.sources import Source, View, in_shard
@@ -158,13 +157,11 @@ def _search(options: DetectOptions) -> Search:
 
 
 def _model(options: DetectOptions, hardware: Hardware) -> file.DetectorFile:
-    model = file.load(model_path(options.model))
+    model = file.load(model_path(options.model), hardware.detector_device())
     ensemble, has_proposals = model.ensemble, options.proposals is not None
-    with failures_of(device := hardware.detector_device()):
-        ensemble.to(device)
-    if has_proposals and not ensemble.first.refines:
+    if has_proposals and not ensemble.settings.refines:
         raise UsageError(f"--proposals: {ensemble.architecture} takes none. Only p-gcn does.")
-    if ensemble.first.refines and not has_proposals and not ensemble.proposer:
+    if ensemble.settings.refines and not has_proposals and not ensemble.proposer:
         raise UsageError("This detector was trained on a file of proposals. Give --proposals too.")
     return model
 

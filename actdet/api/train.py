@@ -11,7 +11,7 @@ from actdet.api.keywords import takes
 from actdet.api.options import ImportWeightsOptions, TrainOptions
 from actdet.detectors import file
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.pdan import read_pdan
+from actdet.detectors.pdan.network import read_pdan
 from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.features.npy import ArrayTiming, untimed_recipe
 from actdet.features.recipe import Recipe, check_streams

@@ -1,14 +1,14 @@
-"""Temporal detectors. A new architecture is a `Network` and a line in `ARCHITECTURES`."""
+"""Temporal detectors. A new one is an `Architecture`, a `Network` and a line in `ARCHITECTURES`."""
 
-from actdet.detectors.network import Network
-from actdet.detectors.pdan import Pdan
-from actdet.detectors.pgcn import Pgcn
-from actdet.detectors.pyramid import Pyramid
-from actdet.detectors.ssad import TbSsad
+from actdet.detectors.architecture import Architecture
+from actdet.detectors.pdan import PdanArchitecture
+from actdet.detectors.pgcn import PgcnArchitecture
+from actdet.detectors.pyramid import PyramidArchitecture
+from actdet.detectors.ssad import SsadArchitecture
 
-ARCHITECTURES: dict[str, type[Network]] = {
-    "pyramid": Pyramid,
-    "pdan": Pdan,
-    "tb-ssad": TbSsad,
-    "p-gcn": Pgcn,
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    "pyramid": PyramidArchitecture,
+    "pdan": PdanArchitecture,
+    "tb-ssad": SsadArchitecture,
+    "p-gcn": PgcnArchitecture,
 }

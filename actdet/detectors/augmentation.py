@@ -11,8 +11,10 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from actdet.detectors.dense import step_targets
-from actdet.detectors.layers import fast_dropout, input_steps
-from actdet.detectors.network import Network, Schedule, TrainingExample
+from actdet.detectors.example import TrainingExample
+from actdet.detectors.layers import fast_dropout
+from actdet.detectors.network import Network, Schedule
+from actdet.detectors.sequences import input_steps, stretched
 from actdet.support.arrays import Floats, Integers
 
 Actions = tuple[Floats, Integers]  # spans, and their classes
@@ -61,7 +63,7 @@ def crop_batches(
         for example in batch:
             start, length, positions = _random_crop(len(example.features), schedule, rng)
             inputs = augmented(example, start, length, network, examples, schedule, rng)
-            parts.append(_stretched(inputs, positions))
+            parts.append(stretched(inputs, positions))
             spans = ((example.spans - start) * positions / length).clip(0, positions)
             present = spans[:, 0] < spans[:, 1]
             actions.append((spans[present], example.classes[present]))
@@ -114,13 +116,3 @@ def _random_crop(steps: int, schedule: Schedule, rng: np.random.Generator) -> tu
     # Starts outside the video are clipped, so that its ends are sampled as often as its middle.
     start = int(np.clip(rng.integers(-length // 2, steps - length // 2 + 1), 0, steps - length))
     return start, length, max(round(length * size / wanted), 1)
-
-
-def _stretched(features: Tensor, positions: int) -> Tensor:
-    """Resamples the features to `positions` steps, by linear interpolation."""
-    steps = len(features)
-    if positions == steps:
-        return features
-    places = ((torch.arange(positions) + 0.5) * steps / positions - 0.5).clamp(0, steps - 1)
-    before, after = (features.index_select(0, i.long()) for i in (places, places.ceil()))
-    return before.lerp_(after, places.frac()[:, None])

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from actdet.detectors.network import MIN_SCORE, Prediction, concatenate
 from actdet.detectors.nms import DUPLICATE_IOU, per_class_nms, soft_nms
+from actdet.detectors.prediction import MIN_SCORE, Prediction, concatenate
 from actdet.support.arrays import Floats, Integers
 from actdet.timeline import intersections
 

@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from actdet.detectors.file import DetectorFile
-from actdet.detectors.network import Prediction
 from actdet.detectors.nms import without_concentric
+from actdet.detectors.prediction import Prediction
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError
 from actdet.features.file import Features
 from actdet.features.holdings import Request
 from actdet.features.recipe import Recipe
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Floats, Rows
 from actdet.support.text import choose_labels
 from actdet.timeline import Lane, MadeBy, Segment, Span, StepScores, VideoTimeline, spans_of
 
@@ -45,13 +45,13 @@ class Detector(ABC):
         proposals: Sequence[Segment] | None = None,
         with_attention: bool = False,
     ) -> VideoTimeline:
-        """Finds the segments, and may overwrite `features`. The attention is for a figure."""
+        """Finds the segments. The attention is for a figure."""
 
     def narrow_to(self, wanted: Sequence[str]) -> None:
         """Detects only these labels from now on."""
         self.labels = choose_labels(wanted, self.labels)
 
-    def _check_width(self, features: Features, rows: Floats, width: int) -> None:
+    def _check_width(self, features: Features, rows: Rows, width: int) -> None:
         if rows.shape[1] != width:
             raise InputError(
                 f"{features.header.source}: its features are {rows.shape[1]} wide, but the "
@@ -81,7 +81,7 @@ class TrainedDetector(Detector):
             self._check_width(features, features.streams[stream], width)
         attention = stored.ensemble.attention(features.streams) if with_attention else None
         given = as_proposals(proposals, edges)
-        prediction = stored.ensemble.predict(features.streams, given, in_place=True)
+        prediction = stored.ensemble.predict(features.streams, given)
         outputs = prediction.scores, prediction.spans, prediction.deviations, prediction.step_scores
         if not all(np.isfinite(values).all() for values in outputs if values is not None):
             raise InputError(

@@ -9,10 +9,8 @@ from typing import Annotated, Any
 
 import numpy as np
 import safetensors
-import safetensors.torch
-import torch
+import safetensors.numpy
 from pydantic import Field, TypeAdapter
-from torch.overrides import TorchFunctionMode
 
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.ensemble import Ensemble
@@ -22,6 +20,7 @@ from actdet.errors import InputError, UsageError
 from actdet.features.recipe import Recipe
 from actdet.sources import View
 from actdet.subjects import of_views, pooled
+from actdet.support.arrays import Floats
 from actdet.support.files import PathLike, locked, unreadable
 from actdet.support.outputs import check_writable, write_output
 from actdet.timeline import Span, VideoTimeline, spans_of
@@ -99,11 +98,11 @@ class DetectorFile:
             description |= {"actors": self.actors, "knows_who": self.knows_who}
         if self.unseen:
             description["unseen"] = {video: asdict(rest) for video, rest in self.unseen.items()}
-        tensors = {name: t.cpu().contiguous() for name, t in self.ensemble.state_dict().items()}
+        tensors = self.ensemble.arrays()
         description["checksum"] = _checksum(tensors)
         # One key, because safetensors writes several in random order, and equal runs should give
         # equal files.
-        return safetensors.torch.save(tensors, {"actdet": json.dumps(description)})
+        return safetensors.numpy.save(tensors, {"actdet": json.dumps(description)})
 
 
 def checked_path(output: PathLike | None) -> Path:
@@ -120,27 +119,23 @@ def save(path: Path, detector: DetectorFile, keep_earlier: bool = False) -> None
         write_output(path, detector.to_bytes(), keep="always" if keep_earlier else "foreign")
 
 
-def load(path: Path) -> DetectorFile:
+def load(path: Path, device: str = "cpu") -> DetectorFile:
     try:
-        with safetensors.safe_open(path, "pt") as stored:
+        with safetensors.safe_open(path, "np") as stored:
             description = json.loads(stored.metadata()["actdet"])
         if (
             description["format_version"] > FORMAT_VERSION
             or description["architecture"] not in ARCHITECTURES
         ):
             raise InputError(f"{path}: was written by a newer actdet. Upgrade actdet to use it.")
-        tensors = safetensors.torch.load(path.read_bytes())
+        tensors = safetensors.numpy.load(path.read_bytes())
         if not _is_intact(description, tensors):
             raise InputError(f"{path}: is damaged. Copy it again, or train it again.")
         if description["format_version"] == 1:
             description = _from_format_1(description)
             tensors = {f"rgb.0.{name}": tensor for name, tensor in tensors.items()}
-        # On the meta device, settings that do not fit the tensors cost no memory.
-        with torch.device("meta"), _WithoutDraws():
-            ensemble = Ensemble.from_description(description)
-        ensemble.load_state_dict(tensors, assign=True)
         return DetectorFile(
-            ensemble.eval(),
+            Ensemble.stored(description, tensors, device),
             float(description["threshold"]),
             description["labels"],
             description["recipe"] and Recipe.from_json(description["recipe"]),
@@ -167,27 +162,18 @@ def load(path: Path) -> DetectorFile:
         ) from error
 
 
-class _WithoutDraws(TorchFunctionMode):
-    """Skips drawing normal weights, which on the meta device imports PyTorch's slow compiler."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.__name__ == "normal_":
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs or {})
-
-
-def _checksum(tensors: dict[str, torch.Tensor]) -> str:
+def _checksum(tensors: dict[str, Floats]) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
-        digest.update(tensors[name].numpy().tobytes())
+        digest.update(tensors[name].tobytes())
     return digest.hexdigest()
 
 
-def _is_intact(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> bool:
+def _is_intact(description: dict[str, Any], tensors: dict[str, Floats]) -> bool:
     if "checksum" in description:
         return description["checksum"] == _checksum(tensors)
     # Files of 0.3.0 and earlier have no checksum. A disk block of zeros in a matrix shows damage.
-    matrices = (tensor.numpy() for tensor in tensors.values() if tensor.ndim > 1)
+    matrices = (tensor for tensor in tensors.values() if tensor.ndim > 1)
     return all(np.isfinite(m).all() and bytes(4096) not in m.tobytes() for m in matrices)
 
 

@@ -1,4 +1,4 @@
-"""Layers and input transforms that architectures share. Sequences are (N, steps, channels)."""
+"""Layers that architectures share. Sequences are (N, steps, channels)."""
 
 import math
 
@@ -52,28 +52,3 @@ def fast_dropout(x: Tensor, probability: float, training: bool = True) -> Tensor
     draws = words.random_(-(2**63), 2**63 - 1).view(torch.uint8)[: x.numel()].view(x.shape)
     cutoff = min(round(256 * probability), 255)
     return x * draws.to(x.dtype).ge_(cutoff).mul_(256 / (256 - cutoff))
-
-
-def with_differences(features: Tensor) -> Tensor:
-    """Appends each feature's absolute differences to the previous and the next step, summed.
-
-    Unlike the features themselves, these do not depend on a static background.
-    """
-    diffs = features.diff(dim=-2).abs()
-    if not diffs.shape[-2]:
-        return torch.cat([features, torch.zeros_like(features)], dim=-1)
-    diffs = torch.cat([diffs[..., :1, :], diffs, diffs[..., -1:, :]], dim=-2)
-    return torch.cat([features, diffs[..., :-1, :] + diffs[..., 1:, :]], dim=-1)
-
-
-def input_steps(features: Tensor, first: int, stop: int, change: bool) -> Tensor:
-    """The network's input for steps `first` to `stop`, clipped to the sequence.
-
-    With `change`, the temporal differences are appended, as computed on the whole sequence.
-    """
-    first = max(first, 0)
-    if not change:
-        return features[..., first:stop, :]
-    before = min(first, 1)
-    extended = with_differences(features[..., first - before : stop + 1, :])
-    return extended[..., before : before + stop - first, :]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from actdet.detectors.network import Prediction
+from actdet.detectors.prediction import Prediction
 from actdet.detectors.uncertainty import variance_vote
 from actdet.support.arrays import Flags, Floats, Integers
 

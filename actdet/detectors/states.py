@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import TypeAdapter
 
-from actdet.detectors.network import Prediction, TrainingExample, concatenate, total_steps
+from actdet.detectors.example import TrainingExample, total_steps
+from actdet.detectors.prediction import Prediction, concatenate
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.timeline import intersections, merged, without
 

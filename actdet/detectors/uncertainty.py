@@ -5,23 +5,24 @@ Equation numbers are the paper's, and v is its σ².
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from actdet.detectors.network import Prediction
-from actdet.support.arrays import Floats
+from actdet.detectors.prediction import Prediction
+from actdet.support.arrays import Floats, softmax
 from actdet.timeline import tiou
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 LOG_V_RANGE = (math.log(1e-4), 10.0)  # a near-zero variance would dominate variance voting
 VOTING_SIGMA = 0.025  # in eq. 16
 
 
-def improved_kl_loss(error: Tensor, log_v: Tensor) -> Tensor:
+def improved_kl_loss(error: "Tensor", log_v: "Tensor") -> "Tensor":
     """Eq. 9: e²/(2v) + ½ ln(1 + v)."""
-    return error.square() * torch.exp(-log_v) / 2 + F.softplus(log_v) / 2
+    return error.square() * (-log_v).exp() / 2 + log_v.exp().log1p() / 2
 
 
 def expected_squared_error(v: Floats) -> Floats:
@@ -29,16 +30,16 @@ def expected_squared_error(v: Floats) -> Floats:
     return v**2 / (1 + v)
 
 
-def reliability(v: Tensor) -> Tensor:
+def reliability(v: Floats) -> Floats:
     """Eq. 15, for v of shape (..., proposals, 2). A lone proposal gets 1, where eq. 15 gives 0."""
     if v.shape[-2] == 1:
-        return torch.ones_like(v[..., 0])
-    return (1 - v.softmax(dim=-2)).prod(dim=-1)
+        return np.ones_like(v[..., 0])
+    return (1 - softmax(v, -2)).prod(axis=-1)
 
 
-def detection_score(overlap: Tensor, probability: Tensor, v: Tensor | None) -> Tensor:
+def detection_score(overlap: Floats, probability: Floats, v: Floats | None) -> Floats:
     """Eq. 14, for every class: probability is (..., proposals, classes). Without v, eq. 15 is 1."""
-    return (overlap.clamp(0, 1) * (1 if v is None else reliability(v)))[..., None] * probability
+    return (overlap.clip(0, 1) * (1 if v is None else reliability(v)))[..., None] * probability
 
 
 def variance_vote(kept: Floats, neighbours: Floats, v: Floats) -> Floats:

@@ -2,12 +2,13 @@
 
 import json
 import math
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from actdet.errors import Failures, InputError
 from actdet.features.recipe import ACTOR, POSITION, Recipe
 from actdet.inputs import note_assumed_rate, note_other_streams
 from actdet.sources import Source, View
-from actdet.support.arrays import Flags, Floats
+from actdet.support.arrays import Flags, Floats, LazyRows, Rows
 from actdet.support.files import PathLike, from_portable, portable_path, replacing, unreadable
 from actdet.support.spool import SpooledRows
 from actdet.support.text import file_name, listed, listed_spans
@@ -26,6 +27,7 @@ from actdet.timeline import ReadAs, Region, Span, VideoTimeline
 FORMAT_VERSION = 2
 MAX_BYTES = 16 << 30
 STEPS_AT_ONCE = 1024
+LAZY_FROM_BYTES = 32 << 20  # a larger stream stays on the disk
 MAX_VALUE = 1e12  # a detector's sums of squares must stay within float32
 
 
@@ -86,19 +88,24 @@ class Features:
     """Named streams. Each has its own width, and one or more rows for each step."""
 
     header: Header
-    streams: dict[str, Floats]  # rows × width
+    streams: Mapping[str, Rows]  # rows × width
     times: Floats  # steps × (start, end)
     skipped: Flags | None = None  # for each step, whether it repeats the one before, if recorded
     movement: Floats | None = None  # steps × 2, from the change detector, if recorded
 
     @property
-    def rgb(self) -> Floats:
-        return self.streams["rgb"]
+    def arrays(self) -> dict[str, Floats]:
+        """The streams, read into memory."""
+        return {name: np.asarray(rows) for name, rows in self.streams.items()}
 
     @property
+    def rgb(self) -> Floats:
+        return np.asarray(self.streams["rgb"])
+
+    @cached_property
     def joined(self) -> Floats:
         """All streams, side by side."""
-        first, *others = self.streams.values()
+        first, *others = self.arrays.values()
         return np.hstack([first, *others]) if others else first
 
     def select(self, reads: Sequence[str], rows_per_step: int | None = None) -> "Features":
@@ -122,16 +129,19 @@ class Features:
                 rows = rows.reshape(-1, common // parts, rows.shape[1]).mean(1, np.float32)
             return rows
 
-        def joined(members: list[str]) -> Floats:
-            if len(members) == 1 and per_step[members[0]] == parts:
-                return np.asarray(self.streams[members[0]][: len(times)], np.float32)
+        def joined(members: list[str]) -> LazyRows:
             width = sum(self.streams[name].shape[1] for name in members)
-            rows = np.empty((len(self.times) * parts, width), np.float32)
-            for first in range(0, len(self.times), STEPS_AT_ONCE):
-                steps = slice(first, first + STEPS_AT_ONCE)
-                target = rows[parts * steps.start : parts * steps.stop]
-                np.concatenate([aligned(name, steps) for name in members], axis=1, out=target)
-            return rows[: len(times)]
+
+            def read(first: int, stop: int) -> Floats:
+                offset, last = first // parts, -(-stop // parts)
+                rows = np.empty(((last - offset) * parts, width), np.float32)
+                for start in range(offset, last, STEPS_AT_ONCE):
+                    steps = slice(start, min(start + STEPS_AT_ONCE, last))
+                    target = rows[parts * (start - offset) : parts * (steps.stop - offset)]
+                    np.concatenate([aligned(name, steps) for name in members], axis=1, out=target)
+                return rows[first - parts * offset : stop - parts * offset]
+
+            return LazyRows((len(times), width), read)
 
         streams = {entry: joined(entry.split("+")) for entry in reads}
         return Features(self.header, streams, times, movement=self.movement if parts == 1 else None)
@@ -168,7 +178,7 @@ class NewFeatures:
     """Features that are to be written. They may be too large for the memory."""
 
     header: Header
-    streams: Mapping[str, Floats | SpooledRows]
+    streams: Mapping[str, Rows | SpooledRows]
     times: Floats
     skipped: Flags | None
     movement: Floats | SpooledRows | None
@@ -234,7 +244,7 @@ def load(path: Path, needed: Set[str] | None = None) -> Features:
     with _opened(path) as archive:
         header, names = _header(path, archive)
         names = [name for name in names if needed is None or name in needed]
-        streams = {name: _as_floats(archive[name]) for name in names}
+        streams = {name: _stream(path, archive, name) for name in names}
         times = archive["times"].astype(np.float64)
         skipped = archive["skipped"].astype(bool) if "skipped" in archive else None
         movement = (
@@ -243,10 +253,39 @@ def load(path: Path, needed: Set[str] | None = None) -> Features:
             else None
         )
     steps = len(times) if times.ndim == 2 and times.shape[1] == 2 else 0
-    if not steps or any(x.ndim != 2 or not x.size or len(x) % steps for x in streams.values()):
+    if not steps or any(
+        len(x.shape) != 2 or 0 in x.shape or len(x) % steps for x in streams.values()
+    ):
         raise InputError(f"{path}: its arrays do not fit each other. Extract the video again.")
-    check_values(path, [times, *streams.values()])
+    check_values(path, [times, *(x for x in streams.values() if isinstance(x, np.ndarray))])
     return Features(header, streams, times, skipped, movement)
+
+
+def _stream(path: Path, archive: Any, name: str) -> Rows:
+    """A large one is checked now, and read again in parts when it is used."""
+    info = archive.zip.getinfo(f"{name}.npy")
+    if info.file_size < LAZY_FROM_BYTES or info.compress_type != zipfile.ZIP_STORED:
+        return _as_floats(archive[name])
+    with archive.zip.open(info) as entry:
+        np.lib.format.read_magic(entry)
+        shape, is_transposed, dtype = np.lib.format.read_array_header_1_0(entry)
+        row_bytes = shape[-1] * dtype.itemsize
+        if is_transposed or entry.tell() + shape[0] * row_bytes != info.file_size:
+            return _as_floats(archive[name])
+        while block := entry.read(STEPS_AT_ONCE * row_bytes):  # at its end, this checks the CRC
+            check_values(path, [_as_floats(np.frombuffer(block, dtype))])
+    start, opened = archive.zip.fp.tell() - shape[0] * row_bytes, os.fstat(archive.zip.fp.fileno())
+
+    def read(first: int, stop: int) -> Floats:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_mtime_ns != opened.st_mtime_ns:
+                raise InputError(f"{path}: was replaced while it was read. Run the command again.")
+            rows = np.fromfile(
+                file, dtype, (stop - first) * shape[1], "", start + first * row_bytes
+            )
+        return _as_floats(rows.reshape(-1, shape[1]))
+
+    return LazyRows(shape, read)
 
 
 def verify(path: Path, needed: Set[str]) -> None:

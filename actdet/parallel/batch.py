@@ -95,11 +95,12 @@ class Batch:
         """With only the streams that the request reads, if it has them all."""
         recipe = recipe or self.request.recipes[0]
         features = self._loaded(source, view, recipe, self.request.needed)
+        streams = dict(features.streams)
         for name in (name for name in self.request.needed if view and name.endswith(OTHER)):
-            streams = self._of_all_actors(source, recipe, name.removesuffix(OTHER))
-            features.streams[name] = nearest_other(view, streams)
+            of_all = self._of_all_actors(source, recipe, name.removesuffix(OTHER))
+            streams[name] = nearest_other(view, of_all)
         shown = replace(self.stored(source).source, regions=(view,) if view else ())
-        return replace(features, header=replace(features.header, source=shown))
+        return replace(features, header=replace(features.header, source=shown), streams=streams)
 
     def _loaded(self, source: Source, view: View, recipe: Recipe, needed: Set[str]) -> Features:
         stored, needed = self.stored(source), {x for x in needed if not x.endswith(OTHER)}
@@ -115,7 +116,7 @@ class Batch:
     def _actors(self, source: Source, recipe: Recipe, main: str) -> dict[View, list[Floats]]:
         names = main + ACTOR, main + POSITION
         views = [view for view in source.views if self.has(source, view, recipe)]
-        each = (self._loaded(source, view, recipe, set(names)).streams for view in views)
+        each = (self._loaded(source, view, recipe, set(names)).arrays for view in views)
         return {view: [x[name] for name in names] for view, x in zip(views, each, strict=True)}
 
     def _start_on_cluster(self, jobs: list[Job], stack: ExitStack) -> None:

@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from actdet.detectors.architecture import Member, Stream
 from actdet.detectors.dense import mean_over
 from actdet.detectors.detector import Detector, in_seconds, to_timeline
-from actdet.detectors.network import MIN_SCORE, Network, Prediction, concatenate
 from actdet.detectors.nms import DUPLICATE_IOU, per_class_nms, soft_nms
+from actdet.detectors.prediction import MIN_SCORE, Prediction, concatenate
 from actdet.features.file import Features
 from actdet.search.episodes import Episodes
 from actdet.search.evidence import Evidence, Tracks
@@ -36,7 +35,7 @@ class ReadyDetector(Detector):
     rows_per_step = 1
 
     def __init__(
-        self, network: Network, evidence: Evidence, threshold: float, labels: Sequence[str] = ()
+        self, network: Member, evidence: Evidence, threshold: float, labels: Sequence[str] = ()
     ) -> None:
         """`labels` are those of the tracks, if they differ from the evidence's."""
         super().__init__(labels or evidence.labels, evidence.recipe)
@@ -64,7 +63,9 @@ class ReadyDetector(Detector):
         if with_attention and found.segments:
             best = list(dict.fromkeys(s.label for s in found.segments))[:ATTENDED_LABELS]
             attended = tracks.only([labels.index(label) for label in best])
-            found.attention = self.network.attention(network_input(attended, self.network))
+            found.attention = self.network.settings.attention_in(
+                Stream([self.network], network_input(attended, self.network))
+            )
         return found
 
     def _rows(self, features: Features) -> tuple[Floats, Floats]:
@@ -93,9 +94,7 @@ class ReadyDetector(Detector):
         return self.evidence.tracks(rows, pace)
 
 
-def network_input(
-    tracks: Tracks, network: Network, steps: Integers | slice = slice(None)
-) -> Tensor:
+def network_input(tracks: Tracks, network: Member, steps: Integers | slice = slice(None)) -> Floats:
     """(labels, steps, 3): the evidence, and the probability of a change point on either side.
 
     The log-odds are compressed, least of all in the range that separates actions from background.
@@ -105,13 +104,11 @@ def network_input(
     evidence = np.arcsinh((tracks.log_odds[steps].T.clip(-40, 15) + 6) / 6) + 2.4
     change_points = tracks.episodes.change_points
     channels = np.broadcast_arrays(evidence, change_points[:-1][steps], change_points[1:][steps])
-    return torch.from_numpy(
-        np.stack(channels[: network.settings.inputs], axis=-1, dtype=np.float32)
-    )
+    return np.stack(channels[: network.settings.inputs], axis=-1, dtype=np.float32)
 
 
 def detect_in_tracks(
-    network: Network, tracks: Tracks, edges: Floats, labels: list[str], threshold: float
+    network: Member, tracks: Tracks, edges: Floats, labels: list[str], threshold: float
 ) -> VideoTimeline:
     """Finds each label's segments."""
     segments: list[Segment] = []
@@ -126,7 +123,7 @@ def detect_in_tracks(
             curves |= found.steps.curves
     segments.sort(key=lambda segment: -segment.rank)
     return VideoTimeline(
-        segments, steps=StepScores(edges.round(6), curves) if network.dense else None
+        segments, steps=StepScores(edges.round(6), curves) if network.settings.dense else None
     )
 
 
@@ -136,9 +133,8 @@ STEPS_AT_ONCE = 16_384
 LONG_VIDEO_STEPS, CONTEXT = 1024, 12
 
 
-@torch.inference_mode()
 def _predictions(
-    network: Network, tracks: Tracks, threshold: float
+    network: Member, tracks: Tracks, threshold: float
 ) -> Iterator[tuple[int, Prediction]]:
     """Yields the index and the prediction of each label whose evidence can reach the threshold."""
     steps = len(tracks.log_odds)

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from actdet.backbones.i3d import I3D
+from actdet.detectors.architecture import Member
 from actdet.detectors.dense import mean_over
 from actdet.detectors.detector import in_steps, significant
-from actdet.detectors.network import Network
 from actdet.errors import UsageError
 from actdet.features.file import Features
 from actdet.features.holdings import Request
@@ -61,7 +61,7 @@ class NameDetector(ReadyDetector):
 
     evidence: KineticsEvidence
 
-    def __init__(self, network: Network, threshold: float, judge: Judge) -> None:
+    def __init__(self, network: Member, threshold: float, judge: Judge) -> None:
         super().__init__(network, KineticsEvidence(), 0.5)
         self.labels, self._judge = [*self.labels, UNKNOWN], judge
         self._scores, self._chances = [*(threshold * x for x in NETWORK_SCORES), 1], [*CHANCES, 1]

@@ -9,7 +9,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from actdet.detectors.network import Network
+from actdet.detectors.architecture import Member
 from actdet.errors import UsageError
 from actdet.features.file import Features
 from actdet.search.detector import ReadyDetector
@@ -54,7 +54,7 @@ class PhraseDetector(ReadyDetector):
     evidence: PhraseRanking
 
     def __init__(
-        self, network: Network, phrases: Sequence[str], backbones: str, judge: Judge
+        self, network: Member, phrases: Sequence[str], backbones: str, judge: Judge
     ) -> None:
         self._wordings = wordings_by_label(phrases)
         texts = [_spelled(text) for texts in self._wordings.values() for text in texts]

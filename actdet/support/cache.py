@@ -21,6 +21,13 @@ def entry(kind: str, *key: object) -> Path:
     return cache_folder() / kind / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.npz"
 
 
+@functools.cache
+def code_in(*places: Path) -> str:
+    """A part of a key, for results that depend on the code in these files and folders."""
+    files = (x for place in places for x in ([place] if place.is_file() else place.rglob("*.py")))
+    return hashlib.sha256(b"".join(sorted(file.read_bytes() for file in files))).hexdigest()
+
+
 def load(path: Path) -> dict[str, np.ndarray] | None:
     """None if the entry is missing, or if any of it fails the archive's CRC-32."""
     # A damaged archive fails with errors of many unrelated classes.

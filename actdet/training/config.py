@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from actdet.detectors import ARCHITECTURES
-from actdet.detectors.network import Network, Schedule
+from actdet.detectors.architecture import Architecture
+from actdet.detectors.network import Schedule
 from actdet.errors import InputError, UsageError
 from actdet.features.recipe import OTHER, Recipe
 from actdet.support.files import PathLike, read_text
@@ -43,7 +44,7 @@ class TrainingConfig:
     reads: list[str] | None = None  # as in `Features.select`. By default, training chooses
 
     @property
-    def architecture(self) -> type[Network]:
+    def architecture(self) -> type[Architecture]:
         return ARCHITECTURES[self.model]
 
     def candidate_reads(self, recipe: Recipe, actors_at_once: int = 0) -> list[list[str]]:
@@ -67,7 +68,7 @@ class TrainingConfig:
         """The network's settings and its schedule, for this training set."""
         stream = next(iter(footage[0].streams))
         examples = [labelled.training_example(labels, stream) for labelled in footage]
-        suited = self.architecture.suited_to(examples) if self.adapt else {}
+        suited = self.architecture.network_class().suited_to(examples) if self.adapt else {}
         sizes = {"inputs": examples[0].features.shape[1], "classes": len(labels)}
         return self._checked(suited | self.settings | sizes)
 
@@ -75,7 +76,7 @@ class TrainingConfig:
         """Raises `UsageError` for a wrong setting. It needs no features, so it can run first."""
         if self.model not in ARCHITECTURES:
             raise UsageError(f"--model {self.model}: use {', '.join(ARCHITECTURES)}.")
-        known = {*self.architecture.Settings.model_fields, *Schedule.model_fields, "adapt", "reads"}
+        known = {*self.architecture.model_fields, *Schedule.model_fields, "adapt", "reads"}
         known -= set(_PLACEHOLDER_SIZES)
         for name in sorted(self.settings.keys() - known):
             near = get_close_matches(name, known, 1)
@@ -90,7 +91,7 @@ class TrainingConfig:
     def _checked(self, values: dict[str, Any]) -> tuple[dict[str, Any], Schedule]:
         schedule = {name: values.pop(name) for name in Schedule.model_fields if name in values}
         try:
-            return self.architecture.Settings(**values).model_dump(), Schedule(**schedule)
+            return self.architecture(**values).model_dump(), Schedule(**schedule)
         except ValidationError as error:
             problem = error.errors()[0]
             name = f"The setting {problem['loc'][0]}" if problem["loc"] else "The settings"

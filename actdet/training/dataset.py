@@ -15,8 +15,8 @@ import torch
 
 from actdet.detectors.detector import as_proposals, in_steps
 from actdet.detectors.ensemble import Standardiser
+from actdet.detectors.example import TrainingExample
 from actdet.detectors.file import Unseen
-from actdet.detectors.network import TrainingExample
 from actdet.errors import ActdetError, Failures
 from actdet.features.file import Features, Header, streams_in
 from actdet.features.given import Given
@@ -284,7 +284,7 @@ def load_training_set(
         if not streams_in(reads) <= features.streams.keys():
             return None
         features = features.select(reads, rows_per_step)
-        return features.streams if len(features.times) == steps else None
+        return features.arrays if len(features.times) == steps else None
 
     dataset = TrainingSet([], candidates, rows_per_step)
     while loaded:  # which frees each video's stored rows in turn
@@ -292,7 +292,7 @@ def load_training_set(
         features, group = features.select(reads, rows_per_step), min(truth.groups, default=None)
         other = mirror_image(source, view, len(features.times))
         whole = LabelledSpan(
-            source.id, features.streams, features.edges, truth.segments, None, other, group, view
+            source.id, features.arrays, features.edges, truth.segments, None, other, group, view
         )
         whole = replace(whole, point_width=point_width, instants=instants)
         coded = coded_steps(whole, features.header.decoding.lost, truth)

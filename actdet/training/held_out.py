@@ -13,7 +13,7 @@ import numpy as np
 
 from actdet.detectors.detector import as_proposals, in_steps, to_timeline
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.network import Prediction, concatenate
+from actdet.detectors.prediction import Prediction, concatenate
 from actdet.detectors.states import Decoder, States
 from actdet.detectors.uncertainty import Calibration, calibrate
 from actdet.scoring.intervals import TIOU

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from actdet.detectors.network import Network, Schedule, TrainingExample
+from actdet.detectors.example import TrainingExample
+from actdet.detectors.network import Network, Schedule
 from actdet.errors import ActdetError
 from actdet.support import progress
 from actdet.training.checkpoints import Checkpoint

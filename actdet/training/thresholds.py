@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from actdet.detectors.network import MIN_SCORE
+from actdet.detectors.prediction import MIN_SCORE
 from actdet.scoring.segments import Ranking
 
 THRESHOLD_TIOU = 0.3  # at which a threshold's F1 is measured

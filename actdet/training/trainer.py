@@ -155,7 +155,7 @@ class Trainer:
                 network = start
             else:
                 width = examples[0].features.shape[1]
-                network = self.config.architecture(**start | {"inputs": width})
+                network = self.config.architecture.network_class()(**start | {"inputs": width})
                 network.prepare(examples)
             network.to(self.device).requires_grad_()
             checkpoint = self.checkpoints.named(name)

@@ -59,7 +59,7 @@ def test_the_regions_of_a_recording_stay_on_one_side_of_every_split(
 
 SCRIPT = """
 import numpy as np, sys
-from actdet.detectors.network import Prediction
+from actdet.detectors.prediction import Prediction
 from actdet.timeline import Segment
 from actdet.training.dataset import LabelledSpan
 from actdet.training.held_out import HeldOutPredictions

@@ -13,7 +13,10 @@ import actdet
 from actdet.detectors import ARCHITECTURES, file
 from actdet.detectors.detector import to_timeline
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.network import Prediction, Schedule, TrainingExample
+from actdet.detectors.example import TrainingExample
+from actdet.detectors.network import Schedule
+from actdet.detectors.prediction import Prediction
+from actdet.detectors.stored import StoredNetwork
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import InputError
 
@@ -33,7 +36,10 @@ def example(steps, *spans):
 @pytest.fixture(params=ARCHITECTURES)
 def untrained(request):
     torch.manual_seed(0)
-    architecture, examples = ARCHITECTURES[request.param], [example(90, (3, 9), (20, 80))]
+    architecture, examples = (
+        ARCHITECTURES[request.param].network_class(),
+        [example(90, (3, 9), (20, 80))],
+    )
     values = architecture.suited_to(examples)
     schedule = Schedule(**{k: values.pop(k) for k in Schedule.model_fields if k in values})
     network = architecture(inputs=8, classes=3, **values)
@@ -45,13 +51,13 @@ def untrained(request):
 @torch.no_grad()
 def test_videos_of_any_length(untrained, steps):
     network = untrained[0].eval()
-    features = torch.rand(2, steps, 8)
+    features = torch.rand(2, steps, 8).numpy()
     first, second = network.predict(features, proposals(steps))
     assert len(first.spans) == len(first.classes) == len(first.scores)
     assert ((first.spans >= 0) & (first.spans <= steps + 1e-6)).all()
     assert (first.spans[:, 0] < first.spans[:, 1]).all()
     assert ((first.scores > 0) & (first.scores <= 1)).all()
-    assert (first.step_scores is not None) == network.dense
+    assert (first.step_scores is not None) == network.settings.dense
     [alone] = network.predict(features[1:], proposals(steps))
     assert second.scores.max() == pytest.approx(alone.scores.max(), 1e-3)
 
@@ -85,6 +91,45 @@ def test_a_detector_file_holds_all_of_the_detector(untrained):
     assert (loaded.labels, loaded.recipe, loaded.threshold) == (labels, recipe_of("w"), 0.25)
     before, after = (d.ensemble.predict(streams, proposals(50)) for d in (saved, loaded))
     np.testing.assert_allclose(after.spans, before.spans, atol=1e-3)
+
+
+@pytest.mark.parametrize("steps", [1, 37, 300])
+def test_the_passes_in_numpy_give_what_they_give_in_pytorch(untrained, steps, monkeypatch):
+    network, rng = untrained[0].eval(), np.random.default_rng(0)
+    stored = StoredNetwork(network.settings, network.arrays(), "cpu")
+    run, compared = stored.run, set()
+
+    def run_both(name, inputs, *others):
+        found, expected = run(name, inputs, *others), network.run(name, inputs, *others)
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5, strict=True)
+        compared.add(name)
+        return found
+
+    monkeypatch.setattr(stored, "run", run_both)
+    stored.predict(rng.standard_normal((2, steps, 8), np.float32), proposals(steps))
+    assert compared >= {"outputs", *network.settings.passes}
+    assert ("_in_pytorch" in vars(stored)) == (not network.settings.passes)
+
+
+def test_a_long_video_in_chunks_gives_what_one_pass_gives(untrained, monkeypatch):
+    network, features = untrained[0].eval(), torch.rand(1, 4500, 8).numpy()
+    found = []
+    for steps_at_once in (10_000, 1):
+        monkeypatch.setattr("actdet.detectors.architecture.STEPS_AT_ONCE", steps_at_once)
+        settings = network.settings.model_copy(
+            update={"levels": 4} if network.settings.dense else {}
+        )
+        network.settings = settings
+        found += network.predict(features[:, : 4500 if settings.dense else 200], proposals(200))
+    np.testing.assert_allclose(*(np.sort(x.scores)[-200:] for x in found), rtol=1e-3)
+    np.testing.assert_allclose(*(x.spans[x.scores.argmax()] for x in found), atol=1e-2)
+
+
+def test_weights_that_do_not_fit_their_settings_are_refused(untrained):
+    network = untrained[0]
+    with pytest.raises(ValueError, match="do not fit"):
+        StoredNetwork(network.settings.model_copy(update={"classes": 4}), network.arrays(), "cpu")
 
 
 @pytest.mark.parametrize("model", ["pdan-1", "tb-ssad-1", "pyramid-2", "tb-ssad-2"])

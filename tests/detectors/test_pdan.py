@@ -4,7 +4,8 @@ import torch
 
 from actdet.detectors.dense import segments_from_scores, step_targets
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.pdan import Pdan
+from actdet.detectors.pdan.network import Pdan
+from actdet.detectors.stored import StoredNetwork
 
 
 @pytest.mark.parametrize(("classes", "count"), [(157, 5_858_461), (65, 5_811_265), (51, 5_804_083)])
@@ -72,10 +73,11 @@ def test_a_padded_batch_gives_what_single_videos_give(settings):
 
 @pytest.mark.parametrize("settings", VARIANTS)
 def test_a_long_video_in_chunks_gives_what_one_pass_gives(monkeypatch, settings):
-    network, features = variant(settings), torch.randn(1, 1300, 8)
-    whole = network.logits(features)
-    monkeypatch.setattr("actdet.detectors.network.STEPS_AT_ONCE", 500)
-    torch.testing.assert_close(network.logits(features), whole, atol=1e-4, rtol=1e-4)
+    network, features = variant(settings), torch.randn(1, 1300, 8).numpy()
+    [whole] = network.predict(features)
+    monkeypatch.setattr("actdet.detectors.architecture.STEPS_AT_ONCE", 500)
+    [chunked] = StoredNetwork(network.settings, network.arrays(), "cpu").predict(features)
+    np.testing.assert_allclose(chunked.step_scores, whole.step_scores, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actdet.detectors import pyramid
-from actdet.detectors.layers import fast_dropout, input_steps, with_differences
-from actdet.detectors.pyramid import Pyramid, decode_segments
+from actdet.detectors.layers import fast_dropout
+from actdet.detectors.pyramid import decode_segments
+from actdet.detectors.pyramid.network import Pyramid, assign_points
+from actdet.detectors.sequences import input_steps, with_differences
 
 
 @given(st.floats(0, 200), st.floats(1.01, 300))
 def test_every_action_has_points_whose_distances_lead_to_its_boundaries(start, length):
     grid, span = pyramid.point_grid(512, 6), np.array([[start, start + length]])
-    classes, distances = pyramid.assign_points((span, np.array([1])), grid, 2)
+    classes, distances = assign_points((span, np.array([1])), grid, 2)
     positive = classes[:, 1] > 0
     assert positive.any()
     assert not classes[:, 0].any()
@@ -25,7 +27,7 @@ def test_every_action_has_points_whose_distances_lead_to_its_boundaries(start, l
 
 def test_simultaneous_actions_share_their_points():
     actions = np.array([[10.0, 20.0], [10.0, 20.0]]), np.array([0, 1])
-    classes, _ = pyramid.assign_points(actions, pyramid.point_grid(64, 5), 2)
+    classes, _ = assign_points(actions, pyramid.point_grid(64, 5), 2)
     assert classes.any()
     assert (classes[:, 0] == classes[:, 1]).all()
 

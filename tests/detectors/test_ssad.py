@@ -6,9 +6,9 @@ import torch
 from torch.nn import functional as F
 
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.network import TrainingExample
-from actdet.detectors.ssad import TbSsad, anchors, sliding_windows
-from actdet.detectors.ssad.layers import SsadSettings
+from actdet.detectors.example import TrainingExample
+from actdet.detectors.ssad import SsadArchitecture, anchors, sliding_windows
+from actdet.detectors.ssad.network import TbSsad, training_windows
 from actdet.detectors.ssad.sliding_windows import resample
 
 
@@ -59,16 +59,16 @@ def test_de_ssad_averages_its_main_branch_with_the_other_two():
 
 
 def test_the_papers_windows():
-    settings = SsadSettings(inputs=8, classes=1)
-    assert [at for at, _ in sliding_windows.window_grid(300, 2, settings)] == [0, 64, 128, 172]
-    assert list(sliding_windows.window_grid(50, 2, settings)) == [(0, 128)]
+    settings = SsadArchitecture(inputs=8, classes=1)
+    assert [at for at, _ in sliding_windows.window_grid(300, 2, [128], False)] == [0, 64, 128, 172]
+    assert list(sliding_windows.window_grid(50, 2, [128], False)) == [(0, 128)]
     example = TrainingExample(torch.zeros(300, 8), np.array([[150.0, 170.0]]), np.array([0]))
-    drawn = sliding_windows.training_windows([example], settings, 1, np.random.default_rng(0))
+    drawn = training_windows([example], settings, 1, np.random.default_rng(0))
     assert [at for _, at, _ in drawn] == [64, 96, 128]
 
 
 def test_each_part_of_the_uncertainty_method_can_be_switched_off():
-    features = torch.randn(1, 128, 8)
+    features = torch.randn(1, 128, 8).numpy()
     [full], [unvoted], [unweighted], [plain] = (
         small(**settings).predict(features)
         for settings in ({}, {"voting": False}, {"reliability": False}, {"kl_loss": False})
@@ -106,3 +106,4 @@ def test_a_window_is_pooled_or_interpolated_with_zeros_outside(start, length):
     )
     expected = pooled if length > 128 else stretched
     torch.testing.assert_close(resample(features, start, length), expected)
+    np.testing.assert_allclose(resample(features.numpy(), start, length), expected, atol=1e-5)

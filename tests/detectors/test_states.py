@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from actdet.detectors.network import Prediction, TrainingExample
+from actdet.detectors.example import TrainingExample
+from actdet.detectors.prediction import Prediction
 from actdet.detectors.states import Decoder, best_sequence, learn_states
 
 WALK, SIT_DOWN, SIT, TALK = range(4)

@@ -26,7 +26,7 @@ def test_the_reported_variance_is_the_error_that_equation_9_was_fitted_to():
 
 
 # e^v is (1, 3) for the starts and (2, 3) for the ends, so g is (1/4, 3/4) and (2/5, 3/5).
-V = torch.tensor([[0, math.log(2)], [math.log(3), math.log(3)]])
+V = np.array([[0, math.log(2)], [math.log(3), math.log(3)]])
 
 
 def test_equation_15():
@@ -39,9 +39,9 @@ def test_a_lone_proposal_is_reliable():
 
 def test_equation_14():
     # 0.8 × 0.5 × 0.45, and an overlap of 1.2, which counts as 1, × 0.9 × 0.1
-    probability = torch.tensor([[0.5, 0.1], [0.05, 0.9]])
-    scores = uncertainty.detection_score(torch.tensor([0.8, 1.2]), probability, V)
-    assert scores.amax(dim=1).tolist() == pytest.approx([0.18, 0.09])
+    probability = np.array([[0.5, 0.1], [0.05, 0.9]])
+    scores = uncertainty.detection_score(np.array([0.8, 1.2]), probability, V)
+    assert scores.max(axis=1).tolist() == pytest.approx([0.18, 0.09])
 
 
 def test_equation_16():

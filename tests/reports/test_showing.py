@@ -13,7 +13,8 @@ from rich.cells import cell_len
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.cli.timeline import print_timeline
-from actdet.detectors.pdan import Pdan
+from actdet.detectors.ensemble import Ensemble
+from actdet.detectors.pdan.network import Pdan
 from actdet.reports.ethogram import under_way
 from actdet.video import Video, picture
 from actdet.video.excerpts import Excerpts
@@ -67,7 +68,7 @@ def test_attention_is_that_of_each_block_and_adds_up():
     network = Pdan(inputs=4, classes=1, width=8, blocks=3).eval()
     features = torch.zeros(1, 60, 4)
     features[0, 30] = 9
-    attention = network.attention(features)
+    attention = Ensemble({"rgb": [network]}).attention({"rgb": features[0].numpy()})
     assert attention.shape == (3, 60)
     assert attention[:, 15:45].mean(axis=1) == pytest.approx(1, abs=1e-4)
     assert np.flatnonzero(np.abs(attention[0, 5:55] - 1) > 1e-4).tolist() == [23, 24, 25, 26, 27]

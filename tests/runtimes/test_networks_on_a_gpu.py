@@ -21,7 +21,9 @@ from actdet.backbones.vjepa2 import VJepa2
 from actdet.backbones.xclip import XClip
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.ensemble import Ensemble
-from actdet.detectors.network import Prediction, Schedule, TrainingExample
+from actdet.detectors.example import TrainingExample
+from actdet.detectors.network import Schedule
+from actdet.detectors.prediction import Prediction
 from actdet.features import flow
 from actdet.runtimes.pytorch import ClipEncoder, TorchRuntime
 
@@ -169,16 +171,16 @@ def train_and_predict(model, settings, device):
     examples = [
         TrainingExample(rows, np.array([[3.0, 9], [20, 80]]), np.arange(2), proposals, rows + 1)
     ]
-    values = ARCHITECTURES[model].suited_to(examples) | {"width": 16} | settings
+    values = ARCHITECTURES[model].network_class().suited_to(examples) | {"width": 16} | settings
     schedule = Schedule(**{k: values.pop(k) for k in Schedule.model_fields if k in values})
-    network = ARCHITECTURES[model](inputs=8, classes=3, **values)
+    network = ARCHITECTURES[model].network_class()(inputs=8, classes=3, **values)
     network.prepare(examples)
     on_cpu = copy.deepcopy(network).eval()
     with Literals(), WithValues():
         network.to(device).eval()
         found = Ensemble({"rgb": [network]}).predict({"rgb": rows.numpy()}, proposals)
         if model == "pdan":
-            network.attention(rows[None])
+            Ensemble({"rgb": [network]}).attention({"rgb": rows.numpy()})
         loss = next(network.train().losses(examples, schedule, np.random.default_rng(0)))
         loss.backward()
         assert np.isfinite(loss.item())
@@ -218,7 +220,9 @@ def test_a_fault_in_a_backbone_is_caught(fault):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_in_a_detectors_loss_is_caught(fault, monkeypatch):
-    monkeypatch.setattr("actdet.detectors.pgcn.improved_kl_loss", lambda x, _: FAULTS[fault](x))
+    monkeypatch.setattr(
+        "actdet.detectors.pgcn.network.improved_kl_loss", lambda x, _: FAULTS[fault](x)
+    )
     train_and_predict("p-gcn", {}, torch.device("cpu"))
     with pytest.raises(WrongTensorError, match=fault):
         train_and_predict("p-gcn", {}, GPU)

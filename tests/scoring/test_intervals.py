@@ -7,7 +7,7 @@ from factories import labelled_features, write_labels
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
 from actdet.detectors.file import load
-from actdet.detectors.network import Prediction
+from actdet.detectors.prediction import Prediction
 from actdet.detectors.uncertainty import calibrate
 
 

@@ -16,7 +16,7 @@ import actdet
 from actdet.detectors import file
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Schedule
-from actdet.detectors.pdan import Pdan
+from actdet.detectors.pdan.network import Pdan
 from actdet.search import READY
 from actdet.search.detector import detect_in_tracks
 from actdet.search.episodes import pool_within_episodes
@@ -96,9 +96,9 @@ def mistakes(find_spans, scenario):
 
 def untrained(detector):
     torch.manual_seed(0)
-    return replace(
-        detector, ensemble=Ensemble.from_description(detector.ensemble.describe()).eval()
-    )
+    settings = detector.ensemble.settings
+    network = settings.network_class()(**settings.model_dump()).eval()
+    return replace(detector, ensemble=Ensemble({"rgb": [network]}))
 
 
 @each_model

@@ -18,7 +18,8 @@ import actdet
 from actdet import Segment, VideoTimeline
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors import file as detector_file
-from actdet.detectors.network import Prediction, Schedule
+from actdet.detectors.network import Schedule
+from actdet.detectors.prediction import Prediction
 from actdet.features import file
 from actdet.support.files import cache_folder
 from actdet.training import checkpoints, loop
@@ -67,7 +68,7 @@ def test_awkward_labels_train_and_are_reported(model, brief, cli):
     stored = detector_file.load(Path("my own.safetensors"))
     assert stored.labels == ["blink", "jump", "wave"]
     assert "quiet" in stored.trained_on
-    assert all(parameter.isfinite().all() for parameter in stored.ensemble.parameters())
+    assert all(np.isfinite(array).all() for array in stored.ensemble.arrays().values())
     for report in ("without labels: uncoded", "not learnt: sleep", "old0: left out 1 labelled"):
         assert report in messages
     assert "mAP" in output

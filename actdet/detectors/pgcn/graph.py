@@ -4,10 +4,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from actdet.detectors.network import TrainingExample
+from actdet.detectors.example import TrainingExample
 from actdet.support.arrays import Floats, Integers
 from actdet.timeline import intersections, tiou
 
@@ -49,7 +47,7 @@ def sample(table: Integers, count: int, rng: np.random.Generator) -> Integers:
     return np.take_along_axis(present_first, drawn, axis=1)
 
 
-def pooled(features: Tensor, spans: Floats) -> Tensor:
+def pooled(features: Floats, spans: Floats) -> Floats:
     """Max-pools before, inside and after each span: (spans, 3, width).
 
     The regions before and after are half as long as the span.
@@ -59,9 +57,8 @@ def pooled(features: Tensor, spans: Floats) -> Tensor:
     edges = np.stack([start - half, start, end, end + half], axis=1)
     firsts = np.floor(edges[:, :3]).clip(0, len(features) - 1).astype(int).ravel()
     stops = np.maximum(np.ceil(edges[:, 1:]).astype(int).ravel(), firsts + 1)
-    rows = features.numpy()
-    maxima = [rows[first:stop].max(axis=0) for first, stop in zip(firsts, stops, strict=True)]
-    return torch.from_numpy(np.stack(maxima)).unflatten(0, (-1, 3))
+    maxima = [features[first:stop].max(axis=0) for first, stop in zip(firsts, stops, strict=True)]
+    return np.reshape(maxima, (len(spans), 3, -1))
 
 
 FOREGROUND, INCOMPLETE, BACKGROUND = range(3)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from actdet.detectors.augmentation import Actions
-from actdet.detectors.ssad.layers import SsadSettings
+from actdet.detectors.ssad import SsadArchitecture
 from actdet.detectors.uncertainty import improved_kl_loss
 from actdet.support.arrays import Flags, Floats, Integers
 from actdet.timeline import tiou
@@ -74,7 +74,7 @@ def assign_targets(
 def loss(
     outputs: AnchorOutputs,
     actions: Sequence[Actions],
-    settings: SsadSettings,
+    settings: SsadArchitecture,
     rng: np.random.Generator,
 ) -> Tensor:
     """Eq. 13. `actions` are in each window's units."""

@@ -1,50 +1,10 @@
-"""Tb-SSAD's settings and layers."""
-
-from typing import Annotated, Literal, Self
+"""Tb-SSAD's layers."""
 
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actdet.detectors.network import Count, NonNegative, Settings, Width
-
-POSITIONS = 128  # the length that every window is resampled to
 LEVELS = 3  # of the feature pyramid
-
-
-class SsadSettings(Settings):
-    # The paper's ablations.
-    framework: Literal["tb-ssad", "de-ssad", "main"] = "tb-ssad"
-    apff: bool = True
-    kl_loss: bool = True  # without it, all boundaries have the same variance
-    reliability: bool = True
-    voting: bool = True
-    # Decouple-SSAD trains overlap with smooth L1, and scores by its sigmoid.
-    overlap: Literal["tb-ssad", "de-ssad"] = "tb-ssad"
-    classes_per_anchor: Count = 1
-
-    width: Width = 1024
-    windows: Annotated[tuple[Annotated[int, Field(ge=32)], ...], Field(min_length=1)] = (POSITIONS,)
-    hops: Annotated[int, Field(ge=1, le=32)] = 2  # how many windows cover a step in detection
-    nms_iou: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    boundary_weight: NonNegative = 0.5
-
-    # Not in the paper. docs/methods.md gives the reason for each.
-    bottleneck: Width | None = None
-    centred: bool = False
-    step_head: bool = False
-    step_scoring: bool = False
-    forced_match: bool = False
-    near_misses: bool = False
-    overhang: bool = False
-    second_nms: bool = False
-
-    @model_validator(mode="after")
-    def _check_consistency(self) -> Self:
-        if self.step_scoring and not self.step_head:
-            raise ValueError("step_scoring needs step_head")
-        return self
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv1d:
@@ -101,12 +61,13 @@ class AdaptiveFusion(nn.Module):
         super().__init__()
         self.kappa = nn.ModuleList(nn.Conv1d(width, 1, 1) for _ in range(LEVELS))
 
-    def forward(self, levels: list[Tensor], length: int) -> Tensor:
+    def forward(self, levels: list[Tensor], target: int) -> Tensor:
+        """Gives the length of the level `target`. Each level is half as long as the one before."""
         resized = [
-            F.max_pool1d(level, level.shape[-1] // length)
-            if level.shape[-1] > length
-            else level.repeat_interleave(length // level.shape[-1], dim=-1)
-            for level in levels
+            F.max_pool1d(level, 2 ** (target - index))
+            if index < target
+            else level.repeat_interleave(2 ** (index - target), dim=-1)
+            for index, level in enumerate(levels)
         ]
         logits = [kappa(level) for kappa, level in zip(self.kappa, resized, strict=True)]
         return (torch.stack(logits).softmax(dim=0) * torch.stack(resized)).sum(dim=0)
@@ -130,10 +91,9 @@ class Branch(nn.Module):
     def forward(self, base: list[Tensor]) -> Tensor:
         levels = self.pyramid(base)
         if self.fusions:
-            pairs = zip(self.fusions, levels, strict=True)
-            levels = [fusion(levels, level.shape[-1]) for fusion, level in pairs]
+            levels = [fusion(levels, index) for index, fusion in enumerate(self.fusions)]
         per_level = [
-            head(level).mT.reshape(len(level), -1, self.outputs)
+            head(level).mT.reshape(level.shape[0], -1, self.outputs)
             for level, head in zip(levels, self.heads, strict=True)
         ]
         return torch.cat(per_level, dim=1)

@@ -9,17 +9,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from actdet.detectors.network import TrainingExample
-from actdet.detectors.ssad import anchors
-from actdet.detectors.ssad.layers import POSITIONS, SsadSettings
-from actdet.support.arrays import Floats
+from actdet.detectors.sequences import stretched
+from actdet.support.arrays import Array, Floats, beside
 
+POSITIONS = 128  # the length that every window is resampled to
 MIN_LENGTH, LENGTH_RATIO = 32, 4
-GRID_HOPS, RANDOM_HOPS = 4, 2  # how many training windows cover a step
 
 
 def window_lengths(action_lengths: Floats) -> list[int]:
@@ -36,10 +31,12 @@ def window_lengths(action_lengths: Floats) -> list[int]:
     return lengths
 
 
-def window_grid(steps: int, hops: int, settings: SsadSettings) -> Iterator[tuple[int, int]]:
+def window_grid(
+    steps: int, hops: int, lengths: Sequence[int], overhang: bool
+) -> Iterator[tuple[int, int]]:
     """The windows of each length, at a stride of 1/`hops` of that length."""
-    for length in sorted(settings.windows):
-        if settings.overhang:  # so that the video's end can be told from a window's edge
+    for length in sorted(lengths):
+        if overhang:  # so that the video's end can be told from a window's edge
             starts = [start - length // 4 for start in range(0, steps, length // hops)]
         else:
             starts = [*range(0, steps - length, length // hops), max(steps - length, 0)]
@@ -48,79 +45,40 @@ def window_grid(steps: int, hops: int, settings: SsadSettings) -> Iterator[tuple
             return
 
 
-def training_windows(
-    examples: Sequence[TrainingExample],
-    settings: SsadSettings,
-    stretch: float,
-    rng: np.random.Generator,
-) -> list[tuple[TrainingExample, int, int]]:
-    """One epoch's windows.
-
-    With `overhang` they are placed at random. Otherwise they are the paper's: those on a grid that
-    contain an action.
-    """
-    if settings.overhang:
-        return [
-            (example, *_random_window(len(example.features), length, stretch, rng))
-            for example in examples
-            for _, length in window_grid(len(example.features), RANDOM_HOPS, settings)
-        ]
-    grid = [
-        (e, *window)
-        for e in examples
-        for window in window_grid(len(e.features), GRID_HOPS, settings)
-    ]
-    return [(e, at, n) for e, at, n in grid if anchors.is_inside((e.spans - at) / n).any()] or grid
-
-
-def _random_window(
-    steps: int, usual_length: int, stretch: float, rng: np.random.Generator
-) -> tuple[int, int]:
-    length = round(usual_length * stretch ** rng.uniform(-1, 1))
-    if steps > length // 2:
-        return int(rng.integers(-length // 4, steps - 3 * length // 4 + 2)), length
-    return -int(rng.integers(length - steps + 1)), length
-
-
-def resample(features: Tensor, start: int, length: int) -> Tensor:
+def resample(features: Array, start: int, length: int) -> Array:
     """Steps [start, start + length) of (N, steps, width) as (N, width, 128), with zeros outside."""
     first, stop = max(start, 0), min(start + length, features.shape[1])
-    weights = _resampling_weights(length, features.device)
-    return features[:, first:stop].mT @ weights[first - start : stop - start]
+    weights = _resampling_weights(length)[first - start : stop - start]
+    return features[:, first:stop].swapaxes(1, 2) @ beside(features, weights)
 
 
 @lru_cache(maxsize=16)
-@torch.inference_mode(False)  # training may use what detection has cached
-def _resampling_weights(length: int, device: torch.device) -> Tensor:
+def _resampling_weights(length: int) -> Floats:
     """Adaptive average pooling, or linear interpolation, as a matrix of steps × positions.
 
     On CUDA, the gradients of PyTorch's own two functions differ from run to run.
     """
-    steps, positions = np.ogrid[:length, :POSITIONS]
-    if length > POSITIONS:
-        weights = (steps + 1 > positions * length / POSITIONS) & (
-            steps < (positions + 1) * length / POSITIONS
-        )
-    else:
-        centres = ((positions + 0.5) * length / POSITIONS - 0.5).clip(0, length - 1)
-        weights = (1 - np.abs(steps - centres)).clip(0)
-    return torch.tensor(weights / weights.sum(axis=0), dtype=torch.float32, device=device)
+    if length <= POSITIONS:
+        return stretched(np.eye(length, dtype=np.float32), POSITIONS).T
+    steps, starts = np.arange(length)[:, None], np.arange(POSITIONS + 1) * length / POSITIONS
+    weights = (steps + 1 > starts[:-1]) & (steps < starts[1:])
+    return (weights / weights.sum(axis=0)).astype(np.float32)
 
 
 class StepScoreAverage:
     """Averages the step head's scores over the overlapping windows of the shortest length."""
 
-    def __init__(self, sequences: int, steps: int, settings: SsadSettings) -> None:
-        self._length = min(settings.windows)
-        self._sums = np.zeros((sequences, steps, settings.classes if settings.step_scoring else 0))
+    def __init__(self, sequences: int, steps: int, classes: int, lengths: Sequence[int]) -> None:
+        self._length = min(lengths)
+        self._sums = np.zeros((sequences, steps, classes))
         self._counts = np.zeros((steps, 1))
 
-    def add(self, windows: Sequence[tuple[int, int]], scores: Tensor) -> None:
+    def add(self, windows: Sequence[tuple[int, int]], scores: Floats) -> None:
         """`scores` is (windows × sequences, classes, positions)."""
-        if not scores.numel():
+        if not scores.size:
             return
-        stretched = F.interpolate(scores, self._length, mode="linear").mT.numpy()
-        for (start, length), part in zip(windows, np.split(stretched, len(windows)), strict=True):
+        by_step = stretched(scores.swapaxes(1, 2), self._length)
+        for (start, length), part in zip(windows, np.split(by_step, len(windows)), strict=True):
             if length == self._length:
                 first, stop = max(start, 0), min(start + length, len(self._counts))
                 self._sums[:, first:stop] += part[:, first - start : stop - start]

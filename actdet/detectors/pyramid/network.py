@@ -1,63 +1,30 @@
-"""An anchor-free detector in the class of ActionFormer and TriDet, with a dense head.
-
-At every point of a feature pyramid, the segment head classifies the action and regresses the
-distances to its two boundaries, each with a standard deviation. The dense head scores every step.
-"""
+"""The pyramid's network, and its label assignment and loss."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import lru_cache
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actdet.detectors import dense
 from actdet.detectors.augmentation import Actions, crop_batches
+from actdet.detectors.example import TrainingExample
 from actdet.detectors.layers import TemporalConv, fast_dropout
 from actdet.detectors.network import (
     COMMON_SETTINGS,
-    MIN_SCORE,
-    EnsembleMember,
     Network,
-    Prediction,
     Schedule,
-    Settings,
-    Share,
-    TrainingExample,
-    Width,
     action_lengths,
-    concatenate,
-    weighted_mean,
     width_and_epochs,
 )
-from actdet.detectors.nms import DUPLICATE_IOU, per_class_nms, soft_nms
-from actdet.support.arrays import Floats, Integers
-from actdet.timeline import tiou
+from actdet.detectors.pyramid import Grid, PyramidArchitecture, point_grid
+from actdet.support.arrays import Floats
 
 LEVEL_GAP = 2  # steps of padding between levels, which is the neck's largest dilation
 CROP_RANGE = (64, 512)  # steps. Longer actions are left to the dense head
 PRIOR_LOGIT = -2.0  # the classifiers' initial bias, since most steps are negative
-
-
-class Grid(NamedTuple):
-    """The points of all levels, finest first, in steps."""
-
-    starts: Integers
-    centres: Floats
-    strides: Integers
-
-
-@lru_cache(maxsize=8)
-def point_grid(steps: int, levels: int) -> Grid:
-    starts = [np.arange(0, steps, 2**level) for level in range(levels)]
-    strides = np.repeat(2 ** np.arange(levels), [len(level) for level in starts])
-    first = np.concatenate(starts)
-    return Grid(first, (first + np.minimum(first + strides, steps)) / 2, strides)
 
 
 class PointOutputs(NamedTuple):
@@ -66,13 +33,6 @@ class PointOutputs(NamedTuple):
     logits: Tensor
     distances: Tensor  # to the start and to the end, in strides
     log_deviations: Tensor  # of those distances
-
-
-class PyramidSettings(Settings):
-    width: Width = 256
-    blocks: Annotated[int, Field(ge=1, le=12)] = 5
-    levels: Annotated[int, Field(ge=1, le=12)] = 6
-    dropout: Share = 0.3
 
 
 class ResidualBlock(nn.Module):
@@ -87,9 +47,8 @@ class ResidualBlock(nn.Module):
 
 
 class Pyramid(Network):
-    Settings = PyramidSettings
-    settings: PyramidSettings
-    dense = True
+    Settings = PyramidArchitecture
+    settings: PyramidArchitecture
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -154,19 +113,8 @@ class Pyramid(Network):
                 outputs, crops.actions, grid, crops.mask
             )
 
-    @classmethod
-    def fuse(
-        cls, members: Sequence[EnsembleMember[Self]], proposals: Prediction | None
-    ) -> list[Prediction]:
-        grid = point_grid(members[0].features.shape[1], members[0].network.settings.levels)
-        outputs = weighted_mean(
-            members, (network._outputs(features) for network, features, _ in members)
-        )
-        per_sequence = zip(*(part.numpy() for part in outputs), strict=True)
-        return [decode_segments(grid, *parts) for parts in per_sequence]
-
-    def _outputs(self, features: Tensor) -> list[Tensor]:
-        embedded = self.in_chunks(self.embed, features)
+    def outputs(self, features: Tensor) -> list[Tensor]:
+        embedded = self.embed(features)
         step_logits, outputs = self(embedded, torch.ones_like(embedded[..., :1]))
         deviations = outputs.log_deviations.exp()
         return [step_logits.sigmoid(), outputs.logits.sigmoid(), outputs.distances, deviations]
@@ -223,50 +171,3 @@ def point_loss(
     likelihood = (predicted.detach() - true).abs() * torch.exp(-log_deviations) + log_deviations
     total = focal.sum() + (1 - iou).sum() + DEVIATION_WEIGHT * likelihood.sum()
     return total / positive.sum().clamp(min=len(actions))
-
-
-MIN_CONTRAST = 1e-3
-DENSE_DEVIATION = 0.15  # of the boundaries of a span from the dense head, as a share of its length
-SPANS_AT_ONCE = 64
-
-
-def decode_segments(
-    grid: Grid, curves: Floats, probabilities: Floats, distances: Floats, deviations: Floats
-) -> Prediction:
-    """Turns both heads' outputs into segments.
-
-    The candidates are the points' spans and the spans in which a dense curve is high. A candidate's
-    score is a product of both heads' scores. NMS with variance voting (eq. 16 of Chen et al.) and
-    soft-NMS follow.
-    """
-    strides = grid.strides[:, None]
-    spans = (grid.centres[:, None] + distances * strides * [-1, 1]).clip(0, len(curves))
-    deviations = deviations * strides
-    parts = []
-    for index, curve in enumerate(curves.T.astype(float)):
-        # Points under the minimum score are dropped early, for speed.
-        kept = probabilities[:, index] > MIN_SCORE
-        point_spans, point_scores = spans[kept], probabilities[kept, index]
-        dense_spans = dense.threshold_spans(curve)
-        candidates = np.concatenate([point_spans, dense_spans])
-        dense_scores = _segment_head_scores(dense_spans, point_spans, point_scores)
-        contrast = dense.outer_inner_contrast(curve, candidates).clip(MIN_CONTRAST)
-        scores = np.sqrt(np.concatenate([point_scores, dense_scores])) * contrast
-        sigmas = np.concatenate([deviations[kept], DENSE_DEVIATION * np.diff(dense_spans) * [1, 1]])
-        found = Prediction(candidates, np.full(len(scores), index), scores, sigmas)
-        parts.append(found.only(scores > MIN_SCORE))
-    found = soft_nms(per_class_nms(concatenate(parts), DUPLICATE_IOU, voting=True))
-    return replace(found, step_scores=np.stack([dense.smooth(curve) for curve in curves.T], axis=1))
-
-
-def _segment_head_scores(dense_spans: Floats, point_spans: Floats, point_scores: Floats) -> Floats:
-    """Scores each dense span by the maximum, over points, of the point's score times IoU²."""
-    scores = np.zeros(len(dense_spans))
-    order = np.argsort(dense_spans[:, 0], kind="stable")
-    for first in range(0, len(dense_spans), SPANS_AT_ONCE):
-        rows = order[first : first + SPANS_AT_ONCE]
-        start, end = dense_spans[rows, 0].min(), dense_spans[rows, 1].max()
-        near = (point_spans[:, 1] > start) & (point_spans[:, 0] < end)
-        support = point_scores[near] * tiou(dense_spans[rows], point_spans[near]) ** 2
-        scores[rows] = support.max(axis=1, initial=0)
-    return scores

@@ -1,40 +1,34 @@
-"""PDAN, the Pyramid Dilated Attention Network (Dai et al. 2021): a score per step and class.
+"""PDAN's network.
 
 Where the paper and its released code differ, this module follows the code. It also keeps that
 code's parameter names, so that `read_pdan` can load the authors' weights.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actdet.detectors.augmentation import crop_batches
-from actdet.detectors.dense import segments_from_scores
+from actdet.detectors.example import TrainingExample
 from actdet.detectors.layers import PointwiseConv, TemporalConv, fast_dropout, taps
 from actdet.detectors.network import (
     COMMON_SETTINGS,
-    Count,
-    EnsembleMember,
     Network,
-    Prediction,
     Schedule,
-    Settings,
-    Share,
-    TrainingExample,
-    Width,
-    weighted_mean,
     width_and_epochs,
 )
+from actdet.detectors.pdan import TIMECEPTION_GROUPS, PdanArchitecture
 from actdet.errors import InputError
-from actdet.support.arrays import Floats
 from actdet.support.state_dicts import load_state
+
+_RECORDING = threading.Lock()  # a hook would also see the chunks of other threads
 
 
 class DilatedAttention(nn.Module):
@@ -125,9 +119,6 @@ class DepthwiseConv(nn.Conv1d):
         return super().forward(x.mT).mT
 
 
-TIMECEPTION_GROUPS = 8
-
-
 class Timeception(nn.Module):
     """A layer of Hussein et al. 2019, without its pooling in time: 8 groups of 5 branches."""
 
@@ -157,29 +148,9 @@ class Timeception(nn.Module):
         return F.relu(shuffled.index_put((valid,), norm(shuffled[valid])))
 
 
-class PdanSettings(Settings):
-    body: Literal["pdan", "timeception", "none"] = "pdan"  # none: a classifier of single steps
-    width: Width = 512
-    blocks: Annotated[int, Field(ge=1, le=12)] = 5
-    dropout: Share = 0.5
-    attention: tuple[Count, ...] | None = None  # the blocks that have a DAL, from 1; None: all
-    dilation: bool = True
-    residual: bool = True
-    non_local: Literal["none", "last", "every"] = "none"  # NL-T1 and NL-T2
-
-    @model_validator(mode="after")
-    def _check_consistency(self) -> Self:
-        if max(self.attention or [0]) > self.blocks:
-            raise ValueError(f"attention names a block past the last, which is {self.blocks}")
-        if self.body == "timeception" and self.inputs % TIMECEPTION_GROUPS:
-            raise ValueError("timeception needs features whose width is a multiple of 8")
-        return self
-
-
 class Pdan(Network):
-    Settings = PdanSettings
-    settings: PdanSettings
-    dense = True
+    Settings = PdanArchitecture
+    settings: PdanArchitecture
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -233,44 +204,22 @@ class Pdan(Network):
         for crops in crop_batches(self, examples, schedule, rng):
             yield crops.step_loss(self(crops.features, crops.mask))
 
-    @classmethod
-    def fuse(
-        cls, members: Sequence[EnsembleMember[Self]], proposals: Prediction | None
-    ) -> list[Prediction]:
-        [logits] = weighted_mean(
-            members, ([network.logits(features)] for network, features, _ in members)
-        )
-        return [segments_from_scores(scores) for scores in logits.sigmoid().numpy()]
+    def outputs(self, features: Tensor) -> list[Tensor]:
+        return [self(features)]
 
-    def logits(self, features: Tensor) -> Tensor:
-        return self.in_chunks(self, features, self._context(features))
-
-    @torch.inference_mode()
-    def attention(self, features: Tensor) -> Floats | None:
-        """The attention that each step receives in each DAL, averaged over the sequences."""
-        layers = [layer for layer in self.modules() if isinstance(layer, DilatedAttention)]
-        if not layers:
-            return None
+    def attention(self, features: Tensor) -> list[Tensor]:
+        """The attention that each step receives in each DAL: 1 × steps × layers."""
         received: list[Tensor] = []
 
         def record(layer: Any, inputs: tuple[Tensor]) -> None:
             received.append(layer.received(*inputs))
 
-        def attention_of(chunk: Tensor) -> Tensor:
-            received.clear()
-            self(chunk)
-            return torch.stack(received, dim=-1)[None]
-
-        with ExitStack() as hooks:
-            for layer in layers:
-                hooks.enter_context(layer.register_forward_pre_hook(record))
-            by_step = self.in_chunks(attention_of, features, self._context(features))
-        return by_step[0].T.cpu().numpy()
-
-    def _context(self, features: Tensor) -> int:
-        """The receptive field, in steps to either side. A non-local layer sees all of them."""
-        s = self.settings
-        return max(2**s.blocks - 1, 3 * s.blocks) if s.non_local == "none" else features.shape[1]
+        with _RECORDING, ExitStack() as hooks:
+            for layer in self.modules():
+                if isinstance(layer, DilatedAttention):
+                    hooks.enter_context(layer.register_forward_pre_hook(record))
+            self(features)
+        return [torch.stack(received, dim=-1)[None]]
 
 
 def read_pdan(path: Path) -> Pdan:
