@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from actdet.api.detect import detect
     from actdet.api.evaluate import evaluate
     from actdet.api.evaluate import evaluate as eval
-    from actdet.api.extract import extract
+    from actdet.api.extract import extract, extract_arrays
     from actdet.api.info import info
     from actdet.api.report import report
     from actdet.api.summarise import summarise, transitions
@@ -46,6 +46,7 @@ __all__ = [
     "eval",
     "evaluate",
     "extract",
+    "extract_arrays",
     "import_weights",
     "info",
     "read",
@@ -66,7 +67,7 @@ _MODULES = {
     "api.summarise": ("summarise", "transitions"),
     "api.detect": ("detect",),
     "api.evaluate": ("eval", "evaluate"),
-    "api.extract": ("extract",),
+    "api.extract": ("extract", "extract_arrays"),
     "api.info": ("info",),
     "api.clips": ("clips",),
     "api.report": ("report",),

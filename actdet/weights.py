@@ -19,6 +19,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from actdet.errors import ActdetError
+from actdet.support.cache import entry, stored
 from actdet.support.files import cache_folder, checksum, replacing, shipped, write_file
 from actdet.support.state_dicts import load_state
 
@@ -114,18 +115,18 @@ def state_of(source: Source, network: str) -> Iterator[dict[str, Any]]:
 def blob_id(path: Path) -> str:
     """The file's git blob id, which is the checksum that a git host publishes."""
     status = path.stat()
+
+    def hashed() -> str:
+        header = f"blob {status.st_size}\0".encode()
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False))
+        return digest.hexdigest()
+
     # A file that has only just changed could change again within the same timestamp.
-    is_settled = time.time() - status.st_ctime > 2
-    hashed = _hashed if is_settled else _hashed.__wrapped__
-    return hashed(path.resolve(), status.st_size, (status.st_mtime_ns, status.st_ctime_ns))
-
-
-@cache
-def _hashed(path: Path, size: int, times: tuple[int, int]) -> str:
-    header = f"blob {size}\0".encode()
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False))
-    return digest.hexdigest()
+    if time.time() - status.st_ctime <= 2:
+        return hashed()
+    version = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return str(stored(entry("checksums", path.resolve(), version), hashed))
 
 
 def _in_own_folder(source: Source) -> Path | None:
@@ -234,15 +235,18 @@ def _is_as_published(path: Path, source: Source) -> bool:
 
 
 def _in_hub_cache(source: Source) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    """By the cache's documented layout. The library's own lookup takes long to import."""
+    from huggingface_hub import constants
 
-    for name in HUB_WEIGHTS:
-        found = try_to_load_from_cache(source.repository, name, revision=source.revision)
-        if isinstance(found, str):
-            folder = Path(found).parent
-            is_whole = all((folder / other).exists() for other in ["config.json", *source.files])
-            return folder if is_whole else None
-    return None
+    model = Path(constants.HF_HUB_CACHE, "--".join(["models", *source.repository.split("/")]))
+    branch = model / "refs" / str(source.revision)
+    folder = (
+        model
+        / "snapshots"
+        / (branch.read_text("ascii") if branch.is_file() else str(source.revision))
+    )
+    is_whole = all((folder / name).exists() for name in ["config.json", *source.files])
+    return folder if is_whole and any((folder / name).exists() for name in HUB_WEIGHTS) else None
 
 
 def _download_from_hub(source: Source, damaged: list[Path]) -> Path:

@@ -55,6 +55,7 @@ def session_cache(tmp_path_factory):
 def isolated(tmp_path, session_cache, monkeypatch, random_weights):
     """Each test runs in an empty folder, with the untrained I3D and away from the user's cache."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("actdet.support.cache._kept", {})
     monkeypatch.setenv("ACTDET_CACHE", str(session_cache))
     monkeypatch.setenv("ACTDET_WEIGHTS", str(random_weights))
 

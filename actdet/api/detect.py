@@ -16,7 +16,7 @@ from actdet.errors import Failures, UsageError
 from actdet.features.given import Given
 from actdet.features.npy import ArrayTiming
 from actdet.inputs import Inputs, Paths, Shard, as_paths
-from actdet.parallel.batch import DEFAULT_FOLDER, Batch
+from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.search import Search, model_path, phrases_in
 from actdet.search.like import ExampleClip
@@ -44,7 +44,7 @@ def detect(options: DetectOptions) -> Timeline:
     hardware = Hardware(options.device, options.precision, options.jobs, options.ray)
     timing = ArrayTiming(options.rate, options.stride, options.window)
     shard, failures = Shard.parse(options.shard), Failures()
-    inputs, search, model = _or_default(options.inputs), _search(options), _model(options, hardware)
+    inputs, search, model = _or_default(options), _search(options), _model(options, hardware)
     following = Following.of(options.actors, options.tracks, model.actors)
     others = options.proposals, options.video_labels, options.labels, options.find_file
     read = [*paths_in(options.inputs), *(file for x in others for file in formats.files_of(x))]
@@ -69,7 +69,9 @@ def detect(options: DetectOptions) -> Timeline:
             if options.top:
                 timeline.keep_best(options.top)
 
-        with Batch(videos, detection.detector.request, hardware, failures) as batch:
+        with Batch(
+            videos, detection.detector.request, hardware, failures, Path(options.features)
+        ) as batch:
             list(failures.each(detect_in, videos))
 
     outputs.write(timeline, failures)
@@ -127,12 +129,12 @@ class _Detection:
         return self._model.marked(features.header.identified(found), features.header.source.content)
 
 
-def _or_default(inputs: Inputs) -> Inputs:
-    if not isinstance(inputs, list | tuple) or inputs:
-        return inputs
-    if not DEFAULT_FOLDER.is_dir():
-        raise UsageError("There is no features/ folder here. Name a video: actdet detect VIDEO")
-    return DEFAULT_FOLDER
+def _or_default(options: DetectOptions) -> Inputs:
+    if not isinstance(options.inputs, list | tuple) or options.inputs:
+        return options.inputs
+    if not (folder := Path(options.features)).is_dir():
+        raise UsageError(f"There is no {folder}/ folder here. Name a video: actdet detect VIDEO")
+    return folder
 
 
 def _search(options: DetectOptions) -> Search:
@@ -152,7 +154,14 @@ def _search(options: DetectOptions) -> Search:
     examples = list(map(ExampleClip.parse, _several(options.like)))
     only = _several(options.only)
     return Search(
-        phrases, examples, only, options.top, options.backbone, options.fast, options.read_as
+        phrases,
+        examples,
+        only,
+        options.top,
+        options.backbone,
+        options.fast,
+        options.read_as,
+        Path(options.features),
     )
 
 

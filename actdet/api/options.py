@@ -16,7 +16,7 @@ from actdet.api.writing import OUTPUTS
 from actdet.errors import UsageError
 from actdet.formats import TimelineLike
 from actdet.formats.read_options import ReadOptions
-from actdet.inputs import Inputs, Paths, parse_regions
+from actdet.inputs import Array, Inputs, Paths, parse_regions
 from actdet.scoring.scores import DEFAULT_TIOU
 from actdet.support.files import PathLike
 from actdet.timeline import POINT_WIDTH_S, ReadAs, Region
@@ -39,6 +39,9 @@ Proposals = Annotated[
 ]
 DetectorOutput = Annotated[
     PathLike | None, Option("FILE", "The detector file. Default: detector.safetensors", OUTPUT)
+]
+FeatureFolder = Annotated[
+    PathLike, Option("FOLDER", "Where the features of videos are sought and stored.")
 ]
 Zones = Annotated[
     Strings,
@@ -227,11 +230,10 @@ class TrainingGroup:
     proposals: Proposals = None
 
 
-@dataclass
-class ExtractOptions(ExtractionGroup, ActorGroup, HardwareGroup, BatchGroup):
-    videos: Annotated[Paths, Argument("VIDEO...", "Videos, folders or patterns.")]
-    output: Annotated[PathLike, Option("FOLDER", "For the feature files.", OUTPUT)] = "features"
-    _: KW_ONLY
+@dataclass(kw_only=True)
+class RecipeGroup:
+    """Features"""
+
     backbone: Annotated[
         str,
         Option(
@@ -249,6 +251,20 @@ class ExtractOptions(ExtractionGroup, ActorGroup, HardwareGroup, BatchGroup):
         str, Option("NAME", "whole for the whole picture, or centre for the papers' crop.")
     ] = "whole"
     stride: Annotated[int, Option("N", "Frames from one step to the next, at 25 fps.")] = 16
+
+
+@dataclass
+class ExtractOptions(RecipeGroup, ExtractionGroup, ActorGroup, HardwareGroup, BatchGroup):
+    videos: Annotated[Paths, Argument("VIDEO...", "Videos, folders or patterns.")]
+    output: Annotated[
+        PathLike,
+        Option("FOLDER", "For the feature files, or NAME.npy for one video's bare array.", OUTPUT),
+    ] = "features"
+
+
+@dataclass
+class ExtractArraysOptions(RecipeGroup, ExtractionGroup, HardwareGroup):
+    video: Annotated[PathLike | Array, Argument("VIDEO", "A video, or RGB frames with fps.")]
 
 
 @dataclass
@@ -287,6 +303,7 @@ class DetectOptions(
     ] = None
     only: Only = ()
     labels: FigureLabels = None
+    features: FeatureFolder = "features"
 
 
 @dataclass
@@ -342,6 +359,7 @@ class TrainOptions(
         bool,
         Option("", "Use a smaller picture and fewer frames, for a detector that is far quicker."),
     ] = False
+    features: FeatureFolder = "features"
 
 
 @dataclass

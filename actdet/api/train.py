@@ -222,7 +222,7 @@ def _training_set(
             recipe, max(len(x.regions) if x.follows_actors else 0 for x in videos)
         )
         request = request_for(videos, views, recipe, candidates, config.mirrors)
-        with Batch(videos, request, hardware, failures) as batch:
+        with Batch(videos, request, hardware, failures, Path(options.features)) as batch:
             dataset = load_training_set(batch, views, candidates, options.point_width, failures)
     if options.proposals is not None:
         dataset.add_proposals(Proposals(options.proposals, videos).of)

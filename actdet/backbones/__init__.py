@@ -3,9 +3,7 @@
 A backbone's file imports torch only inside its methods, so that a run with a cached graph skips it.
 """
 
-import hashlib
 import inspect
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,7 +20,9 @@ from actdet.errors import ActdetError, UsageError
 from actdet.runtimes import Runtime, fastest_form
 from actdet.runtimes.devices import limit_torch_threads
 from actdet.runtimes.torchvision import check_torchvision
+from actdet.support import cache
 from actdet.support.arrays import Floats
+from actdet.support.cache import LOADING
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -37,9 +37,6 @@ BACKBONES = {
     "x3d-s": "actdet.backbones.pytorchvideo:X3DSmall",
     "slowfast-r50": "actdet.backbones.pytorchvideo:SlowFast",
 }
-# Only one thread loads a network at a time. transformers fails if two threads import a model at
-# once, and it changes PyTorch's global settings while it loads one.
-LOADING = threading.RLock()
 TEXTS_PER_BATCH = 64
 
 
@@ -100,7 +97,7 @@ class Backbone(ABC):
 
     def split(self, output: Floats, clip_shape: Sequence[int]) -> tuple[Floats, Floats | None]:
         """Splits a clip's output into its main vector and its map."""
-        row, rest = np.split(output, [self.width])
+        row, rest = output[: self.width], output[self.width :]
         if not self.feature_map:
             if len(rest):
                 raise ValueError(f"the backbone gives {len(rest)} more values than it declares")
@@ -129,15 +126,13 @@ class Backbone(ABC):
     def cache_key(self) -> list[str]:
         """Identifies the network by its weights, and by the code that defines and converts it."""
         package = Path(__file__).parents[1]
-        files = {*package.glob("backbones/**/*.py"), *package.glob("runtimes/*.py")}
-        own_classes = [kind for kind in type(self).__mro__ if issubclass(kind, Backbone)]
-        files |= {Path(inspect.getfile(kind)) for kind in own_classes}
+        own = {Path(inspect.getfile(x)) for x in type(self).__mro__ if issubclass(x, Backbone)}
         if self.source.revision and (folder := weights.own_copy(self.source)):
-            files |= set(folder.glob("config.json"))
-        digests = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
+            own |= set(folder.glob("config.json"))
+        code = cache.code_in(package / "backbones", package / "runtimes", *own)
         libraries = sorted({"torch", "openvino", self.library})
         versions = [x.version for name in libraries for x in metadata.distributions(name=name)]
-        return [type(self).__qualname__, self.checksum, *digests, *versions]
+        return [type(self).__qualname__, self.checksum, code, *versions]
 
     def runtime(self, device: str, precision: str = "auto") -> Runtime:
         return fastest_form(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from actdet.cli.commands import app
-from actdet.cli.console import attach_to_terminal
+from actdet.cli.console import Quiet, attach_to_terminal
 from actdet.errors import ActdetError, IncompleteError, UsageError
 from actdet.support.text import counted
 from actdet.support.version import __version__
@@ -26,6 +26,7 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    quiet: Quiet = False,
 ) -> None:
     pass
 

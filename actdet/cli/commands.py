@@ -13,7 +13,7 @@ import typer
 import actdet
 from actdet.api import options
 from actdet.api.gathering import gather_into
-from actdet.cli.console import print_json, print_paths
+from actdet.cli.console import Quiet, print_json, print_paths
 from actdet.cli.info import print_info
 from actdet.cli.parsing import CommandWithPanels, Keywords, command
 from actdet.cli.scores import print_diagnosis, print_scores, print_training_scores
@@ -21,6 +21,7 @@ from actdet.cli.summary import print_summary, print_transitions
 from actdet.cli.timeline import print_timeline
 from actdet.errors import IncompleteError, UsageError
 from actdet.formats import STANDARD_OUTPUT
+from actdet.formats.benchmarks import activitynet
 from actdet.inputs import as_paths
 from actdet.support.outputs import check_writable
 from actdet.support.text import counted, printable
@@ -79,10 +80,10 @@ def extract(keywords: Keywords) -> None:
         "actdet detect videos/ --model detector.safetensors -o found.csv",
     ],
 )
-def detect(keywords: Keywords) -> None:
+def detect(keywords: Keywords, as_json: AsJson = False) -> None:
     """Find actions, print the timeline and write it to a file.
 
-    Without -o, the timeline is added to preds.json.
+    Without -o or --json, the timeline is added to preds.json.
     """
 
     def show(timeline: Timeline) -> None:
@@ -94,7 +95,7 @@ def detect(keywords: Keywords) -> None:
                 UNKNOWN,
             )
 
-    _make_timeline(actdet.detect, keywords, show)
+    _make_timeline(actdet.detect, keywords, show, as_json)
 
 
 @command(
@@ -106,7 +107,7 @@ def detect(keywords: Keywords) -> None:
         "actdet track mouse.mp4 --actors 1 --zone centre=320,240,100 -o m.json -o m.paths.png",
     ],
 )
-def track(keywords: Keywords) -> None:
+def track(keywords: Keywords, as_json: AsJson = False) -> None:
     """Follow each actor on a fixed camera, and time its presence, movement and zones.
 
     Without --actors, each visit is an actor. Without -o, the timeline is added to preds.json.
@@ -123,25 +124,32 @@ def track(keywords: Keywords) -> None:
                 stated,
             )
 
-    _make_timeline(actdet.track, keywords, show)
+    _make_timeline(actdet.track, keywords, show, as_json)
 
 
 def _make_timeline(
-    make: Callable[..., Timeline], keywords: Keywords, show: Callable[[Timeline], None]
+    make: Callable[..., Timeline],
+    keywords: Keywords,
+    show: Callable[[Timeline], None],
+    as_json: bool,
 ) -> None:
     outputs = as_paths(keywords.get("output", ()))
-    if not outputs:
+    if as_json and STANDARD_OUTPUT in outputs:
+        raise UsageError("--json and -o - both print the timeline. Give one of them.")
+    if gathers := not (outputs or as_json):
         check_writable(DEFAULT_PREDICTIONS)
 
     def finish(timeline: Timeline) -> None:
         if not timeline.videos:
             return
-        gathered = 0 if outputs else gather_into(DEFAULT_PREDICTIONS, timeline)
-        if STANDARD_OUTPUT not in outputs:
+        gathered = gather_into(DEFAULT_PREDICTIONS, timeline) if gathers else 0
+        if as_json:
+            print(activitynet.render(timeline, Path()).decode(), end="", flush=True)
+        elif STANDARD_OUTPUT not in outputs:
             show(timeline)
         if gathered > len(timeline.videos):
             log.info("Added to %s, which holds %s", DEFAULT_PREDICTIONS, counted(gathered, "video"))
-        elif files := [str(path) for path in outputs or [DEFAULT_PREDICTIONS] if path.is_file()]:
+        elif files := [str(x) for x in outputs + [DEFAULT_PREDICTIONS] * gathers if x.is_file()]:
             log.info("Wrote %s", ", ".join(files))
 
     _call_and_show(lambda: make(**keywords), finish)
@@ -317,6 +325,7 @@ def fetch_weights(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="From weights list, or a backbone. Default: i3d"),
     ] = None,
+    quiet: Quiet = False,
 ) -> None:
     """Download weights for later use offline, and print their paths."""
     from actdet import weights

@@ -7,7 +7,9 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Annotated
 
+import typer
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
@@ -47,6 +49,18 @@ def attach_to_terminal() -> None:
     log = logging.getLogger("actdet")
     log.handlers, log.propagate = [_Messages(console)], False
     log.setLevel(logging.INFO)
+
+
+def _be_quiet(is_wanted: bool) -> None:
+    if is_wanted:
+        progress.show_on(None)
+        logging.getLogger("actdet").setLevel(logging.ERROR)
+        os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+
+Quiet = Annotated[
+    bool, typer.Option("--quiet", "-q", callback=_be_quiet, help="Print only results and errors.")
+]
 
 
 def print_json(value: object) -> None:

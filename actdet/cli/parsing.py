@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING
@@ -11,10 +12,12 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 from actdet.api.keywords import Argument, Declaration, alternatives, declarations
+from actdet.cli.console import Quiet
 from actdet.errors import UsageError
 
 Keywords = dict[str, Any]  # for the Python function
 Parser = Callable[[list[str]], Any]  # takes the values of a repeated option
+_CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x1f]|\0\0\0")
 
 
 class CommandWithPanels(TyperCommand):
@@ -61,7 +64,7 @@ def command(
     parse = {key: _with_standard_input for key, item in declared.items() if _is_input_list(item)}
 
     def register(function: Callable[..., None]) -> None:
-        def run(**values: Any) -> None:
+        def run(quiet: bool, **values: Any) -> None:
             keywords = {key: value for key in declared if (value := values.pop(key)) is not None}
             for key, parser in {**parse, **(parsers or {})}.items():
                 if key in keywords:
@@ -71,6 +74,8 @@ def command(
         _, *own = inspect.signature(function).parameters.values()
         parameters = [_parameter(item, options) for item in declared.values()]
         parameters += [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own]
+        quiet = inspect.Parameter("quiet", inspect.Parameter.KEYWORD_ONLY, annotation=Quiet)
+        parameters.append(quiet.replace(default=False))
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         epilog = "\n".join(examples)
@@ -119,7 +124,13 @@ def _with_standard_input(paths: list[str]) -> list[str]:
     """Puts the names from standard input in place of `-`: one a line, or from `find -print0`."""
     if "-" not in paths:
         return paths
-    text = sys.stdin.buffer.read().removeprefix(b"\xef\xbb\xbf")
+    start = sys.stdin.buffer.read(1 << 12)  # a camera's stream would never end
+    if len(_CONTROL_BYTES.findall(start)) > 1:
+        raise UsageError(
+            "-: stands for a list of files in UTF-8, but standard input holds something else. For "
+            "a video there, use `actdet watch -`."
+        )
+    text = (start + sys.stdin.buffer.read()).removeprefix(b"\xef\xbb\xbf")
     names = text.split(b"\0") if b"\0" in text else text.splitlines()
     if not (listed := [os.fsdecode(name) for name in names if name.strip()]):
         raise UsageError("-: standard input lists no file.")

@@ -1,7 +1,6 @@
 """A network from a detector file. On a CPU its passes run in NumPy, and PyTorch is not imported."""
 
 import json
-import threading
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +12,15 @@ from actdet.runtimes.devices import failures_of
 from actdet.support import cache
 from actdet.support.arrays import Floats
 
-_TRACING = threading.Lock()  # PyTorch's tracer changes all modules while it works
+_CODE = cache.code_in(Path(__file__).parent, Path(numpy.__file__))
 
 
 class StoredNetwork(Member):
     def __init__(self, settings: Architecture, weights: dict[str, Floats], device: str) -> None:
         """Raises `ValueError` if the weights do not fit the settings."""
         self.settings, self._weights, self._device = settings, weights, device
-        shapes, self._programs = _translation(settings)
+        path = cache.entry("passes", _CODE, settings)
+        shapes, self._programs = json.loads(str(cache.stored(path, lambda: _translation(settings))))
         if shapes != {name: list(array.shape) for name, array in weights.items()}:
             raise ValueError("the weights do not fit the settings")
 
@@ -36,24 +36,18 @@ class StoredNetwork(Member):
     def _in_pytorch(self) -> Member:
         import torch
 
-        with _TRACING, failures_of(self._device):
+        with cache.LOADING, failures_of(self._device):
             network = self.settings.network_class().without_weights(self.settings)
             state = {name: torch.tensor(array) for name, array in self._weights.items()}
             network.load_state_dict(state, assign=True)
             return network.to(self._device)
 
 
-def _translation(settings: Architecture) -> tuple[dict[str, list[int]], dict[str, numpy.Program]]:
-    """The shapes of the network's weights, and a program for each pass that has one."""
-    code = cache.code_in(Path(__file__).parent, Path(numpy.__file__))
-    path = cache.entry("passes", code, settings)
-    if not (stored := cache.load(path)):
-        with _TRACING:
-            network, programs = settings.network_class().without_weights(settings), {}
-            shapes = {name: list(x.shape) for name, x in network.state_dict().items()}
-            for name in settings.passes:
-                with suppress(ConversionError):  # as for some ablations. PyTorch runs those
-                    programs[name] = numpy.translate(network, name)
-        cache.save(path, json=(text := json.dumps([shapes, programs])))
-        return json.loads(text)
-    return json.loads(str(stored["json"]))
+def _translation(settings: Architecture) -> str:
+    """As JSON: the shapes of the network's weights, and a program for each pass that has one."""
+    with cache.LOADING:
+        network, programs = settings.network_class().without_weights(settings), {}
+        for name in settings.passes:
+            with suppress(ConversionError):  # as for some ablations. PyTorch runs those
+                programs[name] = numpy.translate(network, name)
+    return json.dumps([{name: x.shape for name, x in network.state_dict().items()}, programs])

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from actdet.features.pooling import weighted_sum
 from actdet.sources import View
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Floats, beside
 from actdet.timeline import Region
 from actdet.tracks import RATE, SQUARE
 
@@ -18,7 +19,8 @@ def pooled_at_the_middle(feature_map: Floats) -> Floats:
         np.exp(-np.square(((np.arange(n) + 0.5) / n * 2 - 1) / SPREAD) / 2, dtype=np.float32)
         for n in feature_map.shape[1:3]
     )
-    return np.einsum("yx,tyxc->tc", np.outer(down / down.sum(), across / across.sum()), feature_map)
+    weights = np.outer(down / down.sum(), across / across.sum())
+    return weighted_sum(beside(feature_map, weights[None]), feature_map)
 
 
 def position_of(view: Region, times: Floats, is_mirrored: bool) -> Floats:

@@ -1,19 +1,21 @@
 """Loads the passes' networks on a device, and checks each GPU against the CPU before use."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from actdet import weights
-from actdet.backbones import LOADING, Backbone
+from actdet.backbones import Backbone
 from actdet.errors import ActdetError
 from actdet.features import flow
+from actdet.features.actors import pooled_at_the_middle
+from actdet.features.pooling import Pooling
 from actdet.features.recipe import Pass, Sampling, with_present_weights
 from actdet.runtimes import Runtime, devices
 from actdet.runtimes.devices import DeviceError
@@ -44,7 +46,7 @@ class Networks:
 
     def _network(self, pass_: Pass, device: str, precision: str) -> Network:
         key = replace(pass_, sampling=Sampling(), is_mirrored=False), device, precision
-        with nullcontext() if key in self._loaded else LOADING:
+        with nullcontext() if key in self._loaded else cache.LOADING:
             if device in self._faults:  # found while this thread waited
                 raise self._faults[device]
             if key not in self._loaded:
@@ -64,6 +66,10 @@ def _checked(pass_: Pass, device: str, precision: str) -> Network:
         )
     if device.startswith("cuda"):
         devices.probe(device)  # finds the usual faults before any network is loaded
+    return cache.in_memory((pass_, device, precision), lambda: _loaded(pass_, device, precision))
+
+
+def _loaded(pass_: Pass, device: str, precision: str) -> Network:
     backbone = pass_.load()
     runtime = backbone.runtime(device, precision)
     raft = flow.estimator("raft", device) if pass_.flow == "raft" else None
@@ -82,10 +88,25 @@ def check_backbone(device: str, backbone: Backbone, runtime: Runtime) -> None:
     clip = devices.synthetic_clip(backbone.frames, backbone.side, backbone.channels)
     clips, order = [clip, 255 - clip], np.arange(runtime.batch_size + 1) % 2
     expected = np.stack(list(backbone.in_pytorch("cpu", "fp32").run(clips)))
-    found = np.stack(list(runtime.run(clips[index] for index in order)))
+    outputs = list(runtime.run((clips[index] for index in order), on_device=True))
+    with devices.failures_of(device):
+        found = devices.on_host(outputs)
+        if backbone.feature_map and np.isfinite(found).all():
+            devices.compare(
+                device, *(_pooled(backbone, x, clip.shape) for x in (outputs, list(found)))
+            )
     if np.isfinite(expected).all():  # a feature map is so large that it would hide these errors
         devices.compare(device, found[:, : backbone.width], expected[order, : backbone.width])
     _compare(device, found, expected[order], entry)
+
+
+def _pooled(backbone: Backbone, outputs: Iterable[Any], clip_shape: Sequence[int]) -> Floats:
+    """The actor's streams of these outputs, as if they were one shot."""
+    maps: list[Any] = [backbone.split(output, clip_shape)[1] for output in outputs]
+    pooling = Pooling(limit=np.inf)
+    pooled = [*pooling.add([(x, 1) for x in maps]), *pooling.finish()]
+    [middle] = devices.on_host([pooled_at_the_middle(maps[0])])
+    return np.concatenate([middle, *(step.actor for step in pooled)])
 
 
 def _check_raft(device: str, estimate: flow.Estimator) -> None:
@@ -116,4 +137,7 @@ def _check_entry(device: str, network: list[str], precision: str) -> Path:
         system += [gpu.name, str(gpu.uuid)]
         with suppress(OSError):
             system.append(Path("/proc/driver/nvidia/version").read_text(encoding="utf-8"))
-    return cache.entry("devices", system, __version__, torch.__version__, network, precision)
+    pooling = cache.code_in(Path(__file__).with_name("pooling.py"))
+    return cache.entry(
+        "devices", system, __version__, pooling, torch.__version__, network, precision
+    )

@@ -6,18 +6,21 @@ squared distance from the background, which is a running mean of that place's ow
 
 import itertools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from actdet.support.arrays import Floats
+from actdet.runtimes.devices import on_host
+from actdet.support.arrays import Floats, beside
 
 MEMORY = 100  # steps. It is the background's time constant
 WARM_UP = 16  # a shot's background starts as the mean of this many of its first steps
 NEW_SHOT_SHARE = 0.75  # a new shot starts when over this share of the picture has changed
 TINY = 1e-6  # keeps the weights equal where nothing has changed
+
+Repeated = tuple[Floats, int]  # a map, and the number of consecutive steps that it stands for
 
 
 class Background(NamedTuple):
@@ -29,98 +32,124 @@ class Background(NamedTuple):
 
 class Pooled(NamedTuple):
     actor: Floats  # rows × channels
-    position: Floats  # rows × the values of `_place` and of `_amount`
+    position: Floats  # rows × the values of `_places`, and the logarithms of `_amounts`
     background: Background  # after these steps. Pooling can resume from it
 
 
 class Pooling:
-    """Pools one video's maps in order. A result comes once `WARM_UP` steps are known.
+    """Pools one video's maps in order. A shot's results come once `WARM_UP` steps are known.
 
-    `limit` is the backbone's `new_shot_distance`. A resumed run starts from a `background`.
+    The maps are NumPy's arrays or tensors, and stay on their device. `limit` is the backbone's
+    `new_shot_distance`. A resumed run starts from a `background`.
     """
 
     def __init__(self, limit: float, background: Background | None = None) -> None:
-        self._limit, self._background = limit, background
-        self._ahead: deque[tuple[Floats, int]] = deque()
+        self._limit, self._background, self._batch_size = limit, background, 1
+        self._ahead: deque[Repeated] = deque()
 
-    def add(self, feature_map: Floats, count: int) -> Iterator[Pooled]:
-        """The map stands for `count` consecutive steps."""
-        self._ahead.append((feature_map, count))
-        while sum(steps for _, steps in self._ahead) >= WARM_UP:
-            yield self._next()
+    def add(self, batch: Sequence[Repeated]) -> Iterator[Pooled]:
+        self._ahead += batch
+        self._batch_size = max(self._batch_size, len(batch))
+        while self._ahead and (self._background or sum(x[1] for x in self._ahead) >= WARM_UP):
+            yield from self._next()
 
     def finish(self) -> Iterator[Pooled]:
         while self._ahead:
-            yield self._next()
+            yield from self._next()
 
-    def _next(self) -> Pooled:
-        (feature_map, count), background, limit = self._ahead[0], self._background, self._limit
-        if background is None or not (change := _change(feature_map, background.vectors, limit)):
-            background = _first_background(self._ahead, limit)
-            change = _Change.between(feature_map, background.vectors)
-        self._ahead.popleft()
-        # While a map repeats, its change shrinks by the same factor everywhere.
-        steps = np.minimum(background.steps + 1 + np.arange(count), MEMORY)
-        left = np.cumprod(1 - 1 / steps)
-        vectors = np.multiply(change.residual, np.float32(left[-1]), out=change.residual)
-        self._background = Background(
-            np.subtract(feature_map, vectors, out=vectors), int(steps[-1])
-        )
+    def _next(self) -> Iterator[Pooled]:
+        """Takes the next maps to be of one shot, so that the device is waited for only once."""
+        is_new_shot, background = not self._background, self._background or self._first_background()
+        background = background._replace(vectors=beside(self._ahead[0][0], background.vectors))
+        taken = list(itertools.islice(self._ahead, min(background.steps, self._batch_size)))
+        changes, afterwards, weights, actors, shrunk = [], [], [], [], []
+        for feature_map, count in taken:
+            changes.append(change := _Change.between(feature_map, background.vectors))
+            # While a map repeats, its change shrinks by the same factor everywhere.
+            left, steps = 1.0, background.steps
+            for _ in range(count):
+                shrunk.append(left)
+                left *= 1 - 1 / (steps := min(steps + 1, MEMORY))
+            afterwards.append(background := Background(feature_map - change.residual * left, steps))
+            weights.append(weight := change.distances + TINY)
+            weight /= weight.sum(axis=(1, 2), keepdims=True)
+            actors.append(weighted_sum(weight, feature_map))
+        kept = is_new_shot + self._in_the_shot(changes[is_new_shot:])
+        self._background = background if kept == len(taken) else None
+        if not (counts := [self._ahead.popleft()[1] for _ in range(kept)]):
+            return
+        amounts = _amounts(on_host([x.distances for x in changes[:kept]])).repeat(counts, axis=0)
+        amounts *= np.square(shrunk[: len(amounts)])[:, None, None]
+        places = _places(on_host(weights[:kept])).repeat(counts, axis=0)
+        positions = np.concatenate([places, np.log1p(amounts)], axis=-1, dtype=np.float32)
+        rows = on_host(actors[:kept]).repeat(counts, axis=0)
+        for after, count, stop in zip(
+            afterwards, counts, itertools.accumulate(counts), strict=False
+        ):
+            own = slice(stop - count, stop)
+            yield Pooled(*(x[own].reshape(-1, x.shape[-1]) for x in (rows, positions)), after)
 
-        weights = change.distances + np.float32(TINY)
-        weights /= weights.sum(axis=(1, 2), keepdims=True)
-        actor = np.einsum("tyx,tyxc->tc", weights, feature_map)
-        distances = np.multiply.outer(np.append(1, left[:-1]) ** 2, change.distances)
-        place = np.tile(_place(weights), (count, 1))
-        position = np.hstack([place, _amount(np.concatenate(distances))]).astype(np.float32)
-        return Pooled(np.tile(actor, (count, 1)), position, self._background)
+    def _first_background(self) -> Background:
+        """The mean of the first step's map and of those after it that are in the same shot."""
+        each_step = itertools.chain.from_iterable(itertools.starmap(itertools.repeat, self._ahead))
+        maps = itertools.islice(each_step, WARM_UP)
+        mean, steps = next(maps), 1
+        while later := list(itertools.islice(maps, min(steps, self._batch_size))):
+            changes, means = [], [mean]
+            for number, feature_map in enumerate(later, steps + 1):
+                changes.append(_Change.between(feature_map, means[-1]))
+                means.append(means[-1] + changes[-1].residual / number)
+            mean, steps = means[kept := self._in_the_shot(changes)], steps + kept
+            if kept < len(later):
+                break
+        return Background(mean, steps)
+
+    def _in_the_shot(self, changes: Sequence["_Change"]) -> int:
+        """How many of the changes come before the first that starts a new shot."""
+        if not changes:
+            return 0
+        has_changed = on_host([change.shares for change in changes]).mean(axis=1) > self._limit
+        return [*(has_changed.mean(axis=(1, 2)) > NEW_SHOT_SHARE), True].index(True)
 
 
 class _Change(NamedTuple):
     residual: Floats
     distances: Floats  # squared, for each row and place
+    shares: Floats  # the same, as a share of the vectors' energy
 
     @classmethod
     def between(cls, feature_map: Floats, background: Floats) -> "_Change":
-        residual = feature_map - background
-        return cls(residual, _energy(residual))
+        distances = _energy(residual := feature_map - background)
+        return cls(
+            residual, distances, distances / (_energy(feature_map) + _energy(background) + TINY)
+        )
 
 
-def _change(feature_map: Floats, background: Floats, limit: float) -> _Change | None:
-    """Returns None if the map belongs to another shot than the background."""
-    change = _Change.between(feature_map, background)
-    shares = change.distances / (_energy(feature_map) + _energy(background) + TINY)
-    is_new_shot = np.mean(shares.mean(axis=0) > limit) > NEW_SHOT_SHARE
-    return None if is_new_shot else change
+def _energy(vectors: Any) -> Floats:
+    # Unlike a matrix product, einsum gives the same bits with any number of threads. In PyTorch it
+    # is one, which a program may have allowed to round coarsely.
+    if isinstance(vectors, np.ndarray):
+        return np.einsum("tyxc,tyxc->tyx", vectors, vectors)
+    return (vectors * vectors).sum(-1)
 
 
-def _first_background(maps: Iterable[tuple[Floats, int]], limit: float) -> Background:
-    """The mean of the first step's map and of those after it that are in the same shot."""
-    each_step = itertools.chain.from_iterable(itertools.starmap(itertools.repeat, maps))
-    mean, steps = next(each_step), 1
-    for later in itertools.islice(each_step, WARM_UP - 1):
-        if not (change := _change(later, mean, limit)):
-            break
-        steps += 1
-        mean = mean + change.residual / np.float32(steps)
-    return Background(mean, steps)
+def weighted_sum(weights: Floats, feature_map: Any) -> Floats:
+    """Over the places of each row."""
+    if isinstance(feature_map, np.ndarray):
+        return np.einsum("tyx,tyxc->tc", weights, feature_map)
+    return (weights[..., None] * feature_map).sum((1, 2))
 
 
-def _energy(vectors: Floats) -> Floats:
-    # Unlike a matrix product, einsum gives the same bits with any number of threads.
-    return np.einsum("tyxc,tyxc->tyx", vectors, vectors)
-
-
-def _place(weights: Floats) -> Floats:
+def _places(weights: Floats) -> Floats:
     """The actor's centre (y, x), its standard deviations (y, x) and their covariance.
 
     The picture reaches from -1 to 1. The weights are squared, so that noise counts for little.
     """
     sharp = np.square(weights, dtype=float)
-    total, *sums = np.einsum("tyx,myx->mt", sharp, _monomials(*weights.shape[1:]))
+    total, *sums = np.einsum("ntyx,myx->mnt", sharp, _monomials(*weights.shape[2:]))
     y, x, yy, xx, yx = sums / total
     deviations = np.sqrt(np.maximum([yy - y**2, xx - x**2], 0))
-    return np.column_stack([y, x, *deviations, yx - y * x])
+    return np.stack([y, x, *deviations, yx - y * x], axis=-1)
 
 
 @cache
@@ -131,6 +160,6 @@ def _monomials(height: int, width: int) -> Floats:
     return np.stack([np.ones_like(y), y, x, y * y, x * x, y * x])
 
 
-def _amount(distances: Floats) -> Floats:
-    """The logarithms of the mean and of the largest squared distance."""
-    return np.log1p(np.column_stack([distances.mean(axis=(1, 2)), distances.max(axis=(1, 2))]))
+def _amounts(distances: Floats) -> Floats:
+    """The mean and the largest squared distance in each row."""
+    return np.stack([distances.mean(axis=(2, 3), dtype=float), distances.max(axis=(2, 3))], axis=-1)

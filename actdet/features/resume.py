@@ -18,6 +18,7 @@ from actdet.features.clips import first_tick
 from actdet.features.pooling import Background
 from actdet.features.recipe import Sampling
 from actdet.features.steps import Progress, Steps
+from actdet.runtimes.devices import on_host
 from actdet.support.arrays import Flags, Floats
 from actdet.support.files import replacing
 from actdet.support.spool import SpooledRows
@@ -91,7 +92,9 @@ class PartialFeatures(Progress):
             name: np.concatenate([streams[name] for streams in self._unsaved])
             for name in self._unsaved[0]
         }
-        arrays |= {f"{name} background": x.vectors for name, x in self.backgrounds.items()}
+        arrays |= {
+            f"{name} background": on_host([x.vectors])[0] for name, x in self.backgrounds.items()
+        }
         with replacing(self._path(self._saved)) as scratch, scratch.open("wb") as file:
             np.savez(file, **arrays, about=json.dumps(about))
         self._unsaved, self._saved, self._saved_at = [], self.steps, time.monotonic()

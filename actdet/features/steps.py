@@ -1,7 +1,7 @@
 """A video's features as a stream of steps, in order, each with the rows of all its passes."""
 
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -16,6 +16,7 @@ from actdet.features.reading import Clips, Reader, Reading
 from actdet.features.recipe import ACTOR, POSITION, Pass, Sampling
 from actdet.features.windows import unzip
 from actdet.runtimes import Runtime
+from actdet.runtimes.devices import failures_of, on_host
 from actdet.sources import Source, View
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.processes import Child
@@ -115,18 +116,33 @@ class StepStream:
 
         fed = zip(self._networks.values(), unzip(pixels(), len(self._networks)), strict=True)
         each = (_outputs(network.runtime, clips, self._computed) for network, clips in fed)
-        for outputs in zip(*each, strict=True):
-            step, shapes = given.popleft()
-            makers = self._makers[step.view]
-            for first in range(0, step.steps, MAX_REPEATS):
-                length = min(step.steps - first, MAX_REPEATS)
-                for maker, output, shape in zip(makers, outputs, shapes, strict=True):
-                    maker.add(output, shape, length)
-                movements[step.view].append(step.movement * np.c_[first + np.arange(length) == 0])
-                yield from _joined(makers, movements[step.view])
+        device, _, runtime, _ = next(iter(self._networks.values()))
+        outputs = zip(*each, strict=True)
+        first_size = runtime.batch_size - self._computed % runtime.batch_size
+        for size in itertools.chain([first_size], itertools.repeat(runtime.batch_size)):
+            by_view: dict[int, list[list[_Output]]] = defaultdict(list)
+            for of_passes in itertools.islice(outputs, size):
+                step, shapes = given.popleft()
+                for first in range(0, step.steps, MAX_REPEATS):
+                    length = min(step.steps - first, MAX_REPEATS)
+                    pairs = zip(of_passes, shapes, strict=True)
+                    by_view[step.view].append([_Output(*pair, length) for pair in pairs])
+                    movements[step.view].append(
+                        step.movement * (np.arange(first, first + length) == 0)[:, None]
+                    )
+            if not by_view:
+                break
+            for view, batch in by_view.items():
+                with failures_of(device), np.errstate(all="ignore"):
+                    for maker, own in zip(
+                        self._makers[view], zip(*batch, strict=True), strict=True
+                    ):
+                        maker.add(own)
+                yield from _joined(self._makers[view], movements[view])
         for makers, movement in zip(self._makers, movements, strict=True):
-            for maker in makers:
-                maker.finish()
+            with failures_of(device), np.errstate(all="ignore"):
+                for maker in makers:
+                    maker.finish()
             yield from _joined(makers, movement)
 
 
@@ -135,10 +151,13 @@ def _outputs(runtime: Runtime, clips: Iterable[Pixels], before: int) -> Iterator
     source, first_place = iter(clips), before % runtime.batch_size
     first = list(itertools.islice(source, 1))
     padded = itertools.chain(first * (1 + first_place), source)
-    for output in itertools.islice(runtime.run(padded), first_place, None):
-        if not np.isfinite(output).all():
-            raise NotFiniteError
-        yield output
+    yield from itertools.islice(runtime.run(padded, on_device=True), first_place, None)
+
+
+class _Output(NamedTuple):
+    values: Floats  # which may be on a device
+    clip_shape: Sequence[int]
+    length: int  # the consecutive steps that it stands for
 
 
 class _PassSteps:
@@ -165,19 +184,22 @@ class _PassSteps:
             kept = min(max(rows * sampling.stride // sampling.window, 1), rows)
             self._kept = slice(first := (rows - kept) // 2, first + kept)
 
-    def add(self, output: Floats, clip_shape: Sequence[int], length: int) -> None:
-        """The output stands for `length` consecutive steps."""
-        row, feature_map = self._backbone.split(output, clip_shape)
-        steps = Steps(self._view, length, {self._main: np.tile(row, (length, 1))}, {})
-        if feature_map is None:
-            self.ready.append(steps)
-        elif self._pooling:
-            self._unpooled.append(steps)
-            self._take(self._pooling.add(feature_map[self._kept], length))
-        else:
-            actor = _as_half(pooled_at_the_middle(feature_map[self._kept]))
-            steps.streams[self._main + ACTOR] = np.tile(actor, (length, 1))
-            self.ready.append(steps)
+    def add(self, batch: Sequence[_Output]) -> None:
+        rows, maps = zip(*(self._backbone.split(*output[:2]) for output in batch), strict=True)
+        lengths = [output.length for output in batch]
+        steps = [
+            Steps(self._view, length, {self._main: row[None].repeat(length, axis=0)}, {})
+            for row, length in zip(_finite(on_host(rows)), lengths, strict=True)
+        ]
+        if self._pooling:
+            self._unpooled += steps
+            kept = [feature_map[self._kept] for feature_map in maps]
+            self._take(self._pooling.add(list(zip(kept, lengths, strict=True))))
+            return
+        actors = on_host([pooled_at_the_middle(x[self._kept]) for x in maps if x is not None])
+        for step, actor in zip(steps, actors, strict=False):
+            step.streams[self._main + ACTOR] = np.tile(_as_half(actor), (step.length, 1))
+        self.ready += steps
 
     def finish(self) -> None:
         self._take(self._pooling.finish() if self._pooling else ())
@@ -192,7 +214,13 @@ class _PassSteps:
 
 def _as_half(actor: Floats) -> Floats:
     """In float32, this stream would be three quarters of the file."""
-    return actor.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)
+    return _finite(actor).clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)
+
+
+def _finite(values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise NotFiniteError
+    return values
 
 
 def _joined(makers: Sequence[_PassSteps], movements: deque[Floats]) -> Iterator[Steps]:

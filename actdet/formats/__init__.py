@@ -14,7 +14,7 @@ from actdet.formats.format import Document, TableWith
 from actdet.formats.players import chapters, otio, subtitles
 from actdet.formats.read_options import ReadOptions
 from actdet.formats.reading import NotLabelsError, Reading
-from actdet.formats.sheets import dataframe, sheet
+from actdet.formats.sheets import dataframe, json_lines, sheet
 from actdet.formats.table import HEADER_WITHIN_ROWS
 from actdet.formats.tools import boris, boris_export, elan, elan_export, label_studio, observer, via
 from actdet.inputs import DataFrame
@@ -35,6 +35,7 @@ FORMATS = (
     frames.FORMAT,
     frames.DEEPETHOGRAM,
     sheet.FORMAT,
+    json_lines.FORMAT,
     boris_export.FORMAT,
     observer.FORMAT,
     via.EXPORT,

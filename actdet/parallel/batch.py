@@ -23,8 +23,6 @@ from actdet.support.arrays import Floats
 
 log = logging.getLogger(__name__)
 
-DEFAULT_FOLDER = Path("features")
-
 
 class Batch:
     """Within its `with` block, it gets each video's features ready ahead of their use."""
@@ -35,11 +33,13 @@ class Batch:
         request: Request,
         hardware: Hardware,
         failures: Failures,
-        folder: Path = DEFAULT_FOLDER,
+        folder: Path,
     ) -> None:
         self._given, self.request, self._failures = given, request, failures
         self._results: dict[Source, Stored | InputError] = {}
         self._of_all_actors = lru_cache(maxsize=4)(self._actors)  # each view needs the others
+        if folder.is_file() and not all(given.values()):
+            raise UsageError(f"{folder}: is a file. Name a folder for the feature files.")
         wanted = request.recipes[0]
         self._named = [source for source, files in given.items() if not files]
         if frames := next((source for source in self._named if source.is_array), None):

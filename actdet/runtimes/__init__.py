@@ -30,10 +30,10 @@ class Runtime(Protocol):
     precision: str
     batch_size: int  # clips that it computes together
 
-    def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
+    def run(self, clips: Iterable[Pixels], on_device: bool = False) -> Iterator[Floats]:
         """A feature vector per clip, in order. The clips are (T, H, W, channels).
 
-        Several threads may call this at once.
+        With `on_device`, they may be tensors that stay there. Any thread may call this.
         """
         ...
 

@@ -6,6 +6,8 @@ A backbone's graph takes one uint8 clip (1, T, H, W, channels), of any height an
 import logging
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -71,6 +73,14 @@ def convert_language_model(network: nn.Module, example: Sequence[Any]) -> tuple[
         weights, _ = int8_weights(node.input_value(1).get_node().data, WEIGHT_LIMIT)
         node.input(1).replace_source_output(weights.output(0))
     return graph, "int8"
+
+
+def convert_text_encoder(network: nn.Module, example: Floats) -> tuple[Any, str]:
+    """Its weights are stored in fp16, which halves the time that loading them takes."""
+    graph = _export(network, [example], axes=[])
+    with TemporaryDirectory() as folder:
+        ov.save_model(graph, path := Path(folder, "model.xml"), compress_to_fp16=True)
+        return ov.Core().read_model(path, config={"ENABLE_MMAP": False}), "fp32"
 
 
 def _export(network: nn.Module, example: Sequence[Any], axes: Sequence[int]) -> Any:

@@ -5,10 +5,11 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,27 @@ def probe(device: str) -> None:
 
     with failures_of(device):
         compare(device, layers(device), layers("cpu"))
+
+
+def on_host(arrays: Sequence[Any]) -> Floats:
+    """Stacks arrays for NumPy. Tensors are fetched from their device together."""
+    if not arrays or isinstance(arrays[0], np.ndarray):
+        return np.array(arrays)
+    import torch
+
+    copy = torch.stack(list(arrays)).to("cpu", non_blocking=arrays[0].is_cuda)
+    if arrays[0].is_cuda:
+        queued_work(arrays[0].device).synchronize()
+    return copy.numpy()
+
+
+def queued_work(device: Any) -> Any:
+    """An event that comes when a CUDA device has done all that it has been given so far."""
+    import torch
+
+    done = torch.cuda.Event(blocking=True)  # by default, waiting would keep a core busy
+    done.record(torch.cuda.current_stream(device))
+    return done
 
 
 def synthetic_clip(frames: int, side: int, channels: int) -> Pixels:

@@ -37,6 +37,7 @@ __all__ = ["OpenVinoRuntime", "compile_model", "int8_is_faster", "int8_weights",
 
 log = logging.getLogger(__name__)
 
+CACHED_UP_TO_BYTES = 64 << 20  # a larger network compiles as fast as it is read back
 SHAPES_KEPT = 3  # how many compiled models a runtime keeps
 # OpenVINO deadlocks if two threads both make the first access to a tensor's `data`, so all such
 # accesses happen under this lock.
@@ -62,13 +63,23 @@ def int8_weights(weight: Floats, limit: int) -> tuple[Any, Floats]:
     return ops.multiply(ops.convert(ops.constant(levels), np.float32), step), levels * step
 
 
-def compile_model(graph: Any, shape: tuple[int, ...]) -> Any:
-    """Compiles a copy of `graph` for inputs of one shape."""
-    graph = graph.clone()
-    graph.reshape(list(shape))
+def compile_model(graph: Any, shape: tuple[int, ...], key: object = None) -> Any:
+    """Compiles a copy of `graph` for inputs of one shape. With a `key`, the result is cached."""
+    core = ov.Core()
     # By default, OpenVINO counts the host's cores and ignores a container's CPU quota.
     settings = _SETTINGS | {"INFERENCE_NUM_THREADS": usable_cores()}
-    return ov.Core().compile_model(graph, "CPU", settings)
+
+    def compiled() -> Any:
+        (shaped := graph.clone()).reshape(list(shape))
+        return core.compile_model(shaped, "CPU", settings)
+
+    if key is None:
+        return compiled()
+    # Machines with other instructions may share the cache.
+    cpu = [core.get_property("CPU", x) for x in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+    path = cache.entry("networks", key, shape, settings, cpu)
+    blob = cache.stored(path, lambda: np.frombuffer(compiled().export_model().getvalue(), np.uint8))
+    return core.import_model(blob.tobytes(), "CPU", settings)
 
 
 class Layout(Protocol):
@@ -120,12 +131,13 @@ class OpenVinoRuntime:
         self._layout = layout
         path = cache.entry("networks", key, precision, platform.machine())
         self._graph, self.precision, self._weights = _cached(path, partial(build, precision))
+        self._key = path.name if np.size(self._weights) < CACHED_UP_TO_BYTES else None
         # There are more requests than cores, so that no core waits for Python to hand it a clip.
         self._slot_count = usable_cores() + 2
         self._pool = ThreadPoolExecutor(self._slot_count)
         self._idle: dict[tuple[int, ...], SimpleQueue[_Slot]] = {}
 
-    def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
+    def run(self, clips: Iterable[Pixels], on_device: bool = False) -> Iterator[Floats]:
         with_slots = ((self._slots_for(clip.shape), clip) for clip in clips)
         return mapped(self._pool, lambda pair: self._infer(*pair), with_slots, self._slot_count + 1)
 
@@ -150,7 +162,7 @@ class OpenVinoRuntime:
 
     def _compile(self, shape: tuple[int, ...]) -> "SimpleQueue[_Slot]":
         layouts = [self._layout(shape, self.precision == "int8") for _ in range(self._slot_count)]
-        compiled = compile_model(self._graph, layouts[0].shape)
+        compiled = compile_model(self._graph, layouts[0].shape, self._key)
         idle: SimpleQueue[_Slot] = SimpleQueue()
         for layout in layouts:
             request = compiled.create_infer_request()
@@ -177,7 +189,7 @@ class OpenVinoFunction:
             return request.get_output_tensor().data.copy()
 
 
-def _cached(path: Path, build: Callable[[], tuple[Any, str]]) -> tuple[Any, str, object]:
+def _cached(path: Path, build: Callable[[], tuple[Any, str]]) -> tuple[Any, str, Any]:
     """The graph, its precision, and memory that it shares, which the caller must keep alive."""
     if not (stored := cache.load(path)):
         log.info("Preparing the network for this CPU. This is done once.")

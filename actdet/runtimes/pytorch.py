@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from actdet.errors import UsageError
-from actdet.runtimes.devices import failures_of, is_out_of_memory, limit_torch_threads
+from actdet.runtimes.devices import failures_of, is_out_of_memory, limit_torch_threads, queued_work
 from actdet.support.arrays import Floats, Pixels
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class ClipEncoder(nn.Module):
 
 
 class _Running(NamedTuple):
-    outputs: list[Tensor]  # on the CPU
+    outputs: list[Tensor]
     order: list[int]  # each row's place in the batch, which was sorted by shape
     done: torch.cuda.Event | None  # until then, they are still being written
 
@@ -129,7 +129,7 @@ class TorchRuntime:
             cuda_graphs = cuda_graphs and self.device == "cuda"
             self._graphs = CudaGraphs(self._compute, self._device) if cuda_graphs else None
 
-    def run(self, clips: Iterable[Pixels]) -> Iterator[Floats]:
+    def run(self, clips: Iterable[Pixels], on_device: bool = False) -> Iterator[Floats]:
         source = iter(clips)
         size = self.batch_size
         running = _Running([], [], None)
@@ -139,29 +139,27 @@ class TorchRuntime:
             with failures_of(str(self._device)):
                 by_shape = itertools.groupby((batch[index] for index in order), np.shape)
                 stacks = [self._stack(list(alike)) for _, alike in by_shape]
-            yield from self._rows(running)
+            yield from self._rows(running, on_device)
             with failures_of(str(self._device)):
                 outputs = []
                 for pixels in stacks:
                     started, size = self._start(pixels, size)
                     outputs += started
-                running = self._fetching(outputs, order)
-        yield from self._rows(running)
+                running = self._queued(outputs, order, on_device)
+        yield from self._rows(running, on_device)
 
-    def _fetching(self, outputs: list[Tensor], order: list[int]) -> _Running:
-        """Queues the copy right behind its batch, and so before the batches of other videos."""
+    def _queued(self, outputs: list[Tensor], order: list[int], on_device: bool) -> _Running:
+        """Queues any copy right behind its batch, and so before the batches of other videos."""
         if self.device != "cuda":
             return _Running(outputs, order, None)
-        copies = [output.to("cpu", non_blocking=True) for output in outputs]
-        done = torch.cuda.Event(blocking=True)  # by default, waiting would keep a core busy
-        done.record(torch.cuda.current_stream(self._device))
-        return _Running(copies, order, done)
+        outputs = outputs if on_device else [x.to("cpu", non_blocking=True) for x in outputs]
+        return _Running(outputs, order, queued_work(self._device))
 
-    def _rows(self, running: _Running) -> list[Floats]:
+    def _rows(self, running: _Running, on_device: bool) -> list[Any]:
         with failures_of(str(self._device)):
             if running.done:
                 running.done.synchronize()
-            rows = [row for output in running.outputs for row in output.numpy()]
+            rows = [row for x in running.outputs for row in (x if on_device else x.numpy())]
         return [rows[index] for index in np.argsort(running.order)]
 
     def _stack(self, batch: list[Pixels]) -> Tensor:

@@ -61,6 +61,7 @@ class Search:
     backbone: str | None
     fast: bool
     read_as: ReadAs
+    folder: Path  # of the examples' features
 
     def __post_init__(self) -> None:
         if self.phrases and self.examples:
@@ -152,7 +153,7 @@ class Search:
             if files
         )
         reads = [*recipe.by_stream, *actors * has_actors]
-        with Batch(given, Request((recipe,), reads), hardware, Failures()) as batch:
+        with Batch(given, Request((recipe,), reads), hardware, Failures(), self.folder) as batch:
             shown = [
                 (batch.features(x.source, x.view).select(reads, 1), x.labels) for x in examples
             ]

@@ -55,11 +55,19 @@ class Judge:
     def networks(self) -> tuple[Runtime, Answerer]:
         if (device := self._hardware.detector_device()) != "cpu":
             try:
-                check_backbone(device, self.model, vision := self.model.runtime(device))
-                return vision, self.model.answerer(device)
+                return self._on(device)
             except DeviceError as error:
                 self._hardware.leave_out(error, is_last=True)
-        return self.model.runtime("cpu"), self.model.answerer("cpu")
+        return self._on("cpu")
+
+    def _on(self, device: str) -> tuple[Runtime, Answerer]:
+        def load() -> tuple[Runtime, Answerer]:
+            vision = self.model.runtime(device)
+            if device != "cpu":
+                check_backbone(device, self.model, vision)
+            return vision, self.model.answerer(device)
+
+        return cache.in_memory((self.model.checksum, device), load)
 
 
 class VideoJudge:

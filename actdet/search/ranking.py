@@ -130,8 +130,4 @@ class PhraseRanking:
     def _embedded(self, texts: list[str]) -> Floats:
         """The texts' vectors. They are cached, so a repeated search need not load the model."""
         path = cache.entry("phrases", self._backbone.checksum, texts)
-        if stored := cache.load(path):
-            return stored["vectors"]
-        vectors = self._backbone.embed(texts)
-        cache.save(path, vectors=vectors)
-        return vectors
+        return cache.stored(path, lambda: self._backbone.embed(texts))

@@ -51,7 +51,7 @@ def beside(array: Array, values: Any) -> Array:
     """The values in the library, in the type and on the device of `array`."""
     if isinstance(array, np.ndarray):
         return cast(Array, np.asarray(values, array.dtype))
-    return array.new_tensor(values)
+    return values if isinstance(values, type(array)) else array.new_tensor(values)
 
 
 def sigmoid(x: Floats) -> Floats:

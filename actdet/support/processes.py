@@ -4,6 +4,7 @@
 CUDA. A child here imports only the generator's module, and ends when its parent does.
 """
 
+import mmap
 import os
 import pickle
 import subprocess
@@ -18,7 +19,9 @@ from importlib import import_module
 from typing import IO, Any, TypeVar, cast
 
 from actdet.errors import ActdetError
+from actdet.support import shared_arrays
 from actdet.support.concurrency import Prefetched, limit_cores, usable_cores
+from actdet.support.shared_arrays import Pickler, Unpickler
 
 Item = TypeVar("Item")
 
@@ -42,8 +45,12 @@ class Child:
     def _start(self) -> None:
         path = os.pathsep.join(x for x in sys.path if isinstance(x, str))  # as `import` reads it
         self._messages, self._is_ready = tempfile.TemporaryFile(buffering=0), False  # noqa: SIM115
+        shared = shared_arrays.create()
+        self._memory = None if shared is None else mmap.mmap(shared, 0)
+        passed = [] if shared is None else [shared]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, self._module],
+            [sys.executable, "-P", "-m", __name__, self._module, *map(str, passed)],
+            pass_fds=passed,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._messages,
@@ -53,6 +60,8 @@ class Child:
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
+        for descriptor in passed:
+            os.close(descriptor)
         self.end = weakref.finalize(self, _end, self._process, self._messages)
 
     def run(self, items: Callable[[], Iterator[Item]]) -> Generator[Item, None, None]:
@@ -70,7 +79,7 @@ class Child:
                 )
             self._messages.truncate(self._messages.seek(0))
             _send((items, usable_cores()), requests)
-            while not isinstance(reply := pickle.load(replies), Exception):
+            while not isinstance(reply := Unpickler(replies, self._memory).load(), Exception):
                 yield reply
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             raise ChildDiedError(self._last_words()) from error
@@ -125,8 +134,8 @@ def _end(process: "subprocess.Popen[bytes]", messages: IO[bytes]) -> None:
         process.kill()
 
 
-def _send(message: Any, pipe: IO[bytes]) -> None:
-    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)  # which writes arrays without a copy
+def _send(message: Any, pipe: IO[bytes], memory: mmap.mmap | None = None) -> None:
+    Pickler(pipe, memory).dump(message)
     pipe.flush()
 
 
@@ -139,6 +148,7 @@ def _serve() -> None:
 
         with suppress(OSError):  # a user's pipes have a quota
             fcntl.fcntl(replies, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    memory = mmap.mmap(int(sys.argv[2]), 0) if sys.argv[2:] else None
     import_module(sys.argv[1])
     os.write(replies.fileno(), READY)
     while True:
@@ -146,7 +156,7 @@ def _serve() -> None:
         limit_cores(cores)
         try:
             for item in Prefetched(items(), ahead=2):
-                _send(item, replies)
+                _send(item, replies, memory)
         except Exception as error:
             error.add_note("".join(["In a child process:\n", *traceback.format_exception(error)]))
             _send(error, replies)

@@ -18,9 +18,9 @@ _display: "Progress | None" = None  # holds the bars of all threads
 _changing = threading.Lock()
 
 
-def show_on(console: "Console") -> None:
+def show_on(console: "Console | None") -> None:
     global _console
-    _console = console if console.is_terminal else None
+    _console = console if console and console.is_terminal else None
 
 
 def is_shown() -> bool:

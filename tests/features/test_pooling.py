@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from actdet.features.pooling import WARM_UP, Pooling
 
@@ -22,7 +23,7 @@ def walk(seed, steps=24):
 
 def pooled(maps, background, limit):
     pooling = Pooling(limit, background)
-    return [*(x for pair in maps for x in pooling.add(*pair)), *pooling.finish()]
+    return [*(x for pair in maps for x in pooling.add([pair])), *pooling.finish()]
 
 
 def rows_of(maps, counts=None, background=None):
@@ -69,3 +70,15 @@ def test_pooling_resumes_from_its_background_to_the_bit(stop):
     maps = [*walk(0), *walk(1)]
     background = list(pooled(((x, 1) for x in maps), None, LIMIT))[stop - 1].background
     assert np.array_equal(rows_of(maps[stop:], background=background), rows_of(maps)[4 * stop :])
+
+
+@pytest.mark.parametrize("size", [2, 5, 16])
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+def test_batches_and_tensors_give_what_single_arrays_give(size, kind):
+    restless = [np.roll(scene(2), step, axis=2) for step in range(6)]
+    maps = [*walk(0, 21), *walk(3, 3), *restless, *walk(1, 40)]
+    counts = np.random.default_rng(0).choice([1, 1, 1, 4], len(maps)).tolist()
+    pairs, pooling = [(kind(x), n) for x, n in zip(maps, counts, strict=True)], Pooling(LIMIT)
+    found = [x for i in range(0, len(pairs), size) for x in pooling.add(pairs[i : i + size])]
+    rows = np.vstack([np.hstack([x.actor, x.position]) for x in [*found, *pooling.finish()]])
+    np.testing.assert_allclose(rows, rows_of(maps, counts), atol=0 if kind is np.asarray else 1e-3)

@@ -24,7 +24,7 @@ from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.example import TrainingExample
 from actdet.detectors.network import Schedule
 from actdet.detectors.prediction import Prediction
-from actdet.features import flow
+from actdet.features import flow, networks
 from actdet.runtimes.pytorch import ClipEncoder, TorchRuntime
 
 aten = torch.ops.aten
@@ -146,6 +146,14 @@ def test_backbones(name, without_weights):
     main, _ = backbone.split(np.zeros(features.shape[1]), shape)
     assert main.shape == (backbone.width,)
     assert features.device == torch.device("cuda:0")
+
+
+def test_pooling_gives_on_a_device_what_it_gives_in_numpy():
+    backbone, shape = load_backbone("i3d"), (16, 32, 48, 3)
+    outputs = torch.rand(17, 1024 + 4 * 2 * 3 * 832)
+    with Literals(), WithValues():
+        found = networks._pooled(backbone, outputs.to(GPU), shape)
+    np.testing.assert_allclose(found, networks._pooled(backbone, outputs.numpy(), shape), 1e-4)
 
 
 def test_raft(without_weights, monkeypatch):

@@ -1,6 +1,7 @@
 """Generators in child processes."""
 
 import itertools
+import mmap
 import os
 import subprocess
 import sys
@@ -10,10 +11,12 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 from factories import noise_video
 
 import actdet
+from actdet.support import shared_arrays
 from actdet.support.processes import Child, ChildDiedError, Children
 
 
@@ -130,3 +133,13 @@ def test_a_video_whose_reader_dies_fails_alone(monkeypatch):
     with pytest.raises(actdet.IncompleteError, match=r"a\.mp4: the process .* status 9") as raised:
         actdet.extract([noise_video("a.mp4"), noise_video("b.mp4", seed=1)])
     assert list(raised.value.result) == ["b"]
+
+
+def test_large_arrays_stay_whole_however_many_are_kept():
+    count, size = 3 * shared_arrays.SLOTS, shared_arrays.SMALLEST_BYTES // 8
+    arrays = Child("numpy").run(partial(map, partial(np.full, (size, 1)), range(count)))
+    kept = [array[5:, 0] for number, array in enumerate(arrays) if number % 2]
+    assert [(x.min(), x.max()) for x in kept] == [(n, n) for n in range(1, count, 2)]
+    if sys.platform == "linux":  # the dropped ones have given their slots back
+        is_shared = [isinstance(getattr(x.base.base, "obj", None), mmap.mmap) for x in kept]
+        assert sum(is_shared) > 0.9 * shared_arrays.SLOTS

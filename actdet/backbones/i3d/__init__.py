@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from actdet import weights
 from actdet.backbones import Backbone, MapShape
 from actdet.runtimes import Runtime
+from actdet.support import cache
 from actdet.support.arrays import Floats, Pixels
 
 if TYPE_CHECKING:
@@ -58,9 +59,14 @@ class I3D(Backbone):
 
     def classifier(self) -> tuple[Floats, Floats]:
         """The last layer, as a (classes, 1024) matrix and a bias that apply to stored features."""
-        with weights.state_of(self.source, "I3D") as state:
-            matrix, bias = (state[f"logits.conv3d.{name}"].detach() for name in ("weight", "bias"))
-        return matrix.flatten(1).numpy(), bias.numpy()
+
+        def read() -> Floats:
+            with weights.state_of(self.source, "I3D") as state:
+                matrix, bias = (state[f"logits.conv3d.{x}"].detach() for x in ("weight", "bias"))
+            return np.column_stack([matrix.flatten(1).numpy(), bias.numpy()])
+
+        both = cache.stored(cache.entry("classifiers", self.checksum), read)
+        return np.ascontiguousarray(both[:, :-1]), both[:, -1]
 
 
 class FlowI3D(I3D):

@@ -1,6 +1,7 @@
 """Reads a pandas DataFrame as a sheet, so that it has the same columns and the same checks."""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -20,10 +21,10 @@ _NOT_PLAIN = {key: video_info.FIELDS[key] for key in ("regions", "unseen")}  # J
 
 @dataclass(frozen=True)
 class _IndexedTable(Table):
-    index: Any = None
+    places: Sequence[str] = ()
 
     def place(self, number: int) -> str:
-        return f"{NAME}: index {self.index[number - 2]}" if number > 1 else f"{NAME}: columns"
+        return f"{self.path}: {self.places[number - 2] if number > 1 else 'columns'}"
 
 
 def parse(frame: Any, reading: Reading) -> Timeline:
@@ -31,12 +32,19 @@ def parse(frame: Any, reading: Reading) -> Timeline:
     if levels := [name for name in index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
     values = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
-    header = list(map(str, frame.columns))
+    places = [f"index {name}" for name in index]
+    return parse_values(list(map(str, frame.columns)), values, places, reading)
+
+
+def parse_values(
+    header: list[str], values: Iterable[Iterable[Any]], places: Sequence[str], reading: Reading
+) -> Timeline:
+    """Takes rows of Python's values, and what a message calls each row."""
     rows = [header, *(list(map(_cell, row)) for row in values)]
-    table = find_table({"": lambda _: [header]}, NAME, [sheet.EXACT, sheet.LAYOUT])
+    table = find_table({"": lambda _: [header]}, reading.path, [sheet.EXACT, sheet.LAYOUT])
     # As in a workbook, and unlike in a CSV file, no apostrophe protects a formula.
     table = replace(table, rows=lambda _: rows, sheet=str(NAME))
-    return sheet.parse(_IndexedTable(**vars(table), index=index), reading)
+    return sheet.parse(_IndexedTable(**vars(table), places=places), reading)
 
 
 def restore_details(timeline: Timeline, frame: Any) -> None:
