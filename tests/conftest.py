@@ -156,14 +156,15 @@ def small_vjepa2(isolated, monkeypatch):
 @pytest.fixture
 def brief(monkeypatch):
     """Two epochs, for tests that are not about how well a detector learns."""
-    from actdet.training import trainer
+    from actdet.training import jobs
 
-    fit = trainer.fit
+    fit = jobs.fit
 
     def fit_briefly(network, examples, validate, schedule, *rest):
         return fit(network, examples, validate, schedule.model_copy(update={"epochs": 2}), *rest)
 
-    monkeypatch.setattr(trainer, "fit", fit_briefly)
+    monkeypatch.setattr(jobs, "fit", fit_briefly)
+    monkeypatch.setattr(jobs, "MOST_PROCESSES", 1)  # another process would not be brief
 
 
 @pytest.fixture

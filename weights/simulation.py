@@ -138,7 +138,7 @@ def train_ready(
     examples = [
         example for _ in range(videos) for example in _examples(_random_video(rng), network, rng)
     ]
-    trained = fit(network, examples, None, schedule, rng).network
+    *_, (trained, _) = fit(network, examples, None, schedule, rng)
     return DetectorFile(Ensemble({"rgb": [trained]}), threshold)
 
 

@@ -31,6 +31,7 @@ from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig, config_for
 from actdet.training.dataset import TrainingSet, labels_in, load_training_set, request_for
 from actdet.training.held_out import FEW_VIDEOS, AtThreshold
+from actdet.training.jobs import Jobs
 from actdet.training.pilots import LearningCurve
 from actdet.training.selection import in_groups, knows_who, labelled_videos, training_recipe
 from actdet.training.thresholds import UNTUNED_THRESHOLD
@@ -126,21 +127,29 @@ def train(options: TrainOptions) -> Training:
         )
     run = [asdict(config), seed, folds, training_device, options.point_width]
     checkpoints = Checkpoints.of(run, footage)
-    trainer = Trainer(
-        config, learnt, seed, training_device, checkpoints, dataset.candidates, bool(folds)
-    )
-    validation = trainer.cross_validate(footage, folds) if folds else None
-    trained = trainer.train(footage)
-    if trained.held_out.has_deviations and not trained.calibration and instants != learnt:
-        log.warning("The intervals are not calibrated: too few held-out segments were found.")
-    scores = trained.held_out.scores(with_interval=bool(trained.kept_aside))
-    cross_validation = validation.scores(with_interval=True) if validation else None
-    shown, held_out = cross_validation or scores, validation or trained.held_out
-    can_judge = shown.average_map_interval is not None
-    reads = list(trained.ensemble.by_stream)
-    learning_curve = (
-        trained.pilots.learning_curve(reads, shown) if can_judge and config.adapt else None
-    )
+    with Jobs(config.gives_small_networks(footage)) as jobs:
+        trainer = Trainer(
+            config,
+            learnt,
+            seed,
+            training_device,
+            checkpoints,
+            jobs,
+            dataset.candidates,
+            bool(folds),
+        )
+        validation = trainer.cross_validate(footage, folds) if folds else None
+        trained = trainer.train(footage)
+        if trained.held_out.has_deviations and not trained.calibration and instants != learnt:
+            log.warning("The intervals are not calibrated: too few held-out segments were found.")
+        scores = trained.held_out.scores(with_interval=bool(trained.kept_aside))
+        cross_validation = validation.scores(with_interval=True) if validation else None
+        shown, held_out = cross_validation or scores, validation or trained.held_out
+        can_judge = shown.average_map_interval is not None
+        reads = list(trained.ensemble.by_stream)
+        learning_curve = (
+            trained.pilots.learning_curve(reads, shown) if can_judge and config.adapt else None
+        )
     detector = file.DetectorFile(
         trained.ensemble,
         trained.threshold,

@@ -1,6 +1,7 @@
 """The command line: runs a command, and turns its errors into messages and an exit status."""
 
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -33,6 +34,8 @@ def _options(
 
 def main() -> None:
     attach_to_terminal()
+    # PyTorch's threads would spin while they wait for each other, and starve on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     # Taken out here, so that it works before and after the command's name.
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     try:

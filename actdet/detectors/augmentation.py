@@ -67,7 +67,7 @@ def crop_batches(
             spans = ((example.spans - start) * positions / length).clip(0, positions)
             present = spans[:, 0] < spans[:, 1]
             actions.append((spans[present], example.classes[present]))
-        features = pad_sequence(parts, batch_first=True).to(network.device)
+        features = pad_sequence(parts, batch_first=True)
         steps = features.shape[1]
         mask = np.arange(steps)[:, None] < np.array([len(part) for part in parts])[:, None, None]
         targets = np.stack([step_targets(*a, steps, network.settings.classes) for a in actions])
@@ -104,8 +104,12 @@ def augmented(
     if schedule.mirror and example.mirrored is not None and rng.random() < 0.5:
         features = example.mirrored
         shift = shift + MIRROR_OFFSET * (1 - 2 * (torch.arange(features.shape[1]) % 2))
-    inputs = input_steps(features, start, start + length, network.settings.change)
-    return inputs + F.pad(shift, (0, inputs.shape[1] - len(shift))) if shift.dim() else inputs
+    # The rows go to the device as they are, with a neighbour on each side for the differences.
+    first = max(start - 1, 0)
+    rows = features[first : start + length + 1].to(network.device)
+    if shift.dim():  # which leaves the differences as they are
+        rows = rows + shift.to(network.device)
+    return input_steps(rows, start - first, start + length - first, network.settings.change)
 
 
 def _random_crop(steps: int, schedule: Schedule, rng: np.random.Generator) -> tuple[int, int, int]:

@@ -97,6 +97,7 @@ class Network(nn.Module, Member):
 
 
 HALF_HOUR = 2800  # steps
+WIDER_EVERY = 4.5  # a network's width doubles whenever the training set grows by this factor
 
 
 # What every architecture's `suited_to` starts from.
@@ -121,7 +122,7 @@ def width_and_epochs(
     From about ten hours on, the network is four times as wide and trains for 30 epochs.
     """
     half_hours = max(total_steps(examples) / HALF_HOUR, 1)
-    doublings = min(int(math.log(half_hours, 4.5)), 2)
+    doublings = min(int(math.log(half_hours, WIDER_EVERY)), 2)
     return smallest_width << doublings, max(round(epochs / math.sqrt(half_hours)), 30)
 
 

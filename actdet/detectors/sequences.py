@@ -38,4 +38,6 @@ def stretched(features: Array, positions: int) -> Array:
         return features
     places = ((np.arange(positions) + 0.5) * steps / positions - 0.5).clip(0, steps - 1)
     before, after = (features[..., x.astype(int), :] for x in (places, np.ceil(places)))
-    return before + beside(features, places[:, None] % 1) * (after - before)
+    after -= before
+    after *= beside(features, places[:, None] % 1)
+    return library_of(features).add(after, before, out=after)

@@ -86,8 +86,8 @@ class Pooling:
         for after, count, stop in zip(
             afterwards, counts, itertools.accumulate(counts), strict=False
         ):
-            own = slice(stop - count, stop)
-            yield Pooled(*(x[own].reshape(-1, x.shape[-1]) for x in (rows, positions)), after)
+            actor, position = (np.concatenate(x[stop - count : stop]) for x in (rows, positions))
+            yield Pooled(actor, position, after)
 
     def _first_background(self) -> Background:
         """The mean of the first step's map and of those after it that are in the same shot."""

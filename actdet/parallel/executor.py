@@ -80,7 +80,7 @@ class Executor(Generic[Job, Result]):
                     self._line += (tickets := [object() for _ in jobs])
                     queued = zip(jobs, tickets, strict=True)
                     started = [threads.submit(self._run, job, ticket) for job, ticket in queued]
-                    yield [partial(_result_of, future) for future in started]
+                    yield [partial(result_of, future) for future in started]
                 else:
                     yield [partial(self.run, job) for job in jobs]
             finally:
@@ -198,7 +198,7 @@ def local_workers(
     return [partial(run, number) for number in range(count)]
 
 
-def _result_of(started: Future[Result]) -> Result:
+def result_of(started: Future[Result]) -> Result:
     # A wait without an end would miss a Ctrl-C that comes just as it begins.
     while wait([started], CHECK_SIGNALS_S).not_done:
         pass

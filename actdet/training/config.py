@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from actdet.detectors import ARCHITECTURES
 from actdet.detectors.architecture import Architecture
-from actdet.detectors.network import Schedule
+from actdet.detectors.network import HALF_HOUR, WIDER_EVERY, Schedule
 from actdet.errors import InputError, UsageError
 from actdet.features.recipe import OTHER, Recipe
 from actdet.support.files import PathLike, read_text
@@ -20,6 +20,7 @@ from actdet.training.dataset import LabelledSpan
 DEFAULT_MODEL = "pyramid"
 # Mirroring doubles the time in the backbone, which pays only for a small training set.
 MIRRORED_UP_TO_S = 2 * 3600
+SMALL_WIDTH = 128
 # These come from the data. Any valid values serve to check the user's settings before that.
 _PLACEHOLDER_SIZES = {"inputs": 8, "classes": 1}
 _PLACEHOLDER_SCHEDULE = {"epochs": 1, "learning_rate": 1, "batch_size": 1}
@@ -62,9 +63,13 @@ class TrainingConfig:
         suits = self.adapt and not self.architecture.refines and coded_s < MIRRORED_UP_TO_S
         return self._stated_schedule({"mirror": suits}).mirror
 
+    def gives_small_networks(self, footage: Sequence[LabelledSpan]) -> bool:
+        is_narrow = self.adapt and self.settings.get("width", 0) <= SMALL_WIDTH
+        return is_narrow and sum(labelled.steps for labelled in footage) < WIDER_EVERY * HALF_HOUR
+
     def resolve(
         self, footage: Sequence[LabelledSpan], labels: list[str]
-    ) -> tuple[dict[str, Any], Schedule]:
+    ) -> tuple[Architecture, Schedule]:
         """The network's settings and its schedule, for this training set."""
         stream = next(iter(footage[0].streams))
         examples = [labelled.training_example(labels, stream) for labelled in footage]
@@ -88,10 +93,10 @@ class TrainingConfig:
         placeholders = _PLACEHOLDER_SCHEDULE if self.adapt else {}
         return self._checked(placeholders | defaults | self.settings | _PLACEHOLDER_SIZES)[1]
 
-    def _checked(self, values: dict[str, Any]) -> tuple[dict[str, Any], Schedule]:
+    def _checked(self, values: dict[str, Any]) -> tuple[Architecture, Schedule]:
         schedule = {name: values.pop(name) for name in Schedule.model_fields if name in values}
         try:
-            return self.architecture(**values).model_dump(), Schedule(**schedule)
+            return self.architecture(**values), Schedule(**schedule)
         except ValidationError as error:
             problem = error.errors()[0]
             name = f"The setting {problem['loc'][0]}" if problem["loc"] else "The settings"

@@ -1,22 +1,19 @@
 """The training loop, which every architecture shares."""
 
 import copy
-import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from actdet.detectors.example import TrainingExample
 from actdet.detectors.network import Network, Schedule
 from actdet.errors import ActdetError
-from actdet.support import progress
 from actdet.training.checkpoints import Checkpoint
-
-log = logging.getLogger(__name__)
 
 AVERAGE_MEMORY = 0.1  # the moving average of the weights spans about this share of the updates
 SGD_MOMENTUM = 0.9
@@ -30,6 +27,11 @@ class Fit(NamedTuple):
     epoch: int
 
 
+class Epoch(NamedTuple):
+    number: int
+    message: str | None  # if it was validated, or is the last
+
+
 def fit(
     network: Network,
     examples: Sequence[TrainingExample],
@@ -37,32 +39,25 @@ def fit(
     schedule: Schedule,
     rng: np.random.Generator,
     checkpoint: Checkpoint | None = None,
-    title: str = "Training",
-    log_level: int = logging.INFO,
-) -> Fit:
-    """Trains the network, and returns it as of its best epoch by `validate`, or else its last."""
+) -> Iterator[Epoch | Fit]:
+    """Yields each epoch, and then the network as of its best one by `validate`, or its last."""
     training = _TrainingState(network, schedule, rng)
     if checkpoint and (state := checkpoint.load()):
         training.restore(state)
     every = math.ceil(schedule.epochs / schedule.checks)
-    with progress.bar(title, schedule.epochs) as report:
-        while len(training.losses) < schedule.epochs:
-            training.train_epoch(examples)
-            epoch = len(training.losses)
-            report(epoch)
-            if (schedule.epochs - epoch) % every == 0 and (validate or epoch == schedule.epochs):
-                score = validate(training.averaged) if validate else None
-                training.keep_if_best(score or 0)
-                scored = "" if score is None else f", validation score {100 * score:.1f}"
-                log.log(
-                    log_level,
-                    "%s: epoch %d of %d, loss %.3f%s",
-                    *(title, epoch, schedule.epochs, training.losses[-1], scored),
-                )
-            if checkpoint and (checkpoint.is_due or epoch == schedule.epochs):
-                checkpoint.save(training.state())
+    while len(training.losses) < schedule.epochs:
+        training.train_epoch(examples)
+        epoch, message = len(training.losses), None
+        if (schedule.epochs - epoch) % every == 0 and (validate or epoch == schedule.epochs):
+            score = validate(training.averaged) if validate else None
+            training.keep_if_best(score or 0)
+            message = f"epoch {epoch} of {schedule.epochs}, loss {training.losses[-1]:.3f}"
+            message += "" if score is None else f", validation score {100 * score:.1f}"
+        if checkpoint and (checkpoint.is_due or epoch == schedule.epochs):
+            checkpoint.save(training.state())
+        yield Epoch(epoch, message)
     training.averaged.load_state_dict(training.best["weights"])
-    return Fit(training.averaged, training.best["epoch"])
+    yield Fit(training.averaged, training.best["epoch"])
 
 
 class _TrainingState:
@@ -85,10 +80,7 @@ class _TrainingState:
     def train_epoch(self, examples: Sequence[TrainingExample]) -> None:
         schedule = self.schedule
         self.optimiser.param_groups[0]["lr"] = learning_rate(schedule, self.losses)
-        pairs = [
-            (mean, weight.detach())
-            for mean, weight in zip(self.averaged.parameters(), self.parameters, strict=True)
-        ]
+        means, weights = list(self.averaged.parameters()), [x.detach() for x in self.parameters]
         losses = []
         for loss in self.network.train().losses(examples, schedule, self.rng):
             losses.append(loss.item())
@@ -100,11 +92,10 @@ class _TrainingState:
             self.optimiser.zero_grad()
             loss.backward()
             if schedule.max_gradient:
-                torch.nn.utils.clip_grad_norm_(self.parameters, schedule.max_gradient)
+                torch.nn.utils.clip_grad_norm_(self.parameters, schedule.max_gradient, foreach=True)
             self.optimiser.step()
             rate = 1 / (1 + AVERAGE_MEMORY * self.updates) if schedule.average_weights else 1
-            for mean, weight in pairs:
-                mean.lerp_(weight, rate)
+            get_ema_multi_avg_fn(1 - rate)(means, weights, None)
             self.updates += 1
         for averaged, buffer in zip(self.averaged.buffers(), self.network.buffers(), strict=True):
             averaged.copy_(buffer)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -61,20 +62,20 @@ class LearningCurve:
 class Pilots:
     """Cross-validates quick networks, to choose the streams and to tell if more labels would help.
 
-    `fit` trains one with the config `PILOT`, for at most the user's `max_epochs`.
+    `fit` starts one with the config `PILOT`, for at most the user's `max_epochs`.
     """
 
     def __init__(
         self,
         footage: Sequence[LabelledSpan],
         labels: list[str],
-        fit: Callable[..., Fit],
+        fit: Callable[..., Callable[[], Fit]],
         seed: int,
         max_epochs: int | None,
     ) -> None:
         self._footage, self._labels, self._fit = footage, labels, fit
         self._seed, self._max_epochs = seed, max_epochs
-        self._scores: dict[tuple[str, ...], Scores | None] = {}
+        self._scores: dict[tuple[str, ...], Callable[[], Scores | None]] = {}
 
     def choose(self, candidates: Sequence[Sequence[str]]) -> Sequence[str]:
         """The streams that score best. The first win a tie, or if there is too little to go by."""
@@ -82,7 +83,7 @@ class Pilots:
             return candidates[0]
         log.info("Comparing the streams with quick pilot networks.")
         names = [" and ".join(streams) for streams in candidates]
-        figures = [selection_score(x) for streams in candidates if (x := self._on_all(streams))]
+        figures = [selection_score(x) for on in list(map(self._on_all, candidates)) if (x := on())]
         if not figures:
             log.info("The detector reads %s. There are too few labels to compare others.", names[0])
             return candidates[0]
@@ -93,19 +94,20 @@ class Pilots:
 
     def learning_curve(self, streams: Sequence[str], final: Scores) -> LearningCurve | None:
         log.info("Estimating with pilot networks whether more labels would help.")
-        fewer, more = self._cross_validate(streams, halved=True), self._on_all(streams)
+        started = self._cross_validate(streams, halved=True), self._on_all(streams)
+        fewer, more = (result() for result in started)
         return LearningCurve.of(fewer, more, final) if fewer and more else None
 
-    def _on_all(self, streams: Sequence[str]) -> Scores | None:
+    def _on_all(self, streams: Sequence[str]) -> Callable[[], Scores | None]:
         if (key := tuple(streams)) not in self._scores:
             self._scores[key] = self._cross_validate(streams, halved=False)
         return self._scores[key]
 
-    def _cross_validate(self, streams: Sequence[str], halved: bool) -> Scores | None:
+    def _cross_validate(self, streams: Sequence[str], halved: bool) -> Callable[[], Scores | None]:
         """Each fold's pilot learns from the two other folds, or from one if it is `halved`."""
         _, footage = standardised(self._footage, streams)
         splits = folds(footage, FOLDS, np.random.default_rng(self._seed))
-        held_out = HeldOutPredictions(self._labels)
+        started = []
         for number, (others, validation) in enumerate(splits):
             training = splits[number - 1][1] if halved else others
             if not (labels_in(training) and validation):
@@ -113,12 +115,20 @@ class Pilots:
             settings, schedule = PILOT.resolve(training, self._labels)
             schedule = self._shortened(schedule, training)
             title = f"Pilot {number + 1} of {len(splits)}{', on half' if halved else ''}"
-            networks = {
-                name: [self._fit(f"{title} ({name})", name, settings, schedule, training, [])[0]]
-                for name in streams
+            fits = {
+                x: self._fit(f"{title} ({x})", x, settings, schedule, training, []) for x in streams
             }
-            held_out.add(Ensemble(networks), validation)
-        return held_out.scores() if labels_in(held_out.footage) else None
+            started.append((fits, validation))
+
+        @cache
+        def scores() -> Scores | None:
+            held_out = HeldOutPredictions(self._labels)
+            while started:
+                fits, validation = started.pop(0)
+                held_out.add(Ensemble({x: [fit().network] for x, fit in fits.items()}), validation)
+            return held_out.scores() if labels_in(held_out.footage) else None
+
+        return scores
 
     def _shortened(self, schedule: Schedule, footage: Sequence[LabelledSpan]) -> Schedule:
         crops = sum(math.ceil(labelled.steps / schedule.crop) for labelled in footage)

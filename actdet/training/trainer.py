@@ -6,28 +6,25 @@ fine-tuned on all the data. The members' held-out predictions set the thresholds
 
 import logging
 import math
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
+from actdet.detectors.architecture import Architecture
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.network import Network, Schedule
 from actdet.detectors.states import learn_states
 from actdet.detectors.uncertainty import Calibration
 from actdet.errors import ActdetError
-from actdet.runtimes.devices import failures_of, limit_torch_threads
-from actdet.runtimes.pytorch import cudnn_set_to
 from actdet.support.text import counted, listed
 from actdet.training.checkpoints import Checkpoints
 from actdet.training.config import TrainingConfig
 from actdet.training.dataset import LabelledSpan, labels_in, standardised
-from actdet.training.held_out import HeldOutPredictions, selection_score
-from actdet.training.loop import Fit, fit
+from actdet.training.held_out import HeldOutPredictions
+from actdet.training.jobs import Job, Jobs
+from actdet.training.loop import Fit
 from actdet.training.pilots import PILOT, Pilots
 from actdet.training.splits import Split, folds, split
 
@@ -58,6 +55,7 @@ class Trainer:
     seed: int
     device: str
     checkpoints: Checkpoints
+    jobs: Jobs
     candidates: Sequence[Sequence[str]]  # values of `reads`, of which held-out scores choose one
     is_cross_validated: bool = False  # if so, the user sees the folds' scores, and not its own
 
@@ -83,23 +81,33 @@ class Trainer:
         networks_by_stream: dict[str, list[Network]] = {stream: [] for stream in streams}
         held_out, epochs = HeldOutPredictions(self.labels), []
         any_held_out = any(validation for _, validation in splits)
+        members = []
         for number, (training, validation) in enumerate(splits, 1):
             title = f"Network {number} of {len(splits)}" if len(splits) > 1 else "Network"
             names = {x: f"{title} ({x})" if len(streams) > 1 else title for x in streams}
             fits = {
-                stream: self._fit(names[stream], stream, settings, schedule, training, validation)
-                for stream in streams
+                x: self._fit(names[x], x, settings, schedule, training, validation) for x in names
             }
-            member = Ensemble({stream: [network] for stream, (network, _) in fits.items()})
-            held_out.add(member, validation if any_held_out or number > 1 else training)
-            for stream, (network, epoch) in fits.items():
-                if validation:
-                    fewer_epochs = {"epochs": math.ceil(FINE_TUNING_SHARE * epoch)}
-                    fine_tuning = schedule.model_copy(update=fewer_epochs)
-                    name = f"{names[stream]}, on all footage"
-                    network, _ = self._fit(name, stream, network, fine_tuning, footage, [])
-                networks_by_stream[stream].append(network)
+            scored = validation if any_held_out or number > 1 else training
+            members.append((names, fits, bool(validation), scored))
+        fine_tuned = []
+        for names, fits, lacks_footage, scored in members:
+            done = {stream: result() for stream, result in fits.items()}
+            held_out.add(Ensemble({stream: [x.network] for stream, x in done.items()}), scored)
+            for stream, (network, epoch) in done.items():
                 epochs.append(epoch)
+                if lacks_footage:
+                    brief = schedule.model_copy(
+                        update={"epochs": math.ceil(FINE_TUNING_SHARE * epoch)}
+                    )
+                    name = f"{names[stream]}, on all footage"
+                    fine_tuned.append(
+                        (stream, self._fit(name, stream, network, brief, footage, []))
+                    )
+                else:
+                    networks_by_stream[stream].append(network)
+        for stream, result in fine_tuned:
+            networks_by_stream[stream].append(result().network)
         threshold, decoder = held_out.threshold(), None
         if schedule.decode:
             examples = [labelled.training_example(self.labels, streams[0]) for labelled in footage]
@@ -131,48 +139,15 @@ class Trainer:
         self,
         name: str,
         stream: str,
-        start: Network | dict[str, Any],
+        start: Network | Architecture,
         schedule: Schedule,
         training: Sequence[LabelledSpan],
         validation: Sequence[LabelledSpan],
-    ) -> Fit:
-        """Fine-tunes the network `start`, or trains a new one if `start` holds settings.
-
-        The seed is derived from `name`, so a change to a name changes what a `--seed` gives.
-        """
-
-        def validate(network: Network) -> float:
-            held_out = HeldOutPredictions(self.labels)
-            held_out.add(Ensemble({stream: [network]}), validation)
-            return selection_score(held_out.scores())
-
-        examples = [labelled.training_example(self.labels, stream) for labelled in training]
-        # Each network has its own seed, so that a resumed run can skip the finished ones.
-        rng = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
-        limit_torch_threads()
-        with failures_of(self.device), _seeded(int(rng.integers(2**63)), self.device):
-            if isinstance(start, Network):
-                network = start
-            else:
-                width = examples[0].features.shape[1]
-                network = self.config.architecture.network_class()(**start | {"inputs": width})
-                network.prepare(examples)
-            network.to(self.device).requires_grad_()
-            checkpoint = self.checkpoints.named(name)
-            validator = validate if labels_in(validation) else None
-            level = logging.DEBUG if self.config is PILOT else logging.INFO
-            return fit(network, examples, validator, schedule, rng, checkpoint, name, level)
-
-
-@contextmanager
-def _seeded(seed: int, device: str) -> Iterator[None]:
-    """Makes PyTorch deterministic, and restores the caller's random state afterwards."""
-    with (
-        torch.random.fork_rng(devices=[device] if device.startswith("cuda") else []),
-        cudnn_set_to("tf32", deterministic=True),
-    ):
-        torch.manual_seed(seed)
-        yield
+    ) -> Callable[[], Fit]:
+        """Starts a `Job`, and returns a function that waits for it."""
+        level = logging.DEBUG if self.config is PILOT else logging.INFO
+        setup = self.labels, self.seed, self.device, self.checkpoints.named(name), level
+        return self.jobs.start(Job(name, stream, start, schedule, training, validation, *setup))
 
 
 def _splits(

@@ -138,7 +138,7 @@ class TbSsad(Network):
             windows, actions = [], []
             for example, start, length in (draws[index] for index in chosen):
                 inputs = augmented(example, start, length, self, examples, schedule, rng)
-                inputs = fast_dropout(inputs[None].to(self.device), schedule.input_dropout)
+                inputs = fast_dropout(inputs[None], schedule.input_dropout)
                 [embedded] = self.embed(inputs)
                 windows.append(resample(embedded, min(start, 0), length))
                 actions.append(((example.spans - start) / length, example.classes))
