@@ -1,7 +1,10 @@
 """actdet as users get it: installed away from the checkout, and through the examples."""
 
 import csv
+import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +46,34 @@ def test_an_installed_copy_detects_with_both_ready_detectors(source, tmp_path):
         succeed("site/bin/actdet", "detect", "v.mp4", "--model", model, **installed)
         timeline = actdet.read("preds.json")
         assert (timeline.made_by.architecture, bool(timeline.rows())) == (model, True)
+
+
+def test_the_dockerfiles_steps_give_a_working_command(tmp_path):
+    """The image's root is a folder here, and the dependencies are those of this environment."""
+    root, environment = tmp_path / "image", {"PYTHONPATH": str(tmp_path / "site")}
+    allowed = (ROOT / "examples/Dockerfile.dockerignore").read_text().split()
+    for line in (ROOT / "examples/Dockerfile").read_text().splitlines():
+        match shlex.split(line, comments=True):
+            case ["WORKDIR", folder]:
+                (here := root / folder[1:]).mkdir(parents=True)
+            case ["COPY", *names, target]:
+                assert all(f"!{name}" in allowed for name in names)
+                for source in (ROOT / name for name in names):
+                    (shutil.copytree if source.is_dir() else shutil.copy)(source, here / target)
+            case ["RUN", "pip", "install", *options, "."]:
+                options += "--no-deps", "--no-build-isolation", "--no-index", "--target", "site"
+                succeed(sys.executable, "-m", "pip", "install", *options, here)
+            case ["ENV", *settings]:
+                pairs = (setting.split("=/") for setting in settings)
+                environment |= {name: str(root / path) for name, path in pairs}
+            case ["ENTRYPOINT", _]:
+                [command] = json.loads(line.removeprefix("ENTRYPOINT"))
+            case words:
+                assert words[:1] in ([], ["FROM"]) or "torch" in words
+    video = noise_video(here / "video.mp4", 32)
+    succeed(f"site/bin/{command}", "detect", video, **environment)
+    assert list(actdet.read("preds.json").videos) == ["video"]
+    assert any((root / "cache").rglob("*.npz"))
 
 
 def test_the_batch_example_finishes_the_good_videos():

@@ -20,7 +20,9 @@ PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 1 << 30
 LEASE_S = 40
-_ENDING = re.compile(r"(?:\.labelstudio|\.charades|\.classes|\.ethogram)?\.[^.]*$|$")
+_ENDING = re.compile(
+    r"(?:\.labelstudio|\.charades|\.classes|\.ethogram|\.tracks|\.paths)?\.[^.]*$|$"
+)
 
 BLOCK, SAMPLES, SAMPLED_IMAGES = 1 << 16, 64, 16
 

@@ -10,11 +10,13 @@ import torch
 from factories import ROOT, noise_video, recipe_of
 
 import actdet
-from actdet.backbones import BACKBONES, load_backbone
+from actdet import weights
+from actdet.backbones import BACKBONES, TextBackbone, load_backbone
 from actdet.backbones.i3d import I3D
 from actdet.backbones.i3d.fusion import fuse_layers
 from actdet.backbones.i3d.network import Unit, inception_i3d, same_padding
 from actdet.backbones.i3d.translation import translate
+from actdet.backbones.siglip2 import tokens_of
 from actdet.backbones.xclip import XClip
 from actdet.features import file
 from actdet.features.reading import framing_of
@@ -308,3 +310,12 @@ def test_vjepa2_gives_the_librarys_tokens_and_places_them_on_any_picture(small_v
     square = np.concatenate([clip, clip[::-1]], axis=1)
     theirs = small_vjepa2.get_vision_features(torch.cat([pixels, pixels.flip(1)], dim=3))
     np.testing.assert_allclose(run(runtime, [square])[0, 1024:], theirs.flatten(), atol=1e-3)
+
+
+def test_a_phrase_has_the_librarys_tokens_and_vector(siglip2_weights):
+    backbone = load_backbone("siglip2")
+    texts = ["a person falls", "ein bär 歩く 🙂\x07 <eos>\n\tx  [toxicity=0]", "far too long " * 40]
+    [theirs] = backbone.tokenise(texts)
+    path = weights.fetch(backbone.source) / "tokenizer.json"
+    assert [tokens_of(path, [text])[0] for text in texts] == theirs["input_ids"].tolist()
+    assert cosines(backbone.embed(texts), TextBackbone.embed(backbone, texts)).min() > 0.99999

@@ -143,9 +143,9 @@ def test_light_commands_do_not_import_torch(line):
 
 
 @pytest.mark.parametrize("model", ["pdan", "tb-ssad"])
-def test_detection_does_not_import_the_compiler_of_torch(model):
-    actdet.extract(noise_video("v.mp4"))
-    assert imported_by(f"detect --model {model}") & {"torch", "torch._dynamo"} == {"torch"}
+def test_detection_in_stored_features_imports_no_large_library(model):
+    actdet.detect(noise_video("v.mp4"), model=model)
+    assert not imported_by(f"detect --model {model}") & {"torch", "openvino", "pandas", "scipy"}
 
 
 COMMANDS = "extract detect train eval report convert summary clips weights:import weights:fetch"

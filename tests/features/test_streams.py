@@ -76,7 +76,7 @@ def test_two_backbones_give_four_streams_from_one_decoding():
     read = features.select(["rgb+rgb_actor", "coarse"])
     assert read.edges.tolist() == pytest.approx([*np.arange(10) * 0.16, 1.52])
     assert np.array_equal(read.streams["coarse"], features.streams["coarse"].repeat(4, axis=0)[:10])
-    assert np.array_equal(read.streams["rgb+rgb_actor"][:, 3:], features.streams["rgb_actor"][:10])
+    assert np.array_equal(read.arrays["rgb+rgb_actor"][:, 3:], features.streams["rgb_actor"][:10])
     with pytest.raises(actdet.ActdetError, match="no stream depth"):
         features.select(["depth"])
 
@@ -124,7 +124,7 @@ def test_the_actor_has_a_row_for_every_four_frames_of_a_step(stride, rows):
     count = rows * len(features.times)
     assert features.streams["rgb_actor"].shape == (count, 832)
     assert features.streams["rgb_position"].shape == (count, 7)
-    coarse = features.select(["rgb_position"], rows_per_step=1).streams["rgb_position"]
+    coarse = features.select(["rgb_position"], rows_per_step=1).arrays["rgb_position"]
     assert coarse[0] == pytest.approx(features.streams["rgb_position"][:rows].mean(axis=0))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from factories import (
     labelled_features,
     moving,
@@ -22,7 +23,8 @@ from actdet.detectors.network import Schedule
 from actdet.detectors.prediction import Prediction
 from actdet.features import file
 from actdet.support.files import cache_folder
-from actdet.training import checkpoints, loop
+from actdet.support.processes import ChildDiedError
+from actdet.training import checkpoints, jobs, loop
 from actdet.training.dataset import LabelledSpan, as_learnt, coded_steps
 from actdet.training.held_out import HeldOutPredictions
 from actdet.training.splits import folds, split
@@ -459,3 +461,29 @@ def test_the_windows_of_a_labels_quick_instants_stay_apart():
     rows = ("peck", 5, 5), ("peck", 5.5, 5.5), ("hop", 5.25, 5.25), ("peck", 9, 9), ("peck", 1, 2)
     learnt = [(s.start, s.end) for s in as_learnt([Segment(*row) for row in rows], 1)]
     assert learnt == [(4.875, 5.125), (5.375, 5.625), (4.75, 5.75), (8.5, 9.5), (1, 2)]
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_networks_side_by_side_give_the_file_of_one_after_another(labels, monkeypatch, is_killed):
+    options, ran = {"settings": {"epochs": 2, "members": 2}}, []
+    monkeypatch.setattr(jobs, "LEAST_STEPS", 0)
+    monkeypatch.setattr(jobs, "MOST_PROCESSES", 1)
+    alone = actdet.train("old", labels, output="a.safetensors", **options).path.read_bytes()
+    in_a_child = jobs.Jobs._in_a_child
+
+    def recording(self, job):
+        ran.append(job.name)
+        if is_killed:
+            raise ChildDiedError("-9")
+        return in_a_child(self, job)
+
+    monkeypatch.setattr(jobs.Jobs, "_in_a_child", recording)
+    monkeypatch.setattr(jobs, "MOST_PROCESSES", 2)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        both = actdet.train("old", labels, output="b.safetensors", **options).path.read_bytes()
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    assert (both == alone, "Network 2 of 2, on all footage" in ran) == (True, True)

@@ -24,7 +24,7 @@ def read(document: Document, reading: Reading) -> Timeline:
 def write(timeline: Timeline, output: Output) -> dict[Path, str]:
     header, *rows = as_table(timeline.videos, always=len(sheet.REQUIRED) + timeline.is_scored)
     objects = (dict(zip(header, row, strict=True)) for row in rows)
-    return {output.path: "".join(f"{json.dumps(x, ensure_ascii=False)}\n" for x in objects)}
+    return {output.path: "".join(f"{json.dumps(x)}\n" for x in objects)}
 
 
 FORMAT = Format(
