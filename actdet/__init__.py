@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from actdet.api.summarise import summarise, transitions
     from actdet.api.track import track
     from actdet.api.train import Training, import_weights, train
+    from actdet.api.watch import watch
     from actdet.errors import ActdetError, IncompleteError, UsageError
+    from actdet.live.events import Event
     from actdet.reports.summary import Summary, Transition
     from actdet.scoring.scores import Scores
     from actdet.timeline import Region, Segment, Timeline, VideoTimeline
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ActdetError",
+    "Event",
     "IncompleteError",
     "Region",
     "Scores",
@@ -55,6 +58,7 @@ __all__ = [
     "track",
     "train",
     "transitions",
+    "watch",
     "write",
 ]
 
@@ -71,6 +75,8 @@ _MODULES = {
     "api.info": ("info",),
     "api.clips": ("clips",),
     "api.report": ("report",),
+    "api.watch": ("watch",),
+    "live.events": ("Event",),
     "tracks": ("Track",),
     "api.track": ("track",),
     "api.train": ("Training", "import_weights", "train"),

@@ -60,6 +60,7 @@ class DataFrame(Protocol):
 Paths = PathLike | Iterable[PathLike]
 Inputs = Paths | Array | Mapping[str, Array]  # the keys are video ids
 Item = TypeVar("Item")
+ADDRESS = re.compile(r"([a-zA-Z]{3,8}):[/\\]+")  # a `Path` drops one of the slashes
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,17 @@ class Shard:
     def of(self, items: Iterable[Item], key: Callable[[Item], Any]) -> list[Item]:
         """The split depends on the keys alone, and not on the order in which they were given."""
         return sorted(items, key=key)[self.index :: self.count]
+
+
+def without_secrets(text: str) -> str:
+    """Of an address, only the host. Cameras also take a password in the path or the query."""
+    if not (parts := ADDRESS.match(text)):
+        return text
+    rest = text[parts.end() :]
+    host = re.split(r"[/\\?#]", rest)[0]
+    # With a later @, what looks like the host may be the start of a password.
+    is_sure = "@" not in rest[len(host) :]
+    return f"{parts[1]}://{host.rpartition('@')[2] if is_sure else 'camera'}"
 
 
 def as_paths(paths: Paths) -> list[Path]:
@@ -146,14 +158,18 @@ def expand(
     problems: list[str] = []
     for path in as_paths(paths):
         # A name that exists is never a pattern.
-        if path.is_dir() or (not os.path.lexists(path) and _has_wildcard(str(path))):
+        is_pattern = _has_wildcard(str(path)) and not ADDRESS.match(str(path))
+        if path.is_dir() or (not os.path.lexists(path) and is_pattern):
             inputs = _inputs_in(path, suffixes, with_images, problems)
         elif path.is_file():
             inputs = {path: path.stem}
         else:
             inputs = {}
             cause = "is not a regular file" if path.exists() else "no such file or folder"
-            problems.append(f"{path}: {cause}.")
+            cause = (
+                "is an address, which `actdet watch` reads" if ADDRESS.match(str(path)) else cause
+            )
+            problems.append(f"{without_secrets(str(path))}: {cause}.")
         for file, name in inputs.items():
             found.setdefault(file.absolute(), (file, name))
     note_chapters((file.parent / file.stem).as_posix() for file, _ in found.values())

@@ -232,7 +232,7 @@ class VideoTimeline:
     moving_speed: float | None = field(default=None, kw_only=True)  # of `track`, in pixels a second
     # The labels' values in the column of `train --group`.
     groups: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
-    # The clock time of its first frame, with a time zone. actdet's own files do not hold it.
+    # The clock time of its first frame, with a time zone.
     started: datetime | None = field(default=None, compare=False, repr=False, kw_only=True)
     # Where a tool's labels place it, perhaps on another machine. It only tells namesakes apart.
     stated_path: str | None = field(default=None, compare=False, repr=False, kw_only=True)

@@ -8,7 +8,7 @@ from actdet import formats
 from actdet.api.arrays import open_inputs, paths_in
 from actdet.api.external import Proposals, VideoLabels
 from actdet.api.keywords import takes
-from actdet.api.options import DetectOptions
+from actdet.api.options import DetectOptions, WatchOptions
 from actdet.api.writing import Outputs, is_figure
 from actdet.detectors import file
 from actdet.detectors.detector import Detector
@@ -19,12 +19,13 @@ from actdet.inputs import Inputs, Paths, Shard, as_paths
 from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.search import Search, model_path, phrases_in
+from actdet.search.judge import Judge
 from actdet.search.like import ExampleClip
 from actdet.sources import Source, View, in_shard
 from actdet.support.files import checksum
 from actdet.support.text import counted, tidy
 from actdet.support.version import __version__
-from actdet.timeline import Timeline, VideoTimeline
+from actdet.timeline import MadeBy, Timeline, VideoTimeline
 from actdet.tracking.following import Following
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,9 @@ def detect(options: DetectOptions) -> Timeline:
     hardware = Hardware(options.device, options.precision, options.jobs, options.ray)
     timing = ArrayTiming(options.rate, options.stride, options.window)
     shard, failures = Shard.parse(options.shard), Failures()
-    inputs, search, model = _or_default(options), _search(options), _model(options, hardware)
+    _refuse_loose_words(options)
+    inputs, search = _or_default(options), search_of(options, Judge(hardware), options.top)
+    model = _model(options, hardware)
     following = Following.of(options.actors, options.tracks, model.actors)
     others = options.proposals, options.video_labels, options.labels, options.find_file
     read = [*paths_in(options.inputs), *(file for x in others for file in formats.files_of(x))]
@@ -100,14 +103,8 @@ class _Detection:
         self._proposals = None if proposals is None else Proposals(proposals, videos)
         self._classes = None if classes is None else VideoLabels(Path(classes), videos)
         self.made_by = replace(
-            detector.made_by,
-            actdet=__version__,
-            architecture=model.ensemble.architecture,
-            checksum=_checksum(model_path(options.model)),
-            threshold=self._threshold,
+            described(options, model, detector, self._threshold),
             top=options.top,
-            crop=_several(options.crop) or None,
-            recipe=detector.recipe.as_json(),
             labels=self._classes.labels if self._classes else list(detector.labels),
             proposals=_checksum(formats.path_of(proposals)),
             video_labels=_checksum(formats.path_of(classes)),
@@ -137,31 +134,45 @@ def _or_default(options: DetectOptions) -> Inputs:
     return folder
 
 
-def _search(options: DetectOptions) -> Search:
+def search_of(
+    options: DetectOptions | WatchOptions, judge: Judge, top: int | None = None
+) -> Search:
     if options.threshold is not None and not 0 <= options.threshold <= 1:
         raise UsageError(f"--threshold {options.threshold}: give a score from 0 to 1.")
-    if options.top is not None and options.top < 1:
-        raise UsageError(f"--top {options.top}: give a number of segments, 1 or more.")
-    phrases = _several(options.find)
+    if top is not None and top < 1:
+        raise UsageError(f"--top {top}: give a number of segments, 1 or more.")
+    phrases = several(options.find)
+    if options.find_file is not None:
+        phrases += phrases_in(Path(options.find_file))
+    examples = list(map(ExampleClip.parse, several(options.like)))
+    reading = options.backbone, options.fast, options.read_as, Path(options.features)
+    return Search(phrases, examples, several(options.only), top, *reading, judge)
+
+
+def _refuse_loose_words(options: DetectOptions) -> None:
     words = [str(x) for x in paths_in(options.inputs) if str(x).isalpha() and not x.exists()]
-    if phrases and words:
+    if (phrases := several(options.find)) and words:
         raise UsageError(
             f"{words[0]}: no such file or folder. If it is a part of a phrase, put the phrase in "
             f'quotes: --find "{" ".join([phrases[-1], *words])}"'
         )
-    if options.find_file is not None:
-        phrases += phrases_in(Path(options.find_file))
-    examples = list(map(ExampleClip.parse, _several(options.like)))
-    only = _several(options.only)
-    return Search(
-        phrases,
-        examples,
-        only,
-        options.top,
-        options.backbone,
-        options.fast,
-        options.read_as,
-        Path(options.features),
+
+
+def described(
+    options: DetectOptions | WatchOptions,
+    model: file.DetectorFile,
+    detector: Detector,
+    threshold: float,
+) -> MadeBy:
+    return replace(
+        detector.made_by,
+        actdet=__version__,
+        architecture=model.ensemble.architecture,
+        checksum=_checksum(model_path(options.model)),
+        threshold=threshold,
+        crop=several(options.crop) or None,
+        recipe=detector.recipe.as_json(),
+        labels=list(detector.labels),
     )
 
 
@@ -175,7 +186,7 @@ def _model(options: DetectOptions, hardware: Hardware) -> file.DetectorFile:
     return model
 
 
-def _several(given: Paths) -> list[str]:
+def several(given: Paths) -> list[str]:
     return list(map(str, [given] if isinstance(given, str | os.PathLike) else given))
 
 

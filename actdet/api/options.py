@@ -40,6 +40,20 @@ Proposals = Annotated[
 DetectorOutput = Annotated[
     PathLike | None, Option("FILE", "The detector file. Default: detector.safetensors", OUTPUT)
 ]
+Model = Annotated[
+    PathLike, Option("NAME|FILE", "pdan or tb-ssad, which need no training, or a file from train.")
+]
+Threshold = Annotated[
+    float | None, Option("T", "The lowest score to keep; 0 keeps all. Default: the model's.")
+]
+MovingSpeed = Annotated[
+    float | None,
+    Option("PX/S", "The speed above which an actor is moving. Default: half its length."),
+]
+Actors = Annotated[
+    int | str | None,
+    Option("N|auto", "On a fixed camera, follow so many actors, or take each visit for one."),
+]
 FeatureFolder = Annotated[
     PathLike, Option("FOLDER", "Where the features of videos are sought and stored.")
 ]
@@ -101,10 +115,7 @@ class VideoLocationGroup(VideoGroup):
 class ActorGroup:
     """Following each actor"""
 
-    actors: Annotated[
-        int | str | None,
-        Option("N|auto", "On a fixed camera, follow so many actors, or take each visit for one."),
-    ] = None
+    actors: Actors = None
     tracks: Annotated[
         Paths, Option("FILE", "Instead, take tracks from track, MOTChallenge or DeepLabCut.")
     ] = ()
@@ -282,10 +293,7 @@ class DetectOptions(
         Argument("[INPUT]...", "Videos, feature files, folders or patterns. Default: features/"),
     ] = ()
     _: KW_ONLY
-    model: Annotated[
-        PathLike,
-        Option("NAME|FILE", "pdan or tb-ssad, which need no training, or a file from train."),
-    ] = "pdan"
+    model: Model = "pdan"
     output: Annotated[
         Paths,
         Option(
@@ -295,9 +303,7 @@ class DetectOptions(
             OUTPUT,
         ),
     ] = ()
-    threshold: Annotated[
-        float | None, Option("T", "The lowest score to keep; 0 keeps all. Default: the model's.")
-    ] = None
+    threshold: Threshold = None
     top: Annotated[
         int | None, Option("N", "Keep the N best segments of all videos, however low they score.")
     ] = None
@@ -319,11 +325,31 @@ class TrackOptions(ActorGroup, VideoGroup):
         ),
     ] = ()
     zone: Zones = ()
-    moving_speed: Annotated[
-        float | None,
-        Option("PX/S", "The speed above which an actor is moving. Default: half its length."),
-    ] = None
+    moving_speed: MovingSpeed = None
     shard: Annotated[str | None, Option("I/N", "Do only part I of N, as in a job array.")] = None
+
+
+@dataclass
+class WatchOptions(SearchGroup, ExtractionGroup, HardwareGroup):
+    source: Annotated[
+        PathLike,
+        Argument(
+            "SOURCE",
+            "An rtsp:// or http:// address, a camera's number, a file that may still be growing, "
+            "or - for standard input.",
+        ),
+    ]
+    _: KW_ONLY
+    model: Model = "pdan"
+    output: Annotated[
+        Paths, Option("FILE", "A .json, .csv or .xlsx timeline to keep up to date.", OUTPUT)
+    ] = ()
+    threshold: Threshold = None
+    only: Only = ()
+    actors: Actors = None
+    zone: Zones = ()
+    moving_speed: MovingSpeed = None
+    features: FeatureFolder = "features"
 
 
 @dataclass

@@ -1,10 +1,9 @@
-import math
 from dataclasses import replace
 
 from actdet.api.keywords import takes
 from actdet.api.options import TrackOptions
 from actdet.api.writing import Outputs
-from actdet.errors import Failures, UsageError
+from actdet.errors import Failures
 from actdet.features.file import identified
 from actdet.inputs import Shard
 from actdet.sources import Source, in_shard, videos_at, with_distinct_ids
@@ -12,7 +11,7 @@ from actdet.support.text import tidy
 from actdet.support.version import __version__
 from actdet.timeline import MadeBy, Timeline
 from actdet.tracking.following import AUTO, Following
-from actdet.tracking.labelling import timeline_of
+from actdet.tracking.labelling import check_speed, timeline_of
 from actdet.zones import MOVING, PRESENT, parse_zones
 
 
@@ -26,8 +25,7 @@ def track(options: TrackOptions) -> Timeline:
     """
     following = Following.of(options.actors, options.tracks, default=AUTO)
     zones, speed, regions = parse_zones(options.zone), options.moving_speed, options.regions
-    if speed is not None and not 0 < speed < math.inf:
-        raise UsageError(f"--moving-speed {speed:g}: give pixels a second, above 0.")
+    check_speed(speed)
     outputs, failures = Outputs(options.output, following.inputs, options.shard), Failures()
     videos, problems = videos_at(options.videos, options.read_as)
     failures.report(*problems)

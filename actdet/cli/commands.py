@@ -1,9 +1,11 @@
 """The commands. Each calls the Python function of its name, and prints the result."""
 
+import json
 import logging
+import signal
 import tomllib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -125,6 +127,32 @@ def track(keywords: Keywords, as_json: AsJson = False) -> None:
             )
 
     _make_timeline(actdet.track, keywords, show, as_json)
+
+
+@command(
+    app,
+    "watch",
+    options.WatchOptions,
+    examples=[
+        'actdet watch rtsp://camera.local/stream --find "a person falls" -o events.json',
+        "actdet watch 0 --zone door=0,0,200,480",
+    ],
+)
+def watch(keywords: Keywords) -> None:
+    """Find actions in live video, and print a line of JSON as each starts and ends.
+
+    With --zone, or with --actors and no search, the labels are those of track.
+    """
+    with actdet.watch(**keywords) as events, ExitStack() as stack:
+
+        def stop(*_: object) -> None:
+            events.stop()
+            stack.close()  # a second Ctrl-C does not wait
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, stop))
+        for event in events:
+            print(json.dumps(event.as_json()), flush=True)
 
 
 def _make_timeline(

@@ -26,6 +26,7 @@ class Detector(ABC):
     indifferent_to: frozenset[str] = frozenset()  # recipe settings in which features may differ
     threshold: float  # the default score threshold
     rows_per_step: int | None = None  # as in `Features.select`
+    steps_in_a_window = 96  # of live video
 
     def __init__(self, labels: Sequence[str], recipe: Recipe) -> None:
         self.labels, self.recipe = labels, recipe

@@ -67,10 +67,21 @@ def first_tick(sampling: Sampling, step: int) -> int:
     return max(step * sampling.stride - history_ticks(sampling.rate), 0)
 
 
-def runs(
+def runs(steps: Iterable[Run | None]) -> Iterator[Run | None]:
+    """Takes `single_steps`. Yields None at each skipped step, and a run once it has ended."""
+    run: Run | None = None
+    for step in steps:
+        if run:
+            yield step and run
+        run = step or (run and run._replace(steps=run.steps + 1))
+    if run:
+        yield run
+
+
+def single_steps(
     pictures: Iterable[Picture], sampling: Sampling, first_step: int, has_flow: bool = False
 ) -> Iterator[Run | None]:
-    """Yields None at each skipped step, and a run once it has ended."""
+    """Yields each step as soon as it has been seen, or None if it repeats the one before."""
     changes = ChangeDetector(sampling.rate, sampling.window)
 
     def instants() -> Iterator[Instant]:
@@ -85,14 +96,9 @@ def runs(
     for step, window in enumerate(steps, first_step):
         may_skip = sampling.skips_unchanged and step % MOST_SKIPPED
         if run and (_is_identical(window, run.window) or (may_skip and changes.is_unchanged())):
-            run = run._replace(steps=run.steps + 1)
             yield None
         else:
-            if run:
-                yield run
-            run = Run(window, 1, changes.take_as_reference())
-    if run:
-        yield run
+            yield (run := Run(window, 1, changes.take_as_reference()))
 
 
 def _is_identical(window: list[Instant], other: list[Instant]) -> bool:

@@ -65,6 +65,7 @@ class Header:
     decoding: Decoding
     device: str = "unknown"
     precision: str = "unknown"
+    start: float = 0  # for a window of live video: the time of its first step
 
     @property
     def view(self) -> View:

@@ -16,7 +16,7 @@ from av.codec.hwaccel import HWAccel
 
 from actdet.errors import InputError
 from actdet.features import flow
-from actdet.features.clips import Run, Shown, first_tick, runs
+from actdet.features.clips import Run, Shown, first_tick, runs, single_steps
 from actdet.features.file import Decoding
 from actdet.features.recipe import Sampling
 from actdet.features.windows import unzip
@@ -124,9 +124,8 @@ class Reading:
                     itertools.islice(of_region, min(left, stride)), maxlen=0
                 )  # these were done before
                 yield None
-            yield from (
-                (index, run) for run in runs(of_region, self.sampling, first_step, has_flow)
-            )
+            steps = single_steps(of_region, self.sampling, first_step, has_flow)
+            yield from ((index, run) for run in runs(steps))
 
         each = itertools.starmap(of_view, enumerate(unzip(pictures, len(self.views))))
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*each)))

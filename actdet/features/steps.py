@@ -71,19 +71,11 @@ class StepStream:
     ) -> None:
         sampling, starts = next(iter(passes.values())).sampling, list(views.values())
         self._networks, self._computed = networks, sum(len(start.computed) for start in starts)
-        self._makers = [
-            [
-                _PassSteps(
-                    index, main, x, sampling, start.backgrounds, bool(view and view.tracking)
-                )
-                for main, x in networks.items()
-            ]
+        self._views = [
+            ViewSteps(index, networks, sampling, start.backgrounds, bool(view and view.tracking))
             for index, (view, start) in enumerate(views.items())
         ]
-        shown = [
-            Shown(networks[main].backbone.seen_frames, pass_.flow, pass_.is_mirrored)
-            for main, pass_ in passes.items()
-        ]
+        shown = shown_to(networks, passes)
         reading = Reading(
             path=source.video,
             read_as=source.read_as,
@@ -107,7 +99,6 @@ class StepStream:
 
     def __iter__(self) -> Iterator[Steps]:
         given: deque[tuple[Clips, list[tuple[int, ...]]]] = deque()  # the runtimes read ahead
-        movements: list[deque[Floats]] = [deque() for _ in self._makers]  # and pooling lags
 
         def pixels() -> Iterator[list[Pixels]]:
             for step in self.reader:
@@ -116,34 +107,32 @@ class StepStream:
 
         fed = zip(self._networks.values(), unzip(pixels(), len(self._networks)), strict=True)
         each = (_outputs(network.runtime, clips, self._computed) for network, clips in fed)
-        device, _, runtime, _ = next(iter(self._networks.values()))
-        outputs = zip(*each, strict=True)
-        first_size = runtime.batch_size - self._computed % runtime.batch_size
-        for size in itertools.chain([first_size], itertools.repeat(runtime.batch_size)):
-            by_view: dict[int, list[list[_Output]]] = defaultdict(list)
-            for of_passes in itertools.islice(outputs, size):
+        outputs, size = (
+            zip(*each, strict=True),
+            next(iter(self._networks.values())).runtime.batch_size,
+        )
+        for count in itertools.chain([size - self._computed % size], itertools.repeat(size)):
+            by_view = defaultdict(list)
+            for of_passes in itertools.islice(outputs, count):
                 step, shapes = given.popleft()
                 for first in range(0, step.steps, MAX_REPEATS):
-                    length = min(step.steps - first, MAX_REPEATS)
-                    pairs = zip(of_passes, shapes, strict=True)
-                    by_view[step.view].append([_Output(*pair, length) for pair in pairs])
-                    movements[step.view].append(
-                        step.movement * (np.arange(first, first + length) == 0)[:, None]
+                    length, movement = (
+                        min(step.steps - first, MAX_REPEATS),
+                        step.movement * (not first),
                     )
+                    by_view[step.view].append(Computed(of_passes, shapes, length, movement))
             if not by_view:
                 break
             for view, batch in by_view.items():
-                with failures_of(device), np.errstate(all="ignore"):
-                    for maker, own in zip(
-                        self._makers[view], zip(*batch, strict=True), strict=True
-                    ):
-                        maker.add(own)
-                yield from _joined(self._makers[view], movements[view])
-        for makers, movement in zip(self._makers, movements, strict=True):
-            with failures_of(device), np.errstate(all="ignore"):
-                for maker in makers:
-                    maker.finish()
-            yield from _joined(makers, movement)
+                yield from self._views[view].add(batch)
+        for steps in self._views:
+            yield from steps.add([])
+
+
+def shown_to(networks: Mapping[str, Network], passes: Mapping[str, Pass]) -> list[Shown]:
+    return [
+        Shown(networks[k].backbone.seen_frames, x.flow, x.is_mirrored) for k, x in passes.items()
+    ]
 
 
 def _outputs(runtime: Runtime, clips: Iterable[Pixels], before: int) -> Iterator[Floats]:
@@ -154,10 +143,48 @@ def _outputs(runtime: Runtime, clips: Iterable[Pixels], before: int) -> Iterator
     yield from itertools.islice(runtime.run(padded, on_device=True), first_place, None)
 
 
-class _Output(NamedTuple):
-    values: Floats  # which may be on a device
-    clip_shape: Sequence[int]
-    length: int  # the consecutive steps that it stands for
+class Computed(NamedTuple):
+    """What the networks gave for one step."""
+
+    outputs: Sequence[Floats]  # of each pass. They may be on a device
+    shapes: Sequence[Sequence[int]]  # of their clips
+    length: int  # with the unchanged steps that repeat it
+    movement: Floats
+
+
+class ViewSteps:
+    """Turns the outputs for one view into its steps. Without `backgrounds`, it pools no actor."""
+
+    def __init__(
+        self,
+        view: int,
+        networks: Mapping[str, Network],
+        sampling: Sampling,
+        backgrounds: Mapping[str, Background] | None,
+        follows_actor: bool,
+    ) -> None:
+        self._device, self._movements = next(iter(networks.values())).device, deque[Floats]()
+        self._makers = [
+            _PassSteps(view, main, x, sampling, backgrounds, follows_actor)
+            for main, x in networks.items()
+        ]
+
+    def add(self, batch: Sequence[Computed]) -> Iterator[Steps]:
+        """Yields the steps that all passes have ready. An empty batch ends the video."""
+        self._movements += (x.movement * (np.arange(x.length) == 0)[:, None] for x in batch)
+        with failures_of(self._device), np.errstate(all="ignore"):
+            for number, maker in enumerate(self._makers):
+                if batch:
+                    maker.add(batch, number)
+                else:
+                    maker.finish()
+        while all(maker.ready for maker in self._makers):
+            parts = [maker.ready.popleft() for maker in self._makers]
+            streams = {name: x for part in parts for name, x in part.streams.items()}
+            yield parts[0]._replace(
+                streams=streams | {MOVEMENT: self._movements.popleft()},
+                backgrounds={name: x for part in parts for name, x in part.backgrounds.items()},
+            )
 
 
 class _PassSteps:
@@ -169,7 +196,7 @@ class _PassSteps:
         main: str,
         network: Network,
         sampling: Sampling,
-        backgrounds: Mapping[str, Background],
+        backgrounds: Mapping[str, Background] | None,
         follows_actor: bool,
     ) -> None:
         self._view, self._main, self._backbone = view, main, network.backbone
@@ -177,16 +204,17 @@ class _PassSteps:
         self._unpooled: deque[Steps] = deque()
         self._pooling = None
         if shape := network.backbone.feature_map:
-            if not follows_actor:
+            if not (follows_actor or backgrounds is None):
                 self._pooling = Pooling(shape.new_shot_distance, backgrounds.get(main))
             # Where windows overlap, a step is the middle of its window.
             rows = shape.rows_per_step
             kept = min(max(rows * sampling.stride // sampling.window, 1), rows)
             self._kept = slice(first := (rows - kept) // 2, first + kept)
 
-    def add(self, batch: Sequence[_Output]) -> None:
-        rows, maps = zip(*(self._backbone.split(*output[:2]) for output in batch), strict=True)
-        lengths = [output.length for output in batch]
+    def add(self, batch: Sequence[Computed], number: int) -> None:
+        """`number` is this pass's among all."""
+        split = (self._backbone.split(x.outputs[number], x.shapes[number]) for x in batch)
+        (rows, maps), lengths = zip(*split, strict=True), [x.length for x in batch]
         steps = [
             Steps(self._view, length, {self._main: row[None].repeat(length, axis=0)}, {})
             for row, length in zip(_finite(on_host(rows)), lengths, strict=True)
@@ -221,14 +249,3 @@ def _finite(values: Floats) -> Floats:
     if not np.isfinite(values).all():
         raise NotFiniteError
     return values
-
-
-def _joined(makers: Sequence[_PassSteps], movements: deque[Floats]) -> Iterator[Steps]:
-    """The steps that all of one view's passes have ready."""
-    while all(maker.ready for maker in makers):
-        parts = [maker.ready.popleft() for maker in makers]
-        streams = {name: x for part in parts for name, x in part.streams.items()}
-        yield parts[0]._replace(
-            streams=streams | {MOVEMENT: movements.popleft()},
-            backgrounds={name: x for part in parts for name, x in part.backgrounds.items()},
-        )

@@ -1,6 +1,7 @@
 """What actdet's own files say of a video besides its segments, as JSON."""
 
 import math
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ def of(video: VideoTimeline, folder: Path) -> dict[str, Any]:
         **video.read_as._asdict(),
         "regions": [region.as_json() for region in video.regions] or None,
         "moving_speed": video.moving_speed,
+        "started": video.started and video.started.isoformat(timespec="milliseconds"),
         "lost": video.lost or None,
         "trained_on": video.trained_on or None,
         "unseen": video.unseen or None,
@@ -83,6 +85,7 @@ FIELDS: fields.Converters = {
     "regions": lambda entries: list(map(Region.from_json, entries or [])),
     "duration": fields.number,
     "moving_speed": fields.number,
+    "started": datetime.fromisoformat,
     "path": str,
     "fingerprint": str,
     "fps": _rate,

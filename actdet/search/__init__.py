@@ -16,7 +16,7 @@ from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.search.detector import ReadyDetector
 from actdet.search.evidence import Evidence
-from actdet.search.examples import THRESHOLD_SHARE, ExampleEvidence
+from actdet.search.examples import SCENE_RADIUS, THRESHOLD_SHARE, ExampleEvidence
 from actdet.search.judge import Judge
 from actdet.search.like import ExampleClip, example_videos
 from actdet.search.names import NameDetector
@@ -62,6 +62,7 @@ class Search:
     fast: bool
     read_as: ReadAs
     folder: Path  # of the examples' features
+    judge: Judge
 
     def __post_init__(self) -> None:
         if self.phrases and self.examples:
@@ -113,13 +114,14 @@ class Search:
         detector: ReadyDetector
         if self.examples:
             threshold = round(THRESHOLD_SHARE * stored.threshold, 3)
-            return ReadyDetector(
-                network, self._of_examples(videos, timing, hardware, follow), threshold
-            )
+            evidence = self._of_examples(videos, timing, hardware, follow)
+            detector = ReadyDetector(network, evidence, threshold)
+            detector.steps_in_a_window = SCENE_RADIUS
+            return detector
         if self.phrases:
-            detector = PhraseDetector(network, self.phrases, self._ranker(videos), Judge(hardware))
+            detector = PhraseDetector(network, self.phrases, self._ranker(videos), self.judge)
         else:
-            detector = NameDetector(network, stored.threshold, Judge(hardware))
+            detector = NameDetector(network, stored.threshold, self.judge)
             if self.top and not self.only:
                 detector.labels = detector.evidence.labels  # unknown actions would crowd them out
         if self.fast:

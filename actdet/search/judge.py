@@ -42,6 +42,9 @@ class Judge:
     def of(self, header: Header) -> "VideoJudge":
         return VideoJudge(self, header)
 
+    def has_pictures_of(self, header: Header) -> bool:
+        return bool(header.source.file)
+
     @cached_property
     def is_available(self) -> bool:
         """Whether the model is here or could be downloaded."""
@@ -73,6 +76,10 @@ class Judge:
 class VideoJudge:
     """Puts questions about one view of one video, within a `with` block."""
 
+    # In live video: the times that it was asked about before, and any that it can be now.
+    earlier: Sequence[float] | None = None
+    latest: Sequence[float] = ()
+
     def __init__(self, judge: Judge, header: Header) -> None:
         self._judge, self._header, self._stack = judge, header, ExitStack()
         self._answers: dict[str, dict[float, float]] = {}  # by phrase and time
@@ -86,7 +93,7 @@ class VideoJudge:
 
     def ask(self, questions: Sequence[Question]) -> Floats:
         """The log-odds of yes. A question shows the picture at its time, and that a step later."""
-        questions = [(round(float(time), 3), phrase) for time, phrase in questions]
+        questions = [(round(self._header.start + float(t), 3), phrase) for t, phrase in questions]
         new: dict[float, list[str]] = defaultdict(list)
         for time, phrase in dict.fromkeys(questions):
             if time not in self._known(phrase):
@@ -94,8 +101,11 @@ class VideoJudge:
         if new:
             self._answer(new)
         for phrase in {phrase for phrases in new.values() for phrase in phrases}:
-            cache.save(self._entry(phrase), answers=list(self._answers[phrase].items()))
+            self._store(phrase)
         return np.array([self._answers[phrase][time] for time, phrase in questions])
+
+    def _store(self, phrase: str) -> None:
+        cache.save(self._entry(phrase), answers=list(self._answers[phrase].items()))
 
     def _known(self, phrase: str) -> dict[float, float]:
         if phrase not in self._answers:
@@ -111,9 +121,12 @@ class VideoJudge:
     def _answer(self, new: dict[float, list[str]]) -> None:
         vision, answerer = self._judge.networks
         times = sorted({shown for time in new for shown in self._times(time)} - self._seen.keys())
-        for time, features in zip(times, vision.run(self._pictures(times)), strict=True):
+        size = (self._judge.model.side,) * 2
+        clips = (
+            cv2.resize(x, size, interpolation=cv2.INTER_CUBIC)[None] for x in self._pictures(times)
+        )
+        for time, features in zip(times, vision.run(clips), strict=True):
             self._seen[time] = features
-            self._report(len(self._seen))
 
         def answer(time: float, first: int) -> None:
             phrases = new[time][first : first + PHRASES_AT_ONCE]
@@ -125,7 +138,7 @@ class VideoJudge:
         on_all_cores(lambda part: answer(*part), parts)
 
     def _times(self, time: float) -> tuple[float, float]:
-        last = max(self._header.decoding.duration - 0.02, 0)
+        last = self._header.start + max(self._header.decoding.duration - 0.02, 0)
         return round(min(time, last), 3), round(min(time + STEP_S, last), 3)
 
     def _pictures(self, times: Iterable[float]) -> Iterable[Pixels]:
@@ -134,7 +147,8 @@ class VideoJudge:
             shown = self._video.between(time, time + 1e-3, side**2, self._header.view)
             if not (first := next(shown, None)):
                 raise InputError(f"{self._header.source}: has no picture at {time} s any more.")
-            yield cv2.resize(first[0], (side, side), interpolation=cv2.INTER_CUBIC)[None]
+            self._report(len(self._seen))
+            yield first[0]
 
     @cached_property
     def _video(self) -> Excerpts:

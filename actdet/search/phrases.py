@@ -16,7 +16,7 @@ from actdet.search.detector import ReadyDetector
 from actdet.search.episodes import POOLED_SHARE
 from actdet.search.evidence import Tracks
 from actdet.search.judge import Judge
-from actdet.search.questions import guessed_answers, inferred_answers
+from actdet.search.questions import Only, guessed_answers, inferred_answers
 from actdet.search.ranking import PhraseRanking
 from actdet.support.arrays import Floats
 from actdet.support.text import tidy
@@ -71,7 +71,7 @@ class PhraseDetector(ReadyDetector):
         widths = np.cumsum([stream.shape[1] for stream in features.streams.values()])
         streams, middles = np.hsplit(rows, widths[:-1]), (edges[:-1] + edges[1:]) / 2
         texts, source = self.evidence.labels, features.header.source
-        if not source.file:
+        if not (has_pictures := self._judge.has_pictures_of(features.header)):
             log.warning(
                 "%s: its video is not at hand, so the matches cannot be checked.", source.id
             )
@@ -80,9 +80,16 @@ class PhraseDetector(ReadyDetector):
             def ask(questions: Sequence[tuple[int, int]]) -> Floats:
                 return judge.ask([(middles[step], texts[number]) for step, number in questions])
 
-            can_ask = source.file and self._judge.is_available
+            can_ask, only = has_pictures and self._judge.is_available, None
+            if judge.earlier is not None:
+                only = Only(
+                    *(
+                        (np.searchsorted(edges, x) - 1).tolist()
+                        for x in (judge.earlier, judge.latest)
+                    )
+                )
             answers, variances = inferred_answers(
-                streams, ranked.log_odds, -others / weight, ask if can_ask else None
+                streams, ranked.log_odds, -others / weight, ask if can_ask else None, only
             )
         if not can_ask:
             answers += (1 - known) * (guessed_answers(ranked.log_odds) - answers)

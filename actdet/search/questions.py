@@ -4,8 +4,10 @@ For each phrase, the answers are a Gaussian process over the steps (Rasmussen an
 Its mean comes from the cheap networks' ranking, and steps with like features get like answers.
 """
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +30,13 @@ UNLIKE = 1.7  # the correlation of two typical steps is e to the minus this
 DOUBT = 2.0  # a step is in doubt within so many standard deviations of a yes or a no
 
 
+class Only(NamedTuple):
+    """The steps of live video that can be asked about."""
+
+    earlier: list[int]  # whose answers are known
+    latest: list[int]  # one or none
+
+
 class _Answers:
     """What is known of one phrase's answers."""
 
@@ -48,12 +57,15 @@ class _Answers:
         self._gains.append((step, covariance / (covariance[step] + NOISE)))
         self.asked.append(step)
 
-    def plan_where_in_doubt(self, even: Floats, likeness: Likeness) -> None:
+    def doubt(self, even: Floats) -> Floats:
         """`even` is the answer that would give each step even odds."""
+        doubt = DOUBT * np.sqrt(self.variance.clip(0)) - np.abs(self.mean - even)
+        doubt[self.asked] = 0
+        return doubt
+
+    def plan_where_in_doubt(self, even: Floats, likeness: Likeness) -> None:
         for _ in range(STEPS_A_ROUND):
-            doubt = DOUBT * np.sqrt(self.variance.clip(0)) - np.abs(self.mean - even)
-            doubt[self.asked] = 0
-            if doubt.max() > 0:
+            if (doubt := self.doubt(even)).max() > 0:
                 self.plan(int(doubt.argmax()), likeness)
 
     @property
@@ -67,13 +79,17 @@ class _Answers:
 
 
 def inferred_answers(
-    streams: Sequence[Floats], rankings: Floats, even: Floats, ask: Ask | None
+    streams: Sequence[Floats],
+    rankings: Floats,
+    even: Floats,
+    ask: Ask | None,
+    only: Only | None = None,
 ) -> tuple[Floats, Floats]:
     """The answers' means and variances. They are steps × phrases, as `rankings` and `even` are."""
     phrases = [_Answers(ranking) for ranking in rankings.T]
     if ask:
         best = np.argsort(-rankings.max(axis=0), kind="stable")[:MOST_PHRASES].tolist()
-        _ask_about({number: phrases[number] for number in best}, _likeness_of(streams), even, ask)
+        _ask_about({n: phrases[n] for n in best}, _likeness_of(streams), even, ask, only)
     means, variances = zip(*((x.mean, x.variance) for x in phrases), strict=True)
     return np.column_stack(means), np.column_stack(variances)
 
@@ -83,16 +99,22 @@ def guessed_answers(rankings: Floats) -> Floats:
     return (1 + PER_MEAN) * rankings - np.quantile(rankings, 0.25, axis=0)
 
 
-def _ask_about(phrases: Mapping[int, _Answers], likeness: Likeness, even: Floats, ask: Ask) -> None:
-    def ask_planned() -> None:
+def _ask_about(
+    phrases: Mapping[int, _Answers], likeness: Likeness, even: Floats, ask: Ask, only: Only | None
+) -> None:
+    def ask_planned(for_all: Sequence[int] = ()) -> None:
+        for step, answers in itertools.product(for_all, phrases.values()):
+            answers.plan(step, likeness)
         if questions := [(step, number) for number, x in phrases.items() for step in x.planned]:
             for (_, number), answer in zip(questions, ask(questions), strict=True):
                 phrases[number].learn(answer)
 
-    for step in _least_alike(likeness):
-        for answers in phrases.values():
-            answers.plan(step, likeness)
-    ask_planned()
+    if only:
+        ask_planned(only.earlier)
+        doubts = (x.doubt(even[:, number]) for number, x in phrases.items())
+        ask_planned(only.latest if any((x[only.latest] > 0).any() for x in doubts) else [])
+        return
+    ask_planned(_least_alike(likeness))
     for _ in range(ROUNDS):
         for number, answers in phrases.items():
             answers.plan_where_in_doubt(even[:, number], likeness)

@@ -18,6 +18,7 @@ from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import Prefetched
 from actdet.support.files import modified_ns
 from actdet.support.version import __version__
+from actdet.tracking.foreground import Background
 from actdet.tracking.identities import actors_of
 from actdet.tracking.tracklets import Tracker
 from actdet.tracks import RATE
@@ -45,11 +46,12 @@ class Found:
         return Decoding(self.duration, self.lost, self.assumed_fps)
 
 
-class _View:
+class TrackedView:
     """Gives a tracker only the pictures that differ from the last in which all was at rest."""
 
-    def __init__(self, samples: Sequence[Pixels]) -> None:
-        self.tracker, self.size = Tracker(samples), (samples[0].shape[1], samples[0].shape[0])
+    def __init__(self, samples: Sequence[Pixels], is_live: bool = False) -> None:
+        self.tracker = Tracker(Background(samples, is_live))
+        self.size = samples[0].shape[1], samples[0].shape[0]
         self._changes, self._is_at_rest = ChangeDetector(RATE, window=1), False
 
     def see(self, picture: Picture) -> None:
@@ -93,7 +95,7 @@ def _followed(source: Source, count: int | None) -> dict[str, Floats]:
         is_long = len(ahead) == LOOK_AHEAD
         later = video.samples(source.views, framer, SAMPLES, LOOK_AHEAD / RATE) if is_long else []
         early = ahead[:: math.ceil(len(ahead) / max(SAMPLES - len(later), SAMPLES // 4))]
-        views = [_View([x.pixels for x in each]) for each in zip(*early, *later, strict=True)]
+        views = [TrackedView([x.pixels for x in each]) for each in zip(*early, *later, strict=True)]
         _refuse_if_unfit(source, (x.tracker.background.usual_changed_share for x in views))
         del early, later
         for tick, pictures in enumerate(itertools.chain(_drained(ahead), ticks)):

@@ -95,7 +95,7 @@ class Following:
         ):
             box = left, top, width, height
             for number, (first, rows) in enumerate(of_view, 1):
-                name = _name(view, number, count)
+                name = actor_name(view, number, count)
                 boxes = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, 2:4]])
                 actors.append(Region(name, box, (Track.of(name, first, boxes),)))
                 touching[name] = rows[:, 4] > 0
@@ -105,7 +105,7 @@ class Following:
                     "and not be tiny, for which --crop helps.",
                     *(source, counted(len(of_view), "actor"), f" in {view}" if view else ""),
                 )
-            actors += [] if of_view else [Region(_name(view, 1, count), box)]
+            actors += [] if of_view else [Region(actor_name(view, 1, count), box)]
         return Followed(actors, touching, found.decoding)
 
 
@@ -123,7 +123,7 @@ def _from_files(source: Source, imported: Mapping[Source, list[Imported]]) -> Fo
     return Followed(actors, {}, decoding)
 
 
-def _name(view: View, number: int, count: int | None) -> str:
+def actor_name(view: View, number: int, count: int | None) -> str:
     """A region with one actor lends it its name."""
     if not (view and view.name):
         return f"actor {number}"

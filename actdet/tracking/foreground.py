@@ -3,6 +3,7 @@
 It works on the logarithms of the levels, in which a shadow is about the same offset everywhere.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,7 @@ FAINT = 0.1  # a difference that counts in judging whether the camera is fixed
 GRID, CELL_SHARE = (6, 6), 0.1  # a cell of this grid has changed if this share of its pixels has
 OTHER_SCENE = 0.7  # with more of its cells changed, a picture does not show this background
 SETTLED = 20  # still pictures, after which another scene becomes the background
+RECENT = 50  # pictures with movement, by which live video judges its actors
 
 Box = tuple[slice, slice]
 
@@ -73,14 +75,17 @@ class Blob:
 
 
 class Background:
-    """The scene without its actors. It starts from `samples` from all over a video."""
+    """The scene without its actors. It starts from `samples` from all over a video.
 
-    def __init__(self, samples: Sequence[Pixels]) -> None:
+    Live video has none yet. There it learns the actors' contrast and size as they come.
+    """
+
+    def __init__(self, samples: Sequence[Pixels], is_live: bool = False) -> None:
         each = [_levels(sample) for sample in samples]
         self._levels = self._before = _commonest(each)
         self._gap, self._least_area, self._still = 1, LEAST_AREA, 0
-        peaks = [cv2.blur(self._contrast_of(levels), (3, 3)).max() for levels in each]
-        self._least = np.clip(BODY * np.quantile(peaks, 0.75), LEAST_CONTRAST, MOST_CONTRAST)
+        self._recent = deque[tuple[float, Blob]](maxlen=RECENT) if is_live else None
+        self._fit_contrast([_peak(self._contrast_of(levels)) for levels in each])
         # Where an actor mostly stays, that actor is the commonest. The picture in which the
         # ghost is plainest mends it best, since another may show another actor there.
         largest, shares = [], []
@@ -91,9 +96,15 @@ class Background:
             shares.append(_changed_share(np.abs(self._difference[1]) > FAINT))
         self.usual_changed_share = float(np.median(shares))
         if largest:
-            self._gap = 2 * round(GAP * np.quantile([x.size.max() for x in largest], 0.75) / 2) + 1
-            self._least_area = max(round(SPECK * np.median([x.area for x in largest])), LEAST_AREA)
+            self._fit_size(largest)
         self._before = each[0]
+
+    def _fit_contrast(self, peaks: Sequence[float]) -> None:
+        self._least = np.clip(BODY * np.quantile(peaks, 0.75), LEAST_CONTRAST, MOST_CONTRAST)
+
+    def _fit_size(self, largest: Sequence[Blob]) -> None:
+        self._gap = 2 * round(GAP * np.quantile([x.size.max() for x in largest], 0.75) / 2) + 1
+        self._least_area = max(round(SPECK * np.median([x.area for x in largest])), LEAST_AREA)
 
     def blobs(self, pixels: Pixels) -> list[Blob] | None:
         """Takes each picture in turn. It is None for one of another scene, as after a cut."""
@@ -108,6 +119,11 @@ class Background:
             # What passes for a shadow may be a pale part of an actor.
             shares = np.where(np.abs(self._difference[1]) < self._least / 2, *ADAPTATION)
             self._levels += self._difference * (shares * is_free)
+            if self._recent is not None and any(blob.moves.any() for blob in blobs):
+                self._recent.append((_peak(self._contrast), max(blobs, key=lambda x: x.area)))
+                peaks, largest = zip(*self._recent, strict=True)
+                self._fit_contrast(peaks)
+                self._fit_size(largest)
         self._before = levels
         return blobs
 
@@ -127,7 +143,7 @@ class Background:
 
     def _parts(self, levels: Floats) -> list[tuple[Box, Flags, float]]:
         """Those that differ, each with its `_outline`."""
-        contrast = self._contrast_of(levels)
+        self._contrast = contrast = self._contrast_of(levels)
         differs = contrast > self._least
         self._changed_share, self._mask = _changed_share(differs), np.zeros(differs.shape, np.uint8)
         for box, inside in _components(differs.view(np.uint8), LEAST_AREA):
@@ -159,6 +175,10 @@ class Background:
                 points = np.column_stack([x, y]) + 0.5
                 blobs.append(Blob(points, levels[:, y, x].T, moves[y, x], moves.shape[::-1]))
         return blobs
+
+
+def _peak(contrast: Floats) -> float:
+    return float(cv2.blur(contrast, (3, 3)).max())
 
 
 def _levels(pixels: Pixels) -> Floats:

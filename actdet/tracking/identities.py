@@ -22,14 +22,14 @@ def actors_of(
     ranked = sorted(tracklets, key=lambda x: -x.motion * min(x.travel, 1))
     actors: list[list[Tracklet]] = []
     for tracklet in ranked:
-        costs = [_cost_of_joining(tracklet, actor, is_visit=not count) for actor in actors]
+        costs = [cost_of_joining(tracklet, actor, is_visit=not count) for actor in actors]
         is_large = tracklet.area >= SMALLEST * ranked[0].area
         if min(costs, default=np.inf) < np.inf and is_large and tracklet.has_travelled:
             actors[np.argmin(costs)].append(tracklet)
-        elif len(actors) < count if count else is_large and _is_visit(tracklet):
+        elif len(actors) < count if count else is_large and is_visit(tracklet):
             actors.append([tracklet])
-    joined = [_joined(actor, size, ticks if count else None) for actor in actors]
-    kept = [(first, rows) for first, rows in joined if count or len(rows) >= BRIEFEST]
+    each = [joined(actor, size, ticks if count else None) for actor in actors]
+    kept = [(first, rows) for first, rows in each if count or len(rows) >= BRIEFEST]
     _keep_shared_doubts(kept, ticks)
     # Those who appear within the same second are numbered from the top.
     kept.sort(key=lambda actor: actor[0])
@@ -50,16 +50,12 @@ def _keep_shared_doubts(actors: list[tuple[int, Floats]], ticks: int) -> None:
         rows[:, 4] = (is_shared | np.append(False, is_shared[:-1])) & np.isfinite(rows[:, 0])
 
 
-def _is_visit(tracklet: Tracklet) -> bool:
+def is_visit(tracklet: Tracklet) -> bool:
     return tracklet.has_travelled and tracklet.motion > LEAST_PATH * tracklet.area
 
 
-def _seen_until(tracklet: Tracklet) -> int:
-    return tracklet.stop - tracklet.unseen
-
-
-def _cost_of_joining(new: Tracklet, actor: list[Tracklet], is_visit: bool) -> float:
-    gaps = [max(new.first - _seen_until(x), x.first - _seen_until(new)) for x in actor]
+def cost_of_joining(new: Tracklet, actor: list[Tracklet], is_visit: bool) -> float:
+    gaps = [max(new.first - x.seen_until, x.first - new.seen_until) for x in actor]
     if (gap := min(gaps)) < -OVERLAP or (is_visit and gap > LONGEST_GAP):
         return np.inf
     earlier, later = sorted([new, near := actor[np.argmin(gaps)]], key=lambda x: x.first)
@@ -68,7 +64,7 @@ def _cost_of_joining(new: Tracklet, actor: list[Tracklet], is_visit: bool) -> fl
     return np.inf if is_visit and distance > 1 else float(cost)
 
 
-def _joined(actor: list[Tracklet], size: tuple[int, int], ticks: int | None) -> tuple[int, Floats]:
+def joined(actor: list[Tracklet], size: tuple[int, int], ticks: int | None) -> tuple[int, Floats]:
     """With the video's `ticks`, the actor is known to be there, unless it was lost at an edge."""
     first = 0 if ticks else min(x.first for x in actor)
     rows = np.full(((ticks or max(x.stop for x in actor)) - first, 5), np.nan)

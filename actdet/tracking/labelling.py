@@ -5,6 +5,7 @@ from statistics import median
 
 import numpy as np
 
+from actdet.errors import UsageError
 from actdet.support.arrays import Flags
 from actdet.timeline import Segment, VideoTimeline, within, without
 from actdet.tracking.following import Followed
@@ -35,3 +36,8 @@ def timeline_of(found: Followed, zones: Sequence[Zone], speed: float | None) -> 
     video.segments = sorted(within(video.segments, readable), key=lambda s: s.start)
     video.moving_speed = speed
     return video
+
+
+def check_speed(speed: float | None) -> None:
+    if speed is not None and not 0 < speed < np.inf:
+        raise UsageError(f"--moving-speed {speed:g}: give pixels a second, above 0.")

@@ -56,6 +56,15 @@ class Tracklet:
     def stop(self) -> int:
         return self.first + len(self._rows) // 20
 
+    @property
+    def seen_until(self) -> int:
+        return self.stop - self.unseen
+
+    def forget(self, before: int) -> None:
+        """Drops the rows before this tick, which live video cannot keep."""
+        del self._rows[: 20 * max(before - self.first, 0)]
+        self.first = max(before, self.first)
+
     def costs(self, blobs: Sequence[Blob]) -> list[float]:
         """Of taking each blob. That of one which is out of reach is infinite."""
         (x, y), costs = (self.centre + self.velocity).tolist(), []
@@ -120,8 +129,8 @@ class Tracklet:
 
 
 class Tracker:
-    def __init__(self, samples: Sequence[Pixels]) -> None:
-        self.background = Background(samples)
+    def __init__(self, background: Background) -> None:
+        self.background = background
         self.current: list[Tracklet] = []
         self.ended: list[Tracklet] = []
         self.tick = self.ticks_of_other_scenes = 0

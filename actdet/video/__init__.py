@@ -29,7 +29,7 @@ from actdet.video.opening import (
     video_streams,
 )
 from actdet.video.packets import CheckedPacket, Packets, Rewindable
-from actdet.video.picture import Framer, Pictures, Render, Renderer, whole
+from actdet.video.picture import Framer, Pictures, Render, Renderer, check_regions, whole
 from actdet.video.spans import SpanDecoder, is_same
 
 MAX_GAPS_S = 24 * 3600
@@ -319,13 +319,7 @@ class Video:
         return point
 
     def _renderer(self, framer: Framer, regions: Sequence[Region | None]) -> Render:
-        for region in filter(None, regions):
-            (left, top, width, height), size = region.box, self.size
-            if left + width > size[0] or top + height > size[1]:
-                raise InputError(
-                    f"{self.path}: is {size[0]}×{size[1]}, so the region {region} reaches outside "
-                    "it. `actdet info VIDEO -o frame.png` shows the numbers for --crop."
-                )
+        check_regions(self.path, regions, self.size)
         first = self._first
         renderers = [Renderer(first.frame, first.pixel_aspect, framer, x) for x in regions]
         visible = self._visible

@@ -24,9 +24,9 @@ JPEG_OR_MJPEG = "jpeg_pipe"
 # FFmpeg can show text files and single pictures as video.
 _NOT_VIDEO_FORMATS = {"tty", "bin", "xbin", "adf", "idf", "image2"}
 _PLAYLIST_STARTS = (b"#EXTM3U", b"ffconcat", b"[playlist]", b"v=0")
-_MP4_BOXES = (b"ftyp", b"mdat", b"wide", b"free")
+MP4_BOXES = (b"ftyp", b"mdat", b"wide", b"free")
 # PyAV 18, the last for Python 3.11, must be told not to fail on tags that are not UTF-8.
-_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 def open_video(
@@ -37,6 +37,10 @@ def open_video(
     name = container.format.name
     if name in _NOT_VIDEO_FORMATS or (name.endswith("_pipe") and name != JPEG_OR_MJPEG):
         raise not_a_video(path)
+    return container, chosen_stream(container, path, number)
+
+
+def chosen_stream(container: InputContainer, path: object, number: int | None) -> av.VideoStream:
     if not (moving := video_streams(container)):
         raise InputError(f"{path}: has no video stream, only sound or other data.")
     if number is not None and not 0 <= number < len(moving):
@@ -48,7 +52,7 @@ def open_video(
     if pixels_of(stream) > MAX_PIXELS:
         raise InputError(f"{path}: its picture is over {PICTURE_LIMIT}. Scale it down.")
     configure(stream.codec_context, min(usable_cores() + 1, MOST_THREADS))
-    return container, stream
+    return stream
 
 
 def video_streams(container: InputContainer) -> list[av.VideoStream]:
@@ -68,7 +72,7 @@ def pixels_of(stream: av.VideoStream) -> int:
 def not_a_video(path: Path) -> InputError:
     with path.open("rb") as file:
         start = file.read(1024).removeprefix(b"\xef\xbb\xbf")
-    if start[4:8] in _MP4_BOXES:
+    if start[4:8] in MP4_BOXES:
         return InputError(
             f"{path}: has no readable index (moov atom), as when a recording or a copy is cut "
             "off. Copy it again, or repair it."
@@ -96,7 +100,7 @@ def _container(path: Path, stack: ExitStack, decoder: HWAccel | None) -> InputCo
         if file.peek(4).startswith(b"RIFF"):
             # An AVI's only clock is the count of frames. Read by its index, it survives damage.
             options["fflags"] = "+sortdts"
-        return av.open(file, "r", container_options=options, hwaccel=decoder, **_ANY_METADATA)
+        return av.open(file, "r", container_options=options, hwaccel=decoder, **ANY_METADATA)
     except av.FFmpegError as error:
         raise not_a_video(path) from error
     except OSError as error:

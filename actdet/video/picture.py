@@ -1,7 +1,7 @@
 """A decoded frame as a player shows it, at the size that a network takes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from av.filter import Graph
 from av.filter.context import FilterContext
 from av.sidedata.sidedata import Type
 
+from actdet.errors import InputError
 from actdet.support.arrays import Floats, Pixels
 from actdet.timeline import Region
 from actdet.video.decoding import filter_graph
@@ -57,6 +58,16 @@ def of_area(aspect: float, pixels: int) -> Framing:
     """The whole picture in about so many pixels, with the even sides that H.264 needs."""
     width, height = (max(2 * round((pixels * a) ** 0.5 / 2), 2) for a in (aspect, 1 / aspect))
     return Framing((width, height), (width, height))
+
+
+def check_regions(video: object, regions: Iterable[Region | None], size: tuple[int, int]) -> None:
+    for region in filter(None, regions):
+        left, top, width, height = region.box
+        if left + width > size[0] or top + height > size[1]:
+            raise InputError(
+                f"{video}: is {size[0]}×{size[1]}, so the region {region} reaches outside it. "
+                "`actdet info VIDEO -o frame.png` shows the numbers for --crop."
+            )
 
 
 class Picture:
@@ -121,7 +132,7 @@ class Renderer:
         self._flipped = tuple(axis for axis, sign in ((0, down), (1, across)) if sign < 0)
         size = round(first.width * pixel_aspect), first.height
         self.shown_size = size[::-1] if self._transposed else size
-        self._region, self._crop = region, _Crop()
+        self.region, self._crop = region, _Crop()
         first, _ = self._part(first, 0)
         self._aspect = aspect = first.width * pixel_aspect / first.height
         self._framing = framer(1 / aspect if self._transposed else aspect)
@@ -134,7 +145,7 @@ class Renderer:
 
     def _part(self, frame: VideoFrame, time: float) -> tuple[VideoFrame, Floats | None]:
         """Also returns the shift, as a share of the side, that puts an actor in the middle."""
-        if not (region := self._region):
+        if not (region := self.region):
             return frame, None
         if not region.tracks:
             return self._crop(frame, self._as_stored(*region.box)), None

@@ -26,6 +26,7 @@ _KEYS = (
     "regions",
     "unseen",
     "moving_speed",
+    "started",
 )
 _START = '{"actdet":'
 MOST_LABELS = 50  # that were searched for. More would swell every row
