@@ -11,7 +11,7 @@ from actdet.support.text import tidy
 from actdet.support.version import __version__
 from actdet.timeline import MadeBy, Timeline
 from actdet.tracking.following import AUTO, Following
-from actdet.tracking.labelling import check_speed, timeline_of
+from actdet.tracking.labelling import check_speed, note_unvisited, timeline_of
 from actdet.zones import MOVING, PRESENT, parse_zones
 
 
@@ -49,5 +49,6 @@ def track(options: TrackOptions) -> Timeline:
         timeline.videos[tidy(source.id)] = video
 
     list(failures.each(track_in, in_shard(videos, Shard.parse(options.shard))))
+    note_unvisited(zones if timeline.videos else (), timeline)
     outputs.write(timeline, failures)
     return failures.finish(timeline)

@@ -112,7 +112,7 @@ def detect(keywords: Keywords, as_json: AsJson = False) -> None:
 def track(keywords: Keywords, as_json: AsJson = False) -> None:
     """Follow each actor on a fixed camera, and time its presence, movement and zones.
 
-    Without --actors, each visit is an actor. Without -o, the timeline is added to preds.json.
+    Without --actors, each visit is an actor. Without -o, the timeline goes to preds.json.
     """
 
     def show(timeline: Timeline) -> None:

@@ -25,7 +25,7 @@ def print_summary(rows: Sequence[Summary]) -> None:
         ("observed", ">", lambda row: _time(row.observed_s)),
         ("per min", ">", lambda row: _number(row.rate_per_min, ".2f")),
         ("share", ">", lambda row: _number(row.share if row.total_s else None, ".1%")),
-        ("pixels", ">", lambda row: _number(row.distance_px, ",.0f")),
+        ("distance px", ">", lambda row: _number(row.distance_px, ",.0f")),
         ("px/s", ">", lambda row: _number(row.speed_px_s, ",.1f")),
         ("start on the clock", "<", lambda row: row.start_clock),
         if_empty="No bouts.",

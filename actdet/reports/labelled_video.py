@@ -185,7 +185,7 @@ class Overlay:
             is_mark = segment in self._marks
             is_placed = segment.subject in self._boxes and not is_mark
             text = (replace(segment, subject=None) if is_placed else segment).caption
-            score = "" if segment.score is None else f"  {segment.score:.2f}"
+            score = "" if segment.score in (None, 1) else f"  {segment.score:.2f}"
             index = ethogram.MOST_LABELS if is_mark else self._palette.index(segment.label)
             line = text, score, self._palette.colour(index)
             (lines[segment.subject] if is_placed else elsewhere).append(line)
@@ -202,7 +202,10 @@ class Overlay:
         gap, pitch = 2 * self._line, round(1.6 * self._letters) + self._line
         # In a small region, the tags spill over, since they would otherwise say nothing.
         most = min(max((bottom - top - gap) // pitch, 3), MOST_TAGS)
-        widest = min(max(right - left, 12 * self._letters), self._width) - 2 * gap
+        widest = (
+            min(max(right - left, (12 if left < right else 24) * self._letters), self._width)
+            - 2 * gap
+        )
         if len(lines) > most:
             lines = [
                 *lines[: most - 1],

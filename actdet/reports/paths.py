@@ -53,7 +53,7 @@ def draw(
         sheet.colorbar(
             image, ax=heat, label=f"Seconds in a square of {cell:.0f} pixels", shrink=0.8
         )
-        for axes, title in ((paths, "Paths, each from its dot"), (heat, "Time spent")):
+        for axes, title in ((paths, "Paths (a dot marks the start)"), (heat, "Time spent")):
             frame_grid.draw_zones(axes, zones, legible)
             axes.set(title=title, xlim=(0, width), ylim=(height, 0), xlabel="X", aspect="equal")
         paths.set_ylabel("Y")

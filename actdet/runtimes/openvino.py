@@ -192,7 +192,7 @@ class OpenVinoFunction:
 def _cached(path: Path, build: Callable[[], tuple[Any, str]]) -> tuple[Any, str, Any]:
     """The graph, its precision, and memory that it shares, which the caller must keep alive."""
     if not (stored := cache.load(path)):
-        log.info("Preparing the network for this CPU. This is done once.")
+        log.info("Preparing a network for this CPU. This is done once for each.")
         graph, precision = build()
         # OpenVINO serialises to files only, and reports a full disk as a RuntimeError.
         with suppress(OSError, RuntimeError), TemporaryDirectory() as folder:

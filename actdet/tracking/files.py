@@ -1,6 +1,7 @@
 """Reads tracks: those of `actdet track`, of MOTChallenge and of DeepLabCut."""
 
 import csv
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,13 +17,16 @@ from actdet.formats.table import delimited, first_rows
 from actdet.sources import Source, match_names
 from actdet.support.arrays import Floats
 from actdet.support.files import read_text
-from actdet.support.text import tidy
+from actdet.support.text import listed, tidy
 from actdet.timeline import Timeline, VideoTimeline
 from actdet.tracks import RATE, Track
+
+log = logging.getLogger(__name__)
 
 LONGEST_GAP_S = 0.5  # between two boxes, or else the actor is absent
 LEAST_LIKELIHOOD = 0.6  # of a body part, as in DeepLabCut's own plots
 SMALLEST_BOX = 0.02  # of the picture's longer side. A single body part has no size
+MOST_KEPT = 0.9  # of a track's boxes fit its own video
 ENDINGS = ".csv", ".tsv", ".txt", ".json"
 
 
@@ -39,6 +43,8 @@ class Imported:
         times = (rows[:, 0] + 0.5) / fps if self.counts_frames else rows[:, 0]
         kept = is_inside.all(axis=1) & (times >= 0) & (times <= duration + 1 / RATE)
         times, chosen = np.unique(times[kept], return_index=True)
+        if len(np.unique(rows[kept], axis=0)) > len(times):
+            raise InputError(f"--tracks: {self.subject} has two boxes at one time. Rename one.")
         if not len(times):
             return Track.of(self.subject, 0, np.empty((0, 4)))
         boxes = rows[kept][chosen, 1:]
@@ -55,6 +61,12 @@ class Imported:
         )
         is_known = (np.minimum(since, until) < reach) | (since + until <= LONGEST_GAP_S)
         is_known &= ticks < duration + 0.5 / RATE
+        if np.mean(kept) < MOST_KEPT:
+            log.warning(
+                "%.0f%% of the boxes of %s lie outside the picture or after the video's end. Check "
+                "that the tracks are of this video.",
+                *(100 * np.mean(~kept), self.subject),
+            )
         at_ticks = np.column_stack([np.interp(ticks, times, column) for column in boxes.T])
         return Track.of(self.subject, first, np.where(is_known[:, None], at_ticks, np.nan))
 
@@ -100,10 +112,14 @@ def _read(
             for name, x in table.items()
         }
     else:
-        videos = sources if is_the_only_one and not sources[1:] else _named_after(file, sources)
+        if not (videos := _named_after(file, sources)) and is_the_only_one and not sources[1:]:
+            log.warning("%s: is not named after %s, but is taken for its tracks.", file, *sources)
+            videos = list(sources)
         yield from ((video, _of_other_tool(text, file)) for video in videos)
         return
-    for index, names in match_names(named, sources).items():
+    if not (matches := match_names(named, sources)) and is_the_only_one:
+        raise InputError(f"{file}: holds the tracks of other videos: {listed(named.videos, 3)}.")
+    for index, names in matches.items():
         yield sources[index], [track for name in names for track in by_name[name]]
 
 
@@ -129,10 +145,11 @@ def _of_other_tool(text: str, file: Path) -> list[Imported]:
     is_deeplabcut = "coords" in titles and "bodyparts" in titles
     header = 3 + ("individuals" in titles) if is_deeplabcut else "frame" in titles
     width = 1 + len(titles["coords"]) if is_deeplabcut else 6
-    if len(rows) <= header or len(rows[header][1]) < width:
+    if len(rows) <= header or len(rows[header][1]) < width or "video" in titles:
         raise InputError(
             f"{file}: holds no tracks of actdet ({', '.join(tracks_table.COLUMNS)}), of "
-            "MOTChallenge (frame, id, left, top, width, height) or of DeepLabCut."
+            "MOTChallenge (frame, id, left, top, width, height) or of DeepLabCut. `actdet track` "
+            "writes them to a name such as out.tracks.csv."
         )
     values = np.full((len(rows) - header, max(width, 8)), np.nan)
     for index, (number, cells) in enumerate(rows[header:]):
@@ -166,7 +183,20 @@ def _of_deeplabcut(values: Floats, titles: dict[str, list[str]], file: Path) -> 
     for name in [name for name in columns if name != "single" or len(columns) == 1]:
         parts = np.stack([values[:, column : column + 3] for column in columns[name]])
         points = np.where(parts[..., 2:] >= LEAST_LIKELIHOOD, parts[..., :2], np.nan)
+        points = _completed(points)
         low, high = np.fmin.reduce(points), np.fmax.reduce(points)
         subject = name if "individuals" in titles else "actor 1"
         tracks.append(Imported(subject, np.column_stack([values[:, 0], low, high - low])))
     return tracks
+
+
+def _completed(points: Floats) -> Floats:
+    """A body part that is hidden keeps its place among the others, or the box would jump."""
+    frames, is_seen = np.arange(points.shape[1]), np.isfinite(points[..., 0])
+    moves = np.diff(points, axis=1, prepend=points[:, :1])
+    body = (np.nansum(moves, axis=0) / np.isfinite(moves).sum(axis=0).clip(1)).cumsum(axis=0)
+    for part, seen in zip(points, is_seen, strict=True):
+        for axis in range(2 * seen.any()):
+            offsets = np.interp(frames, frames[seen], (part - body)[seen, axis])
+            part[:, axis] = np.where(is_seen.any(axis=0), body[:, axis] + offsets, np.nan)
+    return points

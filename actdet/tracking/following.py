@@ -111,7 +111,7 @@ class Following:
 
 def _from_files(source: Source, imported: Mapping[Source, list[Imported]]) -> Followed:
     if source not in imported:
-        raise InputError(f"{source}: --tracks has none for it. Name their file after the video.")
+        raise InputError(f"{source}: --tracks has none for a video of this name.")
     with Excerpts(source.video, None, source.read_as) as video:
         is_stated = video.origin is not None and video.claimed_duration
         decoding = Decoding(is_stated or video.decoded_duration(), assumed_fps=video.assumed_fps)

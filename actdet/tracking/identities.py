@@ -12,7 +12,7 @@ SMALLEST = 0.2  # of the main actor's area. A smaller thing that moves is a ball
 BRIEFEST, LEAST_PATH = RATE, 1.5  # of a visit: in ticks, and in the actor's lengths
 LONGEST_GAP = 2 * RATE  # in a visit
 OVERLAP = RATE // 2  # ticks that two tracklets of one actor may share
-NEAR_THE_EDGE = 0.75  # of its length. An actor who is lost there has left
+NEAR_THE_EDGE = 0.25  # of its width or height, plus a quick step. An actor lost there has left
 
 
 def actors_of(
@@ -71,10 +71,13 @@ def joined(actor: list[Tracklet], size: tuple[int, int], ticks: int | None) -> t
     for tracklet in reversed(actor):
         part, own = rows[tracklet.first - first : tracklet.stop - first], tracklet.rows
         np.copyto(part, own, where=np.isfinite(own))
+    seen = rows[np.isfinite(rows[:, 0])]
+    steps = np.abs(np.diff(seen[:, :2], axis=0, prepend=seen[:1, :2]))
+    reach = NEAR_THE_EDGE * np.median(seen[:, 2:4], axis=0) + np.quantile(steps, 0.9, axis=0) + 2
     for start, stop in runs_of(np.isnan(rows[:, 0])):
         ends = rows[[start - 1] * (start > 0) + [stop] * (stop < len(rows))]
-        margin = np.minimum(ends[:, :2], size - ends[:, :2]).min()
-        is_inside = margin > NEAR_THE_EDGE * actor[0].length
+        margins = np.minimum(ends[:, :2], size - ends[:, :2])
+        is_inside = (margins > reach).all()
         if (len(ends) == 2 and stop - start <= RATE) or (is_inside and (ticks or len(ends) == 2)):
             rows[start:stop] = np.linspace(ends[0], ends[-1], stop - start + 2)[1:-1]
             rows[start:stop, 4] = 1

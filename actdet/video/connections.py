@@ -69,7 +69,9 @@ class LiveSource:
         try:
             return stack.enter_context(self._container(stack))
         except av.FFmpegError as error:
-            is_other_content = self.file or isinstance(error, av.InvalidDataError | av.ArgumentError)
+            is_other_content = self.file or isinstance(
+                error, av.InvalidDataError | av.ArgumentError
+            )
             cause = "it did not answer" if isinstance(error, av.ExitError) else error.strerror
         except OSError as error:
             raise unreadable(Path(self.address), error) from error
@@ -94,7 +96,9 @@ class LiveSource:
             target: Any = f"{scheme.lower()}:{rest}"
             waits = OPEN_S, READ_S
             with warnings.catch_warnings(action="ignore"):  # of the other protocols' options
-                return av.open(target, "r", container_options=options, timeout=waits, **ANY_METADATA)
+                return av.open(
+                    target, "r", container_options=options, timeout=waits, **ANY_METADATA
+                )
         if self.is_camera:
             return av.open(*_camera(self.address), timeout=(OPEN_S, READ_S))
         # A buffer's lock would hang the interpreter's exit while this waits for input.

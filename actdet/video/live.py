@@ -75,10 +75,7 @@ class LiveVideo:
             self.time += self.frame_s
             yield shown, self.time
         elif not self._stopped.is_set():
-            raise InputError(
-                f"{self.source}: no frame of it can be decoded. An MP4 file whose index is at its "
-                "end cannot come through a pipe, so name that file."
-            )
+            raise InputError(f"{self.source}: no frame of it can be decoded.")
 
     def _timed(self) -> Iterator[tuple[av.VideoFrame | None, float, bool]]:
         """Each frame, its start, and whether the time before is lost. None only lets time pass."""
@@ -92,9 +89,9 @@ class LiveVideo:
                     has_lost = True
                     yield None, time.monotonic() - self._origin - RESTART_S, True
                 continue
-            if isinstance(item, Exception) and (self.time or not self._bytes_out):
+            if isinstance(item, Exception):
                 raise item
-            if not isinstance(item, tuple):
+            if item is None:
                 return
             connection, packet, arrival = item
             self._bytes_out += packet.size
@@ -206,6 +203,8 @@ class LiveVideo:
                         break
             except av.FFmpegError as error:
                 cause = "it has stalled" if isinstance(error, av.ExitError) else error.strerror
+                if source.address == "-" and "mp4" in container.format.name:
+                    cause += ". If an MP4 file has its index at the end, name that file"
                 return f"{source}: broke off: {cause}."
         return None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from factories import labelled_features, noise_video, write_features, write_labels
+from factories import noise_video, write_features, write_labels
 
 import actdet
 from actdet import Segment, Timeline, VideoTimeline
@@ -104,8 +104,8 @@ def test_a_video_on_standard_input_is_sent_to_watch(cli, monkeypatch, name):
 @pytest.mark.parametrize("model", ["pdan", "tb-ssad", "detector.safetensors"])
 def test_from_a_video_to_its_timeline_without_torch(model, brief):
     if model.endswith(".safetensors"):
-        labels = write_labels("labels.csv", labelled_features("old"))
-        actdet.train("old", labels)
+        labels = write_labels("labels.csv", [("v", "x", 0.5, 2.5)])
+        actdet.train(noise_video("v.mp4", 96), labels, settings={"mirror": False})
     script = "import actdet, sys; actdet.detect(*sys.argv[1:2], model=sys.argv[2], threshold=0); "
     script += "print('torch' in sys.modules)"
     runs = [[sys.executable, "-c", script, noise_video(f"{n}.mp4", 32, n), model] for n in (0, 1)]

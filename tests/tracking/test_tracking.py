@@ -230,6 +230,20 @@ def test_deeplabcut_boxes_hold_the_likely_body_parts(walk, individuals, delimite
     assert (tracks[0].span, tracks[0].boxes[0].tolist()) == ((0, 4), [100, 50, 40, 20])
 
 
+def test_a_body_part_that_comes_and_goes_moves_no_actor(walk):
+    header = [["scorer"], ["bodyparts", *"nnnttt"], ["coords", *["x", "y", "likelihood"] * 2]]
+    body = [[n, 100, 50, 0.9, 140, 70, 0.9 if n // 8 % 2 else 0.5] for n in range(100)]
+    write_rows("v.csv", header + body)
+    [track] = only(actdet.track(walk, tracks="v.csv")).tracks
+    assert np.unique(track.boxes, axis=0).tolist() == [[100, 50, 40, 20]]
+
+
+def test_a_zone_that_nobody_enters_and_tracks_that_do_not_fit_get_a_note(walk, caplog):
+    write_rows("other.txt", mot_rows(1, range(3000)))
+    actdet.track(walk, tracks="other.txt", zone="far=2000,2000,50")
+    assert all(x in caplog.text for x in ("in the zone far", "not named after", "lie outside"))
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
@@ -239,7 +253,8 @@ def test_deeplabcut_boxes_hold_the_likely_body_parts(walk, individuals, delimite
         ("t.txt", "1,1,5,5,9,9\n2,1,five,5,9,9", "row 2"),
         ("t.txt", "1,1,900,900,9,9", "outside its picture"),
         ("t.txt", "1e15,1,9,9,9,9", "after its end"),
-        ("t.csv", "video,subject,time_s,x,y,width,height\nw,a,0,1,1,1,1", "has none for it"),
+        ("t.csv", "video,subject,time_s,x,y,width,height\nw,a,0,1,1,1,1", "other videos: w"),
+        ("t.txt", "1,1,5,5,9,9\n1,1,30,30,9,9", "two boxes at one time"),
         ("t.csv", "video,label,start_s,end_s\nv,a,0,1", "holds no tracks"),
     ],
 )
