@@ -5,18 +5,15 @@ python benchmarks/watching.py [replay] [delay] [cameras] [week] [restarts]
 
 import argparse
 import logging
-import os
 import random
 import resource
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, chdir
 from pathlib import Path
 from statistics import median
-from unittest.mock import patch
 
 import numpy as np
 from common import DATA, percent, print_header, print_row, processor
@@ -28,7 +25,6 @@ from streaming import RtspCamera, Watching
 from training import folds_of
 
 import actdet
-from actdet.backbones.i3d import I3D
 from actdet.timeline import UNKNOWN, UNREADABLE, Segment, meeting
 
 GATE, PERIOD = "gate=120,0,80,240", 8
@@ -152,42 +148,36 @@ def cameras(arguments):
     print_row(f"{seconds:.0f} s", f"{300 / seconds:.1f}")
 
 
-class Nothing:
-    """Stands in for I3D, which would take hours over a week."""
-
-    device, precision, batch_size = "cpu", "fp32", 1
-
-    def run(self, clips, on_device=False):
-        for clip in clips:
-            places = clip.shape[1] // 16 * (clip.shape[2] // 16)
-            yield np.full(I3D.width + 4 * 832 * places, clip.mean() / 255, np.float32)
+# I3D would take hours over a week, so the mean of each clip stands in for its output.
+WITHOUT_I3D = """
+import numpy as np
+from actdet import cli
+from actdet.backbones.i3d import I3D
+class Mean:
+    def run(self, clips, on_device):
+        return [np.full(1024 + 13 * x[0, ..., 0].size, x.mean() / 255, "f4") for x in clips]
+I3D.runtime = lambda *_: Mean()
+cli.main()
+"""
 
 
 def week(arguments):
-    """A small camera with a frame a second, in which something passes every ten minutes."""
-    scene = np.full((48, 64, 3), 100, np.uint8)
-    pictures = [
-        np.roll(np.where(np.arange(64)[:, None] < 12 * (n < 5), 250, scene), 10 * n, 1)
-        for n in range(600)
-    ]
-    part = write_video("part.ts", [x.astype(np.uint8) for x in pictures], rate=1)
-    script = f"import sys; b = open('{part}', 'rb').read()\nwhile True: sys.stdout.buffer.write(b)"
-    peaks, days = {}, arguments.days
-    with (
-        subprocess.Popen(
-            [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as camera,
-        patch.object(I3D, "runtime", lambda *_: Nothing()),
-        actdet.watch(f"/dev/fd/{camera.stdout.fileno()}", output="week.json") as events,
-    ):
-        for event in events:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-            peaks[int(event.start_s // 3600)] = f"{peak:.0f} MB, {len(os.listdir('/dev/fd'))} files"  # noqa: PTH208
-            if event.start_s > days * 24 * 3600:
-                break
-        camera.kill()
-    print_header("After an hour", f"After {days:g} days")
-    print_row(peaks[1], peaks[max(peaks)])
+    """A small camera with a frame a second, in which something passes every half hour."""
+    pictures = np.full((1800, 48, 64, 3), 100, np.uint8)
+    for second in range(5):
+        pictures[second, :, 12 * second :][:, :12] = 250
+    half_hour, taken = write_video("part.ts", pictures, rate=1).read_bytes(), []
+    options = {"program": ("-c", WITHOUT_I3D), "stdin": subprocess.PIPE}
+    with Watching("-", "-o", "week.json", **options) as watching:
+        process = Path("/proc", str(watching.process.pid))
+        for _ in range(round(48 * arguments.days)):
+            watching.process.stdin.buffer.write(half_hour)
+            if watching.events and watching.events[-1]["start_s"] > 3600:
+                pages = int((process / "statm").read_text().split()[1])
+                files = len(list((process / "fd").iterdir()))
+                taken.append(f"{pages * resource.getpagesize() / 1e6:.0f} MB, {files} open files")
+    print_header("After an hour", f"After {watching.events[-1]['start_s'] / 86400:.1f} days")
+    print_row(taken[0], taken[-1])
 
 
 def restarts(arguments):

@@ -86,8 +86,8 @@ class RtspCamera:
 class Watching:
     """`actdet watch` in a process of its own. Each event also gets the time at which it came."""
 
-    def __init__(self, *arguments, **options):
-        command = [sys.executable, "-m", "actdet", "watch", *map(str, arguments)]
+    def __init__(self, *arguments, program=("-m", "actdet"), **options):
+        command = [sys.executable, *program, "watch", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         self.process, self.events, self.messages = (
             subprocess.Popen(command, **pipes, **options),

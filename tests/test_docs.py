@@ -13,7 +13,7 @@ FOLDERS = (".", "benchmarks", "docs", "examples", "weights")
 PAGES = sorted(page for folder in FOLDERS for page in (ROOT / folder).glob("*.md"))
 FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
-OTHER_PROGRAMS = {"docker", "pip", "ray", "sbatch"}
+OTHER_PROGRAMS = {"docker", "jq", "pip", "ray", "sbatch"}
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 

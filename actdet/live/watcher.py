@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import av
+from threadpoolctl import threadpool_limits
 
 from actdet.detectors.detector import Detector
 from actdet.detectors.file import DetectorFile
@@ -76,7 +77,8 @@ class Watcher:
         frames = self.video.frames()
         if not (first := next(frames, None)):
             return
-        with one_opencv_thread():
+        # The arrays are small, and idle threads would spin at the cost of other cameras.
+        with one_opencv_thread(), threadpool_limits(1, "blas"):
             self._start(first[0])
             seen = map(self._seen, itertools.chain([first], frames))
             for has_detected in (

@@ -27,7 +27,7 @@ from actdet.video.clock import ticks_before
 from actdet.video.live import LiveVideo
 from actdet.video.picture import Picture, Renderer
 
-# Once so many steps in a row are unchanged, the detector runs only once in as many.
+# After so many steps without movement, the detector runs once in as many, if it finds anything.
 QUIET_STEPS = 16
 
 
@@ -39,9 +39,13 @@ class Window:
     maker: ViewSteps
     steps: deque[dict[str, Floats]]
     stop: int = 0  # the number of steps so far
-    unchanged: int = 0  # of the latest ones
+    still: int = 0  # of the latest ones
     last: Computed | None = None
     found: VideoTimeline = field(default_factory=VideoTimeline)  # in the video's time
+
+    @property
+    def is_due(self) -> bool:
+        return self.still < QUIET_STEPS or bool(self.found.segments and not self.stop % QUIET_STEPS)
 
 
 class SlidingDetector:
@@ -82,8 +86,9 @@ class SlidingDetector:
         each = (single_steps(x, self._sampling, 0, bool(self._estimators)) for x in pictures)
         for runs in zip(*each, strict=True):
             self._add(runs)
-            due = [x for x in self.windows if x.unchanged < QUIET_STEPS or not x.stop % QUIET_STEPS]
-            yield self._detect(due)
+            yield self._detect(
+                [x for x, run in zip(self.windows, runs, strict=True) if run or x.is_due]
+            )
         for window in self.windows:
             self._extend(window, [])
         yield self._detect(self.windows)
@@ -120,10 +125,10 @@ class SlidingDetector:
         for window, run in zip(self.windows, runs, strict=True):
             if run:
                 values, shapes = zip(*itertools.islice(outputs, len(runtimes)), strict=True)
-                window.last, window.unchanged = Computed(values, shapes, 1, run.movement), 0
+                window.last = Computed(values, shapes, 1, run.movement)
             elif window.last:
                 window.last = window.last._replace(movement=0 * window.last.movement)
-                window.unchanged += 1
+            window.still = 0 if run and run.movement.any() else window.still + 1
             self._extend(window, [window.last] if window.last else [])
 
     def _extend(self, window: Window, batch: Sequence[Computed]) -> None:

@@ -202,7 +202,7 @@ class LiveVideo:
                     if self._stopped.is_set():
                         break
             except av.FFmpegError as error:
-                cause = "it has stalled" if isinstance(error, av.ExitError) else error.strerror
+                cause = "it has stalled" if isinstance(error, av.ExitError) else str(error.strerror)
                 if source.address == "-" and "mp4" in container.format.name:
                     cause += ". If an MP4 file has its index at the end, name that file"
                 return f"{source}: broke off: {cause}."
