@@ -117,7 +117,7 @@ def _read(
             videos = list(sources)
         yield from ((video, _of_other_tool(text, file)) for video in videos)
         return
-    if not (matches := match_names(named, sources)) and is_the_only_one:
+    if not (matches := match_names(named, sources)) and is_the_only_one and named.videos:
         raise InputError(f"{file}: holds the tracks of other videos: {listed(named.videos, 3)}.")
     for index, names in matches.items():
         yield sources[index], [track for name in names for track in by_name[name]]
@@ -136,27 +136,33 @@ def _named_after(file: Path, sources: Sequence[Source]) -> list[Source]:
 
 
 def _of_other_tool(text: str, file: Path) -> list[Imported]:
-    split = max(delimited(text).values(), key=lambda x: len(next(filter(any, first_rows(x)), [])))
+    split = max(delimited(text).values(), key=lambda x: max(map(len, first_rows(x)), default=0))
     try:
         rows = [(number, cells) for number, cells in enumerate(split(0), 1) if any(cells)]
     except csv.Error as error:
         raise InputError(f"{file}: has a quote out of place.") from error
-    titles = {cells[0].lower(): cells[1:] for _, cells in rows[:4]}
+    # The header is all above the first row that starts with a frame's number.
+    is_numbered = (fields.optional_number(cells[0]) is not None for _, cells in rows)
+    header = next((index for index, is_data in enumerate(is_numbered) if is_data), len(rows))
+    titles = {cells[0].lower(): cells[1:] for _, cells in rows[:header]}
     is_deeplabcut = "coords" in titles and "bodyparts" in titles
-    header = 3 + ("individuals" in titles) if is_deeplabcut else "frame" in titles
-    width = 1 + len(titles["coords"]) if is_deeplabcut else 6
-    if len(rows) <= header or len(rows[header][1]) < width or "video" in titles:
+    width = 1 + len(titles["coords"]) // 3 * 3 if is_deeplabcut else 6
+    words = {cell for _, cells in rows[:header] for cell in cells}
+    is_other = not is_deeplabcut and {"likelihood", "video"} & words
+    if is_other or len(rows) <= header or len(rows[header][1]) < width:
         raise InputError(
-            f"{file}: holds no tracks of actdet ({', '.join(tracks_table.COLUMNS)}), of "
-            "MOTChallenge (frame, id, left, top, width, height) or of DeepLabCut. `actdet track` "
-            "writes them to a name such as out.tracks.csv."
+            f"{file}: holds no tracks of MOTChallenge (frame, id, left, top, width, height), of "
+            f"DeepLabCut (with the rows bodyparts and coords) or of actdet "
+            f"({', '.join(tracks_table.COLUMNS)}), which it writes to NAME.tracks.csv."
         )
-    values = np.full((len(rows) - header, max(width, 8)), np.nan)
+    values = np.full((len(rows) - header, max(width, 7)), np.nan)
     for index, (number, cells) in enumerate(rows[header:]):
         with fields.errors_in(f"{file}: row {number}", "a row of tracks"):
             if len(cells) < width:
                 raise ValueError(f"it has fewer than {width} cells")
-            row = [float(x.replace(",", ".") or "nan") for x in cells[: values.shape[1]]]
+            row = [
+                float(x.replace(",", ".") or "nan") for x in cells[: width + (not is_deeplabcut)]
+            ]
             values[index, : len(row)] = row
     return _of_deeplabcut(values, titles, file) if is_deeplabcut else _of_mot(values, file)
 
@@ -172,8 +178,8 @@ def _of_mot(values: Floats, file: Path) -> list[Imported]:
 
 def _of_deeplabcut(values: Floats, titles: dict[str, list[str]], file: Path) -> list[Imported]:
     """An actor's box is that around its likely body parts."""
-    coords = [title for title in titles["coords"] if title]
-    if coords != ["x", "y", "likelihood"] * (len(coords) // 3):
+    coords = titles["coords"][: len(titles["coords"]) // 3 * 3]
+    if not coords or coords != ["x", "y", "likelihood"] * (len(coords) // 3):
         raise InputError(f"{file}: lacks x, y and likelihood. Give the file of analyze_videos.")
     columns = defaultdict(list)
     for column in range(0, len(coords), 3):

@@ -233,7 +233,7 @@ def test_deeplabcut_boxes_hold_the_likely_body_parts(walk, individuals, delimite
 def test_a_body_part_that_comes_and_goes_moves_no_actor(walk):
     header = [["scorer"], ["bodyparts", *"nnnttt"], ["coords", *["x", "y", "likelihood"] * 2]]
     body = [[n, 100, 50, 0.9, 140, 70, 0.9 if n // 8 % 2 else 0.5] for n in range(100)]
-    write_rows("v.csv", header + body)
+    write_rows("v.csv", [["Mouse 7"], *([*row, "note"] for row in header + body)])
     [track] = only(actdet.track(walk, tracks="v.csv")).tracks
     assert np.unique(track.boxes, axis=0).tolist() == [[100, 50, 40, 20]]
 
