@@ -14,19 +14,16 @@ import sys
 import tempfile
 import uuid
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
-from common import DATA, cost_of, print_header, print_row, processor
+from common import DATA, cost_of, features_of, print_header, print_row, processor
 
 # isort: split
 import footage
-from factories import ROOT, write_labels
+from factories import ROOT
 
 import actdet
-from actdet.features import file
 
 CLIP = ROOT / "examples/bunny.mp4"
 
@@ -35,36 +32,15 @@ def seconds(*arguments, runs=1):
     return min(cost_of("-m", "actdet", *arguments).seconds for _ in range(runs))
 
 
-def generated_hours(hours):
-    """Random features in the layout of real ones."""
-    real, steps = file.load(actdet.extract(CLIP)["bunny"]), round(hours * 3600 / 0.64)
-    rng, header = np.random.default_rng(0), real.header
-    streams = {
-        name: np.resize(
-            rng.random((4096, rows.shape[1])).astype(rows.dtype),
-            (steps * real.finest({name}), rows.shape[1]),
-        )
-        for name, rows in real.streams.items()
-    }
-    source = replace(header.source, path="gone.mp4", fingerprint=f"{hours} hours")
-    header = replace(header, source=source, decoding=file.Decoding(0.64 * steps))
-    file.save(
-        path := Path(f"{hours}.npz"),
-        file.Features(header, streams, header.recipe.sampling.times(steps)),
-    )
-    return path
-
-
 def fine_detector():
     """Five networks of the usual size on the actor's streams, with steps of 0.16 s."""
 
     def train(path):
-        features = generated_hours(0.05)
-        rows = [(features.stem, f"action {n % 9}", 2 * n, 2 * n + 0.4) for n in range(88)]
-        settings = {"members": 5, "epochs": 10, "reads": "rgb_actor+rgb_position", "mirror": False}
-        actdet.train(features, write_labels("l.csv", rows), output=path, settings=settings)
+        settings = {"reads": "rgb_actor+rgb_position", "mirror": False}
+        features = list(features_of("golf").values())
+        actdet.train(features, DATA / "golf/labels.csv", output=path, settings=settings)
 
-    return footage.cached("fine.safetensors", train)
+    return footage.cached("golf.safetensors", train)
 
 
 def calls(arguments):
@@ -112,11 +88,12 @@ def training(arguments):
 
 def memory(arguments):
     print_header("24 hours of features", "Time", "Memory")
-    features = generated_hours(24)
-    for title, model in (
-        ("A trained detector with steps of 0.16 s", fine_detector()),
-        ("By name", "pdan"),
+    for title, source, model in (
+        ("A trained detector with steps of 0.16 s", "golf", fine_detector()),
+        ("By name", "reels", "pdan"),
     ):
+        features = footage.hours_of(source, 24)
+        seconds("detect", CLIP, "--model", model)  # which translates its networks
         cost = cost_of("-m", "actdet", "detect", features, "--model", model)
         print_row(title, f"{cost.seconds:.0f} s", f"{cost.megabytes:,.0f} MB")
 

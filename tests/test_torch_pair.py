@@ -21,6 +21,7 @@ def run_with_broken_torchvision(tmp_path):
     (package := tmp_path / "site/torchvision").mkdir(parents=True)
     (package / "__init__.py").write_text(f"raise RuntimeError({CAUSE!r})")
     env = os.environ | {"PYTHONPATH": f"{package.parent}{os.pathsep}{ROOT}"}
+    env["ACTDET_CACHE"] = "cache"  # a network that is already converted needs no torchvision
     return lambda *words: subprocess.run(
         [sys.executable, *words], env=env, capture_output=True, text=True
     )
@@ -28,8 +29,7 @@ def run_with_broken_torchvision(tmp_path):
 
 def test_the_command_names_the_pair(run_with_broken_torchvision, siglip2_weights):
     noise_video("v.mp4")
-    words = "-m", "actdet", "detect", "v.mp4", "--backbone", "siglip2", "--find", "an unseen phrase"
-    run = run_with_broken_torchvision(*words)
+    run = run_with_broken_torchvision("-m", "actdet", "extract", "v.mp4", "--backbone", "siglip2")
     torch, vision = metadata.version("torch"), metadata.version("torchvision")
     assert run.returncode == 1
     assert f"torchvision {vision} does not work with torch {torch} ({CAUSE})" in run.stderr

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -103,11 +103,15 @@ class Features:
     def rgb(self) -> Floats:
         return np.asarray(self.streams["rgb"])
 
-    @cached_property
-    def joined(self) -> Floats:
-        """All streams, side by side."""
-        first, *others = self.arrays.values()
-        return np.hstack([first, *others]) if others else first
+    @property
+    def joined(self) -> Rows:
+        """All streams, side by side. They must have as many rows."""
+        streams = self.streams.values()
+
+        def read(first: int, stop: int) -> Floats:
+            return np.hstack([rows[first:stop] for rows in streams])
+
+        return LazyRows((len(self.times), sum(rows.shape[1] for rows in streams)), read)
 
     def select(self, reads: Sequence[str], rows_per_step: int | None = None) -> "Features":
         """What a detector reads: a stream for each entry, in which `a+b` joins two side by side.

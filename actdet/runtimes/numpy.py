@@ -58,26 +58,26 @@ def translate(network: Any, method: str) -> Program:
 
 def run(program: Program, weights: Mapping[str, Floats], inputs: Floats) -> list[Floats]:
     given, results = {**weights, "": inputs}, list[Any]()
-
-    def decoded(value: Any) -> Any:
-        match value:
-            case {"result": index}:
-                return results[index]
-            case {"slice": parts}:
-                return slice(*decoded(parts))
-            case dict():
-                return ...
-            case list():
-                return tuple(map(decoded, value))
-        return value
-
     with np.errstate(all="ignore"):  # as in PyTorch, the outputs show what is not finite
         for name, arguments, keywords in program:
             operation = given.get if name == "given" else _OPERATIONS[name]
-            results.append(
-                operation(*decoded(arguments), **{k: decoded(x) for k, x in keywords.items()})
-            )
+            named = {key: _decoded(x, results) for key, x in keywords.items()}
+            results.append(operation(*_decoded(arguments, results), **named))
     return list(results[-1])
+
+
+def _decoded(value: Any, results: list[Any]) -> Any:
+    """As a closure, it would refer to itself, and keep all results until a garbage collection."""
+    match value:
+        case {"result": index}:
+            return results[index]
+        case {"slice": parts}:
+            return slice(*_decoded(parts, results))
+        case dict():
+            return ...
+        case list():
+            return tuple(_decoded(item, results) for item in value)
+    return value
 
 
 def _linear(x: Floats, weight: Floats, bias: Floats | None = None) -> Floats:
@@ -144,12 +144,14 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "gt", "getitem")},
     **{name: operator.attrgetter(name) for name in ("shape", "dtype")},
     "output": lambda outputs: outputs,
+    "abs": np.abs,
     "avg_pool1d": _avg_pool1d,
     "cat": lambda parts, dim: np.concatenate(parts, dim),
     "chunk": lambda x, count, dim: np.split(x, count, dim),
     "clamp": np.clip,
     "conv1d": _conv1d,
     "conv_transpose1d": _conv_transpose1d,
+    "detach": lambda x: x,
     "exp": np.exp,
     "gelu": _gelu,
     "layer_norm": _layer_norm,

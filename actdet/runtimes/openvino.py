@@ -79,7 +79,10 @@ def compile_model(graph: Any, shape: tuple[int, ...], key: object = None) -> Any
     cpu = [core.get_property("CPU", x) for x in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     path = cache.entry("networks", key, shape, settings, cpu)
     blob = cache.stored(path, lambda: np.frombuffer(compiled().export_model().getvalue(), np.uint8))
-    return core.import_model(blob.tobytes(), "CPU", settings)
+    # OpenVINO refuses a model for other instructions. One processor's name can cover several sets.
+    with suppress(RuntimeError):
+        return core.import_model(blob.tobytes(), "CPU", settings)
+    return compiled()
 
 
 class Layout(Protocol):

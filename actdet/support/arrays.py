@@ -12,6 +12,7 @@ Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
+ROWS_AT_ONCE = 4096
 
 
 def expanded_ranges(first: Integers, stop: Integers) -> tuple[Integers, Integers]:
@@ -36,6 +37,12 @@ class LazyRows:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
         return np.asarray(self[:], dtype)
+
+    def __matmul__(self, other: Floats) -> Floats:
+        product = np.empty((len(self), *other.shape[1:]), np.float32)
+        for first in range(0, len(self), ROWS_AT_ONCE):
+            product[first:][:ROWS_AT_ONCE] = self[first : first + ROWS_AT_ONCE] @ other
+        return product
 
 
 Rows = Floats | LazyRows

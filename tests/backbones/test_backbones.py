@@ -20,6 +20,7 @@ from actdet.backbones.siglip2 import tokens_of
 from actdet.backbones.xclip import XClip
 from actdet.features import file
 from actdet.features.reading import framing_of
+from actdet.features.recipe import recipe_for
 from actdet.features.windows import windows
 from actdet.runtimes import ConversionError
 from actdet.runtimes.openvino import OpenVinoRuntime, int8_is_faster
@@ -183,9 +184,9 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(small_clips, monkeypatch)
 
     monkeypatch.setenv("ACTDET_CACHE", "cache")
     before = features()
-    [stored] = Path("cache/networks").iterdir()
-    zero_the_middle(stored, 65536)
-    assert np.array_equal(features(), before)
+    for stored in list(Path("cache/networks").iterdir()):  # the graph, and its compiled form
+        zero_the_middle(stored, 65536)
+        assert np.array_equal(features(), before)
     with monkeypatch.context() as patch:
         patch.setattr(I3D, "load", None)  # so it must come from the cache
         assert np.array_equal(features(), before)
@@ -200,7 +201,7 @@ def test_cached_phrases_are_verified_and_optional(monkeypatch):
     vectors, asked = np.random.default_rng(0).random((40, 512), np.float32), []
     monkeypatch.setattr(XClip, "embed", lambda _, texts: asked.append(texts) or vectors)
     monkeypatch.setenv("ACTDET_CACHE", "cache")
-    embedded = PhraseRanking(["a wave"], "xclip")._embedded
+    embedded = PhraseRanking(["a wave"], recipe_for("xclip"))._embedded
     assert np.array_equal(embedded(["a"]), embedded(["a"])) and len(asked) == 1
     [stored] = Path("cache/phrases").iterdir()
     zero_the_middle(stored, 512)

@@ -13,10 +13,12 @@ from actdet.detectors import file as detector_file
 from actdet.features import file
 from actdet.features.extraction import Extractor
 from actdet.features.networks import Networks
-from actdet.features.recipe import Recipe
+from actdet.features.recipe import Recipe, recipe_for
 from actdet.features.steps import Progress, StepStream
 from actdet.runtimes import Hardware
-from actdet.search import Search, model_path
+from actdet.search import model_path
+from actdet.search.judge import Judge
+from actdet.search.names import NameDetector
 from actdet.sources import Source
 
 PHRASE = "a dog jumps"
@@ -94,7 +96,7 @@ def test_a_recipe_is_spelt_in_files_as_it_was_read(backbone, shown, view):
 def test_a_detector_can_read_the_stream_of_steps_without_any_file():
     video = noise_video("v.mp4", 64)
     model = detector_file.load(model_path("pdan"))
-    detector = Search((), (), (), None, None, False, None).detector(model, {}, None, Hardware())
+    detector = NameDetector(model.ensemble.first, model.threshold, recipe_for(), Judge(Hardware()))
     source, passes = Source.at(video, "v"), detector.recipe.by_stream
     with StepStream(
         source, passes, Networks().of(passes, "cpu", "auto"), {None: Progress()}

@@ -16,7 +16,7 @@ from actdet.video import Video, picture
 def skipped_in(path, rate=25):
     with Video(Path(path)) as video:
         pictures = (whole for [whole] in video.pictures_of([None], rate, picture.whole))
-        runs = list(clips.runs(pictures, Sampling(rate=rate), 0))
+        runs = list(clips.runs(clips.single_steps(pictures, Sampling(rate=rate), 0)))
     flags = np.concatenate([np.arange(run.steps) > 0 for run in runs if run])
     assert runs.count(None) == flags.sum()
     return flags

@@ -26,7 +26,7 @@ from actdet.parallel.executor import local_workers
 from actdet.runtimes import Hardware, devices, pytorch
 from actdet.runtimes.devices import DeviceError
 from actdet.runtimes.pytorch import ClipEncoder, TorchRuntime
-from actdet.training.trainer import _seeded
+from actdet.training.jobs import _seeded
 from actdet.video import Video
 
 NO_KERNELS = "CUDA error: no kernel image is available for execution on the device\nSearch for..."

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from factories import ROOT, labelled_features, noise_video, write_features, write_labels
 
 import actdet
@@ -195,7 +196,7 @@ def test_a_read_only_cache_loses_nothing(cli, brief, no_cache):
 
 def test_a_damaged_checkpoint_is_not_resumed():
     checkpoint = trainer.Checkpoints(Path("c")).named("n")
-    checkpoint.save({"weights": trainer.torch.ones(9999)})
+    checkpoint.save({"weights": torch.ones(9999)})
     assert checkpoint.load()
     content = Path("c/n.pt").read_bytes()
     Path("c/n.pt").write_bytes(content[:9000] + bytes(99) + content[9099:])

@@ -168,5 +168,5 @@ def test_the_configs_keep_the_papers_settings(model):
     span = LabelledSpan("v", {"rgb": np.zeros((9, 1024))}, np.arange(10.0), [])
     settings, schedule = config.resolve([span], ["a"])
     # The defaults of an architecture are its paper's, whose sizes its own tests check.
-    assert settings == config.architecture.Settings(inputs=1024, classes=1).model_dump()
+    assert settings == config.architecture(inputs=1024, classes=1)
     assert schedule == SCHEDULES[model]

@@ -152,5 +152,5 @@ def test_a_gpus_layout_gives_the_very_same_picture(size, colour_range, planar, f
     for frame in frames:
         frame.colorspace, frame.color_range = 1, colour_range
     for region in (None, Region(None, (7, 1, 21, 17))):
-        one, other = (picture.Renderer(x, 1, picture.whole, region)(x, 1) for x in frames)
+        one, other = (picture.Renderer(x, 1, picture.whole, region)(x, 1, 0) for x in frames)
         np.testing.assert_equal([one.pixels, one.thumbnail], [other.pixels, other.thumbnail])

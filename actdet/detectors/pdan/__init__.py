@@ -14,20 +14,9 @@ from actdet.detectors.architecture import (
     by_step,
     in_chunks,
 )
-from actdet.detectors.architecture import NonNegative as NonNegative
-from actdet.detectors.architecture import weighted_mean as weighted_mean
 from actdet.detectors.dense import segments_from_scores
-from actdet.detectors.nms import DUPLICATE_IOU as DUPLICATE_IOU
-from actdet.detectors.nms import per_class_groups as per_class_groups
-from actdet.detectors.nms import per_class_nms as per_class_nms
-from actdet.detectors.nms import soft_nms as soft_nms
-from actdet.detectors.prediction import MIN_SCORE as MIN_SCORE
 from actdet.detectors.prediction import Prediction
-from actdet.detectors.prediction import concatenate as concatenate
 from actdet.support.arrays import Floats, sigmoid
-from actdet.support.arrays import Integers as Integers
-from actdet.support.arrays import softmax as softmax
-from actdet.timeline import tiou as tiou
 
 TIMECEPTION_GROUPS = 8
 

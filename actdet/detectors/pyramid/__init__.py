@@ -13,16 +13,17 @@ import numpy as np
 from pydantic import Field
 
 from actdet.detectors import dense
-from actdet.detectors.architecture import Architecture, Share, Stream, Width, by_step, in_chunks
-from actdet.detectors.architecture import Count as Count
-from actdet.detectors.architecture import NonNegative as NonNegative
-from actdet.detectors.architecture import weighted_mean as weighted_mean
+from actdet.detectors.architecture import (
+    Architecture,
+    Share,
+    Stream,
+    Width,
+    by_step,
+    in_chunks,
+)
 from actdet.detectors.nms import DUPLICATE_IOU, per_class_nms, soft_nms
-from actdet.detectors.nms import per_class_groups as per_class_groups
 from actdet.detectors.prediction import MIN_SCORE, Prediction, concatenate
 from actdet.support.arrays import Floats, Integers
-from actdet.support.arrays import sigmoid as sigmoid
-from actdet.support.arrays import softmax as softmax
 from actdet.timeline import tiou
 
 
@@ -68,7 +69,7 @@ class PyramidArchitecture(Architecture):
 
 MIN_CONTRAST = 1e-3
 DENSE_DEVIATION = 0.15  # of the boundaries of a span from the dense head, as a share of its length
-SPANS_AT_ONCE = 64
+SPANS_AT_ONCE, POINTS_AT_ONCE = 64, 4096
 
 
 def decode_segments(
@@ -95,9 +96,10 @@ def decode_segments(
         scores = np.sqrt(np.concatenate([point_scores, dense_scores])) * contrast
         sigmas = np.concatenate([deviations[kept], DENSE_DEVIATION * np.diff(dense_spans) * [1, 1]])
         found = Prediction(candidates, np.full(len(scores), index), scores, sigmas)
-        parts.append(found.only(scores > MIN_SCORE))
-    found = soft_nms(per_class_nms(concatenate(parts), DUPLICATE_IOU, voting=True))
-    return replace(found, step_scores=np.stack([dense.smooth(curve) for curve in curves.T], axis=1))
+        found = per_class_nms(found.only(scores > MIN_SCORE), DUPLICATE_IOU, voting=True)
+        parts.append(soft_nms(found))
+    smoothed = np.stack([dense.smooth(curve) for curve in curves.T], axis=1)
+    return replace(concatenate(parts), step_scores=smoothed)
 
 
 def _segment_head_scores(dense_spans: Floats, point_spans: Floats, point_scores: Floats) -> Floats:
@@ -107,7 +109,8 @@ def _segment_head_scores(dense_spans: Floats, point_spans: Floats, point_scores:
     for first in range(0, len(dense_spans), SPANS_AT_ONCE):
         rows = order[first : first + SPANS_AT_ONCE]
         start, end = dense_spans[rows, 0].min(), dense_spans[rows, 1].max()
-        near = (point_spans[:, 1] > start) & (point_spans[:, 0] < end)
-        support = point_scores[near] * tiou(dense_spans[rows], point_spans[near]) ** 2
-        scores[rows] = support.max(axis=1, initial=0)
+        near = np.flatnonzero((point_spans[:, 1] > start) & (point_spans[:, 0] < end))
+        for part in np.array_split(near, len(near) // POINTS_AT_ONCE + 1):
+            support = point_scores[part] * tiou(dense_spans[rows], point_spans[part]) ** 2
+            scores[rows] = np.maximum(scores[rows], support.max(axis=1, initial=0))
     return scores
