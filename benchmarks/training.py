@@ -1,6 +1,6 @@
 """`actdet train`, cross-validated: train on three folds, predict the fourth, score all at once.
 
-python benchmarks/training.py [accuracy] [ablations] [aids] [time] [--rows NAME...] [--keep DIR]
+python benchmarks/training.py [accuracy] [aids] [time] [--rows NAME...] [--keep DIR]
 """
 
 import argparse
@@ -10,7 +10,6 @@ import logging
 import multiprocessing
 import tempfile
 import time
-import tomllib
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -52,7 +51,6 @@ class Fold(NamedTuple):
     facts: dict  # what `train` said
 
 
-PROPOSER = Run("proposer", "tb-ssad", "room-features", 0, {"decode": False})  # for P-GCN
 ROWS = [
     Run("room", "pyramid", "room", 0, {}),
     Run("golf", "pyramid", "golf", 0, {}),
@@ -96,25 +94,20 @@ def files_by_fold(source, every=1, backbone="i3d"):
     return folds
 
 
-def train(run, files, folder, proposals=None):
+def train(run, files, folder):
     timing = BARE_TIMING if run.source == "room-features" else {}
     output = Path(folder, "detector.safetensors")
     options = {"model": run.model, "seed": run.seed, "settings": run.settings, **timing}
-    return actdet.train(files, labels_of(run.source), output=output, proposals=proposals, **options)
+    return actdet.train(files, labels_of(run.source), output=output, **options)
 
 
 def one_fold(run, fold, folder):
     stored = folder / f"{run.name} {run.seed} {fold}.json"
     if not (facts := stored.with_suffix(".facts")).exists():
         scored, others = files_by_fold(run.source, run.every, run.backbone)[fold]
-        proposals = None
-        if run.model == "p-gcn":
-            proposals = pooled([one_fold(PROPOSER, other, folder) for other in range(4)])
         with tempfile.TemporaryDirectory() as scratch:
-            training = train(run, others, scratch, proposals)
-            actdet.detect(
-                scored, model=training.path, threshold=0, proposals=proposals, output=stored
-            )
+            training = train(run, others, scratch)
+            actdet.detect(scored, model=training.path, threshold=0, output=stored)
         said = {
             "threshold": training.threshold,
             "reads": training.reads,
@@ -198,25 +191,6 @@ def holding(intervals, values):
     return f"{sum(held)} of {len(held)}" if held else ""
 
 
-def ablations(results_of, _):
-    runs = {
-        name: Run(
-            f"ablation {name}",
-            "p-gcn",
-            "room-features",
-            0,
-            {"uncertainty": uncertainty, "decode": False},
-        )
-        for name, uncertainty in (("P-GCN", False), ("P-GCN+Uty", True))
-    }
-    for table in ("pdan-1", "pdan-2", "pdan-3", "pdan-4", "pdan-5", "tb-ssad-3"):
-        model = table[:-2]
-        for row in tomllib.loads((PAPERS / f"tables/{table}.toml").read_text())["rows"]:
-            settings = SHORT_TRAINING[model] | row.get("set", {})
-            runs[row["name"]] = Run(f"ablation {row['name']}", model, "room-features", 0, settings)
-    print_variants(runs, results_of)
-
-
 def aids(results_of, _):
     """Ablations of the pyramid's augmentation, regularisation and ensemble."""
     changes = {
@@ -259,7 +233,6 @@ def timing(*_):
 
 PARTS = {
     "accuracy": accuracy,
-    "ablations": ablations,
     "aids": aids,
     "time": timing,
 }

@@ -145,8 +145,9 @@ def search_of(
     if options.find_file is not None:
         phrases += phrases_in(Path(options.find_file))
     examples = list(map(ExampleClip.parse, several(options.like)))
-    reading = options.backbone, options.fast, options.read_as, Path(options.features)
-    return Search(phrases, examples, several(options.only), top, *reading, judge)
+    reading = options.backbone, options.streams, options.fast, options.read_as
+    only, folder = several(options.only), Path(options.features)
+    return Search(phrases, examples, only, top, *reading, folder, judge)
 
 
 def _refuse_loose_words(options: DetectOptions) -> None:

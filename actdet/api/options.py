@@ -208,6 +208,9 @@ class SearchGroup:
         str | None,
         Option("NAME", "For --find and --like; as in extract. Default: that of any feature files."),
     ] = None
+    streams: Annotated[
+        str | None, Option("NAME", "rgb, flow or rgb+flow. Default: the feature files', or rgb.")
+    ] = None
 
 
 @dataclass(kw_only=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from actdet.detectors.dense import step_targets
 from actdet.detectors.example import TrainingExample
 from actdet.detectors.layers import fast_dropout
 from actdet.detectors.network import Network, Schedule
+from actdet.detectors.prediction import Prediction
 from actdet.detectors.sequences import input_steps, stretched
 from actdet.support.arrays import Floats, Integers
 
@@ -61,12 +63,9 @@ def crop_batches(
     for batch in example_batches(examples, schedule, rng):
         parts, actions = [], []
         for example in batch:
-            start, length, positions = _random_crop(len(example.features), schedule, rng)
-            inputs = augmented(example, start, length, network, examples, schedule, rng)
-            parts.append(stretched(inputs, positions))
-            spans = ((example.spans - start) * positions / length).clip(0, positions)
-            present = spans[:, 0] < spans[:, 1]
-            actions.append((spans[present], example.classes[present]))
+            crop = random_crop(example, network, examples, schedule, rng)
+            parts.append(crop.features)
+            actions.append((crop.spans, crop.classes))
         features = pad_sequence(parts, batch_first=True)
         steps = features.shape[1]
         mask = np.arange(steps)[:, None] < np.array([len(part) for part in parts])[:, None, None]
@@ -112,11 +111,27 @@ def augmented(
     return input_steps(rows, start - first, start + length - first, network.settings.change)
 
 
-def _random_crop(steps: int, schedule: Schedule, rng: np.random.Generator) -> tuple[int, int, int]:
-    """A crop's start and length, and the number of steps that it is stretched to."""
+def random_crop(
+    example: TrainingExample,
+    network: Network,
+    examples: Sequence[TrainingExample],
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> TrainingExample:
+    """An augmented and stretched part of the example, with the network's input as its features."""
+    steps = len(example.features)
     size = schedule.crop or steps
     wanted = max(round(size * schedule.stretch ** rng.uniform(-1, 1)), 1)
     length = min(wanted, steps)
     # Starts outside the video are clipped, so that its ends are sampled as often as its middle.
     start = int(np.clip(rng.integers(-length // 2, steps - length // 2 + 1), 0, steps - length))
-    return start, length, max(round(length * size / wanted), 1)
+    positions = max(round(length * size / wanted), 1)
+
+    def cropped(segments: Prediction) -> Prediction:
+        spans = ((segments.spans - start) * positions / length).clip(0, positions)
+        return replace(segments, spans=spans).only(spans[:, 0] < spans[:, 1])
+
+    inputs = augmented(example, start, length, network, examples, schedule, rng)
+    actions = cropped(Prediction(example.spans, example.classes, np.ones(len(example.spans))))
+    proposals = example.proposals and cropped(example.proposals)
+    return TrainingExample(stretched(inputs, positions), actions.spans, actions.classes, proposals)

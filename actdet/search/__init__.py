@@ -1,5 +1,6 @@
 """What `detect` is asked to look for, and the detector that does it."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,15 @@ from actdet.errors import ActdetError, Failures, InputError, UsageError
 from actdet.features.given import Given, recipes_of
 from actdet.features.holdings import Request
 from actdet.features.npy import ArrayTiming
-from actdet.features.recipe import ACTOR, FAST_SHARE, commonest_recipe, recipe_for
+from actdet.features.recipe import (
+    ACTOR,
+    FAST_SHARE,
+    STREAMS,
+    Recipe,
+    check_streams,
+    commonest_recipe,
+    recipe_for,
+)
 from actdet.parallel.batch import Batch
 from actdet.runtimes import Hardware
 from actdet.search.detector import ReadyDetector
@@ -23,7 +32,10 @@ from actdet.search.names import NameDetector
 from actdet.search.phrases import PhraseDetector
 from actdet.search.ranking import BACKBONES
 from actdet.support.files import PathLike, fingerprint, read_text, shipped
+from actdet.support.text import counted
 from actdet.timeline import ReadAs
+
+log = logging.getLogger(__name__)
 
 READY = ("pdan", "tb-ssad")
 MAX_PHRASES = 10_000
@@ -59,12 +71,14 @@ class Search:
     only: Sequence[str]
     top: int | None
     backbone: str | None
+    streams: str | None
     fast: bool
     read_as: ReadAs
     folder: Path  # of the examples' features
     judge: Judge
 
     def __post_init__(self) -> None:
+        check_streams(self.streams or "rgb")
         if self.phrases and self.examples:
             raise UsageError("--find and --like are two kinds of search. Run one after the other.")
         if self.backbone and not (self.examples or self.phrases):
@@ -93,6 +107,8 @@ class Search:
             )
         elif self.fast and not stored.recipe.is_fast:
             raise UsageError("--fast: a trained detector reads the recipe that it was trained on.")
+        elif self.streams not in (None, streams := stored.recipe.as_json()["streams"]):
+            raise UsageError(f"--streams {self.streams}: this detector was trained on {streams}.")
         else:
             detector = TrainedDetector(stored, stored.recipe)
         if self.examples:
@@ -119,9 +135,11 @@ class Search:
             detector.steps_in_a_window = SCENE_RADIUS
             return detector
         if self.phrases:
-            detector = PhraseDetector(network, self.phrases, self._ranker(videos), self.judge)
+            recipe = self._recipe(self._ranker(videos), videos)
+            detector = PhraseDetector(network, self.phrases, recipe, self.judge)
         else:
-            detector = NameDetector(network, stored.threshold, self.judge)
+            recipe = self._recipe("i3d", videos)
+            detector = NameDetector(network, stored.threshold, recipe, self.judge)
             if self.top and not self.only:
                 detector.labels = detector.evidence.labels  # unknown actions would crowd them out
         if self.fast:
@@ -129,6 +147,27 @@ class Search:
                 rate=FAST_SHARE * detector.recipe.sampling.rate
             )
         return detector
+
+    def _recipe(self, backbones: str, searched: Given) -> Recipe:
+        streams = self._streams(searched) if backbones.startswith("i3d") else self.streams
+        stored = commonest_recipe(recipes_of(searched), "i3d", streams)
+        return recipe_for(backbones, streams or "rgb", stored and stored.as_json()["flow"])
+
+    def _streams(self, searched: Given) -> str | None:
+        """Unless they are named, they are those that the feature files hold for every video."""
+        held = [
+            {name for x in recipes for name in x.by_stream if name in STREAMS}
+            for recipes in recipes_of(searched)
+            if recipes
+        ]
+        if self.streams or not held:
+            return self.streams
+        common = set.intersection(*held)
+        if lacking := sum("flow" not in x for x in held) * any("flow" in x for x in held):
+            log.info(
+                "Flow is not used, since the features of %s lack it.", counted(lacking, "video")
+            )
+        return "+".join(name for name in STREAMS if name in common) or None
 
     def _ranker(self, searched: Given) -> str:
         """Unless a backbone is named, it is the best one of which feature files were given."""
@@ -145,8 +184,9 @@ class Search:
         """Examples use the recipe of any feature files that were given, or else the backbone's."""
         examples, given = example_videos(self.examples, searched, timing, self.read_as, follow)
         everything = {**searched, **given}
-        recipe = commonest_recipe(recipes_of(everything), self.backbone, only_fast=self.fast)
-        recipe = recipe or recipe_for(self.backbone or "i3d", fast=self.fast)
+        streams = self._streams(everything)
+        recipe = commonest_recipe(recipes_of(everything), self.backbone, streams, self.fast)
+        recipe = recipe or recipe_for(self.backbone or "i3d", self.streams or "rgb", fast=self.fast)
         actors = [main + ACTOR for main in recipe.actor_reads]
         # Feature files of release 0.3.0, and arrays, lack the actor's streams.
         has_actors = all(

@@ -18,7 +18,7 @@ from actdet.detectors.prediction import MIN_SCORE, Prediction, concatenate
 from actdet.features.file import Features
 from actdet.search.episodes import Episodes
 from actdet.search.evidence import Evidence, Tracks
-from actdet.support.arrays import Floats, Integers
+from actdet.support.arrays import Floats, Integers, Rows
 from actdet.timeline import NEAR_MISSES, STEP_S, Lane, Segment, StepScores, VideoTimeline
 
 MAX_PACE = 8  # a long step is split into at most this many
@@ -68,13 +68,13 @@ class ReadyDetector(Detector):
             )
         return found
 
-    def _rows(self, features: Features) -> tuple[Floats, Floats]:
+    def _rows(self, features: Features) -> tuple[Rows, Floats]:
         """The rows and the edges of their steps. Finer ones are thinned out to the usual step."""
         rows, edges = features.joined, features.edges
         self._check_width(features, rows, self.evidence.width)
         if features.header.recipe.sampling.step_s < STEP_S and "stride" in self.indifferent_to:
             edges = np.append(np.arange(0, max(edges[-1] - 0.02, 1e-6), STEP_S), edges[-1])
-            rows = rows[np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)]
+            rows = rows[:][np.searchsorted(features.edges[1:-1], (edges[:-1] + edges[1:]) / 2)]
         return rows, edges
 
     def _tracks(self, features: Features, labels: list[str]) -> tuple[Tracks, Floats]:
@@ -90,7 +90,7 @@ class ReadyDetector(Detector):
             edges = in_seconds(np.arange(pace * len(rows) + 1) / pace, edges)
         return tracks, edges
 
-    def _evidence_in(self, features: Features, rows: Floats, edges: Floats, pace: int) -> Tracks:
+    def _evidence_in(self, features: Features, rows: Rows, edges: Floats, pace: int) -> Tracks:
         return self.evidence.tracks(rows, pace)
 
 

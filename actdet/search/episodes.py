@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from actdet.support.arrays import Floats, Integers, expanded_ranges
+from actdet.support.arrays import Floats, Integers, Rows, expanded_ranges
 from actdet.support.concurrency import on_all_cores
 
 CANDIDATE_PROBABILITY = 0.1  # an episode that is more probable is a candidate segment
@@ -94,7 +94,7 @@ MIN_NOISE = 1e-4
 
 
 def pool_within_episodes(
-    features: Floats, values: Floats, pace: int = 1, penalty: float = PENALTY
+    features: Rows, values: Floats, pace: int = 1, penalty: float = PENALTY
 ) -> tuple[Floats, Episodes]:
     """Finds the episodes in `features`, and moves `values` towards their mean in each episode.
 

@@ -6,7 +6,7 @@ compute tracks in their own way, and a ready detector finds the segments in them
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from actdet.backbones.i3d import I3D
 from actdet.errors import ActdetError
 from actdet.features.recipe import Recipe
 from actdet.search.episodes import Episodes
-from actdet.support.arrays import Floats, Integers
+from actdet.support.arrays import Floats, Integers, Rows
 from actdet.support.files import shipped
 
 STEPS_AT_ONCE, STEPS_A_PART = 4096, 512
@@ -54,7 +54,7 @@ class Evidence(Protocol):
     reads: list[str]  # the streams, whose rows `tracks` takes side by side
     indifferent_to: frozenset[str]  # recipe settings in which features may differ
 
-    def tracks(self, features: Floats, pace: int) -> Tracks:
+    def tracks(self, rows: Rows, pace: int) -> Tracks:
         """Takes a video's features (steps × width), each of which lasts `pace` default steps."""
         ...
 
@@ -68,14 +68,18 @@ def kinetics_labels() -> list[str]:
     return shipped("kinetics400.txt").read_text(encoding="utf-8").splitlines()
 
 
-def kinetics_classifier() -> tuple[Floats, Floats]:
-    matrix, bias = (backbone := I3D()).classifier()
-    if len(bias) != len(kinetics_labels()):
-        raise ActdetError(
-            f"{backbone.source.name}: has {len(bias)} classes, not the 400 of Kinetics that the "
-            "ready detectors name. Train a detector with `actdet train`."
-        )
-    return matrix, bias
+def kinetics_classifier(recipe: Recipe) -> tuple[Floats, Floats]:
+    """For I3D's streams side by side. It gives the mean of their logits, as I3D's authors fuse."""
+    layers = []
+    for backbone in (cast(I3D, x.load()) for x in recipe.passes if x.backbone == "i3d"):
+        layers.append(backbone.classifier())
+        if (classes := len(layers[-1][1])) != len(kinetics_labels()):
+            raise ActdetError(
+                f"{backbone.source.name}: has {classes} classes, not the 400 of Kinetics that the "
+                "ready detectors name. Train a detector with `actdet train`."
+            )
+    matrices, biases = zip(*layers, strict=True)
+    return np.hstack(matrices) / len(layers), np.mean(biases, axis=0)
 
 
 def log_odds(logits: Floats) -> Floats:

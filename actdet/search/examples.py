@@ -15,7 +15,7 @@ from actdet.errors import ActdetError
 from actdet.features.file import Features
 from actdet.search.episodes import pool_within_episodes, sqrt_l2_normalise
 from actdet.search.evidence import STEPS_AT_ONCE, Tracks
-from actdet.support.arrays import Flags, Floats, Integers
+from actdet.support.arrays import Flags, Floats, Integers, Rows
 from actdet.timeline import Segment, Span, VideoTimeline
 
 SCENE_RADIUS = 300  # the scene is the mean over this many steps to either side
@@ -69,7 +69,7 @@ class ExampleEvidence:
         self._classifiers: list[_Classifiers] = []
 
     def _add(self, features: Features, labelled: VideoTimeline, share: float) -> None:
-        rows, edges = features.joined, features.edges
+        rows, edges = features.joined[:], features.edges
         is_coded, examples = _within(labelled.observed, edges), []
         is_near = is_coded.copy()
         lacks = np.ones((len(rows), len(self.labels)), bool)
@@ -94,7 +94,8 @@ class ExampleEvidence:
         self._coded = np.vstack([self._coded, described[np.searchsorted(needed, coded)]])
         self._lacks = np.vstack([self._lacks, lacks[coded]])
 
-    def tracks(self, features: Floats, pace: int) -> Tracks:
+    def tracks(self, rows: Rows, pace: int) -> Tracks:
+        features = rows[:]
         if self._trimmed or not self._classifiers:
             self._classifiers = self._fitted(features)
         parts = (self._part(features, start) for start in range(0, len(features), STEPS_AT_ONCE))

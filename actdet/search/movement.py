@@ -31,7 +31,7 @@ def movement_in(features: Features) -> Floats:
         return pixel_movement(features.movement, features.header)
     # Of a finer stride, such rows are compared as lie a usual step apart.
     lag = max(round(STEP_S / features.header.recipe.sampling.step_s), 1)
-    moves = _feature_movement(features.joined[::lag])
+    moves = _feature_movement(features.joined[:][::lag])
     return cv2.GaussianBlur(moves[None], (0, 1), SMOOTHING)[0].repeat(lag)[: len(features.times)]
 
 

@@ -13,13 +13,13 @@ from actdet.detectors.detector import in_steps, significant
 from actdet.errors import UsageError
 from actdet.features.file import Features
 from actdet.features.holdings import Request
-from actdet.features.recipe import recipe_for
+from actdet.features.recipe import Recipe
 from actdet.search.detector import LOWEST_NEAR_MISS, ReadyDetector
 from actdet.search.episodes import pool_within_episodes
 from actdet.search.evidence import Tracks, in_parts, kinetics_classifier, kinetics_labels, log_odds
 from actdet.search.judge import Judge
 from actdet.search.movement import movement_in, unknown_actions
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Floats, Rows
 from actdet.timeline import NEAR_MISSES, STEP_S, UNKNOWN, Lane, Segment, VideoTimeline, spans_of
 
 # The share of the names that are right, on clips of Kinetics, by the network's score in units of
@@ -36,21 +36,20 @@ LOWEST_DOUBT = 0.3  # the checks decide what is shown, and leave the order of th
 
 
 class KineticsEvidence:
-    name = "Kinetics-400 scores"
-    width = I3D.width
     indifferent_to = frozenset({"view", "stride", "rate"})
 
-    def __init__(self) -> None:
-        self.labels, self.recipe = kinetics_labels(), recipe_for()
-        self.reads = list(self.recipe.by_stream)
+    def __init__(self, recipe: Recipe) -> None:
+        self.labels, self.recipe, self.reads = kinetics_labels(), recipe, list(recipe.by_stream)
+        self.name = "Kinetics-400 scores" + f" of {'+'.join(self.reads)}" * ("flow" in self.reads)
+        self.width = I3D.width * len(self.reads)
 
     @cached_property
     def classifier(self) -> tuple[Floats, Floats]:
-        return kinetics_classifier()
+        return kinetics_classifier(self.recipe)
 
-    def tracks(self, features: Floats, pace: int) -> Tracks:
+    def tracks(self, rows: Rows, pace: int) -> Tracks:
         matrix, bias = self.classifier
-        values, episodes = pool_within_episodes(features, features @ matrix.T, pace)
+        values, episodes = pool_within_episodes(rows, rows @ matrix.T, pace)
         for part in in_parts(values):
             part[:] = log_odds(part + bias)
         return Tracks(values, episodes)
@@ -61,8 +60,8 @@ class NameDetector(ReadyDetector):
 
     evidence: KineticsEvidence
 
-    def __init__(self, network: Member, threshold: float, judge: Judge) -> None:
-        super().__init__(network, KineticsEvidence(), 0.5)
+    def __init__(self, network: Member, threshold: float, recipe: Recipe, judge: Judge) -> None:
+        super().__init__(network, KineticsEvidence(recipe), 0.5)
         self.labels, self._judge = [*self.labels, UNKNOWN], judge
         self._scores, self._chances = [*(threshold * x for x in NETWORK_SCORES), 1], [*CHANCES, 1]
 
@@ -128,7 +127,7 @@ class NameDetector(ReadyDetector):
     def _mean_logits(self, names: Sequence[Segment], features: Features) -> Floats:
         (matrix, bias), spans = self.evidence.classifier, in_steps(names, features.edges)
         columns, logits = np.array([self._columns[x.label] for x in names]), np.zeros(len(names))
-        for column in np.unique(columns):
-            curve = features.joined @ matrix[column] + bias[column]
-            logits[columns == column] = mean_over(curve, spans[columns == column])
+        used = np.unique(columns.astype(int))
+        for column, curve in zip(used, (features.joined @ matrix[used].T).T, strict=True):
+            logits[columns == column] = mean_over(curve + bias[column], spans[columns == column])
         return logits

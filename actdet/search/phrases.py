@@ -12,13 +12,14 @@ import numpy as np
 from actdet.detectors.architecture import Member
 from actdet.errors import UsageError
 from actdet.features.file import Features
+from actdet.features.recipe import Recipe
 from actdet.search.detector import ReadyDetector
 from actdet.search.episodes import POOLED_SHARE
 from actdet.search.evidence import Tracks
 from actdet.search.judge import Judge
 from actdet.search.questions import Only, guessed_answers, inferred_answers
 from actdet.search.ranking import PhraseRanking
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Floats, Rows
 from actdet.support.text import tidy
 
 log = logging.getLogger(__name__)
@@ -54,15 +55,16 @@ class PhraseDetector(ReadyDetector):
     evidence: PhraseRanking
 
     def __init__(
-        self, network: Member, phrases: Sequence[str], backbones: str, judge: Judge
+        self, network: Member, phrases: Sequence[str], recipe: Recipe, judge: Judge
     ) -> None:
         self._wordings = wordings_by_label(phrases)
         texts = [_spelled(text) for texts in self._wordings.values() for text in texts]
-        super().__init__(network, PhraseRanking(texts, backbones), 0.5, list(self._wordings))
+        super().__init__(network, PhraseRanking(texts, recipe), 0.5, list(self._wordings))
         self.made_by = replace(self.made_by, phrases=self._wordings)
         self._judge = judge
 
-    def _evidence_in(self, features: Features, rows: Floats, edges: Floats, pace: int) -> Tracks:
+    def _evidence_in(self, features: Features, rows: Rows, edges: Floats, pace: int) -> Tracks:
+        rows = rows[:]
         ranked, known = self.evidence.tracks(rows, pace), self.evidence.in_kinetics
         weight, of_ranking, constant = np.outer(OUTSIDE_KINETICS, 1 - known) + np.outer(
             IN_KINETICS, known

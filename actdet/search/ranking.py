@@ -12,13 +12,13 @@ from typing import cast
 
 import numpy as np
 
-from actdet.backbones import TextBackbone, load_backbone
+from actdet.backbones import TextBackbone
 from actdet.backbones.i3d import I3D
-from actdet.features.recipe import recipe_for
+from actdet.features.recipe import Recipe
 from actdet.search.episodes import pool_within_episodes
 from actdet.search.evidence import Tracks, in_parts, kinetics_classifier, kinetics_labels
 from actdet.support import cache
-from actdet.support.arrays import Floats
+from actdet.support.arrays import Floats, Rows
 from actdet.support.concurrency import on_all_cores
 from actdet.support.files import shipped
 
@@ -64,20 +64,20 @@ class PhraseRanking:
 
     indifferent_to = frozenset({"view", "stride", "rate"})
 
-    def __init__(self, phrases: Sequence[str], backbones: str) -> None:
-        self.labels, self.recipe = list(phrases), recipe_for(backbones)
-        self.reads, self.name = list(self.recipe.by_stream), f"phrases in {backbones} features"
-        *with_i3d, name = self.recipe.backbones
-        self._backbone, self._has_i3d = cast(TextBackbone, load_backbone(name)), bool(with_i3d)
-        self.width = self._backbone.width + I3D.width * self._has_i3d
+    def __init__(self, phrases: Sequence[str], recipe: Recipe) -> None:
+        self.labels, self.recipe, self.reads = list(phrases), recipe, list(recipe.by_stream)
+        self.name = f"phrases in {recipe} features" + " with flow" * ("flow" in self.reads)
+        *of_i3d, last = recipe.passes
+        self._backbone, self._i3d_width = cast(TextBackbone, last.load()), I3D.width * len(of_i3d)
+        self.width = self._backbone.width + self._i3d_width
 
     @cached_property
     def in_kinetics(self) -> Floats:
         """For each phrase, how far a name of Kinetics means the same, from 0 to 1."""
         return self._shares[: len(kinetics_labels())].max(axis=0)
 
-    def tracks(self, features: Floats, pace: int) -> Tracks:
-        movement = features[:, : I3D.width] if self._has_i3d else features
+    def tracks(self, rows: Rows, pace: int) -> Tracks:
+        movement = (features := rows[:])[:, : self._i3d_width or None]
         rows, episodes = pool_within_episodes(movement, features, pace)
         self._log_odds(rows[:0])  # embeds the texts, before several threads would each do so
         return Tracks(np.concatenate(on_all_cores(self._log_odds, in_parts(rows))), episodes)
@@ -86,9 +86,9 @@ class PhraseRanking:
         pictures = rows[:, -self._backbone.width :]
         bank, phrase = (np.exp(pictures @ x.T, dtype=float) for x in (self._bank, self._phrases))
         raised = bank.copy()
-        if self._has_i3d:
+        if self._i3d_width:
             matrix, bias = self._classifier
-            logits = rows[:, : I3D.width] @ matrix.T + bias
+            logits = rows[:, : self._i3d_width] @ matrix.T + bias
             chances = np.exp((logits - logits.max(axis=1, keepdims=True)).clip(-30))
             chances /= chances.sum(axis=1, keepdims=True)
             raised[:, : len(bias)] *= (1 + chances / I3D_DOUBT) ** I3D_WEIGHT
@@ -98,7 +98,7 @@ class PhraseRanking:
 
     @cached_property
     def _classifier(self) -> tuple[Floats, Floats]:
-        return kinetics_classifier()
+        return kinetics_classifier(self.recipe)
 
     @cached_property
     def _shares(self) -> Floats:

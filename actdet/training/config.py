@@ -60,7 +60,7 @@ class TrainingConfig:
 
     def mirrors(self, coded_s: float) -> bool:
         """Whether to train on mirror images too. It is known before anything is extracted."""
-        suits = self.adapt and not self.architecture.refines and coded_s < MIRRORED_UP_TO_S
+        suits = self.adapt and coded_s < MIRRORED_UP_TO_S
         return self._stated_schedule({"mirror": suits}).mirror
 
     def gives_small_networks(self, footage: Sequence[LabelledSpan]) -> bool:

@@ -10,21 +10,20 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from actdet.detectors.architecture import Architecture, Count, Share, Stream, Width, weighted_mean
-from actdet.detectors.architecture import NonNegative as NonNegative
-from actdet.detectors.architecture import by_step as by_step
-from actdet.detectors.architecture import in_chunks as in_chunks
-from actdet.detectors.nms import DUPLICATE_IOU as DUPLICATE_IOU
+from actdet.detectors.architecture import (
+    Architecture,
+    Count,
+    NonNegative,
+    Share,
+    Stream,
+    Width,
+    weighted_mean,
+)
 from actdet.detectors.nms import per_class_groups, per_class_nms
-from actdet.detectors.nms import soft_nms as soft_nms
 from actdet.detectors.pgcn import graph
 from actdet.detectors.prediction import MIN_SCORE, Prediction
-from actdet.detectors.prediction import concatenate as concatenate
 from actdet.detectors.uncertainty import expected_squared_error, reliability
 from actdet.support.arrays import Floats, softmax
-from actdet.support.arrays import Integers as Integers
-from actdet.support.arrays import sigmoid as sigmoid
-from actdet.timeline import tiou as tiou
 
 
 class PgcnArchitecture(Architecture):
@@ -44,7 +43,13 @@ class PgcnArchitecture(Architecture):
     nms_iou: Annotated[float, Field(gt=0, lt=1)] = 0.2
     most_segments: Count = 2000  # for each video, before NMS
     draws: Count = 1  # of 8 proposals each, whenever a video comes up in training
-    proposal_scores: bool = False  # multiply each score by that of its proposal
+    boundary_weight: NonNegative = 0.5
+
+    # Not in the paper. docs/methods.md gives the reason for each.
+    embedding: Width | None = None
+    jittered: Annotated[int, Field(ge=0, le=1000)] = 0
+    overlap: bool = False
+    proposal_scores: bool = False
 
     def decode(self, streams: Sequence[Stream], proposals: Prediction | None) -> list[Prediction]:
         assert proposals is not None

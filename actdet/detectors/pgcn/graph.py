@@ -1,7 +1,6 @@
 """P-GCN's proposal graph: its edges, its nodes' pooled features, and their training labels."""
 
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,22 +8,26 @@ from actdet.detectors.example import TrainingExample
 from actdet.support.arrays import Floats, Integers
 from actdet.timeline import intersections, tiou
 
+if TYPE_CHECKING:
+    from actdet.detectors.pgcn import PgcnArchitecture
+
 # Each proposal has contextual edges, to proposals that overlap it, and surrounding edges.
 CONTEXTUAL, CONTEXTUAL_IOU, SURROUNDING = 8, 0.7, 2
 NEARBY = 1000  # neighbours are sought among this many proposals to either side
 NONE = -1  # no neighbour, or no kind
 
 
-def neighbours(spans: Floats) -> Integers:
+def neighbours(spans: Floats, wanted: Integers | None = None) -> Integers:
     """For each proposal, the 8 that overlap it most and the 2 nearest that do not overlap it.
 
-    Missing neighbours are `NONE`.
+    Missing neighbours are `NONE`, as are all of those of a proposal that is not `wanted`.
     """
     table = np.full((len(spans), CONTEXTUAL + SURROUNDING), NONE)
     centres = spans.mean(axis=1)
     order = np.argsort(centres, kind="stable")
     for first in range(0, len(spans), NEARBY):
         rows, others = order[first:][:NEARBY], order[max(first - NEARBY, 0) : first + 2 * NEARBY]
+        rows = rows if wanted is None else rows[np.isin(rows, wanted)]
         a, b = spans[rows], spans[others]
         overlap = np.where(rows[:, None] == others, 0, tiou(a, b))
         joint = np.maximum(a[:, 1:], b[:, 1]) - np.minimum(a[:, :1], b[:, 0])
@@ -39,12 +42,12 @@ def neighbours(spans: Floats) -> Integers:
     return table
 
 
-def sample(table: Integers, count: int, rng: np.random.Generator) -> Integers:
-    """`count` neighbours for each row, drawn with replacement."""
-    present_first = -np.sort(-table, axis=1)
-    present = (table != NONE).sum(axis=1, keepdims=True)
-    drawn = (rng.random((len(table), count)) * present).astype(int)
-    return np.take_along_axis(present_first, drawn, axis=1)
+def sample(spans: Floats, nodes: Integers, count: int, rng: np.random.Generator) -> Integers:
+    """`count` neighbours for each of the nodes, drawn with replacement."""
+    table = neighbours(spans, nodes)[nodes]
+    present = (table != NONE).sum(axis=-1, keepdims=True)
+    drawn = (rng.random((*nodes.shape, count)) * present).astype(int)
+    return np.take_along_axis(-np.sort(-table), drawn, axis=-1)
 
 
 def pooled(features: Floats, spans: Floats) -> Floats:
@@ -63,45 +66,52 @@ def pooled(features: Floats, spans: Floats) -> Floats:
 
 FOREGROUND, INCOMPLETE, BACKGROUND = range(3)
 MIN_COVERED = 0.01  # the least share of an incomplete proposal that an action covers
-
-# Graphs are cached, since building one takes far longer than a training step.
-_graphs: WeakKeyDictionary[TrainingExample, Integers] = WeakKeyDictionary()
+MOST_JITTER = 0.8
 
 
 class LabelledProposals(NamedTuple):
     """Proposals of one example, each with the action that it overlaps most."""
 
     spans: Floats
-    neighbours: Integers
     kinds: Integers  # FOREGROUND, INCOMPLETE, BACKGROUND or NONE
     classes: Integers
     actions: Floats
+    overlaps: Floats  # the best IoU with an action of each class
 
 
 def label_proposals(
-    example: TrainingExample, foreground_iou: float, incomplete_iou: float, background_iou: float
+    example: TrainingExample, settings: "PgcnArchitecture", rng: np.random.Generator
 ) -> LabelledProposals:
     """Labels an example's proposals as foreground, incomplete or background, by their IoU.
 
     The true actions are added as proposals. An example without actions adds its whole span instead.
     """
     assert example.proposals is not None
-    added = example.spans if len(example.spans) else np.array([[0.0, len(example.features)]])
-    spans = np.concatenate([example.proposals.spans, added])
-    if example not in _graphs:
-        _graphs[example] = neighbours(spans)
-    if not len(example.spans):
+    steps, has_actions = len(example.features), bool(len(example.spans))
+    added = example.spans if has_actions else np.array([[0.0, steps]])
+    copies = jittered(added.repeat(settings.jittered, axis=0), MOST_JITTER, rng).clip(0, steps)
+    spans = np.concatenate([example.proposals.spans, added, copies[np.diff(copies)[:, 0] > 0.1]])
+    by_class = np.zeros((len(spans), settings.classes))
+    if not has_actions:
         kinds, classes = np.full(len(spans), BACKGROUND), np.zeros(len(spans), int)
-        return LabelledProposals(spans, _graphs[example], kinds, classes, spans)
+        return LabelledProposals(spans, kinds, classes, spans, by_class)
     overlaps = tiou(spans, example.spans)
+    np.maximum.at(by_class.T, example.classes, overlaps.T)
     nearest, iou = overlaps.argmax(axis=1), overlaps.max(axis=1)
     covered = intersections(spans, example.spans).max(axis=1) / np.diff(spans)[:, 0]
     conditions = {
-        FOREGROUND: iou > foreground_iou,
-        INCOMPLETE: (iou < incomplete_iou) & (covered > MIN_COVERED),
-        BACKGROUND: iou < background_iou,
+        FOREGROUND: iou > settings.foreground_iou,
+        INCOMPLETE: (iou < settings.incomplete_iou) & (covered > MIN_COVERED),
+        BACKGROUND: iou < settings.background_iou,
     }
     kinds = np.select(list(conditions.values()), list(conditions), NONE)
     return LabelledProposals(
-        spans, _graphs[example], kinds, example.classes[nearest], example.spans[nearest]
+        spans, kinds, example.classes[nearest], example.spans[nearest], by_class
     )
+
+
+def jittered(spans: Floats, most: float, rng: np.random.Generator) -> Floats:
+    """Shifts and scales each span at random. Its deviation is up to `most` of its length."""
+    shift, log_ratio = most * rng.random((len(spans), 1)) * rng.normal(size=(2, len(spans), 1))
+    lengths = np.diff(spans)
+    return spans.mean(axis=1, keepdims=True) + lengths * (shift + np.exp(log_ratio) * [-0.5, 0.5])

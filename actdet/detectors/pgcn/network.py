@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actdet.detectors.augmentation import example_batches
+from actdet.detectors.augmentation import example_batches, random_crop
+from actdet.detectors.dense import step_targets
 from actdet.detectors.example import TrainingExample, total_steps
-from actdet.detectors.layers import fast_dropout
+from actdet.detectors.layers import TemporalConv, fast_dropout
 from actdet.detectors.network import (
     COMMON_SETTINGS,
     HALF_HOUR,
@@ -28,7 +29,9 @@ from actdet.support.arrays import Floats, Integers
 
 SAMPLED_NEIGHBOURS = 4  # for each hop, in training
 PER_DRAW = {FOREGROUND: 1, INCOMPLETE: 6, BACKGROUND: 1}  # proposals of each kind
-PROPOSALS_AT_ONCE = 512
+PROPOSALS_AT_ONCE, CROP = 512, 128
+# An embedding is averaged between each two of these shares of a proposal's length.
+PARTS, INNER_PARTS = (-0.5, -0.15, 0, 0.15, 0.5, 0.85, 1, 1.15, 1.5), slice(2, 6)
 
 
 class GraphConvolutions(nn.Module):
@@ -73,11 +76,21 @@ class Pgcn(Network):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         s = self.settings
-        self.inside = GraphConvolutions(s.inputs, s.width, s.graph_dropout)
-        self.extended = GraphConvolutions(3 * s.inputs, s.width, s.graph_dropout)
-        self.classify = nn.Linear(2 * s.inputs, s.classes + 1)
+        inside = s.inputs * (1 + s.change)
+        extended = 3 * inside
+        if s.embedding:
+            self.narrow = nn.Linear(inside, s.embedding)
+            self.context = nn.ModuleList(
+                TemporalConv(s.embedding, s.embedding, x) for x in (1, 2, 4)
+            )
+            self.step_head = nn.Linear(s.embedding, s.classes)
+            nn.init.constant_(self.step_head.bias, -2.0)
+            inside, extended = (s.embedding * len(x) for x in (PARTS[INNER_PARTS], PARTS[1:]))
+        self.inside = GraphConvolutions(inside, s.width, s.graph_dropout)
+        self.extended = GraphConvolutions(extended, s.width, s.graph_dropout)
+        self.classify = nn.Linear(2 * inside, s.classes + 1)
         # For each class: completeness, two offsets and two log-variances.
-        self.refine = nn.Linear(6 * s.inputs, s.classes * (5 if s.uncertainty else 3))
+        self.refine = nn.Linear(2 * extended, s.classes * (5 if s.uncertainty else 3))
         for head in (self.classify, self.refine):
             nn.init.normal_(head.weight, std=0.001)
             nn.init.zeros_(head.bias)
@@ -86,32 +99,50 @@ class Pgcn(Network):
 
     @classmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
-        width, epochs = width_and_epochs(examples, smallest_width=128, epochs=60)
-        hours = total_steps(examples) / len(examples) / (2 * HALF_HOUR)
+        width, epochs = width_and_epochs(examples, smallest_width=64, epochs=60)
+        steps = total_steps(examples) / len(examples)
         return COMMON_SETTINGS | {
             "width": width,
-            "draws": 4,
-            "most_segments": max(2000, round(20_000 * hours)),
+            "embedding": width,
+            "jittered": 12,
+            "overlap": True,
+            "foreground_iou": 0.5,
+            "incomplete_iou": 0.5,
+            "graph_dropout": 0.3,
+            "class_dropout": 0.3,
+            "draws": 12,
+            "most_segments": max(2000, round(10_000 * steps / HALF_HOUR)),
             "proposal_scores": True,
-            "change": False,
-            "scene_swap": 0,
+            "boundary_weight": 5,
             "epochs": epochs,
-            "learning_rate": 1e-3,
-            "batch_size": 1,
-            "crop": 256,
+            "learning_rate": 0.128 / width,
+            "batch_size": max(round(CROP / 2 / steps), 1),
+            "crop": CROP,
+            "stretch": 1.4,
+            "input_dropout": 0.6,
             "checks": 3,
         }
 
     def prepare(self, examples: Sequence[TrainingExample]) -> None:
-        samples = [self._label_proposals(example) for example in examples]
+        rng = np.random.default_rng(0)
+        samples = [graph.label_proposals(example, self.settings, rng) for example in examples]
         offsets = [_encode(s.spans, s.actions)[s.kinds == FOREGROUND] for s in samples]
         spread, mean = torch.std_mean(
             torch.tensor(np.concatenate(offsets)).float(), 0, correction=0
         )
         self.offset_mean, self.offset_spread = mean, spread.clamp(min=0.01)
 
+    def embed(self, inputs: Tensor) -> Tensor:
+        """What is pooled over the proposals. The paper's features are pooled on the CPU."""
+        if not self.settings.embedding:
+            return inputs.cpu()
+        x = F.relu(self.narrow(inputs))[None]
+        for layer in self.context:
+            x = x + fast_dropout(F.relu(layer(x)), self.settings.graph_dropout, self.training)
+        return x[0]
+
     def forward(
-        self, features: Tensor, spans: Floats, first: Integers, second: Integers
+        self, embedded: Tensor, spans: Floats, first: Integers, second: Integers
     ) -> tuple[Tensor, Tensor]:
         """Class logits, background first, and (N, classes, outputs) for each `first[:, 0]`."""
         used = np.unique(second[second != NONE])
@@ -119,9 +150,13 @@ class Pgcn(Network):
             torch.tensor(np.where(t == NONE, NONE, np.searchsorted(used, t)), device=self.device)
             for t in (first, second)
         ]
-        x = torch.from_numpy(graph.pooled(features.numpy(), spans[used])).to(self.device)
+        if self.settings.embedding:
+            x = _means_of_parts(embedded, spans[used])
+        else:
+            x = torch.from_numpy(graph.pooled(embedded.numpy(), spans[used])).to(self.device)
+        inner = x[:, INNER_PARTS if self.settings.embedding else 1].flatten(1)
         inside = fast_dropout(
-            self.inside(x[:, 1], *trees), self.settings.class_dropout, self.training
+            self.inside(inner, *trees), self.settings.class_dropout, self.training
         )
         refined = self.refine(self.extended(x.flatten(1), *trees))
         return self.classify(inside), refined.unflatten(1, (self.settings.classes, -1))
@@ -130,43 +165,44 @@ class Pgcn(Network):
         self, examples: Sequence[TrainingExample], schedule: Schedule, rng: np.random.Generator
     ) -> Iterator[Tensor]:
         for batch in example_batches(examples, schedule, rng):
-            yield torch.stack([self._loss(example, rng) for example in batch]).mean()
+            crops = (random_crop(example, self, examples, schedule, rng) for example in batch)
+            yield torch.stack([self._loss(crop, schedule, rng) for crop in crops]).mean()
 
-    def _label_proposals(self, example: TrainingExample) -> graph.LabelledProposals:
-        s = self.settings
-        return graph.label_proposals(example, s.foreground_iou, s.incomplete_iou, s.background_iou)
-
-    def _loss(self, example: TrainingExample, rng: np.random.Generator) -> Tensor:
-        samples = self._label_proposals(example)
+    def _loss(self, crop: TrainingExample, schedule: Schedule, rng: np.random.Generator) -> Tensor:
+        settings, draws = self.settings, self.settings.draws
+        samples = graph.label_proposals(crop, settings, rng)
         pools = {kind: np.flatnonzero(samples.kinds == kind) for kind in PER_DRAW}
-        draws = self.settings.draws
         roots = np.concatenate(
             [rng.choice(pool, draws * PER_DRAW[kind]) for kind, pool in pools.items() if len(pool)]
         )
-        first = _with_self(roots, graph.sample(samples.neighbours[roots], SAMPLED_NEIGHBOURS, rng))
-        next_hop = graph.sample(samples.neighbours[first[:, 1:].ravel()], SAMPLED_NEIGHBOURS, rng)
-        second = _with_self(
-            first[:, 1:], next_hop.reshape(len(roots), SAMPLED_NEIGHBOURS, SAMPLED_NEIGHBOURS)
-        )
-        second = np.concatenate([first[:, None], second], axis=1)
-        logits, refined = self(example.features, samples.spans, first, second)
+        first = _with_self(roots, graph.sample(samples.spans, roots, SAMPLED_NEIGHBOURS, rng))
+        next_hop = graph.sample(samples.spans, first[:, 1:], SAMPLED_NEIGHBOURS, rng)
+        second = np.concatenate([first[:, None], _with_self(first[:, 1:], next_hop)], axis=1)
+        embedded = self.embed(fast_dropout(crop.features, schedule.input_dropout))
+        logits, refined = self(embedded, samples.spans, first, second)
 
         kinds, classes = (
             torch.tensor(part[roots], device=self.device)
             for part in (samples.kinds, samples.classes)
         )
         foreground, incomplete = kinds == FOREGROUND, kinds == INCOMPLETE
-        of_class = refined[torch.arange(len(roots)), classes]
         targets = torch.where(foreground, classes + 1, 0)
         loss = F.cross_entropy(logits[~incomplete], targets[~incomplete])
+        if settings.embedding:
+            of_steps = step_targets(crop.spans, crop.classes, len(embedded), settings.classes)
+            loss = loss + _summed_cross_entropy(self.step_head(embedded), of_steps)
+        if settings.overlap:
+            loss = loss + _summed_cross_entropy(refined[..., 0], samples.overlaps[roots])
         if not foreground.any():
             return loss
-        hinge = F.relu(1 + of_class[incomplete, 0]).view(draws, -1)
-        hardest = hinge.amax(dim=1).mean() if incomplete.any() else 0
+        of_class = refined[torch.arange(len(roots)), classes]
+        if not settings.overlap:
+            hinge = F.relu(1 + of_class[incomplete, 0]).view(draws, -1)
+            hardest = hinge.amax(dim=1).mean() if incomplete.any() else 0
+            loss = loss + 0.5 * (F.relu(1 - of_class[foreground, 0]).mean() + hardest) / 2
         of_class = of_class[foreground]
-        completeness = (F.relu(1 - of_class[:, 0]).mean() + hardest) / 2
         spans, actions = samples.spans[roots[:draws]], samples.actions[roots[:draws]]
-        if self.settings.uncertainty:
+        if settings.uncertainty:
             target = of_class.new_tensor((actions - spans[:, :1]) / np.diff(spans))
             error = self._decode(of_class[:, 1:3]) - target
             regression = improved_kl_loss(error, of_class[:, 3:].clamp(*LOG_V_RANGE))
@@ -174,7 +210,7 @@ class Pgcn(Network):
             offsets = of_class.new_tensor(_encode(spans, actions))
             target = (offsets - self.offset_mean) / self.offset_spread
             regression = F.smooth_l1_loss(of_class[:, 1:3], target, reduction="none")
-        return loss + 0.5 * completeness + 0.5 * regression.sum(dim=1).mean()
+        return loss + settings.boundary_weight * regression.sum(dim=1).mean()
 
     def _decode(self, offsets: Tensor) -> Tensor:
         """Offsets to (start, end), in units in which the proposal lasts from 0 to 1."""
@@ -185,14 +221,29 @@ class Pgcn(Network):
     def outputs(self, features: Tensor, spans: Floats, table: Integers) -> list[Tensor]:
         """Logits, completeness, boundaries and v. Unlike training, this uses all neighbours."""
         with_self = _with_self(np.arange(len(spans)), table)
-        features, parts = features.cpu(), []
+        embedded, parts = self.embed(features), []
         for first in np.array_split(with_self, -(-len(spans) // PROPOSALS_AT_ONCE)):
             second = np.where(first[..., None] == NONE, NONE, with_self[first])
-            parts.append(self(features, spans, first, second))
+            parts.append(self(embedded, spans, first, second))
         logits, refined = (torch.cat(part) for part in zip(*parts, strict=True))
         bounds = self._decode(refined[..., 1:3])
         log_v = refined[..., 3:] if self.settings.uncertainty else torch.zeros_like(bounds)
         return [logits, refined[..., 0], bounds, log_v.clamp(*LOG_V_RANGE).exp()]
+
+
+def _means_of_parts(embedded: Tensor, spans: Floats) -> Tensor:
+    """(spans, parts, width). A step counts by the share of it that lies in the part."""
+    edges = spans[:, :1] + np.diff(spans) * PARTS
+    inside = edges.clip(0, len(embedded))
+    steps = np.minimum(inside.astype(int), len(embedded) - 1)
+    # Sums over all of a long video would lose precision.
+    rows, at = embedded[steps.min() : steps.max() + 1], steps - steps.min()
+    sums = rows.cumsum(0)[at] - rows[at] * rows.new_tensor(steps + 1 - inside)[..., None]
+    return sums.diff(dim=1) / rows.new_tensor(np.diff(edges))[..., None]
+
+
+def _summed_cross_entropy(logits: Tensor, targets: Floats) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, logits.new_tensor(targets)) * logits.shape[1]
 
 
 def _with_self(nodes: Integers, others: Integers) -> Integers:

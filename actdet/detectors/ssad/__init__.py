@@ -22,20 +22,12 @@ from actdet.detectors.architecture import (
     in_chunks,
     weighted_mean,
 )
-from actdet.detectors.architecture import Share as Share
 from actdet.detectors.dense import outer_inner_contrast
-from actdet.detectors.nms import DUPLICATE_IOU as DUPLICATE_IOU
-from actdet.detectors.nms import per_class_groups as per_class_groups
 from actdet.detectors.nms import per_class_nms
-from actdet.detectors.nms import soft_nms as soft_nms
 from actdet.detectors.prediction import MIN_SCORE, Prediction
-from actdet.detectors.prediction import concatenate as concatenate
 from actdet.detectors.ssad.sliding_windows import POSITIONS, StepScoreAverage, resample, window_grid
 from actdet.detectors.uncertainty import detection_score, expected_squared_error
 from actdet.support.arrays import Floats, sigmoid
-from actdet.support.arrays import Integers as Integers
-from actdet.support.arrays import softmax as softmax
-from actdet.timeline import tiou as tiou
 
 WINDOWS_AT_ONCE = 128
 
@@ -67,6 +59,7 @@ class SsadArchitecture(Architecture):
     centred: bool = False
     step_head: bool = False
     step_scoring: bool = False
+    boundary_variance: bool = False
     forced_match: bool = False
     near_misses: bool = False
     overhang: bool = False

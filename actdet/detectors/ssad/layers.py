@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 LEVELS = 3  # of the feature pyramid
+HIDDEN_POSITIONS = 32
 
 
 def _conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv1d:
@@ -97,3 +98,17 @@ class Branch(nn.Module):
             for level, head in zip(levels, self.heads, strict=True)
         ]
         return torch.cat(per_level, dim=1)
+
+
+class BoundaryVariance(nn.Module):
+    """Reads a log-variance where each boundary lies. An anchor's own cell is far from there."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(_conv(width, width), nn.ReLU(), _conv(width, 2, 1))
+
+    def forward(self, hidden: Tensor, spans: Tensor) -> Tensor:
+        """Interpolates between the trunk's positions, for spans (N, anchors, 2) in window units."""
+        places = (spans * HIDDEN_POSITIONS - 0.5).clamp(0, HIDDEN_POSITIONS - 1)
+        distances = places[..., None] - spans.new_tensor([*range(HIDDEN_POSITIONS)])
+        return (F.relu(1 - distances.abs()) * self.layers(hidden)[:, None]).sum(dim=-1)

@@ -23,7 +23,7 @@ from actdet.detectors.network import (
 )
 from actdet.detectors.sequences import input_steps
 from actdet.detectors.ssad import SsadArchitecture, anchors, sliding_windows
-from actdet.detectors.ssad.layers import Branch, Trunk
+from actdet.detectors.ssad.layers import BoundaryVariance, Branch, Trunk
 from actdet.detectors.ssad.sliding_windows import resample, window_grid
 from actdet.detectors.uncertainty import LOG_V_RANGE
 
@@ -70,6 +70,8 @@ class TbSsad(Network):
         if s.step_head:
             self.step_head = nn.Conv1d(s.width // 2, s.classes, 1)
             nn.init.constant_(self.step_head.get_parameter("bias"), -2.0)
+        if s.boundary_variance:
+            self.boundary_variance = BoundaryVariance(s.width // 2)
 
     @classmethod
     def suited_to(cls, examples: Sequence[TrainingExample]) -> dict[str, Any]:
@@ -83,6 +85,7 @@ class TbSsad(Network):
             "bottleneck": width // 2,
             "centred": True,
             "step_scoring": True,
+            "boundary_variance": True,
             "boundary_weight": 5,
             "epochs": epochs,
             "learning_rate": 0.128 / width,
@@ -122,12 +125,13 @@ class TbSsad(Network):
             overlap = parts[1][1]  # only the proposal branch predicts the overlap
             parts[1] = [(main + branch) / 2 for main, branch in zip(*parts, strict=True)]
             parts[0][1] = parts[1][1] = overlap
-        outputs = [
-            anchors.AnchorOutputs(
-                logits, overlap[..., 0], anchors.decode(offsets), log_v.clamp(*LOG_V_RANGE)
-            )
-            for logits, overlap, offsets, log_v in parts
-        ]
+        outputs = []
+        for logits, overlap, offsets, log_v in parts:
+            spans = anchors.decode(offsets)
+            if self.settings.boundary_variance:
+                log_v = log_v + self.boundary_variance(hidden, spans.detach())
+            log_v = log_v.clamp(*LOG_V_RANGE)
+            outputs.append(anchors.AnchorOutputs(logits, overlap[..., 0], spans, log_v))
         return outputs, hidden
 
     def losses(
