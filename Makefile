@@ -14,7 +14,7 @@ define mend_torch
 	  $(@D)/bin/python -c "import torchvision"; }
 endef
 
-.PHONY: install install-demo demo test lint
+.PHONY: install install-demo demo test lint lint-web
 
 install: .venv/installed
 
@@ -50,3 +50,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+.ci/web/node_modules: .ci/web/package.json
+	npm install --prefix .ci/web --no-package-lock --no-audit --no-fund --silent
+	touch $@
+
+lint-web: .ci/web/node_modules
+	$</.bin/eslint --config .ci/web/eslint.config.mjs actdet/reports/web
+	$</.bin/prettier --print-width 100 --check actdet/reports/web/*.js

@@ -239,6 +239,8 @@ class VideoTimeline:
     # For figures and the terminal only. No file holds these.
     near_misses: list[Segment] = field(default_factory=list, compare=False, repr=False)
     truth: list[Segment] | None = field(default=None, compare=False, repr=False)
+    # A sheet's further cells by their titles, under a segment's place or a mark's label.
+    other_cells: dict[str, dict[str, str]] = field(default_factory=dict, compare=False, repr=False)
     attention: Floats | None = field(default=None, compare=False, repr=False)  # blocks × steps
 
     def __repr__(self) -> str:
@@ -291,6 +293,7 @@ class VideoTimeline:
             steps=steps,
             lost=self.lost + other.lost,
             groups=self.groups | other.groups,
+            other_cells=self.other_cells | other.other_cells,
             ambiguous=self.ambiguous + other.ambiguous,
             coded=[span for coded in stated for span in coded] if stated else None,
             **self.read_as.or_else(other.read_as)._asdict(),

@@ -1,6 +1,6 @@
 """`actdet train`, cross-validated: train on three folds, predict the fourth, score all at once.
 
-python benchmarks/training.py [accuracy] [aids] [time] [--rows NAME...] [--keep DIR]
+python benchmarks/training.py [accuracy] [aids] [--rows NAME...] [--keep DIR]
 """
 
 import argparse
@@ -9,7 +9,6 @@ import json
 import logging
 import multiprocessing
 import tempfile
-import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -33,7 +32,6 @@ SHORT_TRAINING = {
     "tb-ssad": SHORT | {"checks": 1},
     "pyramid": SHORT | {"members": 1},
 }
-AUTHORS_PDAN = {"adapt": False, "epochs": 100, "batch_size": 1, "learning_rate": 1e-4}
 
 
 class Run(NamedTuple):
@@ -111,7 +109,6 @@ def one_fold(run, fold, folder):
         said = {
             "threshold": training.threshold,
             "reads": training.reads,
-            "interval": training.scores.average_map_interval,
             "expected_on_new": training.expected_on_new,
         }
         facts.write_text(json.dumps(said))
@@ -136,7 +133,7 @@ def accuracy(results_of, arguments):
     started = [results_of([row._replace(seed=seed) for seed in arguments.seeds]) for row in rows]
     print_header(
         *("Row", "Frame mAP", "Average mAP", "Median error", "Mean F1", "Lowest recall"),
-        *("Coverage", "Width", "Fixed width", "Interval holds", "Range holds", "Reads"),
+        *("Coverage", "Width", "Fixed width", "Range holds", "Reads"),
     )
     for row, results in zip(rows, started, strict=True):
         seeds, labels = list(results), labels_of(row.source)
@@ -154,10 +151,7 @@ def accuracy(results_of, arguments):
             percent(fmean(i.coverage for i in intervals)) if intervals else "",
             f"{fmean(i.mean_width for i in intervals):.2f} s" if intervals else "",
             f"{fmean(i.fixed_width for i in intervals):.2f} s" if intervals else "",
-            *(
-                holding([f.facts[key] for f in each], on_fold)
-                for key in ("interval", "expected_on_new")
-            ),
+            holding([fold.facts["expected_on_new"] for fold in each], on_fold),
             ", ".join(f"{name} ({count})" for name, count in reads.items()),
         )
 
@@ -209,33 +203,13 @@ def aids(results_of, _):
         )
         for name, settings in changes.items()
     }
-    print_variants(runs, results_of)
-
-
-def print_variants(runs, results_of):
     print_header("Variant", "Frame mAP", "Average mAP")
     for name, folds in zip(runs, results_of(runs.values()), strict=True):
         scores = actdet.evaluate(pooled(folds), labels_of("room"))
         print_row(name, percent(scores.frame_map), percent(scores.average_map))
 
 
-def timing(*_):
-    """One training after the other, on all cores."""
-    print_header("Training on 12 videos' features", "Seconds")
-    authors = Run("PDAN, with its authors' settings", "pdan", "room-features", 0, AUTHORS_PDAN)
-    for run in (authors, ROWS[0]._replace(name="The default")):
-        files = files_by_fold(run.source)[0][1]
-        with tempfile.TemporaryDirectory() as scratch:
-            started = time.perf_counter()
-            train(run, files, scratch)
-            print_row(run.name, f"{time.perf_counter() - started:.0f}")
-
-
-PARTS = {
-    "accuracy": accuracy,
-    "aids": aids,
-    "time": timing,
-}
+PARTS = {"accuracy": accuracy, "aids": aids}
 
 
 def prepare(threads):

@@ -82,6 +82,21 @@ class Person:
     def choose(self, text):
         self.page.locator("#dialog").get_by_role("button", name=text).click()
 
+    def check(self):
+        """Presses C, and confirms that time which was not shown is meant."""
+        self.press("c")
+        if self.page.locator("#dialog[open]", has_text="Mark it as checked").count():
+            self.choose("Mark it as checked")
+
+    def least_certain_first(self):
+        self.page.select_option("#order", "doubt", force=True)
+        return self
+
+    def rename(self, label, name):
+        self.press("?")
+        self.page.get_by_label(f"Name of {label}", exact=True).fill(name)
+        self.press("Enter", "Escape")
+
     def open_video(self, name):
         self.page.click("#to-index")
         self.page.locator("#index-rows").get_by_role("link", name=name, exact=True).click()
@@ -104,6 +119,10 @@ class Person:
     @property
     def listed(self):
         return self.page.locator(".row .label").all_text_contents()
+
+    @property
+    def line(self):
+        return self.page.inner_text("#notice")
 
     @property
     def dialog(self):

@@ -432,7 +432,9 @@ class ReportOptions(VideoLocationGroup, ActorGroup, SubsetGroup):
 @dataclass
 class ClipsOptions(VideoLocationGroup, LabelGroup):
     source: Source
-    output: Annotated[PathLike, Option("FOLDER", "For the clips.", OUTPUT)] = "clips"
+    output: Annotated[PathLike, Option("PATH", "A folder, or NAME.mp4 for one digest.", OUTPUT)] = (
+        "clips"
+    )
     _: KW_ONLY
     only: Only = ()
     threshold: MinScore = 0

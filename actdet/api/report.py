@@ -38,9 +38,9 @@ DEFAULT_FILE = Path("report.html")
 def report(options: ReportOptions) -> Path:
     """Writes one HTML file that works offline, and returns its path.
 
-    Takes one timeline, or else videos that are to be labelled from nothing. Of those, the ones that
-    browsers cannot play are copied to `actdet-playable/` beside the page. If some fail, it writes
-    the page of the rest and then raises `IncompleteError`. Without `output`, an earlier
+    Takes one timeline, or else videos that are to be labelled from nothing. Videos that browsers
+    cannot play are copied to `actdet-playable/` beside the page. If some that you name fail, it
+    writes the page of the rest and then raises `IncompleteError`. Without `output`, an earlier
     `report.html` of anything else is kept under a numbered name.
     """
     path = DEFAULT_FILE if options.output is None else Path(options.output)
@@ -127,8 +127,16 @@ def _page_of_timeline(source: TimelineLike, options: ReportOptions, folder: Path
             "%s not found, and so without pictures: %s. Say where with --videos.",
             *(counted(len(missing), "video"), listed(missing, 3)),
         )
-    sources = playable.as_they_are(found, folder)
-    return Page(timeline, sources, not timeline.is_scored, scores, marks)
+    sources = {}
+    with progress.bar(counted(len(found), "video"), len(found)) as show:
+        for name, video in found.items():
+            try:
+                sources[name] = playable.made_playable(video, folder)
+            except InputError as error:
+                log.warning("The page may not play this video. %s", error)
+                sources[name] = playable.Playable(video.video)
+            show(len(sources))
+    return Page(timeline, sources, not timeline.is_scored, scores, marks, options.point_width)
 
 
 def _page_of_videos(
@@ -197,6 +205,7 @@ def _with_labels(videos: Timeline, labels: Timeline) -> Timeline:
             coded=v.coded,
             ambiguous=v.ambiguous,
             lost=v.lost,
+            other_cells=v.other_cells,
         )
         for name, v in matched.items()
     }

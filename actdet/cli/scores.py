@@ -1,7 +1,7 @@
 """Scores and their diagnosis, as tables in the terminal."""
 
 import textwrap
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import TYPE_CHECKING
 
 from actdet.cli.console import print_table
@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from actdet.training.pilots import LearningCurve
 
 
-def print_scores(scores: Scores, scope: str, resampled: str = "videos") -> None:
+def print_scores(scores: Scores, scope: str) -> None:
     agreement = scores.agreement
     if not (agreement and agreement.between_coders):  # without scores, nothing is ranked
-        _print_average_precision(scores, scope, resampled)
+        _print_average_precision(scores, scope)
     if agreement:
         _print_agreement(agreement)
 
 
-def _print_average_precision(scores: Scores, scope: str, resampled: str) -> None:
+def _print_average_precision(scores: Scores, scope: str) -> None:
     classes = scores.per_class
     header = ["label", "segments", *(f"@{threshold:g}" for threshold in scores.tiou)]
     rows = [[label, str(c.segments), *map(_percent, c.ap)] for label, c in classes.items()]
@@ -47,7 +47,7 @@ def _print_average_precision(scores: Scores, scope: str, resampled: str) -> None
         print(f"Precision, recall and F1 are of {cut}.")
     if interval := scores.average_map_interval:
         low, high = map(_percent, interval)
-        print(f"Average mAP, 95% interval over {resampled}: {low} to {high}.")
+        print(f"Average mAP, 95% interval over videos: {low} to {high}.")
     if intervals := scores.intervals:
         print(
             f"The 90% intervals hold {100 * intervals.coverage:.0f}% of {intervals.boundaries:,} "
@@ -103,16 +103,16 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
         scope = f"cross-validated on {counted(scores.videos, 'video')}"
     else:
         scores, scope = training.scores, training.scope
-    print_scores(scores, scope, units)
-    print(f"At the default threshold, with tIoU {thresholds.THRESHOLD_TIOU}")
-    rows = [
-        [
-            *(label, f"{c.found:,} of {c.segments:,}", _percent(c.recall)),
-            *(f"{c.false_alarms:,}", f"{c.false_alarms_per_hour:,.1f}"),
+    # That interval is for many videos, and would be taken for the range on a few.
+    print_scores(replace(scores, average_map_interval=None), scope)
+    if training.cross_validation:  # otherwise the thresholds were tuned on these very counts
+        print(f"At the default threshold, with tIoU {thresholds.THRESHOLD_TIOU}")
+        rows = [
+            [label, f"{c.found:,} of {c.segments:,}", f"{c.false_alarms_per_hour:,.1f}"]
+            for label, c in training.at_threshold.items()
         ]
-        for label, c in training.at_threshold.items()
-    ]
-    print_table(["label", "found", "recall", "false alarms", "per hour"], rows, "<>>>>")
+        print_table(["label", "found", "false alarms an hour"], rows, "<>>")
+        print()
     if expected := training.expected_on_new:
         low, high = (f"{100 * bound:.0f}" for bound in expected)
         trust = (
@@ -125,17 +125,16 @@ def print_training_scores(training: "Training", is_grouped: bool) -> None:
             f"needs at least {held_out.MIN_SEGMENTS_TO_JUDGE} held-out segments, and at least "
             f"{held_out.MIN_VIDEOS_TO_JUDGE} held-out {units}."
         )
-    notes = [
-        trust if training.cross_validation else f"{trust} For a better estimate, add --folds K."
-    ]
+    if not training.cross_validation:
+        trust += " For a better estimate, with misses and false alarms, add --folds K."
+    notes = [trust]
     notes += [_advice_from(training.learning_curve)] if training.learning_curve else []
     notes += [
         f"These labels exclude each other, so only one is reported at a time: {listed(states, 12)}."
         for states in training.states
     ]
     for note in notes:
-        print("\n" + textwrap.fill(printable(note), 80, break_on_hyphens=False))
-    print(flush=True)
+        print(textwrap.fill(printable(note), 80, break_on_hyphens=False), end="\n\n", flush=True)
 
 
 def _advice_from(curve: "LearningCurve") -> str:

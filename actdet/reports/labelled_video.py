@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import cv2
@@ -50,7 +50,7 @@ Tag = tuple[Pixels, int, int]  # with its left and top
 def write(source: Path, video: VideoTimeline, palette: Palette, path: Path) -> None:
     with Excerpts(source, None, video.read_as) as excerpts:
         warn_of_outside(source, video.regions, size := excerpts.size)
-        duration = _duration(excerpts, video)
+        duration = excerpts.duration_for(video)
     enlarged = min(FEWEST_PIXELS, LONGEST_ENLARGED**2 * min(size) // max(size))
     area = min(max(size[0] * size[1], enlarged), MOST_PIXELS)
     if late := sum(segment.start >= duration for segment in video.segments):
@@ -70,15 +70,6 @@ def write(source: Path, video: VideoTimeline, palette: Palette, path: Path) -> N
         overlay = Overlay(video, size, of_area(size[0] / size[1], area).kept, palette, legible)
         pictures = overlay.drawn_on(decoded)
         encode(excerpts, pictures, path, crf=CRF, report=report)
-
-
-def _duration(excerpts: Excerpts, video: VideoTimeline) -> float:
-    """The length that `detect` measured, or else the header's, unless that is in doubt."""
-    if video.fingerprint and video.duration:
-        return video.duration
-    claimed = excerpts.claimed_duration or 0
-    is_doubtful = excerpts.origin is None or any(s.start >= claimed for s in video.segments)
-    return excerpts.decoded_duration() if is_doubtful else claimed
 
 
 class Overlay:
@@ -101,7 +92,7 @@ class Overlay:
         self._margin = (self._width - width) // 2
         self._letters = round(TEXT_SHARE * math.sqrt(max(width * self._height, FEWEST_PIXELS)))
         self._line = max(self._letters // 8, 2)
-        self._tag = lru_cache(maxsize=256)(self._rendered_tag)
+        self._tag = lru_cache(maxsize=256)(partial(rendered_tag, self._letters, legible))
 
         self._regions, self._size, self._scale = video.regions, size, np.divide(size, shown)
         self._boxes: dict[str | None, Box] = {}
@@ -217,27 +208,6 @@ class Overlay:
             tag = self._tag(*line, widest)
             yield tag, min(left + gap, self._width - tag.shape[1]), first + index * pitch
 
-    def _rendered_tag(self, text: str, score: str, colour: str | None, widest: int) -> Pixels:
-        """White on dark beside the label's colour, or else dark on white.
-
-        matplotlib draws the text, since it shapes any script and falls back from font to font.
-        """
-        font, height = FontProperties(size=self._letters), round(1.6 * self._letters)
-        padding, swatch = self._letters // 3, round(0.7 * self._letters) if colour else 0
-        renderer, whole = RendererAgg(widest, height, 72), self._legible(text)
-        for length in range(min(len(whole), LONGEST_TAG), 0, -1):
-            text = shortened(whole, length) + score
-            width = renderer.get_text_width_height_descent(text, font, False)[0]
-            if (width := round(width) + swatch + 2 * padding) <= widest:
-                break
-        pen = renderer.new_gc()
-        renderer.draw_text(pen, swatch + padding, round(1.15 * self._letters), text, font, 0)
-        ink = np.asarray(renderer.buffer_rgba())[:, :width, 3:] / 255
-        front, back = (WHITE, DARK) if colour else (DARK, WHITE)
-        tag = (ink * front + (1 - ink) * back).astype(np.uint8)
-        tag[:, :swatch] = np.multiply(to_rgb(colour or "w"), 255)
-        return tag
-
     def _rendered_strip(self, video: VideoTimeline) -> tuple[Pixels, Box]:
         """The video's ethogram, and the box in it over which the cursor moves."""
         rows = ethogram.rows_of(video)
@@ -266,3 +236,27 @@ def _best_first(segments: Iterable[Segment]) -> list[Segment]:
     for segment in sorted(segments, key=lambda s: (-s.rank, s.caption)):
         best.setdefault(segment.caption, segment)
     return list(best.values())
+
+
+def rendered_tag(
+    letters: int, legible: figure.Legible, text: str, score: str, colour: str | None, widest: int
+) -> Pixels:
+    """White on dark beside the label's colour, or else dark on white.
+
+    matplotlib draws the text, since it shapes any script and falls back from font to font.
+    """
+    font, height = FontProperties(size=letters), round(1.6 * letters)
+    padding, swatch = letters // 3, round(0.7 * letters) if colour else 0
+    renderer, whole = RendererAgg(widest, height, 72), legible(text)
+    for length in range(min(len(whole), LONGEST_TAG), 0, -1):
+        text = shortened(whole, length) + score
+        width = renderer.get_text_width_height_descent(text, font, False)[0]
+        if (width := round(width) + swatch + 2 * padding) <= widest:
+            break
+    pen = renderer.new_gc()
+    renderer.draw_text(pen, swatch + padding, round(1.15 * letters), text, font, 0)
+    ink = np.asarray(renderer.buffer_rgba())[:, :width, 3:] / 255
+    front, back = (WHITE, DARK) if colour else (DARK, WHITE)
+    tag = (ink * front + (1 - ink) * back).astype(np.uint8)
+    tag[:, :swatch] = np.multiply(to_rgb(colour or "w"), 255)
+    return tag

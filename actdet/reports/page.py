@@ -15,13 +15,15 @@ from urllib.parse import quote
 
 import numpy as np
 
+from actdet.reports.other_columns import OtherColumns
 from actdet.reports.playable import Playable
 from actdet.reports.stretches import cut_into_stretches
 from actdet.reports.thumbnails import thumbnails
 from actdet.scoring.marking import Marks
 from actdet.scoring.scores import Scores
 from actdet.subjects import region_names
-from actdet.timeline import UNKNOWN, Lane, Segment, Span, StepScores, Timeline
+from actdet.support.files import fingerprint_if_readable
+from actdet.timeline import POINT_WIDTH_S, UNKNOWN, Lane, Segment, Span, StepScores, Timeline
 
 CURVE_POINTS = 6000
 FIRST_THRESHOLD = 0.3  # the page starts at this if `detect` ran with threshold 0
@@ -40,6 +42,7 @@ class Page:
     is_labels: bool  # somebody's work, and neither predictions nor videos alone
     scores: Scores | None = None
     marks: dict[str, Marks] = field(default_factory=dict)
+    point_width: float = POINT_WIDTH_S
 
     def render(self, folder: Path) -> str:
         """The page's HTML. Video paths are written relative to `folder`, which will hold it."""
@@ -68,9 +71,15 @@ class Page:
             "is_labels": self.is_labels,
             "labels": _labels(timeline),
             "tiou": diagnosis and diagnosis.tiou,
+            "point_width": self.point_width,
+            "columns": self._columns.titles,
             "videos": [self._video(name, key, folder) for name, key in self._video_keys.items()],
             "scores": self.scores and asdict(self.scores),
         }
+
+    @cached_property
+    def _columns(self) -> OtherColumns:
+        return OtherColumns(self.timeline.videos.values() if self.is_labels else [])
 
     def _key(self) -> str:
         coded = [video.coded for video in self.timeline.videos.values()]
@@ -101,7 +110,9 @@ class Page:
         pictures, chosen = thumbnails(name, video, source.path if source else None)
         rows = [_segment(s) | {"picture": i} for s, i in zip(segments, chosen, strict=True)]
         found, true = rows[: len(video.segments)], rows[len(video.segments) :]
-        _add_marks(found, true, self.marks.get(name, Marks()))
+        _add_marks(found, true, marks := self.marks.get(name, Marks()))
+        for row, segment in zip(found, video.segments, strict=True):
+            row |= {"cells": cells} if (cells := self._columns.of_row(video, segment)) else {}
         length = source and source.duration
         duration = video.duration or max([length or 0, *(s.end for s in segments)]) or 1
         frame_s = (source and source.frame_s) or (1 / video.fps if video.fps else USUAL_FRAME_S)
@@ -114,12 +125,14 @@ class Page:
             "has_duration": bool(video.duration or length),
             "frame_s": frame_s,
             "stretch": source.stretch if source else 1,
-            "needs_copy": bool(source and source.needs_copy),
+            "fingerprint": fingerprint_if_readable(source.played) if source else video.fingerprint,
             "size": source and source.size,
             "regions": [region.as_json() for region in video.regions],
             "subjects": region_names(video),
             "segments": found,
             "truth": None if video.truth is None else true,
+            "scored": _spans(marks.scored),
+            "cells": self._columns.of_video(video),
             "lost": video.lost,
             "ambiguous": _spans(video.ambiguous),
             "coded": video.coded and _spans(video.coded),

@@ -1,11 +1,8 @@
 """The file that a report plays for each video: the video itself, or a copy that browsers play."""
 
 import logging
-import os
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 from actdet.errors import InputError
@@ -13,15 +10,11 @@ from actdet.inputs import COPIES_FOLDER
 from actdet.sources import Source
 from actdet.support import progress
 from actdet.support.files import replacing
-from actdet.support.text import counted, listed
-from actdet.support.windows import quoted
 from actdet.timeline import ReadAs
 from actdet.video import Video
 from actdet.video.playback import Playback
 
 log = logging.getLogger(__name__)
-
-NAMED_FILES = 3  # in a suggested command. For more, it names their folder
 
 
 @dataclass(frozen=True)
@@ -34,7 +27,6 @@ class Playable:
     frame_s: float | None = None
     stretch: float = 1  # seconds per second of `played`
     copy: Path | None = None
-    needs_copy: bool = False  # but has none
     size: tuple[int, int] | None = None  # as a player shows the original
 
     @property
@@ -65,26 +57,6 @@ def made_playable(source: Source, folder: Path) -> Playable:
         return _with_copy(measured, copy)
 
 
-def as_they_are(found: dict[str, Source], folder: Path) -> dict[str, Playable]:
-    """Reads only the start of each video, and uses the copies that exist."""
-    playable = {name: Playable(source.video) for name, source in found.items()}
-    lacking: dict[ReadAs, dict[str, Path]] = defaultdict(dict)
-    for name, source in found.items():
-        with suppress(InputError), Playback(source.video, source.read_as) as video:
-            playable[name] = _measured(video, source, folder)
-            if not (playable[name].copy or video.looks_playable):
-                lacking[source.read_as][name] = source.video
-                playable[name] = replace(playable[name], needs_copy=True)
-    if names := [name for paths in lacking.values() for name in paths]:
-        commands = (_command(list(paths.values()), x, folder) for x, paths in lacking.items())
-        log.warning(
-            "Browsers may not play %s, or not at the right times: %s. To make copies that they "
-            "do play, run %s, and then this command again.",
-            *(counted(len(names), "video"), listed(names, 3), " and ".join(commands)),
-        )
-    return playable
-
-
 def _measured(video: Playback, source: Source, folder: Path) -> Playable:
     content, clock = str(source.content), video.timebase
     measured = Playable(video.path, content, video.claimed_duration, 1 / clock.fps, clock.stretch)
@@ -103,18 +75,6 @@ def _with_copy(measured: Playable, copy: Path) -> Playable:
 
 def _copy_path(folder: Path, content: str, read_as: ReadAs) -> Path:
     """Where a video's copy is kept. The name holds all that it depends on."""
-    stated = "".join(f"-{value}{option[2:]}" for option, value in _options(read_as))
+    options = zip(("fps", "video-stream"), read_as, strict=True)
+    stated = "".join(f"-{value:.10g}{option}" for option, value in options if value is not None)
     return folder / COPIES_FOLDER / f"{content}{stated}-r{Video.REVISION}.mp4"
-
-
-def _options(read_as: ReadAs) -> list[tuple[str, str]]:
-    stated = zip(("--fps", "--video-stream"), read_as, strict=True)
-    return [(option, f"{value:.10g}") for option, value in stated if value is not None]
-
-
-def _command(paths: list[Path], read_as: ReadAs, folder: Path) -> str:
-    if len(paths) > NAMED_FILES:
-        with suppress(ValueError):  # on several drives
-            paths = [Path(os.path.commonpath([path.absolute() for path in paths]))]
-    words = ["actdet", "report", *paths, *chain(*_options(read_as)), "-o", folder / "videos.html"]
-    return f"`{' '.join(quoted(str(word)) for word in words)}`"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from actdet.scoring.diagnosis import classify
 from actdet.scoring.evaluation_set import evaluation_set
-from actdet.timeline import Segment, Timeline, VideoTimeline
+from actdet.timeline import Segment, Span, Timeline, VideoTimeline
 
 
 @dataclass
@@ -15,6 +15,7 @@ class Marks:
     matches: dict[int, int] = field(default_factory=dict)  # the true segment of a detection
     errors: dict[int, str] = field(default_factory=dict)  # the kind of any other detection
     counted: set[int] = field(default_factory=set)  # the true segments
+    scored: list[Span] = field(default_factory=list)  # the time that the labels cover
 
 
 def mark(
@@ -30,6 +31,7 @@ def mark(
     marks: dict[str, Marks] = defaultdict(Marks)
     for name, video in scope.sought_truth.items():
         marks[name].counted = set(map(_number, video.segments))
+        marks[name].scored = matched[name].observed
     for name, detection, outcome in classify(scope.found, scope.truth, overlap, point_width):
         of_video, index = marks[name], _number(detection)
         if isinstance(outcome, Segment):

@@ -151,7 +151,7 @@ class Search:
     def _recipe(self, backbones: str, searched: Given) -> Recipe:
         streams = self._streams(searched) if backbones.startswith("i3d") else self.streams
         stored = commonest_recipe(recipes_of(searched), "i3d", streams)
-        return recipe_for(backbones, streams or "rgb", stored and stored.as_json()["flow"])
+        return recipe_for(backbones, streams or "rgb", stored.as_json()["flow"] if stored else None)
 
     def _streams(self, searched: Given) -> str | None:
         """Unless they are named, they are those that the feature files hold for every video."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from actdet.detectors.architecture import Member, Stream
+from actdet.detectors.architecture import Member
 from actdet.detectors.dense import mean_over
 from actdet.detectors.detector import Detector, in_seconds, to_timeline
 from actdet.detectors.nms import DUPLICATE_IOU, per_class_nms, soft_nms
@@ -22,7 +22,6 @@ from actdet.support.arrays import Floats, Integers, Rows
 from actdet.timeline import NEAR_MISSES, STEP_S, Lane, Segment, StepScores, VideoTimeline
 
 MAX_PACE = 8  # a long step is split into at most this many
-ATTENDED_LABELS = 5  # the attention in a figure is averaged over this many of the best labels
 # Where nothing is found, near misses are sought down to this share of the strongest evidence, and
 # to this score.
 NEAR_MISS_SHARE, LOWEST_NEAR_MISS = 0.2, 0.02
@@ -60,12 +59,6 @@ class ReadyDetector(Detector):
                 self.network, tracks, edges, labels, max(lowest, LOWEST_NEAR_MISS)
             )
             found.near_misses = [s for s in near.segments if s.rank < threshold][:NEAR_MISSES]
-        if with_attention and found.segments:
-            best = list(dict.fromkeys(s.label for s in found.segments))[:ATTENDED_LABELS]
-            attended = tracks.only([labels.index(label) for label in best])
-            found.attention = self.network.settings.attention_in(
-                Stream([self.network], network_input(attended, self.network))
-            )
         return found
 
     def _rows(self, features: Features) -> tuple[Rows, Floats]:

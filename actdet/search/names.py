@@ -83,7 +83,7 @@ class NameDetector(ReadyDetector):
         with_attention: bool = False,
     ) -> VideoTimeline:
         score = float(np.interp(min(threshold, LOWEST_CHECKED), self._chances, self._scores))
-        found = super().detect(features, score, proposals, with_attention)
+        found = super().detect(features, score)
         moves, edges = movement_in(features), features.edges
         names = found.segments or found.near_misses
         # I3D names any picture, even a black one, so it is believed only as far as things move.

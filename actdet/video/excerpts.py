@@ -16,7 +16,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from actdet.errors import InputError
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import usable_cores
-from actdet.timeline import AS_IT_IS, ReadAs, Region
+from actdet.timeline import AS_IT_IS, ReadAs, Region, VideoTimeline
 from actdet.video import TimedFrame, Video, damage
 from actdet.video.opening import MOST_THREADS, open_video
 from actdet.video.picture import Render, of_area
@@ -59,6 +59,14 @@ class Excerpts(Video):
         self._move_to(0)
         first, self._current = self._current, None
         return max((end for _, _, end in self._shown), default=first[2] if first else 0)
+
+    def duration_for(self, video: VideoTimeline) -> float:
+        """The length that `detect` measured, or else the header's, unless that is in doubt."""
+        if video.fingerprint and video.duration:
+            return video.duration
+        claimed = self.claimed_duration or 0
+        is_doubtful = self.origin is None or any(s.start >= claimed for s in video.segments)
+        return self.decoded_duration() if is_doubtful else claimed
 
     def between(
         self, start: float, end: float, pixels: int, region: Region | None = None
@@ -133,19 +141,32 @@ def encode(
     gop: int = CLIP_GOP,
     report: Report = lambda done: None,
 ) -> None:
-    """Writes the pictures as H.264, with the video's sound from `start` to `end` as AAC.
-
-    The pictures' times are those of `video`. The tracks advance together, so that neither of them
-    piles up in memory.
-    """
+    """Writes the pictures, whose times are those of `video`, with its sound from `start` on."""
     pictures = iter(pictures)
     if (first := next(pictures, None)) is None:
         raise InputError(f"{video.path}: ends before the segment at {start:g} s.")
-    with new_mp4(path) as output, closing(sound_of(video, start, end)) as samples:
-        picture = _PictureTrack(output, first[0], video.frame_rate, crf, gop)
-        sound = SoundTrack(output, samples)
+    shifted = (
+        (pixels, max(since - start, 0), min(until, end) - start)
+        for pixels, since, until in itertools.chain([first], pictures)
+    )
+    with closing(sound_of(video, start, end)) as samples:
+        write_mp4(path, shifted, samples, video.frame_rate, crf, gop, report)
+
+
+def write_mp4(
+    path: Path,
+    pictures: Iterator[TimedPixels],
+    samples: Iterator[Floats],
+    fps: float,
+    crf: int,
+    gop: int,
+    report: Report,
+) -> None:
+    """H.264 and AAC. The tracks advance together, so that neither of them piles up in memory."""
+    first = next(pictures)
+    with new_mp4(path) as output:
+        picture, sound = _PictureTrack(output, first[0], fps, crf, gop), SoundTrack(output, samples)
         for index, (pixels, since, until) in enumerate(itertools.chain([first], pictures)):
-            since, until = max(since - start, 0), min(until, end) - start
             begins, ends = round(since / TICK), round(until / TICK)
             if ends > begins or not index:
                 picture.write(pixels, begins, ends)

@@ -28,8 +28,8 @@ def test_a_graph_built_in_blocks_is_the_whole_graph(monkeypatch):
 
 
 def test_only_neighbours_that_exist_are_drawn():
-    drawn = sample(np.array([[3, NONE, 0], [NONE] * 3]), 50, np.random.default_rng(0))
-    assert [set(row) for row in drawn] == [{0, 3}, {NONE}]
+    spans, rng = np.array([[0, 10], [0, 9], [20, 30], [0, 100.0]]), np.random.default_rng(0)
+    assert [set(row) for row in sample(spans, np.array([0, 3]), 50, rng)] == [{1, 2}, {NONE}]
 
 
 def test_pooling_takes_the_maximum_before_inside_and_after():

@@ -21,6 +21,7 @@ from actdet import weights
 from actdet.backbones.i3d import I3D, FlowI3D
 from actdet.detectors import ARCHITECTURES
 from actdet.features import file, flow
+from actdet.search.evidence import kinetics_classifier
 from actdet.support.state_dicts import load_state
 from actdet.video import Video
 from actdet.video.picture import whole
@@ -189,3 +190,24 @@ def test_a_detector_extracts_the_flow_that_its_config_pinned(brief, small_pictur
 def test_wrong_options_are_named(cli, options, cause):
     status, _, messages = cli("extract", "v.mp4", *options.split())
     assert (status, cause in messages) == (2, True)
+
+
+def test_search_fuses_the_logits_of_both_streams(small_pictures, cli):
+    video = write_video("v.mp4", drifting(40, right=2, down=0))
+    [path] = actdet.extract(video, streams="rgb+flow", precision="fp32").values()
+    both = file.load(path)
+    layers = {"rgb": I3D().classifier(), "flow": FlowI3D().classifier()}
+    logits = [both.streams[name] @ matrix.T + bias for name, (matrix, bias) in layers.items()]
+    matrix, bias = kinetics_classifier(both.header.recipe)
+    fused = np.hstack([both.streams[name] for name in layers]) @ matrix.T + bias
+    np.testing.assert_allclose(fused, np.mean(logits, axis=0), atol=1e-3)
+
+    def curves(source, **options):
+        [found] = actdet.detect(source, threshold=0, precision="fp32", **options).videos.values()
+        return {label: curve.tolist() for label, curve in found.steps.scores.items()}
+
+    for search in ({"only": "abseiling"}, {"like": "v.mp4@0-0.7"}):
+        assert curves(path, **search) == curves(video, streams="rgb+flow", **search)
+        assert curves(path, **search) != curves(path, streams="rgb", **search)
+        assert curves(path, streams="rgb", **search) == curves(video, **search)
+    assert cli("detect", path, "--streams", "sound")[0] == 2

@@ -18,7 +18,7 @@ HOSTILE = ["=1+1", "<b>", 'a, "b"', "歩く & 走る", "</script><img src=x>", "
 
 
 def test_clicks_and_keys_seek_and_controls_narrow(open_page):
-    person = Person(page := open_page(actdet.report(guessed(), "out/r.html")))
+    person = Person(page := open_page(actdet.report(guessed(), "out/r.html"))).least_certain_first()
     person.wait_for_video()
     assert person.listed == ["sit", "walk", "walk"]  # the least certain first
     person.click(5, "walk")
@@ -47,7 +47,7 @@ def test_pictures_stand_in_for_a_video_that_has_moved(open_page):
     shutil.move("in", "elsewhere")
     page = open_page("report.html")
     page.wait_for_selector("#stand-in")
-    for middle in (5, 8, 2):
+    for middle in (2, 5, 8):
         page.keyboard.press("ArrowDown")
         jpeg = base64.b64decode(page.get_attribute("#still", "src").partition(",")[2])
         assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), 0).mean() == pytest.approx(
@@ -105,7 +105,7 @@ def test_true_labels_mark_detections_list_the_misses_and_are_counted_in_the_inde
     person = Person(page := open_page(actdet.report(found, labels=labels)))
 
     def counts():
-        rows = page.locator("#index tr").all()
+        rows = page.locator("#index-head tr, #index-rows tr").all()
         return [row.locator("td, th").all_text_contents()[2:5] for row in rows]
 
     def marks():

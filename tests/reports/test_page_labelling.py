@@ -196,7 +196,7 @@ def test_a_short_segment_inside_a_long_one_can_be_clicked(open_page):
 
 
 def test_drawing_over_a_rejected_segment_does_not_revive_it(open_page):
-    person = Person(open_page(actdet.report(unplayable(v=GUESSES))))
+    person = Person(open_page(actdet.report(unplayable(v=GUESSES)))).least_certain_first()
     person.press("ArrowDown", "r")
     person.drag("sit", 4.5, 5.5)
     assert person.saved_rows()[:-1] == [("sit", 4.5, 5.5)]
@@ -204,7 +204,7 @@ def test_drawing_over_a_rejected_segment_does_not_revive_it(open_page):
 
 @in_both_browsers
 def test_keys_do_not_act_on_a_hidden_segment(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES)))).least_certain_first()
     person.press("ArrowDown")
     person.set_threshold(0.5)
     person.press("a", "ArrowDown")
@@ -214,7 +214,7 @@ def test_keys_do_not_act_on_a_hidden_segment(open_page):
 
 
 def test_a_double_click_or_a_held_key_acts_once(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES)))).least_certain_first()
     person.press("ArrowDown")
     page.dblclick("#reject")
     assert page.text_content("#count") == "2 undecided"
@@ -222,14 +222,16 @@ def test_a_double_click_or_a_held_key_acts_once(open_page):
         page.keyboard.down("r")
     assert page.text_content("#count") == "1 undecided"
     person.press("a")
+    person.click(0.2)
+    person.press(*["Shift+ArrowRight"] * 10)
     page.dblclick("#check")
-    person.press("c")
+    person.check()
     assert person.saved_rows() == [("walk", 1, 3), ("(coded)", 0, 10)]
 
 
 @in_both_browsers
 def test_guesses_and_drawn_segments_can_be_deleted(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES)))).least_certain_first()
     person.drag("sit", 8, 9)
     person.press("Delete", "ArrowDown")
     page.click("#delete")
@@ -243,9 +245,9 @@ def test_each_stretch_is_offered_once_until_all_footage_is_checked(open_page):
     skipped = page.text_content("#to-video"), page.text_content("#offer-text")
     person.press("g")
     offered = []
-    while page.is_visible("#offer"):
+    while "Label all" in page.text_content("#offer-text"):
         offered.append((page.text_content("#to-video"), page.text_content("#offer-text")))
-        person.press("c")
+        person.check()
         if page.is_visible("#dialog"):
             person.choose("Accept")
     assert len(set(offered)) == len(offered) > 1
@@ -253,10 +255,10 @@ def test_each_stretch_is_offered_once_until_all_footage_is_checked(open_page):
     person.press("g")
     assert page.text_content("#to-video") == skipped[0]
     assert page.text_content("#offer-text").startswith(skipped[1].partition("Why")[0])
-    person.press("c")
+    person.check()
     if page.is_visible("#dialog"):
         person.choose("Accept")
-    assert page.text_content("#notice") == "All footage has been checked."
+    assert person.line.endswith("All footage has been checked.")
     assert person.saved_rows() == [("(coded)", 0, 50), ("walk", 1, 3), ("(coded)", 0, 50)]
 
 
@@ -349,11 +351,13 @@ def test_the_offered_stretch_outlasts_a_reload_and_comes_back_with_undo(open_pag
     person.press("g")
     first = page.evaluate("spanOf(state.offered)")
     page.reload()
-    person.press("c", "c", "u", "u", "c")
+    person.check(), person.check()
+    person.press("u", "u")
+    person.check()
     assert person.save().videos["v"].coded == [pytest.approx(first)]
     for _ in range(page.evaluate("state.video.stretches.length") - 1):
-        person.press("c")
-    assert page.text_content("#notice") == "All footage has been checked."
+        person.check()
+    assert person.line.endswith("All footage has been checked.")
     assert person.save().videos["v"].coded == [(0, 100.0015)]
 
 
@@ -386,7 +390,8 @@ def test_an_instant_is_made_moved_and_saved_without_a_length(open_page):
     person.drag("peck", 1, 4)
     assert person.saved_rows()[1] == ("peck", 4, 4)
     person.click(6)
-    person.press("]", "c")
+    person.press("]")
+    person.check()
     person.page.click("#save")
     assert "outside checked time" not in person.dialog
     person.choose("Go back")

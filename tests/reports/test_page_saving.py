@@ -31,7 +31,9 @@ NOTHING_CHECKED = ("(coded)", 0, 0)
 
 @in_both_browsers
 def test_only_what_was_accepted_and_checked_is_saved(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(3600, v=GUESSES))))
+    person = Person(
+        page := open_page(actdet.report(unplayable(3600, v=GUESSES)))
+    ).least_certain_first()
     person.press("ArrowDown", "r")
     assert person.save() is None
     person.press("a")
@@ -103,11 +105,12 @@ def test_rows_that_the_filter_hides_are_announced(open_page):
     assert person.saved_rows() == [("walk", 1, 3), ("walk", 7, 9), NOTHING_CHECKED]
 
 
-def test_one_click_marks_a_video_as_checked_and_empty(open_page):
+def test_a_video_can_be_marked_as_checked_and_empty(open_page):
     person = Person(page := open_page(actdet.report(unplayable(a=[], b=[], c=[]))))
     page.get_by_label("c is checked").click()
+    person.choose("Mark it as checked")
     person.open_video("a")
-    page.click("#check")
+    person.check()
     assert person.save().videos == dict.fromkeys("ac", VideoTimeline(coded=[(0, 10)]))
 
 
@@ -185,7 +188,9 @@ def test_movement_that_another_segment_names_stays_coded(open_page):
 
 @in_both_browsers
 def test_undo_outlasts_a_reload_and_a_change_of_video(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(a=GUESSES, b=GUESSES))))
+    person = Person(
+        page := open_page(actdet.report(unplayable(a=GUESSES, b=GUESSES)))
+    ).least_certain_first()
     for name in "ab":
         person.open_video(name)
         person.press("ArrowDown", "a")
@@ -198,7 +203,7 @@ def test_undo_outlasts_a_reload_and_a_change_of_video(open_page):
 
 
 def test_saved_is_shown_only_while_the_file_is_up_to_date(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES)))).least_certain_first()
     states = [page.text_content("#status")]
     steps = [lambda: person.press("ArrowDown", "a"), person.save, page.reload]
     for step in [*steps, lambda: person.press("ArrowDown", "r"), lambda: person.press("u")]:
@@ -236,7 +241,7 @@ class Reports:
         person = self.open()
         person.add_label("walk")
         person.drag("walk", 1, 2)
-        person.press("c")
+        person.check()
         person.save("first.csv")
         person.drag("walk", 3, 4)
         person.page.close()
@@ -256,7 +261,7 @@ def test_a_saved_file_can_go_on_with_the_edits_that_followed_it(open_page):
 
 
 @in_both_browsers
-def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
+def test_a_file_replaces_the_browsers_labels_until_that_is_undone(open_page):
     reports = Reports(open_page).labelled()
 
     @contextlib.contextmanager
@@ -276,9 +281,7 @@ def test_a_file_replaces_the_browsers_labels_only_once_it_is_edited(open_page):
         assert person.listed == ["walk"]
         assert not person.page.is_visible("#dialog")
         person.press("u")
-        person.choose("Use the file")
-        person.press("u")
-        assert person.listed == ["walk"]
+        assert "other labels for 1 video" in person.dialog
     with opened() as person:
         assert person.saved_rows() == [FIRST, LATER, ALL_CHECKED]
     with opened(labels="first.csv") as person:
@@ -307,7 +310,7 @@ class Corrected:
                 for i, (name, path) in enumerate(paths.items())
             }
         )
-        person = Person(open_page(actdet.report(self.guesses)))
+        person = Person(open_page(actdet.report(self.guesses))).least_certain_first()
         for name in paths:
             person.open_video(name)
             person.press("ArrowDown", "r", "a")
@@ -353,10 +356,9 @@ def test_undo_takes_back_the_use_of_a_file_and_asks_again(open_page):
     person.choose("Remove the labels")
     assert labels_saved_by(person) == RUNS
     person.press("u")
-    assert "Undid the switch to the labels of a file" in person.page.text_content("#notice")
-    person.choose("Use the browser's labels")
+    assert person.line == "Undid: Took the file's labels for c."
     person.choose("Keep the labels")
-    assert labels_saved_by(person) == WALKS
+    assert labels_saved_by(person) == [*RUNS, *WALKS[2:]]
 
 
 def test_the_question_stays_until_it_is_answered_in_any_tab(open_page):
@@ -373,7 +375,7 @@ def test_the_question_stays_until_it_is_answered_in_any_tab(open_page):
 @in_both_browsers
 def test_an_older_tab_cannot_put_its_edits_into_the_labels_of_a_file(open_page):
     reports = Reports(open_page)
-    older = reports.open(GUESSES)
+    older = reports.open(GUESSES).least_certain_first()
     older.press("ArrowDown", "a", "a", "u")
     write_labels("l.csv", [("v", *FIRST)])
     newer = reports.open(labels="l.csv")
@@ -402,7 +404,8 @@ def test_edits_of_a_video_that_the_file_lacks_outlast_a_reload(open_page):
 def test_a_file_that_left_out_an_unknown_action_agrees_with_the_browser(open_page):
     reports = Reports(open_page)
     person = reports.open([Segment(UNKNOWN, 1, 2, 0.9)])
-    person.press("ArrowDown", "a", "c")
+    person.press("ArrowDown", "a")
+    person.check()
     rows = person.saved_rows()
     person.page.close()
     person = reports.open(labels="saved.csv")
@@ -455,7 +458,7 @@ def test_the_edits_of_release_3_are_taken_over(open_page):
 
 @in_both_browsers
 def test_a_full_storage_is_announced_and_loses_nothing(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES))))
+    person = Person(page := open_page(actdet.report(unplayable(v=GUESSES)))).least_certain_first()
     page.evaluate("""for (let size = 1 << 22, key = 0; size; key++) {
         try { localStorage.setItem(key, "x".repeat(size)); } catch { size >>= 1; } }""")
     person.press("ArrowDown", "a", "a", "u")
@@ -464,7 +467,9 @@ def test_a_full_storage_is_announced_and_loses_nothing(open_page):
 
 
 def test_a_videos_edits_can_be_discarded(open_page):
-    person = Person(page := open_page(actdet.report(unplayable(a=GUESSES, b=GUESSES))))
+    person = Person(
+        page := open_page(actdet.report(unplayable(a=GUESSES, b=GUESSES)))
+    ).least_certain_first()
     for name in "ab":
         person.open_video(name)
         person.press("ArrowDown", "a")
@@ -494,11 +499,11 @@ class Model:
     A segment is (label, start, end, verdict), and a guess has its score in place of a verdict.
     """
 
-    LABELS = ("walk", "sit")
+    LABELS = labels = ("walk", "sit")
 
     def __init__(self, person, rng, guesses):
         self.person, self.rng, self.threshold, self.video = person, rng, 0.1, "a"
-        self.history = []
+        self.history, self.undone = [], []
         self.videos = {
             name: ({int(s.start): (s.label, s.start, s.end, s.score) for s in segments}, [])
             for name, segments in guesses.items()
@@ -506,8 +511,12 @@ class Model:
 
     def edit(self, changes, checked=None):
         segments, spans = self.videos[self.video]
-        self.history.append((self.video, self.videos[self.video]))
+        self.history.append(self.snapshot())
+        self.undone.clear()
         self.videos[self.video] = (segments | changes, spans if checked is None else checked)
+
+    def snapshot(self):
+        return self.video, dict(self.videos), self.labels
 
     def shown(self):
         def is_shown(state):
@@ -534,16 +543,38 @@ class Model:
         else:
             self.person.press(key := key.replace("drag", "a"))
         if key == "e":
-            self.person.type(label := self.LABELS[label == "walk"])
+            self.person.type(label := self.labels[label == self.labels[0]])
             self.person.press("Enter")
         verdict = {"r": "rejected", "Delete": "deleted"}.get(key, "accepted")
         self.edit({second: (label, start, end, verdict)})
 
     def draw(self):
         if free := sorted(set(range(10)) - self.videos[self.video][0].keys()):
-            second, label = self.rng.choice(free), self.rng.choice(self.LABELS)
+            second, label = self.rng.choice(free), self.rng.choice(self.labels)
             self.person.drag(label, second + 0.2, second + 0.8)
             self.edit({second: (label, second + 0.2, second + 0.8, "accepted")})
+
+    def key_a_bout(self):
+        if free := sorted(set(range(10)) - self.videos[self.video][0].keys()):
+            second, label = self.rng.choice(free), self.rng.choice(self.labels)
+            key = self.person.page.evaluate("(label) => ethogram.keys().get(label)", label)
+            self.person.click(second + 0.2)
+            self.person.press(key, self.rng.choice("#~;"))
+            self.person.click(second + 0.8)
+            self.person.press(stop := self.rng.choice([key, "]", "Backspace"]))
+            self.edit({second: (label, second + 0.2, second + 0.8, "accepted")})
+            if stop == "Backspace":
+                self.travel(self.history, self.undone)
+
+    def rename(self):
+        old = self.rng.choice(self.labels)
+        self.person.rename(old, new := f"{old}s")
+        self.history.append(("", *self.snapshot()[1:]))
+        self.undone.clear()
+        self.labels = tuple(new if x == old else x for x in self.labels)
+        for name, (segments, checked) in self.videos.items():
+            renamed = {k: (new if s[0] == old else s[0], *s[1:]) for k, s in segments.items()}
+            self.videos[name] = renamed, checked
 
     def accept_all(self):
         if changes := self.undecided("accepted"):
@@ -566,10 +597,19 @@ class Model:
             self.person.choose(verdict[:6])
         self.edit(changes, merged([*checked, (start, end)]))
 
+    def travel(self, source, target):
+        if source:
+            video, *state = source.pop()
+            target.append((video, *self.snapshot()[1:]))
+            self.video, (self.videos, self.labels) = video or self.video, state
+
     def undo(self):
         self.person.press("u")
-        if self.history:
-            self.video, self.videos[self.video] = self.history.pop()
+        self.travel(self.history, self.undone)
+
+    def redo(self):
+        self.person.press("Shift+U")
+        self.travel(self.undone, self.history)
 
     def move_threshold(self):
         self.threshold = self.rng.choice([0, 0.25, 0.5, 0.75, 1])
@@ -608,8 +648,45 @@ def test_after_random_work_the_file_is_what_the_person_did(open_page, seed):
     model = Model(person, rng, guesses)
     steps = [model.change_one] * 4 + [model.draw, model.accept_all, model.check, model.check]
     steps += [model.undo, model.undo, model.move_threshold, model.change_video, model.reload]
+    steps += [model.key_a_bout, model.key_a_bout, model.rename, model.undo, model.redo]
     for _ in range(3):
         for step in rng.sample(steps, len(steps)):
             step()
         assert person.saved_rows() == model.rows()
     assert re.search("walk|sit", Path("saved.csv").read_text())
+
+
+SAVED = "data.videos.map((video) => [...saving.describedRows(video).values()])"
+VERBS = "Added|Accepted|Rejected|Deleted|Changed|Marked|Renamed|Undid|Redid"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_is_pressed_each_change_of_the_file_has_its_line(open_page, seed):
+    rng, changes = random.Random(seed), 0
+    guesses = [Segment(("walk", "sit")[i % 2], 6 * i, 6 * i + 9, rng.random()) for i in range(9)]
+    person = Person(page := open_page(actdet.report(unplayable(60, a=guesses, b=guesses[:3]))))
+    person.open_video("a")
+    keys = [*"112212arenscguu[]x", "Shift+U", "Backspace", "Escape", "Enter", "Space"]
+    keys += ["ArrowDown", "ArrowUp", *["Shift+ArrowRight"] * 6]
+    for _ in range(200):
+        before = page.evaluate(f"$('notice').textContent = '', {SAVED}")
+        if page.is_visible("#dialog"):
+            rng.choice(page.locator("#dialog .choices button").all()).click()
+        elif (chance := rng.random()) < 0.02:
+            page.evaluate("document.activeElement.blur()")
+            person.rename(
+                rng.choice(page.evaluate("[...ethogram.keys().keys()]")), f"l{chance:.4f}"
+            )
+        elif chance < 0.12:
+            box = page.locator("#lanes").bounding_box()
+            y = box["y"] + rng.uniform(0, 140)
+            page.mouse.move(x := rng.uniform(200, 900), y)
+            page.mouse.down()
+            page.mouse.move(x + rng.choice([3, 40, -90]), y)
+            page.mouse.up()
+        else:
+            person.press(rng.choice(keys))
+        if page.evaluate(SAVED) != before:
+            changes += 1
+            assert re.search(VERBS, person.line)
+    assert changes > 10

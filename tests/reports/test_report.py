@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -260,15 +259,12 @@ def test_a_folder_with_any_video_stands_for_its_videos(cli):
     assert reported("in", videos="in")["labels"] == reported("in", labels="in")["labels"] == ["x"]
 
 
-def test_a_copy_is_made_once_and_a_timeline_only_uses_it(cli):
+def test_a_copy_is_made_once_for_a_timeline_or_a_video(cli):
     noise_video("my v.avi", 25, codec="mpeg4")
     write_labels("l.csv", [("my v.avi", "x", 0, 0.2)])
-    messages = cli("report", "l.csv", "--fps", 30)[2]
-    assert (messages.count("note:"), Path(COPIES_FOLDER).exists()) == (1, False)
-    command = shlex.split(re.search("`actdet (.*)`", messages)[1])
-    assert "making a copy" in cli(*command)[2]
+    assert "making a copy" in cli("report", "l.csv", "--fps", 30)[2]
     [copy] = Path(COPIES_FOLDER).iterdir()
-    assert "note:" not in cli("report", "l.csv", "--fps", 30)[2]
+    assert "making a copy" not in cli("report", "l.csv", "--fps", 30)[2]
     [video] = data_of()["videos"]
     assert (video["address"], video["stretch"]) == (f"./{copy}", 1)
 

@@ -7,7 +7,7 @@ import av
 import numpy as np
 import pytest
 import torch
-from factories import decode, grey, noise_video, write_labels, write_video
+from factories import decode, grey, labelled_features, noise_video, write_labels, write_video
 from rich.cells import cell_len
 
 import actdet
@@ -53,14 +53,41 @@ def test_long_videos_and_large_folders_fit_a_screen_or_two(printed, videos):
     assert all(label in "".join(lines) for label in LABELS[:2])
 
 
-def test_detect_draws_the_labels_and_the_attention(cli):
+def test_a_search_draws_the_labels_and_no_attention(cli):
     noise_video("v.mp4", 64)
     options = "--labels", write_labels("l.csv", [("v", "my own", 0, 1)])
     assert cli("detect", "v.mp4", "-o", "t.svg", "-o", "t.json", *options)[0] == 0
-    assert all(text in Path("t.svg").read_text() for text in ("my own", "block 5"))
+    assert [x in Path("t.svg").read_text() for x in ("my own", "attention")] == [True, False]
     assert cli("convert", "t.json", "u.svg", *options)[0] == 0
     assert "my own" in Path("u.svg").read_text()
     assert cli("convert", "t.json", "u.csv", *options)[0] == 2
+
+
+def test_a_trained_pdan_draws_its_attention(brief):
+    labels = write_labels("l.csv", labelled_features("old"))
+    actdet.detect(
+        "old/old0.npz", model=actdet.train("old", labels, model="pdan").path, output="t.svg"
+    )
+    assert "block 1" in Path("t.svg").read_text()
+
+
+def test_a_digest_has_the_segments_of_all_videos_with_their_captions(cli):
+    write_video("a.mp4", [grey(2 * index) for index in range(100)])
+    write_video("b.mp4", [np.full((96, 48, 3), 250, np.uint8)] * 20, rate=10)
+    rows = [
+        ("a", "late", 3, 9),
+        ("a", "early", 1, 1.4),
+        ("b", "upright", 0, 1),
+        ("gone", "x", 0, 1),
+    ]
+    status, output, messages = cli("clips", write_labels("l.csv", rows), "-o", "digest.mp4")
+    assert (status, output.strip(), "gone: its video" in messages) == (1, "digest.mp4", True)
+    frames, _ = decode("digest.mp4")
+    expected = [*range(50, 70, 2), *range(150, 200, 2), *[250] * 10]
+    assert [x[240, 320].mean() for x in frames] == pytest.approx(expected, abs=3)
+    assert frames[-1][240, 20].max() < 10  # beside the upright video
+    assert all(x[2, 2].min() > 230 and x[-3, 2].min() > 230 for x in frames)
+    assert actdet.info("digest.mp4")["stated_duration_s"] == pytest.approx(2.4, abs=0.01)
 
 
 def test_attention_is_that_of_each_block_and_adds_up():

@@ -413,6 +413,14 @@ def test_each_fold_is_counted_at_its_own_threshold():
 def test_scores_from_a_few_segments_are_called_too_little_to_judge(labels, brief, cli):
     _, output, _ = cli("train", "old", "--labels", labels, "--set", "members=1")
     assert "too little to judge" in output
+
+
+@pytest.mark.parametrize("folds", [[], ["--folds", 2]])
+def test_counts_are_printed_only_from_footage_that_did_not_tune_the_threshold(brief, cli, folds):
+    labels = write_labels("labels.csv", labelled_features("many", videos=8))
+    _, output, _ = cli("train", "many", "--labels", labels, "--set", "members=2", *folds)
+    assert ("false alarms an hour" in output) == bool(folds)
+    assert "On only 4 new videos" in output
     assert "95% interval" not in output
 
 

@@ -85,7 +85,7 @@ class Pgcn(Network):
             )
             self.step_head = nn.Linear(s.embedding, s.classes)
             nn.init.constant_(self.step_head.bias, -2.0)
-            inside, extended = (s.embedding * len(x) for x in (PARTS[INNER_PARTS], PARTS[1:]))
+            inside, extended = s.embedding * len(PARTS[INNER_PARTS]), s.embedding * len(PARTS[1:])
         self.inside = GraphConvolutions(inside, s.width, s.graph_dropout)
         self.extended = GraphConvolutions(extended, s.width, s.graph_dropout)
         self.classify = nn.Linear(2 * inside, s.classes + 1)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import logging
 import math
 import re
@@ -74,6 +75,7 @@ LAYOUT: Layout = {
 def parse(table: Table, reading: Reading) -> Timeline:
     optional = {**_CODER, **_group_column(table, reading.options.group)}
     table = replace(table, layout={**LAYOUT, **optional})
+    others = _other_titles(table)
     by_coder: dict[tuple[str, str], VideoTimeline] = {}
     quiet: set[str] = set()
     subsets: dict[str, str | None] = {}
@@ -101,6 +103,12 @@ def parse(table: Table, reading: Reading) -> Timeline:
         if label.lower() == NOTHING_FOUND:
             quiet.add(name)
             return
+        if others:
+            cells = video.other_cells.setdefault(
+                label.lower() if marks.is_mark(label) else place, {}
+            )
+            for name, title in others.items():  # a video's rows of one mark are joined
+                cells[title] = "; ".join(dict.fromkeys(filter(None, [cells.get(title), row[name]])))
         is_coded = label.lower() == CODED
         start = _time(
             row["start_s"] or ("0" if is_coded else ""), titles[0], units[0], decimal_marks
@@ -112,7 +120,7 @@ def parse(table: Table, reading: Reading) -> Timeline:
             span = fields.span([start, round(start + end, 9) if ends_in_duration else end])
         video.segments.append(_segment(label, span, row, place))
 
-    table.read([*COLUMNS, info_column.TITLE, *optional], add)
+    table.read([*COLUMNS, info_column.TITLE, *optional, *others], add)
     parts = [
         merging.Part(f"coder {coder or '(none)'}", name, infos.completed(name, video))
         for (name, coder), video in by_coder.items()
@@ -173,6 +181,17 @@ def render(rows: Iterable[Sequence[Cell]], delimiter: str = ",") -> str:
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerows(map(_as_text, row) for row in rows)
     return text.getvalue()
+
+
+def _other_titles(table: Table) -> dict[str, str]:
+    """The titles, as they are written, of the columns that do not describe a segment itself."""
+    own = {table.title_of(x) for x in COLUMNS if x != "subset"} | {info_column.TITLE, ""}
+    own |= {title for column in REQUIRED[2:] for group in LAYOUT[column] for title in group}
+    *_, written = itertools.islice(table.rows(table.header_row), table.header_row)
+    titles = zip(table.header, written, strict=True)
+    return {
+        x: from_text(title) for x, title in titles if x not in own and table.header.count(x) == 1
+    }
 
 
 def _group_column(table: Table, column: str | None) -> Layout:

@@ -1,65 +1,79 @@
 // The bouts that a label's key has started, and not yet stopped.
 
 const bouts = (() => {
-  const running = new Map(); // by lane
+  let running = [];
 
   function toggle(label) {
     const start = player.now();
     const bout = { label, subject: state.subject, start, end: start };
-    if (running.has(laneName(bout))) return stop(laneName(bout));
-    running.set(laneName(bout), bout);
+    const own = running.find((other) => laneName(other) === laneName(bout));
+    if (own) return stop(own);
+    // The end has stopped all bouts, so this was meant to stop one.
+    if (player.isAtEnd()) return notify(`No bout of ${label} starts, since the video has ended.`);
+    running.push(bout);
     if (!passesFilter(bout)) setFilter("");
-    hideNotice();
+    notify(`Started ${laneName(bout)} at ${clock(start)}.`);
     refreshAfterEdit();
     lanes.scrollTo(bout);
   }
 
   // A bout reaches to the current time. If the person goes back before its start, it stays as it
   // was.
-  function extend() {
-    for (const bout of running.values()) {
+  function all() {
+    for (const bout of running) {
       if (player.now() >= bout.start) bout.end = player.now();
     }
-  }
-
-  function all() {
-    extend();
-    return [...running.values()];
+    return running;
   }
 
   // Two presses at one time make an instant.
-  function stop(lane) {
-    const bout = all().find((own) => laneName(own) === lane);
+  function stop(bout = running.at(-1)) {
+    running = all().filter((other) => other !== bout);
     const { duration, frame_s } = state.video;
     const start = Math.min(bout.start, duration - frame_s);
-    running.delete(lane);
     const end = isInstant(bout) ? start : clamp(bout.end, bout.start + frame_s, duration);
     review.add({ ...bout, start, end });
   }
 
-  // Ends the bouts that the person has left running, and returns what was said of them.
+  function restartLast() {
+    const bout = Object.assign(running.at(-1), { start: player.now(), end: player.now() });
+    notify(`The running bout of ${laneName(bout)} now starts at ${clock(bout.start)}.`);
+    refresh();
+  }
+
+  // It passes through the log, so that it can be redone.
+  function dropLast() {
+    stop();
+    const [[, { segments }]] = edits.undo();
+    startNewLine();
+    notify(`Dropped the running bout of ${described(segments[0])}.`);
+    refreshAfterEdit();
+  }
+
+  // Ends the bouts that the person has left running, and returns what is to be said of them.
   function endAll() {
-    if (!running.size) return [];
+    if (!running.length) return [];
     const ended = all().filter((bout) => bout.end > bout.start);
-    running.clear();
+    running = [];
     ended.forEach(review.add);
-    const remarks = ended.map(
+    refreshAfterEdit();
+    return ended.map(
       (bout) =>
         `The bout of ${laneName(bout)} was still running, and now ends at ${clock(bout.end)}.`,
     );
-    refreshAfterEdit();
-    if (ended.length) notify(remarks.join(" "));
-    return remarks;
   }
 
-  // Returns whether there was one.
-  const cancelLast = () => running.delete([...running.keys()].at(-1));
+  function rename(from, to) {
+    for (const bout of running) if (bout.label === from) bout.label = to;
+  }
 
   function show() {
-    $("running").textContent = [...running]
-      .map(([lane, { start }]) => `${lane}, since ${clock(start)}`)
+    $("running").textContent = running
+      .map((bout) => `${laneName(bout)}, since ${clock(bout.start)}`)
       .join("\n");
   }
 
-  return { toggle, extend, all, endAll, cancelLast, show };
+  const isRunning = () => running.length > 0;
+
+  return { toggle, all, isRunning, stop, restartLast, dropLast, endAll, rename, show };
 })();

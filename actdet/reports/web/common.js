@@ -54,6 +54,7 @@ function joined(spans, [from, to]) {
 const tidy = (text) => text.trim().replace(/\s+/g, " ").normalize("NFC");
 const number = new Intl.NumberFormat("en").format;
 const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+const guesses = (count) => counted(count, "guess", "guesses");
 const listed = (names, most) =>
   names.slice(0, most).join(", ") +
   (names.length > most ? ` and ${number(names.length - most)} more` : "");
@@ -74,14 +75,15 @@ function clock(seconds, digits = 1) {
 
 const laneName = ({ subject, label }) => (subject ? `${subject}: ` : "") + (label || "(no label)");
 const caption = (segment) => laneName(segment) + (segment.modifier ? ` (${segment.modifier})` : "");
+const described = (segment) => `${caption(segment)}, ${timesOf(segment)}`;
+const identity = (s) => JSON.stringify([s.label, s.start, s.end, s.subject || null, s.modifier]);
 const certainty = (segment) => segment.score ?? 1;
 const isAccepted = (segment) => segment.verdict === "accepted";
 const fileHasUnknown =
   data.is_labels && data.videos.some((video) => video.segments.some((s) => s.label === UNKNOWN));
 const isNamed = ({ label }) => Boolean(label) && (fileHasUnknown || label !== UNKNOWN);
 const passesFilter = (segment) => caption(segment).toLowerCase().includes(state.filter);
-const passesThreshold = (s) =>
-  s.isTrue ? s.foundAt < state.threshold : certainty(s) >= state.threshold;
+const passesThreshold = (s) => (s.isTrue ? s.mark === "missed" : certainty(s) >= state.threshold);
 // What has been reviewed stays in view at any threshold.
 const isShown = (segment) => (segment.verdict || passesThreshold(segment)) && passesFilter(segment);
 const isUnreviewed = (s) => !s.verdict && !s.isTrue && passesThreshold(s);
@@ -106,9 +108,15 @@ function setFilter(text) {
   state.filter = text.trim().toLowerCase();
 }
 
-function markOf(segment) {
-  if (segment.isTrue) return "missed";
-  return segment.error ? "wrong" : "match" in segment ? "right" : "";
+// How many guesses are out of sight, for each cause.
+function hiddenIn({ segments, repeats }) {
+  const hidden = segments.filter((s) => !s.verdict && !s.isTrue && !isShown(s));
+  const filtered = hidden.filter(passesThreshold).length;
+  return [
+    [hidden.length - filtered, "under the threshold"],
+    [filtered, "outside the filter"],
+    [repeats, "already labelled in checked time"],
+  ].filter(([count]) => count);
 }
 
 function pictureOf(segment) {
@@ -129,17 +137,18 @@ const tableRow = (contents, tag = "td") =>
 // A double click must not act on two segments, nor take back what it has done.
 const onSingleClick = (action) => (event) => event.detail < 2 && action();
 
-let noticeTimer = 0;
-const hideNotice = () => ($("notice").hidden = true);
+// The line stays until there is another. All that one key press or click causes is said together.
+const sentences = [];
+const startNewLine = () => (sentences.length = 0);
+for (const type of ["keydown", "pointerdown"]) addEventListener(type, startNewLine, true);
 
 function notify(text) {
-  Object.assign($("notice"), { textContent: text, hidden: false });
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(hideNotice, 6000);
+  sentences.push(text);
+  $("notice").title = $("notice").textContent = sentences.join(" ");
 }
 
-// `choices` maps the text of each button to its action. The last one has the focus.
-function showDialog(title, parts, choices) {
+// `choices` maps the text of each button to its action. If `hasDefault`, Space picks the last one.
+function showDialog(title, parts, choices, hasDefault = true) {
   const buttons = Object.entries(choices).map(([text, action]) => {
     const onclick = onSingleClick(() => {
       $("dialog").close();
@@ -147,10 +156,10 @@ function showDialog(title, parts, choices) {
     });
     return element("button", { onclick }, text);
   });
-  buttons.at(-1).autofocus = true;
+  buttons.at(-1).autofocus = hasDefault;
   $("dialog").close();
   $("dialog").replaceChildren(
-    element("h2", {}, title),
+    element("h2", { tabIndex: -1, autofocus: !hasDefault }, title),
     element(
       "div",
       { className: "content" },

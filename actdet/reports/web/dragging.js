@@ -5,6 +5,7 @@ const dragging = (() => {
   const REACH = 6;
   const FADED_REACH = 40;
   const CLICK = 3;
+  const SLIP = 6; // a shorter drag is a click
   const { xOf, timeAt } = lanes;
   const canvas = $("lanes");
   let drag = null;
@@ -45,8 +46,13 @@ const dragging = (() => {
     const row = lanes.rowAt(y);
     const time = clamp(timeAt(x), 0, state.video.duration);
     const clicked = segmentAt(row, x);
-    // A drag that starts on a rejected segment draws a new one.
-    const segment = clicked?.verdict === "rejected" ? undefined : clicked;
+    // A guess moves only by its ends. A drag on its middle draws a new segment, as it does on a
+    // rejected or a true one.
+    const isGuess = clicked && !clicked.verdict && !clicked.isTrue;
+    const moves = isGuess
+      ? isInstant(clicked) || partAt(clicked, x) !== "both"
+      : clicked && isAccepted(clicked);
+    const segment = moves ? clicked : undefined;
     const unchecks = isChecked(state.video, [time, time]);
     return { x, time, row, clicked, segment, part: segment && partAt(segment, x), unchecks };
   }
@@ -69,14 +75,14 @@ const dragging = (() => {
     const cursor =
       part === "both" ? "grab" : part ? "ew-resize" : row === "axis" ? "default" : "crosshair";
     canvas.style.cursor = isInGutter ? "default" : cursor;
-    canvas.title =
-      clicked && !isInGutter ? `${caption(clicked)}, ${timesOf(clicked)}` : (row.name ?? "");
+    canvas.title = clicked && !isInGutter ? described(clicked) : (row.name ?? "");
   }
 
   function drop({ row, segment, part, span, unchecks }) {
     if (segment) review.move(segment, part === "both" ? span : { [part]: span[part] });
     else if (span.end - span.start < state.video.frame_s) return;
     else if (row === "checked") {
+      checking.noteShown(spanOf(span)); // the video has followed the drag
       (unchecks ? checking.uncheck : checking.check)(state.video, spanOf(span));
     } else if (row.label) review.add({ ...span, label: row.label, subject: row.subject });
     else review.addUnnamed(span);
@@ -91,10 +97,10 @@ const dragging = (() => {
     if (!drag) return hover(event);
     const time = timeAt(event.offsetX);
     if (drag.row === "axis") return player.seek(time);
-    if (!drag.span && Math.abs(event.offsetX - drag.x) <= CLICK) return;
+    if (!drag.span && Math.abs(event.offsetX - drag.x) <= SLIP) return;
     drag.span = spanTo(time);
     // A running bout would grow with the seek.
-    if (drag.part !== "both" && !bouts.all().length) player.seek(time);
+    if (drag.part !== "both" && !bouts.isRunning()) player.seek(time);
     lanes.redraw();
   };
   canvas.onpointerup = (event) => {

@@ -10,7 +10,7 @@ const editor = (() => {
 
   function show() {
     for (const id of ["name", "actor", "accept", "reject", "delete"]) {
-      $(id).disabled = !state.selected;
+      $(id).disabled = !state.selected || Boolean(state.selected.isTrue);
     }
     if (typedFor) return;
     for (const [id, value] of [

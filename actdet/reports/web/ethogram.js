@@ -1,10 +1,12 @@
 // The labels and subjects that the page knows, and the key of each label.
 
 const ethogram = (() => {
-  // By the page's place, because the next report there is most likely of the same study. A key is
-  // stored once it is given, so that it never changes its meaning. An entry is { key, isAdded },
-  // and the label is offered while it is in use, or if the person has added it.
-  const PREFIX = `actdet label ${location.pathname} `;
+  // A study's labels are kept under the place of its first page. Its other pages and its edited
+  // videos point there.
+  const HOME = "actdet home ";
+  // The person's changes. Each edit's `labels` has pairs of a label and { key, isAdded }. A label
+  // is offered while it is in use, or if the person has added it.
+  const log = {};
   const LAST_KEY = "actdet key "; // then a label, for a page in a new place
   const KEYS = [..."1234567890qwtyiopdfhjklzxvbm"]; // all that no command has
   const KEYS_FOR_DETECTOR = 20; // the rest is kept for the person's own labels
@@ -17,16 +19,31 @@ const ethogram = (() => {
   const offer = (id, values) =>
     $(id).replaceChildren(...values.map((value) => element("option", { value })));
 
-  function assign(label, key, changes) {
+  // The keys that the page hands out are stored too, so that none changes its meaning.
+  const prefix = () => `actdet label ${log.key} `;
+
+  function open() {
+    const names = [...data.videos.map((video) => video.key), location.pathname];
+    log.key = names.map((name) => storage.get(HOME + name)).find(Boolean) ?? location.pathname;
+  }
+
+  function keepWith(logs) {
+    const names = [location.pathname, state.video.key, ...logs.map(({ key }) => key)];
+    for (const name of names) storage.set(HOME + name, log.key);
+  }
+
+  function assign(label, key) {
     keys.set(label, key);
-    storage.set(PREFIX + label, { ...storage.get(PREFIX + label), key, ...changes });
-    if (key) storage.set(LAST_KEY + label, key);
+    storage.set(prefix() + label, { ...storage.get(prefix() + label), key });
   }
 
   function update() {
     const stored = new Map(
-      storage.keys(PREFIX).map((key) => [key.slice(PREFIX.length), storage.get(key)]),
+      storage.keys(prefix()).map((key) => [key.slice(prefix().length), storage.get(key)]),
     );
+    for (const [label, entry] of [...log.edits.values()].flatMap((edit) => edit.labels)) {
+      stored.set(label, { ...stored.get(label), ...entry });
+    }
     const added = [...stored.keys()].filter((label) => stored.get(label)?.isAdded);
     const accepted = acceptedSegments();
     const used = [...accepted, ...bouts.all()].filter(isNamed).map((segment) => segment.label);
@@ -41,13 +58,16 @@ const ethogram = (() => {
       if (key && !labelOf(key) && KEYS.includes(key)) assign(label, key);
     }
     for (const label of [...wanting].filter((own) => !keys.has(own))) assign(label, freeKey());
+    for (const [label, key] of keys) {
+      if (key && storage.get(LAST_KEY + label) !== key) storage.set(LAST_KEY + label, key);
+    }
     for (const label of data.labels) keys.set(label, keys.get(label) ?? "");
     const place = (key) => (KEYS.includes(key) ? KEYS.indexOf(key) : KEYS.length + !key);
     keys = new Map([...keys].sort(([, a], [, b]) => place(a) - place(b)));
 
     const named = data.videos.flatMap((video) => [
       ...video.subjects,
-      ...video.given.map((s) => s.subject),
+      ...[...video.given, ...(video.truth ?? [])].map((s) => s.subject),
     ]);
     subjects = [
       ...new Set([...subjects, ...named, ...accepted.map((s) => s.subject), state.subject]),
@@ -78,42 +98,42 @@ const ethogram = (() => {
     return "";
   }
 
-  function setKey(label, key) {
-    assign(label, key, { isAdded: true });
-    refreshAfterEdit();
-  }
+  const change = (said, label, entry) => edits.makeAll(said, [[log, { labels: [[label, entry]] }]]);
+  const keyWords = (key) => (key ? `the key ${key.toUpperCase()}` : "no key");
+  const setKey = (label, key) =>
+    change(`Gave ${label} ${keyWords(key)}`, label, { key, isAdded: true });
+  const remove = (label) => change(`Removed the label ${label}`, label, { isAdded: false });
 
   function add(typed) {
     const label = labelFor(typed);
-    if (label) setKey(label, keys.get(label) || freeKey());
+    const key = keys.get(label) || freeKey();
+    if (label)
+      change(`Added the label ${label}, with ${keyWords(key)}`, label, { key, isAdded: true });
     return label;
-  }
-
-  function remove(label) {
-    storage.remove(PREFIX + label);
-    refreshAfterEdit();
-  }
-
-  function moveKey(from, to) {
-    assign(to, keys.get(from) ?? "", { isAdded: true });
-    assign(from, "", { isAdded: false });
   }
 
   // Renames the segments and the guesses of all videos, and returns the label's name afterwards.
   function rename(label, typed) {
     const name = labelFor(typed, label);
-    const movesKey = !keys.get(name);
     if (!name || name === label) return label;
-    if (movesKey) moveKey(label, name);
-    else assign(label, data.labels.includes(label) ? "" : keys.get(label), { isAdded: false });
-    const videos = data.videos.filter((video) =>
-      video.segments.some((segment) => segment.label === label),
-    );
-    edits.makeAll(videos.map((video) => [video, { renamed: [label, name], movesKey }]));
+    const renamed = [label, name];
+    const labels = [
+      [label, { key: "", isAdded: false }],
+      [name, { key: keys.get(name) || keys.get(label), isAdded: true }],
+    ];
+    const videos = data.videos.filter((video) => video.segments.some((s) => s.label === label));
+    bouts.rename(label, name);
+    edits.makeAll(`Renamed ${label} to ${name}`, [
+      [log, { labels, renamed }],
+      ...videos.map((video) => [video, { renamed }]),
+    ]);
     return name;
   }
 
   return {
+    log,
+    open,
+    keepWith,
     update,
     labelOf,
     labelFor,
@@ -122,7 +142,6 @@ const ethogram = (() => {
     remove,
     rename,
     setKey,
-    moveKey,
     keys: () => keys,
     subjects: () => subjects,
   };

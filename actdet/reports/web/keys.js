@@ -7,6 +7,8 @@ const commands = (() => {
     ({ shiftKey }) =>
       shiftKey ? player.seek(player.now() + by * JUMP_S) : player.step(by);
   const undo = ({ shiftKey }) => (shiftKey ? undoing.redo() : undoing.undo());
+  const ifRunning = (onBout, otherwise) => () => (bouts.isRunning() ? onBout() : otherwise());
+  const remove = ifRunning(bouts.dropLast, review.remove);
   const neighbour = (by) => () => select(list.neighbour(by));
 
   function nextSubject() {
@@ -38,12 +40,19 @@ const commands = (() => {
   const ACTIONS = [
     ["A", "Accept the selected segment", { a: () => review.judge("accepted") }],
     ["R", "Reject the selected segment", { r: () => review.judge("rejected") }],
-    ["Delete", "Delete it", { delete: review.remove, backspace: review.remove }],
-    ["E", "Edit its label", { e: editor.editName }],
+    [
+      "Delete",
+      "Drop the running bout, or else delete the segment",
+      { delete: remove, backspace: remove },
+    ],
+    ["E", "Edit the selected segment's label", { e: editor.editName }],
     [
       "[ ]",
-      "Set its start or its end to now",
-      { "[": () => review.moveBoundary("start"), "]": () => review.moveBoundary("end") },
+      "Set the start or the end of the running bout, or else of the segment, to now",
+      {
+        "[": ifRunning(bouts.restartLast, () => review.moveBoundary("start")),
+        "]": ifRunning(bouts.stop, () => review.moveBoundary("end")),
+      },
     ],
     ["N", "Add a new segment here", { n: review.addHere }],
     ["S", "Go to the next subject", { s: nextSubject }],

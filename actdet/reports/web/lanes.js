@@ -138,12 +138,35 @@ const lanes = (() => {
     );
   }
 
-  function write(text, x, y, room, colour = INK) {
+  const widthOf = (text) => pen.measureText(text).width;
+
+  function fitted(text, room) {
     const letters = [...text].slice(0, 80);
     const shown = () => letters.join("") + (letters.length < [...text].length ? "…" : "");
-    while (letters.length && pen.measureText(shown()).width > room) letters.pop();
+    while (letters.length && widthOf(shown()) > room) letters.pop();
+    return shown();
+  }
+
+  function write(text, x, y, room, colour = INK) {
     pen.fillStyle = colour;
-    pen.fillText(shown(), x, y);
+    pen.fillText(fitted(text, room), x, y);
+  }
+
+  // A long subject gives way to the label.
+  function nameOf({ subject, label }, room) {
+    const left = Math.max(room - widthOf(`: ${laneName({ label })}`), room / 3);
+    return laneName({ subject: fitted(subject, left), label });
+  }
+
+  // They lie on top of all bars, and side by side where the bars overlap.
+  function drawMarks(segments, y) {
+    let free = gutter;
+    for (const { mark, start, end } of segments.toSorted((a, b) => a.end - b.end)) {
+      const left = Math.max(xOf(start), free) + 4;
+      if (left + widthOf(SIGNS[mark]) > xOf(end)) continue;
+      write(SIGNS[mark], left, y, Infinity);
+      free = left + widthOf(SIGNS[mark]);
+    }
   }
 
   function drawRow(row, top, height) {
@@ -160,7 +183,7 @@ const lanes = (() => {
     }
     const isBlank = !row.label && !row.segments.length;
     write(
-      isBlank ? "Drag here for a new label" : row.name,
+      isBlank ? "Drag here for a new label" : nameOf(row, gutter - 36),
       32,
       middle,
       gutter - 36,
@@ -172,6 +195,10 @@ const lanes = (() => {
     for (const span of [bout, drag?.row.name === row.name && drag.span].filter(Boolean)) {
       drawSegment({ ...span, verdict: "accepted" }, top + PADDING);
     }
+    drawMarks(
+      row.segments.filter((s) => s.mark && inView(s)),
+      top + PADDING + barHeight() / 2 + 1,
+    );
     for (const { start, end } of row.truth) {
       fill("#f59e0b", start, end, top + PADDING + barHeight() + 1, TRUTH - 1);
     }
@@ -196,8 +223,7 @@ const lanes = (() => {
   }
 
   function drawSegment(segment, top) {
-    const { start, end, verdict } = segment;
-    const mark = markOf(segment);
+    const { start, end, verdict, mark } = segment;
     const height = barHeight();
     const faded = fadedSpan(segment);
     const colour = (alpha) => `rgba(${COLOURS[verdict ?? mark] ?? COLOURS.guess},${alpha})`;
@@ -228,9 +254,6 @@ const lanes = (() => {
     // These lines show where to drag, and part segments that touch.
     if (verdict !== "rejected" && room > 5) {
       [start, end].forEach((time) => fill(colour(1), time, time, top, height));
-    }
-    if (mark && !verdict && room > pen.measureText(SIGNS[mark]).width + 8) {
-      write(SIGNS[mark], left + 4, top + height / 2 + 1, room);
     }
     if (segment === state.selected) {
       Object.assign(pen, { strokeStyle: INK, lineWidth: 1.5 });

@@ -2,7 +2,7 @@
 
 const list = (() => {
   const HEIGHT = 44;
-  const isError = (segment) => ["wrong", "missed"].includes(markOf(segment));
+  const isError = (segment) => ["wrong", "missed"].includes(segment.mark);
   const ORDERS = {
     errors: (a, b) => isError(b) - isError(a) || a.start - b.start,
     doubt: (a, b) => certainty(a) - certainty(b) || a.start - b.start,
@@ -29,6 +29,8 @@ const list = (() => {
       ? `${number(left)} undecided`
       : counted(segments.length, "segment");
     $("accept-all").hidden = !left;
+    const hidden = hiddenIn(state.video).map(([count, cause]) => `${guesses(count)} ${cause}`);
+    $("not-shown").textContent = hidden.length ? `Hidden: ${hidden.join(", ")}.` : "";
     $("empty").textContent = segments.length ? "" : adviceIfEmpty();
     $("rows").style.height = `${HEIGHT * segments.length}px`;
     draw();
@@ -36,6 +38,8 @@ const list = (() => {
 
   function adviceIfEmpty() {
     if (state.filter) return "No segment fits the filter.";
+    if (!state.offered && hiddenIn(state.video).length)
+      return "Lower the threshold to see weaker guesses.";
     return (
       "Add a label under the video, and press its key at the start and the end of each bout. " +
       "You can also drag on a lane. Once you have labelled all that happens, or if nothing does, mark the time as checked."
@@ -56,7 +60,7 @@ const list = (() => {
     return part(
       "row",
       element("img", { alt: "" }),
-      part("text", part("label"), part("quiet")),
+      part("text", part("label", part(""), part("")), part("quiet")),
       part("side", part("score"), part("mark")),
     );
   }
@@ -73,16 +77,17 @@ const list = (() => {
     ] = row.children;
     const src = pictureOf(segment) ?? "";
     const remark =
-      segment.verdict ?? (isLeftOut(segment, state.video) ? "in checked time" : segment.error);
+      segment.verdict ?? (isLeftOut(segment, state.video) ? "in checked time" : segment.cause);
     row.className = `row ${segment.verdict ?? ""} ${segment === state.selected ? "selected" : ""}`;
     row.style.top = `${HEIGHT * index}px`;
     row.onclick = () => select(segment);
     if (!src) picture.removeAttribute("src");
     else if (picture.src !== src) picture.src = src;
-    label.textContent = caption(segment);
+    label.firstChild.textContent = segment.subject ?? "";
+    label.lastChild.textContent = caption(segment).slice(segment.subject?.length);
     details.textContent = timesOf(segment) + (remark ? ` · ${remark}` : "");
     score.textContent = segment.score?.toFixed(2) ?? "";
-    Object.assign(mark, { textContent: markOf(segment), className: `mark ${markOf(segment)}` });
+    Object.assign(mark, { textContent: segment.mark ?? "", className: `mark ${segment.mark}` });
   }
 
   function reveal(segment) {

@@ -1,14 +1,17 @@
 // Connects the parts: the three views and the controls.
 
 const THRESHOLD_KEY = `actdet threshold ${data.videos[0].key} ${data.key}`;
+const ORDER_KEY = `actdet order ${data.videos[0].key} ${data.key}`;
 const SUBJECT_KEY = `actdet subject ${data.videos[0].key}`;
 
 function refresh() {
+  ($("watch").hidden ? data.videos : [state.video]).forEach(marks.update);
   // No key may act on a segment that cannot be seen.
   const selected = state.selected && edits.current(state.selected.id);
   state.selected = selected && isShown(selected) ? selected : null;
   $("threshold-value").value = state.threshold.toFixed(2);
-  if (!$("index").hidden) charts.index();
+  if (!$("index").hidden) index.show();
+  if (!$("scores").hidden) charts.show();
   offers.show();
   player.showRegions();
   lanes.arrange();
@@ -35,7 +38,10 @@ function select(segment, seeks = true) {
 }
 
 function setSubject(typed) {
+  const before = state.subject;
   state.subject = $("subject").value = ethogram.subjectFor(typed);
+  if (state.subject !== before)
+    notify(`New segments have ${state.subject ? `the subject ${state.subject}` : "no subject"}.`);
   storage.set(SUBJECT_KEY, state.subject);
   refreshAfterEdit();
 }
@@ -44,12 +50,8 @@ function addLabel() {
   const typed = $("new-label").value;
   $("new-label").value = "";
   const label = ethogram.add(typed);
-  const key = ethogram.keys().get(label);
-  if (key) {
-    notify(
-      `The key ${key.toUpperCase()} will start and stop ${label}. Type another label, or press Enter to finish.`,
-    );
-  }
+  if (document.activeElement === $("new-label"))
+    notify("Type another, or press Enter to leave the field.");
   if (label) lanes.scrollTo({ label, subject: state.subject });
 }
 
@@ -70,7 +72,6 @@ function route() {
   const view =
     wanted === "scores" && data.scores ? "scores" : video || !isBatch ? "watch" : "index";
   const isOtherVideo = video && video !== state.video;
-  if (isOtherVideo) hideNotice();
   if (isOtherVideo || view !== "watch") {
     review.finish();
     player.pause();
@@ -118,7 +119,17 @@ $("pan").oninput = ({ target }) => {
   const length = state.to - state.from;
   lanes.show(target.valueAsNumber * (state.video.duration - length), length);
 };
-$("order").onchange = refresh;
+$("order").onchange = ({ target }) => {
+  storage.set(ORDER_KEY, target.value);
+  refresh();
+};
+// While the video plays, a key is meant for a bout and not for a field.
+for (const id of ["new-label", "subject", "filter"]) {
+  $(id).onfocus = () => {
+    player.pause();
+    notify("The keys now type into the yellow field. Press Enter to leave it.");
+  };
+}
 $("new-label").onblur = () => $("new-label").value && document.hasFocus() && addLabel();
 $("subject").onblur = ({ target }) => setSubject(target.value);
 // After a drag or a choice, the arrow keys belong to the video again.
@@ -142,6 +153,7 @@ for (const [id, action] of Object.entries({
   $(id).onclick = onSingleClick(action);
 }
 $("undo").onclick = undoing.undo;
+$("redo").onclick = undoing.redo;
 $("zoom-in").onclick = () => lanes.zoom(0.5);
 $("zoom-out").onclick = () => lanes.zoom(2);
 $("zoom-all").onclick = () => lanes.show(0, Infinity);
@@ -161,11 +173,15 @@ for (const option of [...$("order").options]) {
 addEventListener("load", () => {
   $("threshold").value = state.threshold = storage.get(THRESHOLD_KEY) ?? data.threshold;
   $("subject").value = state.subject = storage.get(SUBJECT_KEY) ?? "";
+  $("order").value = storage.get(ORDER_KEY);
+  if (!$("order").value) $("order").selectedIndex = 0;
   data.videos.forEach(edits.prepare);
+  ethogram.open();
   edits.load();
   loadVideo(state.video);
   refreshAfterEdit();
-  if (data.scores) charts.scores();
+  saving.oddities().forEach(notify);
+  if (edits.lastSaid()) notify(`Last edit: ${edits.lastSaid()}.`);
   route();
   document.body.inert = false;
   new ResizeObserver(lanes.redraw).observe($("scroller"));
@@ -173,7 +189,7 @@ addEventListener("load", () => {
   addEventListener("hashchange", route);
   // Loading may store settings, so two tabs that loaded on every change could never stop.
   addEventListener("storage", ({ key }) =>
-    key === null || edits.isKey(key) || resuming.isAnswer(key) ? loadEdits() : saving.showStatus(),
+    key === null || edits.isKey(key) ? loadEdits() : saving.showStatus(),
   );
   // A page that the browser has kept for its Back button has missed other tabs' edits.
   addEventListener("pageshow", ({ persisted }) => persisted && loadEdits());

@@ -54,7 +54,7 @@ const offers = (() => {
     }
     const [stretch] = best(1);
     if (stretch) return open(stretch);
-    close();
+    refresh(); // the stretch stays open, or the next C would check the whole video
     notify(
       data.videos.every((video) => isChecked(video, WHOLE_VIDEO))
         ? "All footage has been checked."
@@ -68,13 +68,10 @@ const offers = (() => {
   // Checks the offered stretch and goes on, or else checks the whole video.
   function check() {
     const { offered, video } = state;
-    if (offered) checking.check(video, spanOf(offered), next);
-    else if (isChecked(video, WHOLE_VIDEO)) notify("This video is already marked as checked.");
-    else {
-      checking.check(video, WHOLE_VIDEO, () =>
-        notify("The whole video is marked as checked. Undo takes that back."),
-      );
-    }
+    const span = offered ? spanOf(offered) : WHOLE_VIDEO;
+    if (isChecked(video, span))
+      notify(`This ${offered ? "stretch" : "video"} is already marked as checked.`);
+    else checking.check(video, span, offered ? next : undefined);
   }
 
   const isDone = () => !state.offered && isChecked(state.video, WHOLE_VIDEO);
@@ -83,9 +80,11 @@ const offers = (() => {
     const { offered } = state;
     const reason = offered && reasons.get(nameOf(offered));
     $("offer").hidden = !offered;
-    $("offer-text").textContent = offered
-      ? `Label all that happens in ${timesOf(offered)}.${reason ? ` Why here: ${reason}.` : ""}`
-      : "";
+    if (offered) {
+      $("offer-text").textContent = isChecked(state.video, spanOf(offered))
+        ? `${timesOf(offered)} is checked.`
+        : `Label all that happens in ${timesOf(offered)}.${reason ? ` Why here: ${reason}.` : ""}`;
+    }
     $("check-text").textContent = offered ? "Mark stretch as checked" : "Mark video as checked";
     $("check").hidden = isDone();
     $("uncheck").hidden = !isDone();

@@ -4,10 +4,10 @@ const player = (() => {
   const SPEEDS = [0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 8, 16];
   const video = $("video");
 
-  const isChosen = () => state.video.address?.startsWith("blob:");
+  const GLIMPSE_S = 0.5; // a paused picture counts as showing so much to either side
   const whyUnplayable = () =>
-    isChosen() || state.video.needs_copy
-      ? 'This browser cannot play that file. Run "actdet report" on the video to make a copy that it can.'
+    state.video.chosen
+      ? "This browser cannot play that file. Run actdet report again with --videos, which makes a copy that it can."
       : "The video has moved, or this browser cannot play it.";
 
   // A seek goes a little into its frame, because at the very edge a browser may show the one
@@ -21,11 +21,13 @@ const player = (() => {
       state.video.duration,
     );
   const now = () => (isPlaying() ? timeShown() : state.time);
+  const isAtEnd = () => (!video.hidden && video.ended) || now() >= state.video.duration;
 
   function standIn(problem, canPlay = false) {
     video.pause();
     video.hidden = $("screen").hidden = Boolean(problem);
-    $("unreliable").hidden = Boolean(problem) || !state.video.needs_copy;
+    $("chosen").hidden = Boolean(problem) || !state.video.chosen;
+    $("chosen-name").textContent = `Playing ${state.video.chosen?.name}`;
     $("stand-in").hidden = !problem;
     $("problem").textContent = problem;
     $("play-anyway").hidden = !canPlay;
@@ -48,7 +50,14 @@ const player = (() => {
 
   function labelsOf(subject) {
     const isNow = (s) => s.subject === subject && s.start <= state.time && state.time <= s.end;
-    return [...new Set(state.video.segments.filter(isNow).filter(isShown).map((s) => s.label))];
+    return [
+      ...new Set(
+        state.video.segments
+          .filter(isNow)
+          .filter(isShown)
+          .map((s) => s.label),
+      ),
+    ];
   }
 
   function showRegions() {
@@ -73,7 +82,9 @@ const player = (() => {
         // Not on a click: while the video plays, the box is replaced before the button is up.
         box.onpointerdown = () => setSubject(name);
         const isRight = x + width / 2 > size[0] / 2;
-        const beside = isRight ? { x, dx: "-.3em", "text-anchor": "end" } : { x: x + width, dx: ".3em" };
+        const beside = isRight
+          ? { x, dx: "-.3em", "text-anchor": "end" }
+          : { x: x + width, dx: ".3em" };
         const lines = [name, ...labelsOf(name)].map((text, row) =>
           shape("text", { ...beside, y: Math.max(y, 0), dy: `${row + 1}em`, ...style }, text),
         );
@@ -87,28 +98,11 @@ const player = (() => {
     if (state.video.address) video.src = state.video.address;
   }
 
-  // A file that the person has chosen may be another video.
-  function checkLength() {
-    const own = state.video;
-    const length = video.duration * own.stretch;
-    const slack = 1 + 0.001 * own.duration;
-    // Without a stated length, the video must only hold all its segments.
-    if (own.duration - length > slack || (own.has_duration && length - own.duration > slack)) {
-      const expected = `${own.has_duration ? "lasts" : "has segments up to"} ${clock(own.duration)}`;
-      standIn(
-        `This file lasts ${clock(length)}, but ${own.id} ${expected}. It may be another video.`,
-        true,
-      );
-    } else if (!own.has_duration && length > own.duration) {
-      own.duration = length;
-      lanes.show(0, Infinity);
-    }
-  }
-
   function onLoaded() {
     // With a codec that it lacks, a browser may play the sound alone.
     if (!video.videoWidth) return standIn(whyUnplayable());
-    if (isChosen() && isFinite(video.duration)) checkLength();
+    const doubt = choosing.doubtAbout(video.duration * state.video.stretch);
+    if (doubt) standIn(doubt, true);
     setSpeed();
     seek(state.time);
     video.controls = true;
@@ -117,8 +111,9 @@ const player = (() => {
   const isDamaged = () => video.error?.code === MediaError.MEDIA_ERR_DECODE;
 
   function seek(time) {
-    bouts.extend();
+    bouts.all(); // which extends them to here
     state.time = clamp(time, 0, state.video.duration);
+    checking.noteShown([state.time - GLIMPSE_S, state.time + GLIMPSE_S]);
     video.controls = false; // after a seek, they cover the picture with a spinner
     if (isDamaged()) open();
     else if (video.hidden) showPicture();
@@ -135,13 +130,15 @@ const player = (() => {
 
   function follow() {
     if (video.hidden || !video.readyState) return;
-    bouts.extend();
+    bouts.all();
     const before = state.time;
-    const end = state.offered?.end;
+    // One limit for both sides, or a tick just before the end would let the video play on.
+    const limit = state.offered?.end - margin();
     state.time = timeShown();
-    if (isPlaying() && !video.seeking && before < end - margin() && state.time >= end) {
+    if (!video.seeking && before < state.time) checking.noteShown([before, state.time]);
+    if (isPlaying() && !video.seeking && before < limit && state.time >= limit) {
       video.pause();
-      seek(end);
+      seek(state.offered.end);
     }
     if (state.video.regions.some((region) => region.tracks)) showRegions();
     lanes.revealTime(state.time);
@@ -200,7 +197,10 @@ const player = (() => {
     ...SPEEDS.map((value) => element("option", { value, selected: value === 1 }, `${value}×`)),
   );
   $("speed").onchange = setSpeed;
-  video.onplay = followWhilePlaying;
+  video.onplay = () => {
+    if (document.activeElement.matches("input")) document.activeElement.blur();
+    followWhilePlaying();
+  };
   video.onpause = follow;
   video.onseeking = onSeeking;
   video.onseeked = onSeeked;
@@ -218,15 +218,10 @@ const player = (() => {
   video.onloadedmetadata = onLoaded;
   // While its own controls have the focus, Chromium keeps every key from the page.
   video.onfocus = () => video.blur();
-  $("choose").onchange = ({ target }) => {
-    if (!target.files.length) return;
-    state.video.address = URL.createObjectURL(target.files[0]);
-    target.value = "";
-    open();
-  };
   $("play-anyway").onclick = () => {
+    state.video.chosen.isTrusted = true;
     standIn("");
     seek(state.time);
   };
-  return { open, showRegions, seek, step, toggle, pause, changeSpeed, now, isPlaying };
+  return { open, showRegions, seek, step, toggle, pause, changeSpeed, now, isPlaying, isAtEnd };
 })();

@@ -27,8 +27,14 @@ const review = (() => {
     select(edits.change(segment, Object.fromEntries(changes)), false);
   }
 
+  function canEdit() {
+    if (state.selected?.isTrue)
+      notify("A true label cannot be edited. Draw over it for a segment of your own.");
+    return state.selected && !state.selected.isTrue;
+  }
+
   function moveBoundary(name) {
-    if (!state.selected) return;
+    if (!canEdit()) return;
     const time = player.now();
     const { start, end } = { ...state.selected, [name]: rounded(time) };
     if (isInstant(state.selected)) move(state.selected, { start: time, end: time });
@@ -39,23 +45,22 @@ const review = (() => {
   }
 
   function judge(verdict) {
-    if (!state.selected) return;
+    if (!canEdit()) return;
     const next = list.nextUndecided();
     edits.change(state.selected, { verdict });
     if (next) select(next);
   }
 
   function remove() {
-    if (state.selected) edits.change(state.selected, { verdict: "deleted" });
+    if (canEdit()) edits.change(state.selected, { verdict: "deleted" });
   }
 
   function acceptAll() {
     const segments = withVerdict(list.undecided(), "accepted");
-    edits.make(state.video, { segments });
-    notify(`Accepted ${counted(segments.length, "guess", "guesses")}.`);
+    edits.make(state.video, `Accepted ${guesses(segments.length)}`, { segments });
   }
 
-  // Stores all that is under way, and returns what was said of the bouts that it ended.
+  // Stores all that is under way, and returns what is to be said of the bouts that it ended.
   function finish() {
     editor.store();
     return bouts.endAll();

@@ -25,10 +25,21 @@ const saving = (() => {
   }
 
   function rowsOf({ video, segments, coded }) {
+    const row = ({ label, start, end, subject, modifier, cells }) => [
+      ...[video.id, label, start, end, subject, modifier],
+      ...data.columns.map((_, column) => cells?.[column] || video.cells.all?.[column]),
+    ];
     const marks = (label, spans) =>
-      spans.map(([start, end]) => [video.id, label, start, end < WHOLE_VIDEO[1] ? end : ""]);
+      spans.map(([start, end], index) =>
+        row({
+          label,
+          start,
+          end: end < WHOLE_VIDEO[1] ? end : "",
+          cells: !index && video.cells[label],
+        }),
+      );
     return [
-      ...segments.map((s) => [video.id, s.label, s.start, s.end, s.subject, s.modifier]),
+      ...segments.map(row),
       // Without any such row, the whole video would count as checked.
       ...marks("(coded)", coded.length ? coded : [[0, 0]]),
       ...(data.is_labels
@@ -46,11 +57,9 @@ const saving = (() => {
 
   function linesOf(contents) {
     const rows = contents.filter((content) => content.isWritten).flatMap(rowsOf);
-    const header = ["video", "label", "start_s", "end_s"];
-    if (rows.some((row) => row[4] || row[5])) header.push("subject", "modifier");
-    return [header, ...rows].map(
-      (row) => `${header.map((_, column) => cell(row[column])).join(",")}\n`,
-    );
+    const header = ["video", "label", "start_s", "end_s", "subject", "modifier", ...data.columns];
+    const unused = rows.some((row) => row[4] || row[5]) ? 0 : 2;
+    return [header, ...rows].map((row) => `${row.toSpliced(4, unused).map(cell).join(",")}\n`);
   }
 
   // FNV-1a. The text itself could fill the browser's storage.
@@ -78,7 +87,7 @@ const saving = (() => {
   function showStatus() {
     const lines = linesOf(data.videos.map(contentOf));
     const saved = storage.get(SAVED_KEY);
-    const isRunning = bouts.all().length > 0;
+    const isRunning = bouts.isRunning();
     const isSame = !isRunning && saved === hash(lines.join(""));
     isSaved =
       isSame || !(isRunning || data.videos.some((video) => video.edits.size && !video.showsFile));
@@ -120,7 +129,7 @@ const saving = (() => {
   }
 
   function notesOn(contents) {
-    const guesses =
+    const inVideo =
       (test) =>
       ({ video }) =>
         video.segments.filter((s) => test(s, video)).length;
@@ -153,9 +162,9 @@ const saving = (() => {
         "segments have",
         "no subject, although others have one",
       ],
-      [guesses(isUndecided), "guess is", "guesses are", "undecided, and will be left out"],
+      [inVideo(isUndecided), "guess is", "guesses are", "undecided, and will be left out"],
       [
-        guesses(isLeftOut),
+        inVideo(isLeftOut),
         "guess lies",
         "guesses lie",
         "in checked time, but only those that you accept are saved",
@@ -183,6 +192,24 @@ const saving = (() => {
           ]
         : [];
     });
+  }
+
+  // What is probably a slip in a file of labels.
+  function oddities() {
+    const twins = ["subject", "label"].flatMap((field) => {
+      const names = new Set(acceptedSegments().map((segment) => segment[field] ?? ""));
+      return [...Map.groupBy(names, (name) => name.toLowerCase()).values()]
+        .filter((alike) => alike.length > 1)
+        .map(
+          (alike) => `The ${field}s ${alike.join(" and ")} differ only in case, and count apart.`,
+        );
+    });
+    const late = data.videos.flatMap(({ id, segments, has_duration, duration, frame_s }) =>
+      segments
+        .filter((s) => has_duration && isAccepted(s) && s.end > duration + frame_s)
+        .map((s) => `${described(s)} reaches past the end of ${id}, at ${clock(duration)}.`),
+    );
+    return [...twins.slice(0, 3), ...late.slice(0, 3)];
   }
 
   function labelCounts(contents) {
@@ -215,12 +242,8 @@ const saving = (() => {
       [
         ...labelCounts(written),
         ...ended,
+        ...oddities(),
         ...notesOn(contents),
-        ...(data.is_labels
-          ? [
-              "If the file that you started from has columns such as notes, keep it, because those are not saved.",
-            ]
-          : []),
         ...(data.videos.some((video) => video.truth)
           ? ["The true labels, in orange, are not part of this file."]
           : []),
@@ -250,6 +273,7 @@ const saving = (() => {
 
   return {
     preview,
+    oddities,
     showStatus,
     hash,
     describedRows,

@@ -1,42 +1,32 @@
 // Takes edits back, and shows the person what has changed.
 
 const undoing = (() => {
-  function described(edit) {
-    const { segments, spans, renamed } = edit;
-    if (spans) return `marking time as ${edit.isChecked ? "checked" : "not checked"}`;
-    if (renamed) return `renaming ${renamed[0]} to ${renamed[1]}`;
-    if (!segments.length) return "the switch to the labels of a file";
-    return segments.length === 1
-      ? `the last change to ${laneName(segments[0])} at ${clock(segments[0].start)}`
-      : `a change to ${counted(segments.length, "segment")}`;
-  }
-
-  // Goes to where the edit was made.
-  function showEdit(entries, isUndone) {
-    if (!entries) return notify(`There is nothing to ${isUndone ? "undo" : "redo"}.`);
-    const [[video, edit]] = entries;
-    const { segments, spans, renamed } = edit;
-    if (edit.movesKey) ethogram.moveKey(...(isUndone ? renamed.toReversed() : renamed));
+  // Goes to where the edit was made, but never out of a stretch: that would change what C checks.
+  function showEdit(entries, verb) {
+    if (!entries.length) return notify(`There is nothing to ${verb}.`);
+    const [[video, { said = "an earlier edit", segments = [], spans, base, isAnswer, labels }]] =
+      entries;
+    notify(`${verb === "undo" ? "Undid" : "Redid"}: ${said}.`);
+    if (base || isAnswer) return loadEdits(); // the person may have to choose again
     refreshAfterEdit();
+    if (labels) return;
     const stretch =
       spans && state.offered && video.stretches.find(({ start }) => start === spans[0][0]);
-    const isInView =
-      video === state.video &&
-      (!state.offered || segments.some((s) => overlaps(s, spanOf(state.offered))));
     if (stretch) offers.open({ ...stretch, video });
-    else if (!isInView || $("watch").hidden) openVideo(video);
-    select(segments.length === 1 && !spans ? edits.current(segments[0].id) : null);
-    const place = data.videos.length > 1 && !renamed && !edit.base ? `, in ${video.id}` : "";
-    notify(`${isUndone ? "Undid" : "Redid"} ${described(edit)}${place}.`);
-    if (edit.base) loadEdits(); // the person may have to choose again
+    else if (!state.offered) openVideo(video);
+    const [segment, other] = video === state.video && !spans ? segments : [];
+    const isInView =
+      segment && !other && (!state.offered || overlaps(segment, spanOf(state.offered)));
+    select(isInView ? edits.current(segment.id) : null);
   }
 
-  function undo() {
-    if (bouts.cancelLast()) refreshAfterEdit();
-    else showEdit(edits.undo(), true);
-  }
+  const undo = () => (bouts.isRunning() ? bouts.dropLast() : showEdit(edits.undo(), "undo"));
 
-  const redo = () => showEdit(edits.redo(), false);
+  function redo() {
+    const entries = edits.redo();
+    if (entries[0]?.[1].renamed) bouts.rename(...entries[0][1].renamed);
+    showEdit(entries, "redo");
+  }
 
   function startAgain() {
     const video = state.video;
