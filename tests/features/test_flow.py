@@ -206,7 +206,7 @@ def test_search_fuses_the_logits_of_both_streams(small_pictures, cli):
         [found] = actdet.detect(source, threshold=0, precision="fp32", **options).videos.values()
         return {label: curve.tolist() for label, curve in found.steps.scores.items()}
 
-    for search in ({"only": "abseiling"}, {"like": "v.mp4@0-0.7"}):
+    for search in ({}, {"like": "v.mp4@0-0.7"}):
         assert curves(path, **search) == curves(video, streams="rgb+flow", **search)
         assert curves(path, **search) != curves(path, streams="rgb", **search)
         assert curves(path, streams="rgb", **search) == curves(video, **search)

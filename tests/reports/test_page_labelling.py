@@ -168,9 +168,9 @@ def test_keys_and_names_can_be_changed_and_are_kept(open_page):
 def test_dragging_on_the_blank_of_an_empty_video_adds_a_segment(open_page):
     person = labelling(open_page)
     (start, _), (end, _) = person.point(2, UNNAMED), person.point(4, UNNAMED)
-    person.page.mouse.move(start, 630)
+    person.page.mouse.move(start, 610)
     person.page.mouse.down()
-    person.page.mouse.move(end, 630)
+    person.page.mouse.move(end, 610)
     person.page.mouse.up()
     person.type("dig")
     person.drag(UNNAMED, 5, 6)

@@ -132,7 +132,7 @@ def test_edits_belong_to_the_content_of_a_video(open_page):
     moved = Path("day1/cam.mp4").rename("renamed.mp4").resolve()
     found = Timeline({"other": VideoTimeline(GUESSES[1:], 10, str(moved))})
     person = Person(open_page(actdet.report(found, "r.html")))
-    assert person.listed == ["sit", "walk", "walk"]
+    assert person.listed == ["walk", "sit", "walk"]
     assert person.saved_rows() == [("walk", 1, 2), NOTHING_CHECKED]
 
 
@@ -161,7 +161,7 @@ def test_a_typed_label_is_kept(open_page, leave):
     if leave == "lane":
         person.click(5, "sit")
     elif leave == "row":
-        page.locator(".row").first.click()
+        page.locator(".row", has_text="sit").click()
     elif leave == "reload":
         page.reload()
     if leave in ("lane", "row"):
@@ -337,7 +337,9 @@ RUNS = [(name, "run") for name in "ab"]
 def test_one_edit_makes_a_whole_file_replace_the_browsers_labels(open_page, answer, rest):
     work = Corrected(open_page)
     person = work.open()
-    assert "b\twalk 0:01.000 – 0:03.000\trun 0:01.000 – 0:03.000, checked time" in person.dialog
+    assert re.search(
+        r"b\twalk 0:01.000 – 0:03.000\D+run 0:01.000 – 0:03.000, checked", person.dialog
+    )
     person.choose("Use the file")
     assert "labels for 1 video that the file lacks" in person.dialog
     person.choose(f"{answer} the labels")
@@ -657,7 +659,7 @@ def test_after_random_work_the_file_is_what_the_person_did(open_page, seed):
 
 
 SAVED = "data.videos.map((video) => [...saving.describedRows(video).values()])"
-VERBS = "Added|Accepted|Rejected|Deleted|Changed|Marked|Renamed|Undid|Redid"
+VERBS = "Added|Accepted|Rejected|Deleted|Changed|Moved|Marked|Renamed|Undid|Redid"
 
 
 @pytest.mark.parametrize("seed", range(3))

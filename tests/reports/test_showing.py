@@ -83,10 +83,10 @@ def test_a_digest_has_the_segments_of_all_videos_with_their_captions(cli):
     status, output, messages = cli("clips", write_labels("l.csv", rows), "-o", "digest.mp4")
     assert (status, output.strip(), "gone: its video" in messages) == (1, "digest.mp4", True)
     frames, _ = decode("digest.mp4")
-    expected = [*range(50, 70, 2), *range(150, 200, 2), *[250] * 10]
-    assert [x[240, 320].mean() for x in frames] == pytest.approx(expected, abs=3)
-    assert frames[-1][240, 20].max() < 10  # beside the upright video
-    assert all(x[2, 2].min() > 230 and x[-3, 2].min() > 230 for x in frames)
+    expected = [*range(50, 70, 2), *range(150, 200, 2), *[250] * 25]
+    assert [x[96, 128].mean() for x in frames] == pytest.approx(expected, abs=3)
+    assert frames[-1][96, 20].max() < 10  # beside the upright video
+    assert all(x[0, 0].min() > 230 and x[-1, 0].min() > 230 for x in frames)
     assert actdet.info("digest.mp4")["stated_duration_s"] == pytest.approx(2.4, abs=0.01)
 
 

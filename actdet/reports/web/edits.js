@@ -179,19 +179,20 @@ const edits = (() => {
     makeAll(data.videos.length > 1 ? `${said}, in ${video.id}` : said, [[video, edit]]);
   const current = (id, video = state.video) => video.segments.find((segment) => segment.id === id);
 
+  function lineFor(before, after, verdict) {
+    const verb = { accepted: "Accepted", rejected: "Rejected", deleted: "Deleted" }[verdict];
+    if (verb || !before) return `${verb ?? "Added"} ${described(after)}`;
+    const [how, what] =
+      caption(before) === caption(after) ? ["Moved", timesOf] : ["Changed", caption];
+    return `${how} ${described(before)}, to ${what(after)}${isAccepted(before) ? "" : ", and accepted it"}`;
+  }
+
   // Editing a guess accepts it. Returns the segment as it is afterwards.
   function change(segment, changes, video = state.video) {
     const id = segment.id ?? randomId();
     const before = current(id, video);
     const after = { ...(before ?? segment), id, verdict: "accepted", ...changes };
-    const verb = { accepted: "Accepted", rejected: "Rejected", deleted: "Deleted" }[
-      changes.verdict
-    ];
-    const said =
-      verb || !before
-        ? `${verb ?? "Added"} ${described(after)}`
-        : `${isAccepted(before) ? "Changed" : "Accepted and changed"} ${described(before)} to ${described(after)}`;
-    make(video, said, { segments: [after] });
+    make(video, lineFor(before, after, changes.verdict), { segments: [after] });
     return current(id, video);
   }
 

@@ -115,12 +115,9 @@ const commands = (() => {
 
   function onKey(event) {
     const { target, key } = event;
-    if (
-      $("dialog").open ||
-      (target.matches("input:not([type=range], [type=checkbox])") && !inTextField(event))
-    ) {
-      return;
-    }
+    // A field in a dialog keeps the focus for a moment after that has closed.
+    const isField = target.matches("input:not([type=range], [type=checkbox], dialog *)");
+    if ($("dialog").open || (isField && !inTextField(event))) return;
     const action = actionOf(event);
     if (!action || (target.matches("[type=range]") && /Left|Right/.test(key))) return;
     event.preventDefault();

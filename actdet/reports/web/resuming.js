@@ -43,7 +43,7 @@ const resuming = (() => {
       const onclick = onSingleClick(() => answer([video], side === "file"));
       const button = element("button", { onclick, ariaLabel: `${video.id}: ${side}` }, "Use these");
       const texts = only.map(([, text]) => text);
-      return element("div", {}, listed(texts, 3) || "nothing", hasButtons ? button : "");
+      return element("span", {}, listed(texts, 3) || "nothing", hasButtons ? button : "");
     });
     return tableRow([video.id, ...cells]);
   }

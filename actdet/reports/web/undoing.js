@@ -4,12 +4,13 @@ const undoing = (() => {
   // Goes to where the edit was made, but never out of a stretch: that would change what C checks.
   function showEdit(entries, verb) {
     if (!entries.length) return notify(`There is nothing to ${verb}.`);
-    const [[video, { said = "an earlier edit", segments = [], spans, base, isAnswer, labels }]] =
-      entries;
+    const [
+      [video, { said = "an earlier edit", segments = [], spans, base, isAnswer, labels, renamed }],
+    ] = entries;
     notify(`${verb === "undo" ? "Undid" : "Redid"}: ${said}.`);
     if (base || isAnswer) return loadEdits(); // the person may have to choose again
     refreshAfterEdit();
-    if (labels) return;
+    if (labels || renamed) return;
     const stretch =
       spans && state.offered && video.stretches.find(({ start }) => start === spans[0][0]);
     if (stretch) offers.open({ ...stretch, video });
