@@ -25,7 +25,7 @@ from actdet.video import Video, picture
 
 FORMS = {"fp32": {"precision": "fp32"}, "default": {}, "--fast": {"fast": True}}
 READS = {"fp32": ["fp32", "default"], "default": ["default", "fp32"], "--fast": ["--fast"]}
-SEEDS = (0, 1, 2)
+SEEDS, ACTOR = (0, 1, 2), "rgb_actor+rgb_position"
 LABELS = labels_of("room")
 
 
@@ -55,7 +55,7 @@ def cross_validate(trained_on, seed):
         fold_of = {row["video"].removesuffix(".mp4"): row["fold"] for row in csv.DictReader(sheet)}
     files = {form: features_of("room", **FORMS[form]) for form in READS[trained_on]}
     run = Run(
-        "", "pyramid", "room", seed, SHORT_TRAINING["pyramid"] | {"mirror": False, "reads": "rgb"}
+        "", "pyramid", "room", seed, SHORT_TRAINING["pyramid"] | {"mirror": False, "reads": ACTOR}
     )
     pooled = defaultdict(actdet.Timeline)
     for fold in sorted(set(fold_of.values())):

@@ -80,7 +80,7 @@ def clips(options: ClipsOptions) -> list[Path]:
             video.note_assumed_rate()
             duration, has_sound = video.duration_for(about), video.has_sound
         spans = ((s, *_span(s, margin)) for s in plans[name].values())
-        cuts = [digest.Cut(s.caption, a, min(b, duration), about.region_of(s)) for s, a, b in spans]
+        cuts = [digest.Cut(s, a, min(b, duration), about.region_of(s)) for s, a, b in spans]
         if cuts[-1].start >= duration:
             raise InputError(f"{video.path}: ends before the segment at {cuts[-1].start:g} s.")
         return digest.Source(name, partial(opened, name), cuts, has_sound)

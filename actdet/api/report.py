@@ -117,7 +117,13 @@ def _page_of_timeline(source: TimelineLike, options: ReportOptions, folder: Path
         matched, _ = match_timeline(truth, timeline)
         timeline = with_matched_truth(timeline, matched)
         try:
-            scores = evaluate(timeline, truth, diagnose=True, point_width=options.point_width)
+            scores = evaluate(
+                timeline,
+                truth,
+                diagnose=True,
+                point_width=options.point_width,
+                videos=options.videos,
+            )
             marks = mark(timeline, matched, DIAGNOSED_TIOU, options.point_width)
         except ActdetError as error:
             log.warning("The labels are drawn, but not scored. %s", error)

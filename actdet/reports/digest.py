@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,17 +23,24 @@ from actdet.reports.labelled_video import (
 from actdet.support import progress
 from actdet.support.arrays import Floats, Pixels
 from actdet.support.concurrency import Prefetched
-from actdet.support.text import clock_time
-from actdet.timeline import Region
+from actdet.support.text import clock_time, shortened
+from actdet.timeline import Region, Segment
 from actdet.video.excerpts import CLIP_GOP, SAMPLE_RATE, Excerpts, TimedPixels, sound_of, write_mp4
 from actdet.video.picture import of_area
 
 
 class Cut(NamedTuple):
-    caption: str
+    segment: Segment
     start: float
     end: float  # within the video
     region: Region | None
+
+    @property
+    def caption(self) -> str:
+        """A long subject gives way to the label."""
+        return replace(
+            self.segment, subject=shortened(self.segment.subject or "", 24) or None
+        ).caption
 
 
 class Source(NamedTuple):
@@ -85,7 +93,8 @@ def _pictures(
     at = 0.0
     for source in sources:
         with source.open() as video:
-            for caption, start, end, region in source.cuts:
+            for cut in source.cuts:
+                (_, start, end, region), caption = cut, cut.caption
                 for pixels, *span in video.between(start, end, area, region):
                     since, until = (min(max(time, start), end) - start for time in span)
                     yield (pixels, at + since, at + until), source.name, caption, start + since

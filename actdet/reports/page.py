@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from actdet.reports.other_columns import OtherColumns
+from actdet.reports.other_columns import cells_of, columns_of_videos
 from actdet.reports.playable import Playable
 from actdet.reports.stretches import cut_into_stretches
 from actdet.reports.thumbnails import thumbnails
@@ -72,14 +72,13 @@ class Page:
             "labels": _labels(timeline),
             "tiou": diagnosis and diagnosis.tiou,
             "point_width": self.point_width,
-            "columns": self._columns.titles,
             "videos": [self._video(name, key, folder) for name, key in self._video_keys.items()],
             "scores": self.scores and asdict(self.scores),
         }
 
     @cached_property
-    def _columns(self) -> OtherColumns:
-        return OtherColumns(self.timeline.videos.values() if self.is_labels else [])
+    def _columns_of_videos(self) -> set[str]:
+        return columns_of_videos(self.timeline)
 
     def _key(self) -> str:
         coded = [video.coded for video in self.timeline.videos.values()]
@@ -112,7 +111,8 @@ class Page:
         found, true = rows[: len(video.segments)], rows[len(video.segments) :]
         _add_marks(found, true, marks := self.marks.get(name, Marks()))
         for row, segment in zip(found, video.segments, strict=True):
-            row |= {"cells": cells} if (cells := self._columns.of_row(video, segment)) else {}
+            if self.is_labels and segment.place in video.other_cells:
+                row["cells"] = video.other_cells[segment.place]
         length = source and source.duration
         duration = video.duration or max([length or 0, *(s.end for s in segments)]) or 1
         frame_s = (source and source.frame_s) or (1 / video.fps if video.fps else USUAL_FRAME_S)
@@ -121,6 +121,7 @@ class Page:
             "id": name,
             "key": key,
             "address": source and _address(source.played, folder),
+            "played": source and source.played.name,
             "duration": duration,
             "has_duration": bool(video.duration or length),
             "frame_s": frame_s,
@@ -132,7 +133,7 @@ class Page:
             "segments": found,
             "truth": None if video.truth is None else true,
             "scored": _spans(marks.scored),
-            "cells": self._columns.of_video(video),
+            "cells": cells_of(video, self._columns_of_videos) if self.is_labels else None,
             "lost": video.lost,
             "ambiguous": _spans(video.ambiguous),
             "coded": video.coded and _spans(video.coded),

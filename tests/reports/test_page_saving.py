@@ -548,7 +548,8 @@ class Model:
             self.person.type(label := self.labels[label == self.labels[0]])
             self.person.press("Enter")
         verdict = {"r": "rejected", "Delete": "deleted"}.get(key, "accepted")
-        self.edit({second: (label, start, end, verdict)})
+        if (label, start, end, verdict) != self.videos[self.video][0][second]:
+            self.edit({second: (label, start, end, verdict)})
 
     def draw(self):
         if free := sorted(set(range(10)) - self.videos[self.video][0].keys()):

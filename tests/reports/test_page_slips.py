@@ -197,13 +197,13 @@ def test_a_field_is_plainly_active_and_never_while_the_video_plays(on, field):
     person.wait_until(0.1)
     page.click(field)
     assert page.evaluate("$('video').paused")
-    assert "yellow field" in person.line
+    assert page.is_visible("#typing")
     box = page.locator(field).bounding_box()
     assert person.colours((box["x"] + 4, box["y"] + 4)) == [[254, 243, 199]]
     person.type("Ann")
     page.evaluate("$('video').play()")  # as a keyboard's media key does
     page.wait_for_function("document.activeElement === document.body")
-    assert "Ann" in person.line
+    assert ("Ann" in person.line, page.is_visible("#typing")) == (True, False)
 
 
 def test_a_drag_over_a_guess_draws_and_a_slip_only_selects(on):
@@ -288,9 +288,12 @@ def test_other_columns_are_kept(on):
     person.open_video("a")
     person.drag("walk", 3, 2)
     person.drag("walk", 7, 8)
-    person.page.reload()
-    person.save()
-    with Path("saved.csv").open() as sheet:
+    person.save("first.csv")
+    person.page.close()
+    guesses = {x: VideoTimeline(GUESSES[1:2], path=f"in/{x}.mp4") for x in "ab"}
+    on(Timeline(guesses)).save()  # the next round
+    assert Path("saved.csv").read_text().startswith(Path("first.csv").read_text())
+    with Path("first.csv").open() as sheet:
         assert [[*row[:2], *row[4:]] for row in csv.reader(sheet)] == [
             ["video", "label", "Animal", "My notes"],
             ["a", "walk", "rat 1", "slow, =odd"],
@@ -356,3 +359,17 @@ def test_namesakes_and_a_bout_past_the_end_get_a_note(on):
     for text in (person.line, person.dialog):
         assert "Ann and ann differ only in case" in text
         assert "reaches past the end of v, at 0:10.0" in text
+
+
+def test_guesses_that_differ_only_in_score_are_both_there(on):
+    guesses = [Segment("walk", 1, 3, score) for score in (0.7, 0.6)]
+    person = on(unplayable(v=guesses), labels=write_labels("l.csv", [("v", "walk", 1, 3)]))
+    assert person.page.locator(".mark").all_text_contents() == ["wrong", "right"]
+
+
+def test_a_bout_does_not_end_before_its_start(on):
+    person = on(unplayable(v=GUESSES))
+    person.press(SECOND, "1", "Shift+ArrowLeft", "1")
+    assert person.line == "A bout must start before it ends."
+    person.press(SECOND, SECOND, "1")
+    assert bouts_of(person) == [("walk", 1, 2)]

@@ -7,7 +7,7 @@ const bouts = (() => {
     const start = player.now();
     const bout = { label, subject: state.subject, start, end: start };
     const own = running.find((other) => laneName(other) === laneName(bout));
-    if (own) return stop(own);
+    if (own) return finish(own);
     // The end has stopped all bouts, so this was meant to stop one.
     if (player.isAtEnd()) return notify(`No bout of ${label} starts, since the video has ended.`);
     running.push(bout);
@@ -33,6 +33,11 @@ const bouts = (() => {
     const start = Math.min(bout.start, duration - frame_s);
     const end = isInstant(bout) ? start : clamp(bout.end, bout.start + frame_s, duration);
     review.add({ ...bout, start, end });
+  }
+
+  function finish(bout = running.at(-1)) {
+    if (isInstant(bout) && player.now() < bout.start) notify("A bout must start before it ends.");
+    else stop(bout);
   }
 
   function restartLast() {
@@ -75,5 +80,5 @@ const bouts = (() => {
 
   const isRunning = () => running.length > 0;
 
-  return { toggle, all, isRunning, stop, restartLast, dropLast, endAll, rename, show };
+  return { toggle, all, isRunning, finish, restartLast, dropLast, endAll, rename, show };
 })();

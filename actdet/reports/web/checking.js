@@ -36,6 +36,7 @@ const checking = (() => {
     const answers = undecided.length
       ? { [`Accept ${them}`]: decide("accepted"), [`Reject ${them}`]: decide("rejected") }
       : { "Mark it as checked": decide() };
+    const filtered = undecided.filter((s) => !passesFilter(s)).length;
     setFilter("");
     player.pause();
     refresh();
@@ -44,6 +45,7 @@ const checking = (() => {
       [
         unseen > SLACK_S && `${clock(unseen)} of it has not been shown since this page was opened.`,
         undecided.length && `${counted(undecided.length, "guess is", "guesses are")} undecided.`,
+        filtered && `The filter had hidden ${number(filtered)} of them.`,
         "In checked time, the labels hold only what you have accepted or drawn. All the rest counts as nothing happening.",
       ].filter(Boolean),
       { ...answers, "Go back": null },

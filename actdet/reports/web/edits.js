@@ -3,7 +3,8 @@
 //
 // An edit is { said, page, base, renamed, segments, spans, isChecked, labels }. `said` is its line
 // on the screen. It holds its segments whole, so that it also makes sense in a report of other
-// detections. A `base` is a file's labels, which replace all that came before.
+// detections. A `base` is a file's labels, which replace all that came before. `cells` are
+// those of its other columns.
 
 const edits = (() => {
   // Each is followed by the key of a log, and by a stamp that sorts by time.
@@ -14,7 +15,7 @@ const edits = (() => {
   const logs = () => [...data.videos, ethogram.log];
   const keyOf = (prefix, log, stamp) => `${prefix}${log.key} ${stamp}`;
   const randomId = () => Math.random().toString(36).slice(2, 10);
-  const storedFields = ({ id, verdict, label, start, end, subject = "", modifier }) => ({
+  const storedFields = ({ id, verdict, label, start, end, subject = "", modifier, cells }) => ({
     id,
     verdict,
     label,
@@ -22,6 +23,7 @@ const edits = (() => {
     end,
     subject,
     modifier,
+    cells,
   });
 
   function newStamp() {
@@ -32,11 +34,21 @@ const edits = (() => {
   // Sets aside what the timeline says of a video, on which the edits are replayed.
   function prepare(video) {
     const verdict = data.is_labels ? "accepted" : undefined;
-    video.given = video.segments.map((s) => ({ ...s, id: identity(s), verdict }));
+    const seen = new Map();
+    video.given = video.segments.map((s) => {
+      const earlier = seen.get(identity(s)) ?? 0;
+      seen.set(identity(s), earlier + 1);
+      return { ...s, id: identity(s) + (earlier || ""), verdict };
+    });
     video.truth?.forEach((s, index) => Object.assign(s, { id: index, isTrue: true }));
     const spans = video.coded ?? [WHOLE_VIDEO];
     if (data.is_labels) {
-      video.file = { segments: video.given.map(storedFields), spans, isChecked: true };
+      video.file = {
+        segments: video.given.map(storedFields),
+        spans,
+        isChecked: true,
+        cells: video.cells,
+      };
     }
     importFromRelease3(video);
   }
@@ -104,6 +116,7 @@ const edits = (() => {
       });
     }
     Object.assign(video, { checked: [], checkedInParts: [], formerNames: new Map() });
+    video.cells = (video.file ?? log[first]?.base)?.cells ?? { all: {} };
     for (const edit of [log[first]?.base, ...log.slice(first)].filter(Boolean)) {
       if (edit.renamed) {
         const [from, to] = edit.renamed;
@@ -234,7 +247,7 @@ const edits = (() => {
 
   return {
     isKey: (key) => key.startsWith(DONE),
-    lastSaid: () => withStamp(undoable())[0]?.[1].said,
+    lastSaid: () => withStamp(entriesOf(logs()))[0]?.[1].said,
     prepare,
     load,
     replay,

@@ -123,10 +123,12 @@ const ethogram = (() => {
     ];
     const videos = data.videos.filter((video) => video.segments.some((s) => s.label === label));
     bouts.rename(label, name);
-    edits.makeAll(`Renamed ${label} to ${name}`, [
-      [log, { labels, renamed }],
-      ...videos.map((video) => [video, { renamed }]),
-    ]);
+    edits.makeAll(
+      keys.has(name)
+        ? `Renamed ${label} to ${name}, which joins the two`
+        : `Renamed ${label} to ${name}`,
+      [[log, { labels, renamed }], ...videos.map((video) => [video, { renamed }])],
+    );
     return name;
   }
 

@@ -42,25 +42,25 @@ const commands = (() => {
     ["R", "Reject the selected segment", { r: () => review.judge("rejected") }],
     [
       "Delete",
-      "Drop the running bout, or else delete the segment",
+      "Drop the running bout, or delete the segment",
       { delete: remove, backspace: remove },
     ],
-    ["E", "Edit the selected segment's label", { e: editor.editName }],
     [
       "[ ]",
-      "Set the start or the end of the running bout, or else of the segment, to now",
+      "Set the start or the end of either to now",
       {
         "[": ifRunning(bouts.restartLast, () => review.moveBoundary("start")),
-        "]": ifRunning(bouts.stop, () => review.moveBoundary("end")),
+        "]": ifRunning(bouts.finish, () => review.moveBoundary("end")),
       },
     ],
+    ["E", "Edit the selected segment's label", { e: editor.editName }],
     ["N", "Add a new segment here", { n: review.addHere }],
     ["S", "Go to the next subject", { s: nextSubject }],
     ["C", "Mark the video or the offered stretch as checked", { c: offers.check }],
     ["G", "Go to the stretch that is most worth labelling", { g: offers.next }],
     ["Esc", "Leave that stretch", { escape: offers.close }],
     ["U", "Undo, or with Shift redo", { u: undo }],
-    ["?", "Show these keys", { "?": showKeys }],
+    ["?", "Show these keys, and rename labels", { "?": showKeys }],
   ];
   const byKey = (rows) => new Map(rows.flatMap(([, , actions]) => Object.entries(actions)));
   const moves = byKey(MOVES);
@@ -76,7 +76,7 @@ const commands = (() => {
     const labels = element("div", {}, element("p", {}, advice), labelTable());
     showDialog(
       "Keys",
-      [element("div", { className: "columns" }, element("table", {}, ...rows), labels)],
+      [element("div", { className: "columns" }, labels, element("table", {}, ...rows))],
       {
         ...($("watch").hidden ? {} : { "Discard this video's edits…": undoing.startAgain }),
         Close: null,

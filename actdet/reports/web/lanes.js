@@ -152,20 +152,26 @@ const lanes = (() => {
     pen.fillText(fitted(text, room), x, y);
   }
 
-  // A long subject gives way to the label.
+  // A long subject gives way to the label. It keeps its end, which often tells it from others.
   function nameOf({ subject, label }, room) {
-    const left = Math.max(room - widthOf(`: ${laneName({ label })}`), room / 3);
-    return laneName({ subject: fitted(subject, left), label });
+    const left = Math.max(room - widthOf(`: ${laneName({ label })}`), room / 2);
+    const end = widthOf(subject) > left ? [...subject].slice(-4).join("") : "";
+    return laneName({ subject: fitted(subject, left - widthOf(end)) + end, label });
   }
 
-  // They lie on top of all bars, and side by side where the bars overlap.
+  // Each lies on top of all bars, in its own colour, at whichever end of its bar is still free.
   function drawMarks(segments, y) {
-    let free = gutter;
-    for (const { mark, start, end } of segments.toSorted((a, b) => a.end - b.end)) {
-      const left = Math.max(xOf(start), free) + 4;
-      if (left + widthOf(SIGNS[mark]) > xOf(end)) continue;
-      write(SIGNS[mark], left, y, Infinity);
-      free = left + widthOf(SIGNS[mark]);
+    const taken = [];
+    for (const { mark, start, end } of segments.toSorted((a, b) => certainty(b) - certainty(a))) {
+      const [left, right] = [Math.max(xOf(start), gutter) + 2, Math.min(xOf(end), width)];
+      const size = widthOf(SIGNS[mark]) + 6;
+      const isFree = (x) => taken.every(([from, to]) => x + size <= from || to <= x);
+      const x = right - left >= size && [left, right - size].find(isFree);
+      if (!x) continue;
+      taken.push([x, x + size]);
+      pen.fillStyle = `rgb(${COLOURS[mark] ?? COLOURS.guess})`;
+      pen.fillRect(x, y - 7, size, 13);
+      write(SIGNS[mark], x + 3, y, Infinity, "#fff");
     }
   }
 

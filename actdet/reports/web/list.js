@@ -76,16 +76,16 @@ const list = (() => {
       },
     ] = row.children;
     const src = pictureOf(segment) ?? "";
-    const remark =
-      segment.verdict ?? (isLeftOut(segment, state.video) ? "in checked time" : segment.cause);
+    const status = segment.verdict ?? (isLeftOut(segment, state.video) && "in checked time");
     row.className = `row ${segment.verdict ?? ""} ${segment === state.selected ? "selected" : ""}`;
     row.style.top = `${HEIGHT * index}px`;
+    row.title = caption(segment);
     row.onclick = () => select(segment);
     if (!src) picture.removeAttribute("src");
     else if (picture.src !== src) picture.src = src;
     label.firstChild.textContent = segment.subject ?? "";
     label.lastChild.textContent = caption(segment).slice(segment.subject?.length);
-    details.textContent = timesOf(segment) + (remark ? ` · ${remark}` : "");
+    details.textContent = [timesOf(segment), status, segment.cause].filter(Boolean).join(" · ");
     score.textContent = segment.score?.toFixed(2) ?? "";
     Object.assign(mark, { textContent: segment.mark ?? "", className: `mark ${segment.mark}` });
   }

@@ -50,8 +50,6 @@ function addLabel() {
   const typed = $("new-label").value;
   $("new-label").value = "";
   const label = ethogram.add(typed);
-  if (document.activeElement === $("new-label"))
-    notify("Type another, or press Enter to leave the field.");
   if (label) lanes.scrollTo({ label, subject: state.subject });
 }
 
@@ -124,12 +122,7 @@ $("order").onchange = ({ target }) => {
   refresh();
 };
 // While the video plays, a key is meant for a bout and not for a field.
-for (const id of ["new-label", "subject", "filter"]) {
-  $(id).onfocus = () => {
-    player.pause();
-    notify("The keys now type into the yellow field. Press Enter to leave it.");
-  };
-}
+for (const id of ["new-label", "subject", "filter"]) $(id).onfocus = player.pause;
 $("new-label").onblur = () => $("new-label").value && document.hasFocus() && addLabel();
 $("subject").onblur = ({ target }) => setSubject(target.value);
 // After a drag or a choice, the arrow keys belong to the video again.

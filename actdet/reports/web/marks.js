@@ -23,7 +23,7 @@ const marks = (() => {
     const open = [];
     for (const s of video.segments) set(s, s.isTrue ? "missed" : undefined);
     for (const s of video.segments.filter((own) => isAccepted(own) || isUnreviewed(own))) {
-      const isAsGiven = identity(s) === s.id && ("match" in s || s.error);
+      const isAsGiven = s.id.startsWith(identity(s)) && ("match" in s || s.error);
       if (isAsGiven && "match" in s) [s, video.truth[s.match]].forEach((x) => set(x, "right"));
       else if (isAsGiven) set(s, "wrong", s.error);
       else if (video.scored.some((span) => overlaps(s, span))) set(s, "wrong", "your edit");

@@ -8,7 +8,7 @@ const player = (() => {
   const whyUnplayable = () =>
     state.video.chosen
       ? "This browser cannot play that file. Run actdet report again with --videos, which makes a copy that it can."
-      : "The video has moved, or this browser cannot play it.";
+      : `${state.video.played ?? state.video.id} has moved, or this browser cannot play it.`;
 
   // A seek goes a little into its frame, because at the very edge a browser may show the one
   // before.

@@ -23,8 +23,12 @@ const resuming = (() => {
     const last = [...video.edits.values()].findLast(
       ({ page, base }) => page === video.page || base,
     );
-    video.showsFile = last?.page !== video.page && versionOf(video, false) !== video.fileVersion;
-    return video.showsFile && saving.hasLabels(video);
+    video.showsFile = false;
+    if (last?.page === video.page) return false;
+    const isSame = versionOf(video, false) === video.fileVersion;
+    // Only the file has its other columns.
+    video.showsFile = !isSame || Object.keys(video.file.cells.all).length > 0;
+    return !isSame && saving.hasLabels(video);
   }
 
   function answer(videos, usesFile) {
@@ -41,7 +45,11 @@ const resuming = (() => {
     const cells = ["browser", "file"].map((side, index) => {
       const only = [...versions[index]].filter(([row]) => !versions[1 - index].has(row));
       const onclick = onSingleClick(() => answer([video], side === "file"));
-      const button = element("button", { onclick, ariaLabel: `${video.id}: ${side}` }, "Use these");
+      const button = element(
+        "button",
+        { onclick, ariaLabel: `${video.id}: ${side}` },
+        `Take the ${side}'s`,
+      );
       const texts = only.map(([, text]) => text);
       return element("span", {}, listed(texts, 3) || "nothing", hasButtons ? button : "");
     });

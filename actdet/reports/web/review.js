@@ -47,7 +47,7 @@ const review = (() => {
   function judge(verdict) {
     if (!canEdit()) return;
     const next = list.nextUndecided();
-    edits.change(state.selected, { verdict });
+    if (state.selected.verdict !== verdict) edits.change(state.selected, { verdict });
     if (next) select(next);
   }
 

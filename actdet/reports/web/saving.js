@@ -24,10 +24,13 @@ const saving = (() => {
     return { video, segments, unnamed, coded, isWritten: segments.length + coded.length > 0 };
   }
 
-  function rowsOf({ video, segments, coded }) {
+  function rowsOf({ video, segments, coded }, columns) {
+    const shared = new Map(Object.entries(video.cells.all));
     const row = ({ label, start, end, subject, modifier, cells }) => [
       ...[video.id, label, start, end, subject, modifier],
-      ...data.columns.map((_, column) => cells?.[column] || video.cells.all?.[column]),
+      ...columns.map(
+        (title) => new Map(Object.entries(cells || {})).get(title) || shared.get(title),
+      ),
     ];
     const marks = (label, spans) =>
       spans.map(([start, end], index) =>
@@ -56,8 +59,9 @@ const saving = (() => {
   }
 
   function linesOf(contents) {
-    const rows = contents.filter((content) => content.isWritten).flatMap(rowsOf);
-    const header = ["video", "label", "start_s", "end_s", "subject", "modifier", ...data.columns];
+    const columns = [...new Set(contents.flatMap(({ video }) => Object.keys(video.cells.all)))];
+    const rows = contents.flatMap((content) => (content.isWritten ? rowsOf(content, columns) : []));
+    const header = ["video", "label", "start_s", "end_s", "subject", "modifier", ...columns];
     const unused = rows.some((row) => row[4] || row[5]) ? 0 : 2;
     return [header, ...rows].map((row) => `${row.toSpliced(4, unused).map(cell).join(",")}\n`);
   }
@@ -74,12 +78,14 @@ const saving = (() => {
   // Maps each row that would be saved to its words for the person.
   function describedRows(video) {
     const { segments, coded } = contentOf(video);
+    const withNotes = (s) =>
+      [caption(s), ...Object.values(s.cells ?? {}).filter(Boolean)].join(" / ");
     const row = (name, [start, end], ...cells) => [
       [start, end, ...cells].map((value) => cell(value)).join(),
       `${name} ${clock(start, 3)} – ${clock(Math.min(end, video.duration), 3)}`,
     ];
     return new Map([
-      ...segments.map((s) => row(caption(s), spanOf(s), s.label, s.subject, s.modifier)),
+      ...segments.map((s) => row(withNotes(s), spanOf(s), s.label, s.subject, s.modifier)),
       ...coded.map((span) => row("checked time", span)),
     ]);
   }
