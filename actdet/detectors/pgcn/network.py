@@ -31,7 +31,8 @@ SAMPLED_NEIGHBOURS = 4  # for each hop, in training
 PER_DRAW = {FOREGROUND: 1, INCOMPLETE: 6, BACKGROUND: 1}  # proposals of each kind
 PROPOSALS_AT_ONCE, CROP = 512, 128
 # An embedding is averaged between each two of these shares of a proposal's length.
-PARTS, INNER_PARTS = (-0.5, -0.15, 0, 0.15, 0.5, 0.85, 1, 1.15, 1.5), slice(2, 6)
+PARTS = [-0.5, -0.15, 0, 0.15, 0.5, 0.85, 1, 1.15, 1.5]
+INNER_PARTS = slice(2, 6)
 
 
 class GraphConvolutions(nn.Module):
