@@ -87,12 +87,13 @@ class Shard:
 def without_secrets(text: str) -> str:
     """Of an address, only the host. Cameras also take a password in the path or the query."""
     if not (parts := ADDRESS.match(text)):
-        return text
+        # Its scheme may have been forgotten. An example's times follow an @ too.
+        return re.sub(r"^[^/\\:=]{2,}:.*@(?![\d:.,]*-[\d:.,-]*$)([^/?#]*).*", r"…@\1", text)
     rest = text[parts.end() :]
     host = re.split(r"[/\\?#]", rest)[0]
     # With a later @, what looks like the host may be the start of a password.
     is_sure = "@" not in rest[len(host) :]
-    return f"{parts[1]}://{host.rpartition('@')[2] if is_sure else 'camera'}"
+    return f"{parts[1]}://{host.rpartition('@')[2] if is_sure else '…'}"
 
 
 def as_paths(paths: Paths) -> list[Path]:

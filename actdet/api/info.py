@@ -11,10 +11,12 @@ from actdet.api.keywords import takes
 from actdet.api.options import InfoOptions
 from actdet.errors import InputError, UsageError
 from actdet.inputs import (
+    ADDRESS,
     FEATURE_SUFFIXES,
     NPY_SUFFIX,
     VIDEO_SUFFIXES,
     note_other_streams,
+    without_secrets,
 )
 from actdet.support.files import refuse_to_replace
 from actdet.support.images import series_in
@@ -37,7 +39,10 @@ def info(options: InfoOptions) -> Facts:
     """
     path = Path(options.path)
     if not path.exists():
-        raise InputError(f"{path}: there is no such file.")
+        cause = "there is no such file"
+        if ADDRESS.match(str(path)):
+            cause = "is an address. For its picture, use `actdet watch ADDRESS -o frame.png`"
+        raise InputError(f"{without_secrets(str(path))}: {cause}.")
     output, regions = None if options.output is None else Path(options.output), options.regions
     zones = parse_zones(options.zone)
     facts, drawn = _facts(path, options), "--crop" if regions else "--zone" if zones else None
@@ -77,7 +82,8 @@ def _write_frame(
         raise UsageError(f"{output}: the name of a frame must end in .png.")
     refuse_to_replace([output], [video])
     check_writable(output)
-    write_output(output, frame_grid.draw(video, regions, zones, read_as))
+    frame = frame_grid.middle_frame(video, read_as)
+    write_output(output, frame_grid.draw(video, frame, regions, zones))
 
 
 def _detector(path: Path) -> Facts:

@@ -345,7 +345,13 @@ class WatchOptions(SearchGroup, ExtractionGroup, HardwareGroup):
     _: KW_ONLY
     model: Model = "pdan"
     output: Annotated[
-        Paths, Option("FILE", "A .json, .csv or .xlsx timeline to keep up to date.", OUTPUT)
+        Paths,
+        Option(
+            "FILE",
+            "A .json, .csv, .tsv or .xlsx timeline to keep up to date, or a .png of the "
+            "first picture, for placing zones.",
+            OUTPUT,
+        ),
     ] = ()
     threshold: Threshold = None
     only: Only = ()

@@ -16,13 +16,16 @@ from actdet.detectors import file
 from actdet.errors import ActdetError, Failures, UsageError
 from actdet.features.networks import Networks
 from actdet.features.npy import ArrayTiming
+from actdet.formats import tracks_table
 from actdet.inputs import as_paths
 from actdet.live.events import Change, Event
 from actdet.live.judge import LiveJudge
 from actdet.live.watcher import Detection, Tracking, Watcher
 from actdet.runtimes import Hardware
 from actdet.search import READY, model_path
+from actdet.support.arrays import Pixels
 from actdet.support.files import keep_under_number
+from actdet.support.outputs import check_writable, write_output
 from actdet.support.version import __version__
 from actdet.timeline import UNREADABLE, MadeBy, Timeline, VideoTimeline
 from actdet.tracking.following import AUTO, FROM_FILES, Following
@@ -35,10 +38,8 @@ log = logging.getLogger(__name__)
 
 ENDINGS = ".json", ".csv", ".tsv", ".xlsx"
 SAVE_EVERY_S = 10  # or sooner, when a segment ends
-SLOW_SAVING_S, MOST_SAVING = (
-    0.1,
-    0.05,
-)  # a timeline that is so slow to write gets this share of the time
+# A timeline that is so slow to write gets this share of the time.
+SLOW_SAVING_S, MOST_SAVING = 0.1, 0.05
 
 
 @takes(WatchOptions)
@@ -51,10 +52,14 @@ def watch(options: WatchOptions) -> "Events":
     source, stopped = LiveSource(str(options.source)), threading.Event()
     video, paths = LiveVideo(source, options.read_as, stopped), as_paths(options.output)
     read = [Path(x) for x in (source.file, options.find_file, *several(options.like)) if x]
-    for path in paths:
-        if path.suffix.lower() not in ENDINGS or format_of(path).is_per_video:
-            raise UsageError(f"{path}: the name must end in {', '.join(ENDINGS)}.")
+    pictures = [path for path in paths if path.suffix.lower() == ".png"]
+    for path in (paths := [path for path in paths if path not in pictures]):
+        kind = path.suffix.lower() in ENDINGS and format_of(path)
+        if not kind or kind.is_per_video or kind is tracks_table.FORMAT:
+            raise UsageError(f"{path}: `watch` writes only plain {', '.join(ENDINGS)} and .png.")
         check_output(path, read)
+    for path in pictures:
+        check_writable(path)
     check_speed(options.moving_speed)
     hardware, zones = Hardware(options.device, options.precision), parse_zones(options.zone)
     search = search_of(options, judge := LiveJudge(hardware, video))
@@ -89,7 +94,17 @@ def watch(options: WatchOptions) -> "Events":
             moving_speed=options.moving_speed,
         )
     timeline = Timeline({source.name: VideoTimeline(regions=list(options.regions))}, made_by)
-    return Events(Watcher(video, options.regions, detection, tracking), stopped, timeline, paths)
+
+    def draw(pixels: Pixels, size: tuple[int, int]) -> None:
+        from actdet.reports import frame_grid
+
+        content = frame_grid.draw(Path(source.name), (pixels, 0, size), options.regions, zones)
+        for path in pictures:
+            write_output(path, content)
+            log.info("Wrote %s", path)
+
+    watcher = Watcher(video, options.regions, detection, tracking, draw if pictures else None)
+    return Events(watcher, stopped, timeline, paths)
 
 
 def _check(model: file.DetectorFile, has_only_actors: bool) -> None:

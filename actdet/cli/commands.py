@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import signal
+import sys
 import tomllib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -152,7 +154,11 @@ def watch(keywords: Keywords) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, stop))
         for event in events:
-            print(json.dumps(event.as_json()), flush=True)
+            try:
+                print(json.dumps(event.as_json()), flush=True)
+            except BrokenPipeError:  # the reader has ended, as at Ctrl-C
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                events.stop()
 
 
 def _make_timeline(

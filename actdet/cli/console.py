@@ -14,8 +14,17 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from actdet.inputs import without_secrets
 from actdet.support import progress
 from actdet.support.text import printable
+
+
+def without_given_secrets(message: str) -> str:
+    """Any command may be given a camera's address by mistake, and quote it, also as a path."""
+    for given in (x for x in sys.argv[1:] if x != without_secrets(x) and not os.path.lexists(x)):
+        message = message.replace(given, without_secrets(given))
+        message = message.replace(str(Path(given)), without_secrets(given))
+    return message
 
 
 class _Messages(logging.Handler):
@@ -26,8 +35,9 @@ class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = {logging.WARNING: ("note: ", "yellow"), logging.ERROR: ("error: ", "bold red")}
         # Only errors have several lines. With the indent, no file name can pass for a message.
-        lines = record.getMessage().split("\n") if record.levelno == logging.ERROR else None
-        text = "\n  ".join(map(printable, lines or [record.getMessage()]))
+        message = without_given_secrets(record.getMessage())
+        lines = message.split("\n") if record.levelno == logging.ERROR else [message]
+        text = "\n  ".join(map(printable, lines))
         try:
             self._console.print(Text.assemble(prefix.get(record.levelno, ""), text), soft_wrap=True)
         except OSError:  # on Windows, a closed pipe is no `BrokenPipeError`

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 from actdet.api.keywords import Argument, Declaration, alternatives, declarations
-from actdet.cli.console import Quiet
+from actdet.cli.console import Quiet, without_given_secrets
 from actdet.errors import UsageError
 
 Keywords = dict[str, Any]  # for the Python function
@@ -22,6 +22,11 @@ _CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x1f]|\0\0\0")
 
 class CommandWithPanels(TyperCommand):
     """Plain text, because Typer's own panels are slow to import and read `[...]` as markup."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        fail = ctx.fail  # it quotes the arguments that are too many
+        ctx.fail = lambda message: fail(without_given_secrets(message))
+        return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [

@@ -19,7 +19,7 @@ from actdet.video.clock import ticks_before
 from actdet.video.picture import Renderer, of_area
 
 MEMORY = 70 * RATE  # ticks. Older boxes are forgotten
-LONG_GONE = 10.0  # the cost of being an actor of whom nothing is remembered
+LOST = 10.0  # the highest cost of being one of a given number of actors who is out of sight
 
 
 @dataclass(eq=False)
@@ -58,23 +58,30 @@ class LiveActors:
         for tracklet in sorted(tracker.current, key=lambda x: x.centre[1]):
             tracklet.forget(tracker.tick - MEMORY)
             if tracklet not in named and tracklet.has_travelled and not tracklet.may_be_a_clock:
-                self._name(tracklet, max((x.area for x in named), default=0))
+                self._name(tracklet)
         self.actors = list(self._regions())
         return True
 
-    def _name(self, new: Tracklet, largest: float) -> None:
-        if new.area < identities.SMALLEST * largest:
+    def _name(self, new: Tracklet) -> None:
+        if any(
+            new.area < identities.SMALLEST * x.area for a in self._actors for x in a.tracklets[-1:]
+        ):
             return
-        costs = [
-            identities.cost_of_joining(new, actor.tracklets, is_visit=not self._count)
-            if actor.tracklets
-            else LONG_GONE
-            for actor in self._actors
-        ]
-        if min(costs, default=math.inf) < math.inf:
+        costs = [self._cost(new, actor) for actor in self._actors]
+        is_room = len(costs) < self._count if self._count else identities.is_visit(new)
+        if min(costs, default=math.inf) < (LOST if is_room else math.inf):
             self._actors[np.argmin(costs)].tracklets.append(new)
-        elif len(costs) < self._count if self._count else identities.is_visit(new):
+        elif is_room:
             self._actors.append(_Actor(next(self._names), [new]))
+
+    def _cost(self, new: Tracklet, actor: _Actor) -> float:
+        """How long two tracklets will overlap is not known yet, so one in sight is never joined."""
+        if any(x in self._tracked.tracker.current and not x.unseen for x in actor.tracklets):
+            return math.inf
+        cost = math.inf
+        if actor.tracklets:
+            cost = identities.cost_of_joining(new, actor.tracklets, is_visit=not self._count)
+        return min(cost, LOST) if self._count else cost
 
     def _regions(self) -> Iterator[Region]:
         scale = np.divide(self.box[2:], size := self._tracked.size)

@@ -2,15 +2,18 @@
 
 import itertools
 import logging
+import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import av
 from threadpoolctl import threadpool_limits
 
 from actdet.detectors.detector import Detector
 from actdet.detectors.file import DetectorFile
+from actdet.errors import InputError
 from actdet.features.file import Decoding
 from actdet.features.networks import Network
 from actdet.live.actors import LiveActors
@@ -18,18 +21,19 @@ from actdet.live.events import Change, OpenSegments
 from actdet.live.judge import LiveJudge
 from actdet.live.windows import SlidingDetector
 from actdet.sources import View
+from actdet.support.arrays import Pixels
 from actdet.timeline import UNREADABLE, Region, Segment, Span, meeting, within, without
 from actdet.tracking.following import Followed
 from actdet.tracking.labelling import timeline_of
 from actdet.video.live import LiveVideo
-from actdet.video.picture import Renderer, check_regions, whole
+from actdet.video.picture import Renderer, check_regions, of_area, whole
 from actdet.video.scaling import one_opencv_thread
 from actdet.zones import Zone
 
 log = logging.getLogger(__name__)
 
 DETECTOR_LOOKS_AHEAD_S, TRACKER_LOOKS_AHEAD_S = 5.0, 1.2
-TRACKS_LABELLED_S = 60
+TRACKS_LABELLED_S, STALE_S = 60, 0.3
 FOLLOWED_SHARE = 0.5  # of the threshold. An open segment is followed down to this score
 VISITS_AT_ONCE = 4  # that a detector follows, unless the number of actors is given
 
@@ -61,7 +65,9 @@ class Watcher:
         regions: Sequence[Region],
         detection: Detection | None,
         tracking: Tracking | None,
+        draw_first: Callable[[Pixels, tuple[int, int]], None] | None = None,
     ) -> None:
+        self._draw_first = draw_first
         self.video, self._views = video, list[View](regions) or [None]
         self._detection, self._tracking = detection, tracking
         self._detected = OpenSegments(
@@ -101,7 +107,16 @@ class Watcher:
     def _start(self, first: av.VideoFrame) -> None:
         aspect, views = self.video.pixel_aspect, self._views
         size = Renderer(first, aspect, whole).shown_size
+        if self._draw_first:
+            render = Renderer(first, aspect, partial(of_area, pixels=math.prod(size)))
+            self._draw_first(render(first, aspect, 0).pixels, size)
         check_regions(self.video.source, views, size)
+        for zone in self._tracking.zones if self._tracking else ():
+            if ((zone.outline >= size).all(axis=0) | (zone.outline <= 0).all(axis=0)).any():
+                raise InputError(
+                    f"{self.video.source}: is {size[0]}×{size[1]}, so the zone {zone} lies outside "
+                    "it. `-o frame.png` shows the numbers."
+                )
         log.info("Watching %s (%d×%d). Ctrl-C stops.", self.video.source, *size)
         if tracking := self._tracking:
             self._actors = [LiveActors(first, aspect, view, tracking.count) for view in views]
@@ -142,4 +157,10 @@ class Watcher:
         )
 
     def _readable(self, segments: Iterable[Segment], span: Span) -> list[Segment]:
-        return within(segments, without([span], meeting(self.video.lost, *span)))
+        """What the picture from before a gap shows lasts until just after the gap."""
+        gaps = meeting(self.video.lost, *span)
+        return [
+            s
+            for s in within(segments, without([span], gaps))
+            if not any(end <= s.start <= s.end < end + STALE_S for _, end in gaps)
+        ]

@@ -29,9 +29,11 @@ REACH = 1.4  # times the picture's size: as far as the axes follow a region that
 Size = tuple[int, int]
 
 
-def draw(path: Path, regions: Sequence[Region], zones: Sequence[Zone], read_as: ReadAs) -> bytes:
-    """A PNG file of one of the video's frames, with the grid and the regions on it."""
-    pixels, time, size = middle_frame(path, read_as)
+def draw(
+    path: Path, frame: tuple[Pixels, float, Size], regions: Sequence[Region], zones: Sequence[Zone]
+) -> bytes:
+    """A PNG file of a frame, as `middle_frame` gives it, with the grid and the regions on it."""
+    pixels, time, size = frame
     outside = warn_of_outside(path, regions, size)
     reach = [size, *((x + w, y + h) for x, y, w, h in (region.box for region in outside))]
     width, height = (

@@ -38,7 +38,7 @@ class LiveSource:
 
     def __post_init__(self) -> None:
         if ADDRESS.match(self.address) and not self.protocol:
-            raise UsageError(f"{self}: an address must start with rtsp://, http:// or https://.")
+            raise UsageError("An address must start with rtsp://, rtsps://, http:// or https://.")
 
     def __str__(self) -> str:
         return "standard input" if self.address == "-" else without_secrets(self.address)
@@ -72,14 +72,18 @@ class LiveSource:
             is_other_content = self.file or isinstance(
                 error, av.InvalidDataError | av.ArgumentError
             )
-            cause = "it did not answer" if isinstance(error, av.ExitError) else error.strerror
+            cause = "it did not answer" if isinstance(error, av.ExitError) else str(error.strerror)
         except OSError as error:
-            raise unreadable(Path(self.address), error) from error
+            raise unreadable(Path(str(self)), error) from None
         # FFmpeg's error names the address, so it must not be the context of ours.
         if is_other_content and self.file and self.file.is_file():
-            raise not_a_video(self.file)
+            hint = "A file that is still growing must be MPEG-TS, Matroska or fragmented MP4."
+            raise InputError(f"{not_a_video(self.file)} {hint}")
         if is_other_content and not self.is_camera:
-            cause = "it is no video stream. A playlist, such as HLS, is never followed"
+            cause = "it gave no video"
+            cause += ". A playlist, such as HLS, is never followed" * (self.protocol == "http")
+        if self.protocol and str(self).endswith("…"):
+            cause += ". In a password, write # as %23, / as %2F and ? as %3F"
         raise InputError(f"{self}: cannot be opened: {cause}.")
 
     def _container(self, stack: ExitStack) -> InputContainer:

@@ -205,6 +205,7 @@ class LiveVideo:
                 cause = "it has stalled" if isinstance(error, av.ExitError) else str(error.strerror)
                 if source.address == "-" and "mp4" in container.format.name:
                     cause += ". If an MP4 file has its index at the end, name that file"
+                self._is_away = not self._is_whole  # closing it may take as long again
                 return f"{source}: broke off: {cause}."
         return None
 

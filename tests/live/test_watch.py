@@ -166,8 +166,35 @@ def test_a_growing_file_is_followed_through_a_new_size_and_new_timestamps(crossi
 def test_a_hole_in_the_timestamps_is_unreadable_and_not_quiet():
     times = np.append(np.arange(50), np.arange(150, 200)) / 25
     video = write_video("v.mkv", [grey(n) for n in range(100)], times)
-    assert_near(spans(actdet.watch(video, zone=GATE, output="t.json"), UNREADABLE), [(2, 6)], 0.05)
+    assert_near(spans(actdet.watch(video, actors=1, output="t.json"), UNREADABLE), [(2, 6)], 0.05)
     assert actdet.read("t.json").videos["v"].lost == [(1.96, 6)]
+
+
+def test_an_actor_who_was_there_before_a_gap_is_not_told_in_it_or_after_it(crossing, monkeypatch):
+    def timed(self):
+        with av.open(crossing) as video:
+            frames = list(video.decode())
+        yield from ((frame, n / 25, False) for n, frame in enumerate(frames[:100]))
+        yield from ((None, time, True) for time in np.linspace(4.0001, 9, 47))
+        yield from ((frame, 9.153 + n / 25, not n) for n, frame in enumerate(frames[:40]))
+
+    monkeypatch.setattr(live.LiveVideo, "_timed", timed)
+    starts = [x.label for x in actdet.watch(crossing, zone=GATE) if x.event == "start"]
+    assert sorted(starts) == [UNREADABLE, "gate", "moving", "present"]
+
+
+def test_two_actors_who_appear_together_are_two():
+    actors = [(route((1, -20, 60), (4, 280, 60)), RED), (route((1, -20, 180), (4, 280, 180)), BLUE)]
+    events = actdet.watch(film("two.mp4", 5, actors), actors=2)
+    present = [x.subject for x in events if (x.event, x.label) == ("start", "present")]
+    assert present == ["actor 1", "actor 2"]
+
+
+def test_a_zone_outside_the_picture_is_refused_and_the_picture_shows_where_it_is(cli, crossing):
+    status, _, messages = cli("watch", crossing, "--zone", "door=400,0,50,50", "-o", "frame.png")
+    assert (status, "lies outside" in messages) == (1, True)
+    assert Path("frame.png").read_bytes().startswith(b"\x89PNG")
+    assert cli("watch", crossing, "--zone", GATE, "-o", "t.tracks.csv")[0] == 2
 
 
 def test_a_slow_machine_drops_video_and_says_so(crossing, monkeypatch, caplog):
@@ -218,7 +245,7 @@ def test_a_stop_ends_all_segments_and_a_kill_keeps_those_that_have_ended(crossin
 
 
 def test_an_mp4_that_a_pipe_cannot_carry_is_explained():
-    with Watching("-", "--zone", GATE, stdin=subprocess.PIPE) as watching:
+    with Watching("-", "--actors", 1, stdin=subprocess.PIPE) as watching:
         watching.process.stdin.buffer.write(noise_video("v.mp4", 200).read_bytes())
         watching.process.stdin.close()
         assert watching.process.wait(60) == 1
@@ -258,7 +285,7 @@ def test_a_recording_over_http_is_read_once(web_server, crossing):
 
 
 def test_an_mjpeg_camera_is_timed_by_its_arrival_and_is_asked_again(web_server):
-    with actdet.watch(f"{web_server[0]}/mjpeg", zone=GATE) as events:
+    with actdet.watch(f"{web_server[0]}/mjpeg", actors=1) as events:
         [(start, end)] = spans(itertools.islice(events, 2), UNREADABLE)
     assert (2 < start < end, web_server[1][:2]) == (True, ["/mjpeg"] * 2)
 
@@ -286,16 +313,24 @@ def test_the_addresses_in_a_playlist_are_never_opened(web_server, name, is_local
 )
 def test_a_password_is_in_no_message_and_no_traceback(cli, form):
     address = form.format(secret=PASSWORD, host=f"127.0.0.1:{free_port()}")
-    with pytest.raises(actdet.ActdetError, match=r"127\.0\.0\.1") as raised:
+    with pytest.raises(actdet.ActdetError, match=r"127\.0\.0\.1|must start") as raised:
         list(actdet.watch(address, zone=GATE))
     assert PASSWORD not in "".join(traceback.format_exception(raised.value))
     status, _, messages = cli("detect", address)
     assert (status, "actdet watch" in messages, PASSWORD in messages) == (1, True, False)
 
 
+@pytest.mark.parametrize("scheme", ["rtsp://", "rtsp:/", ""])
+@pytest.mark.parametrize("command", ["info", "summary", "track", "watch", "watch v.ts"])
+def test_a_password_is_not_shown_after_a_slip(cli, command, scheme):
+    address = f"{scheme}admin:{PASSWORD}@127.0.0.1:{free_port()}/a"
+    status, _, messages = cli(*command.split(), address, *["--zone", GATE] * ("watch" in command))
+    assert (bool(status), PASSWORD in messages) == (True, False)
+
+
 @pytest.mark.parametrize("password", ["se/cret", "se?cret", "se#cret"])
 def test_a_password_that_looks_like_a_host_is_not_shown(password):
-    assert without_secrets(f"rtsp://admin:{password}@camera.local/a") == "rtsp://camera"
+    assert without_secrets(f"rtsp://admin:{password}@camera.local/a") == "rtsp://…"
 
 
 def test_an_rtsp_camera_through_a_restart_of_its_server(tmp_path):
