@@ -210,12 +210,8 @@ def _blur_correlation(model, settings, videos, seed):
 def blur():
     print_header("Rank correlation of the deviation with the blur", "40 videos", "300 videos")
     for title, *run in (
-        (
-            "Tb-SSAD, with the paper's head",
-            "tb-ssad",
-            {"bottleneck": 32, "boundary_variance": False},
-        ),
         ("Tb-SSAD", "tb-ssad", {"bottleneck": 32}),
+        ("With `boundary_variance`", "tb-ssad", {"bottleneck": 32, "boundary_variance": True}),
         ("Pyramid", "pyramid", {"batch_size": 4}),
     ):
         jobs = ([(*run, videos, seed) for seed in arguments.seeds] for videos in (40, 300))

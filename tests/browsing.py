@@ -94,7 +94,9 @@ class Person:
 
     def rename(self, label, name):
         self.press("?")
-        self.page.get_by_label(f"Name of {label}", exact=True).fill(name)
+        self.page.get_by_label(f"Name of {label}", exact=True).click()
+        self.press("Control+a")
+        self.type(name)
         self.press("Enter", "Escape")
 
     def open_video(self, name):

@@ -49,7 +49,7 @@ class StandIn:
         self.batch_size, fastest = (1, "int8") if device == "cpu" else (4, "fp16")
         self.precision = fastest if precision == "auto" else precision
 
-    def run(self, clips):
+    def run(self, clips, on_device=False):
         for index, clip in enumerate(clips):
             self.machine.clips[self.name] += 1
             width = 1024 + 4 * 832 * clip[0, ::16, ::16, 0].size
@@ -169,6 +169,7 @@ def test_a_device_that_was_named_gives_an_error(machine, device):
 def test_a_pass_is_remembered_and_a_failure_is_not(machine, monkeypatch):
     def references(folder, **options):
         machine.loaded.clear()
+        monkeypatch.setattr("actdet.support.cache._kept", {})  # as in a new process
         actdet.extract("in", folder, device="cuda:0", **options)
         return machine.loaded.count(("cpu", "reference"))
 

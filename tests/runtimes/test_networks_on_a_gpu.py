@@ -96,9 +96,8 @@ class Literals(TorchFunctionMode):
             return torch.tensor(args[1], dtype=args[0].dtype).to(args[0].device)
         if function is torch.tensor and "device" in kwargs:
             return function(*args, **kwargs | {"device": "cpu"}).to(kwargs["device"])
-        if function is torch.Tensor.__getitem__ and isinstance(args[1], tuple):
-            index = [torch.from_numpy(i) if isinstance(i, np.ndarray) else i for i in args[1]]
-            return function(args[0], tuple(index))
+        if function is torch.Tensor.__getitem__:
+            return function(args[0], tree_map_only(np.ndarray, torch.from_numpy, args[1]))
         return function(*args, **kwargs)
 
 

@@ -110,7 +110,7 @@ def test_features_without_the_movement_get_it_from_their_video_or_do_without(cap
 def test_the_mouse_moves_when_its_track_does(data):
     with Video(data / "fixed/mouse.mp4") as video:
         pictures = (whole for [whole] in video.pictures_of([None], 25, picture.whole))
-        runs = filter(None, clips.single_steps(pictures, Sampling(), 0))
+        runs = filter(None, clips.runs(clips.single_steps(pictures, Sampling(), 0)))
         movement = np.vstack([np.pad([x.movement], ((0, x.steps - 1), (0, 0))) for x in runs])
     header = file.Header(recipe_for(), Source("mouse"), file.Decoding(333.3, frame_s=1 / 30))
     times, x, y = np.loadtxt(Path(data, "fixed/mouse-track.csv"), delimiter=",", skiprows=1).T

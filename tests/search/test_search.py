@@ -359,7 +359,7 @@ def test_the_walkthrough_leads_from_a_phrase_to_a_detector(cli, siglip2_weights,
                 person.type("stretch")
                 person.press("Enter", "c")
                 if page.is_visible("#dialog"):
-                    person.choose("Reject them")
+                    person.choose(re.compile("Reject|Mark it as checked"))
             person.save("reviewed.csv")
     made_by = actdet.read("timeline.json").made_by
     assert (made_by.kind, "stretch" in made_by.labels) == ("trained", True)

@@ -85,7 +85,6 @@ class TbSsad(Network):
             "bottleneck": width // 2,
             "centred": True,
             "step_scoring": True,
-            "boundary_variance": True,
             "boundary_weight": 5,
             "epochs": epochs,
             "learning_rate": 0.128 / width,

@@ -88,6 +88,7 @@ const commands = (() => {
   function inTextField({ key, target, isComposing }) {
     if (isComposing) return false;
     if (key === "Escape") editor.cancel();
+    if (key === "Enter") editor.store(); // in a window without the focus, Firefox sends no blur
     if (key === "Escape" && target.id === "new-label") target.value = "";
     // The field keeps the focus, because the next label often follows.
     if (key === "Enter" && target.id === "new-label" && target.value.trim()) addLabel();
