@@ -63,6 +63,7 @@ def replay(arguments):
             for video in room(fold, True):
                 timeline, timed = replayed(video, **options)
                 live.videos |= timeline.videos
+                whole.made_by = live.made_by = timeline.made_by  # so other folds are not missed
                 ends += [x.score < timeline.made_by.threshold for x, _ in timed if x.event == "end"]
         scores = (actdet.evaluate(x, DATA / "room/labels.csv").average_map for x in (whole, live))
         print_row(title, *map(percent, scores), f"{np.mean(ends):.0%}")

@@ -199,6 +199,7 @@ VARIANTS = [
     ("pdan", {"body": "timeception", "blocks": 2, "attention": (1,)}),
     ("pdan", {"non_local": "every", "blocks": 2, "attention": (1,)}),
     ("tb-ssad", {"framework": "de-ssad", "overlap": "de-ssad", "kl_loss": False}),
+    ("tb-ssad", {"boundary_variance": True}),
     ("p-gcn", {"uncertainty": False}),
 ]
 

@@ -49,7 +49,7 @@ class PgcnArchitecture(Architecture):
     embedding: Width | None = None
     jittered: Annotated[int, Field(ge=0, le=1000)] = 0
     overlap: bool = False
-    proposal_scores: bool = False
+    proposal_scores: NonNegative = 0  # a power
 
     def decode(self, streams: Sequence[Stream], proposals: Prediction | None) -> list[Prediction]:
         assert proposals is not None
@@ -83,7 +83,7 @@ class PgcnArchitecture(Architecture):
         odds = softmax(logits, -1)[:, 1:] * np.exp(completeness.clip(max=20))
         if self.uncertainty:
             odds = odds * reliability(v.swapaxes(0, 1)).T
-        odds = odds.astype(float) * (proposals.scores[:, None] if self.proposal_scores else 1)
+        odds = odds.astype(float) * proposals.scores[:, None] ** self.proposal_scores
         scores = odds / (1 + odds)  # keeps the paper's ranking, and lies between 0 and 1
         best = np.argsort(-scores, axis=None, kind="stable")[: self.most_segments]
         rows, classes = np.unravel_index(best, scores.shape)

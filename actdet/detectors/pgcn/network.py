@@ -113,7 +113,7 @@ class Pgcn(Network):
             "class_dropout": 0.3,
             "draws": 12,
             "most_segments": max(2000, round(10_000 * steps / HALF_HOUR)),
-            "proposal_scores": True,
+            "proposal_scores": 0.5,
             "boundary_weight": 5,
             "epochs": epochs,
             "learning_rate": 0.128 / width,
