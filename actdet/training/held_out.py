@@ -88,8 +88,8 @@ class HeldOutPredictions:
     def decode(self, common: float, states: list[States]) -> Decoder:
         """Tunes a threshold for each label, starting from the `common` one, and applies them."""
         rankings = self._rankings()
-        thresholds = [
-            tuned_threshold([rankings[x]], common) if x in rankings else common
+        thresholds = [  # F1 would give up much of a label to avoid a few false alarms
+            tuned_threshold([rankings[x]], common, beta=2) if x in rankings else common
             for x in self._labels
         ]
         decoder = Decoder(common, thresholds, states)

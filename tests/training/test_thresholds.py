@@ -27,5 +27,10 @@ def test_a_threshold_moves_further_with_more_examples():
     assert 0.005 < many <= 0.02 < few < 0.4
 
 
+def test_f2_accepts_false_alarms_to_keep_the_weaker_half_of_a_label():
+    label = ranking([0.8] * 20 + [0.1] * 20, [0.1] * 60 + [0.02] * 200)
+    assert tuned_threshold([label], beta=2) <= 0.1 < tuned_threshold([label])
+
+
 def test_without_a_true_positive_the_threshold_is_the_expected_one():
     assert tuned_threshold([ranking([], [0.9, 0.2], truths=3)], 0.4) == 0.4
