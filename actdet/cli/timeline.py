@@ -46,6 +46,10 @@ def print_timeline(timeline: Timeline) -> None:
         _print_moments(title, misses, width, NEAR_MISSES)
     elif timeline.made_by.is_search and not timeline.rows():
         print("No moment comes close.", flush=True)
+    elif not top:
+        found = timeline.labels
+        for phrase in (x for x in timeline.made_by.phrases or () if x not in found):
+            print(f"Not found: {printable(phrase)}", flush=True)
 
 
 def _print_moments(

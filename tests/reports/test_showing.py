@@ -16,6 +16,7 @@ from actdet.cli.timeline import print_timeline
 from actdet.detectors.ensemble import Ensemble
 from actdet.detectors.pdan.network import Pdan
 from actdet.reports.ethogram import under_way
+from actdet.timeline import MadeBy
 from actdet.video import Video, picture
 from actdet.video.excerpts import Excerpts
 
@@ -38,6 +39,13 @@ def test_a_bar_shows_where_a_label_lies(printed):
     lines = printed({"v": VideoTimeline(segments, 72, lost=[(70, 72)])})
     assert lines[1] == "  walk  " + "█" * 36 + "·" * 24 + "▄" + "·" * 9 + "??"
     assert lines[2].split() == ["0:00", "0:36", "1:12"]
+
+
+@pytest.mark.parametrize(("top", "missing"), [(None, ["Not found: a dog"]), (1, [])])
+def test_a_phrase_that_is_not_found_is_named_beside_one_that_is(capsys, top, missing):
+    made_by = MadeBy(kind="ready", top=top, phrases={x: [x] for x in ("a cat", "a dog")})
+    print_timeline(Timeline({"v": VideoTimeline([Segment("a cat", 1, 2, 0.9)], 9)}, made_by))
+    assert [x for x in capsys.readouterr().out.splitlines() if "Not found" in x] == missing
 
 
 @pytest.mark.parametrize("videos", [1, 500])
