@@ -80,7 +80,10 @@ def crossings():
 
 
 def delays(video, truth, seconds, *options):
-    """From each true start to the first start of its label, while it lasts or just after."""
+    """From each true start to the first start of its label, while it lasts or just after.
+
+    It stops after `seconds`. Those must end before the video does, which would make a gap.
+    """
     with RtspCamera(video, ".") as camera, Watching(camera.address, *options) as watching:
         watching.wait_until(lambda: any("Watching" in line for line in watching.messages))
         ready = time.time() - camera.started + 2
@@ -109,7 +112,7 @@ def delays(video, truth, seconds, *options):
 
 
 def falls():
-    """Ten videos with a fall, each after 4 s of its first picture."""
+    """The videos with a fall, each after 4 s of its first picture."""
     labels, pictures, truth = actdet.read(DATA / "falls/labels.csv"), [], []
     for name, fall in [x for x in labels.rows() if x[1].label == "falling"]:
         with footage.Video(DATA / "falls" / name) as video:
@@ -122,7 +125,7 @@ def falls():
     return (
         footage.cached("falls.mp4", lambda path: write_video(path, pictures)),
         truth,
-        len(pictures) / 25,
+        len(pictures) / 25 - 1,
     )
 
 
@@ -134,7 +137,8 @@ def delay(arguments):
     print_row("A zone", *delays(crossings(), entries, 50, "--zone", GATE))
     video = room(fold := arguments.folds[0], True)[0]
     truth = actdet.read(DATA / "room/labels.csv").videos[video.name].segments
-    print_row("A trained detector", *delays(video, truth, 130, "--model", detector(fold)))
+    seconds = actdet.info(video)["stated_duration_s"] - 1
+    print_row("A trained detector", *delays(video, truth, seconds, "--model", detector(fold)))
     print_row("A phrase", *delays(*falls(), "--find", "a person falls"))
 
 
