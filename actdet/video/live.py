@@ -27,6 +27,7 @@ from actdet.video.opening import chosen_stream, configure
 log = logging.getLogger(__name__)
 
 MOST_LAG_S, CAUGHT_UP_S = 5, 1  # video is dropped from the first lag until the second
+START_UP_S = 20  # of lag at first, while networks are compiled for the picture's size
 # A source that gets this far ahead is a recording, which can wait.
 MOST_PACKETS, MOST_BYTES = 1500, 256 << 20
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.5, 30  # before connecting again
@@ -96,7 +97,7 @@ class LiveVideo:
             connection, packet, arrival = item
             self._bytes_out += packet.size
             self.lag = 0 if self._is_recording or self._has_ended else time.monotonic() - arrival
-            if self.lag > MOST_LAG_S and not is_dropping:
+            if self.lag > max(MOST_LAG_S, START_UP_S - self.time) and not is_dropping:
                 log.warning("This machine cannot keep up, so video is dropped at %s.", self._now)
                 is_dropping = has_lost = True
                 connection.decoder.flush_buffers()

@@ -197,17 +197,17 @@ def test_a_zone_outside_the_picture_is_refused_and_the_picture_shows_where_it_is
     assert cli("watch", crossing, "--zone", GATE, "-o", "t.tracks.csv")[0] == 2
 
 
-def test_a_slow_machine_drops_video_and_says_so(crossing, monkeypatch, caplog):
-    add, (out, into), lags = SlidingDetector._add, os.pipe(), []
+def gaps_with_delays(video, monkeypatch, delay_of):
+    """Plays the video through a pipe. `delay_of` takes the detector and a step's runs."""
+    add, (out, into) = SlidingDetector._add, os.pipe()
 
     def slowly(self, runs):
-        lags.append(self._video.lag)
-        time.sleep(0.3 * any(runs))
+        time.sleep(delay_of(self, runs))
         add(self, runs)
 
     def play():
         with os.fdopen(into, "wb", 0) as pipe:
-            for part in np.array_split(np.frombuffer(crossing.read_bytes(), np.uint8), 100):
+            for part in np.array_split(np.frombuffer(video.read_bytes(), np.uint8), 100):
                 pipe.write(part)
                 time.sleep(0.04)
             time.sleep(2)
@@ -217,8 +217,24 @@ def test_a_slow_machine_drops_video_and_says_so(crossing, monkeypatch, caplog):
     monkeypatch.setattr(live, "CAUGHT_UP_S", 0.2)
     with actdet.watch(f"/dev/fd/{out}", only=UNKNOWN) as events:
         threading.Thread(target=play).start()
-        assert len(spans(events, UNREADABLE))
+        return spans(events, UNREADABLE)
+
+
+def test_a_slow_machine_drops_video_and_says_so(crossing, monkeypatch, caplog):
+    def delay_of(detector, runs):
+        lags.append(detector._video.lag)
+        return 0.3 * any(runs)
+
+    lags = []
+    monkeypatch.setattr(live, "START_UP_S", 0)
+    assert len(gaps_with_delays(crossing, monkeypatch, delay_of))
     assert ("cannot keep up" in caplog.text, max(lags) <= 0.4) == (True, True)
+
+
+def test_a_slow_first_step_loses_no_video(crossing, monkeypatch):
+    delays = iter([1.0])
+    monkeypatch.setattr(live, "START_UP_S", 60)  # however busy this machine is
+    assert not len(gaps_with_delays(crossing, monkeypatch, lambda *_: next(delays, 0)))
 
 
 def test_leaving_early_keeps_the_open_segment_and_the_earlier_file(crossing):
