@@ -47,8 +47,8 @@ def print_timeline(timeline: Timeline) -> None:
     elif timeline.made_by.is_search and not timeline.rows():
         print("No moment comes close.", flush=True)
     elif not top:
-        found = timeline.labels
-        for phrase in (x for x in timeline.made_by.phrases or () if x not in found):
+        missing = timeline.sought_labels - timeline.labels
+        for phrase in (x for x in timeline.made_by.phrases or () if x in missing):
             print(f"Not found: {printable(phrase)}", flush=True)
 
 

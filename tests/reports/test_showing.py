@@ -43,7 +43,8 @@ def test_a_bar_shows_where_a_label_lies(printed):
 
 @pytest.mark.parametrize(("top", "missing"), [(None, ["Not found: a dog"]), (1, [])])
 def test_a_phrase_that_is_not_found_is_named_beside_one_that_is(capsys, top, missing):
-    made_by = MadeBy(kind="ready", top=top, phrases={x: [x] for x in ("a cat", "a dog")})
+    phrases = {x: [x] for x in ("a cat", "a dog", "left out by --only")}
+    made_by = MadeBy(kind="ready", top=top, phrases=phrases, labels=["a cat", "a dog"])
     print_timeline(Timeline({"v": VideoTimeline([Segment("a cat", 1, 2, 0.9)], 9)}, made_by))
     assert [x for x in capsys.readouterr().out.splitlines() if "Not found" in x] == missing
 
